@@ -1,0 +1,41 @@
+/* Extensions of the onload libfabric provider; see fi_onload(7). */
+#ifndef FI_EXT_ONLOAD_H
+#define FI_EXT_ONLOAD_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Options for fi_setopt and fi_getopt, at level FI_OPT_ENDPOINT. */
+enum {
+	/* A string, written like FI_ONLOAD_PIPELINE, which it overrides. Set before fi_enable. */
+	FI_OPT_ONLOAD_PIPELINE = -0x4f4c0001,
+	/* struct fi_onload_traffic[FI_ONLOAD_LINK_COUNT], indexed by link. Read only. */
+	FI_OPT_ONLOAD_TRAFFIC = -0x4f4c0002,
+};
+
+enum fi_onload_link {
+	FI_ONLOAD_LINK_SHM,
+	FI_ONLOAD_LINK_RC,
+	FI_ONLOAD_LINK_UD,
+	FI_ONLOAD_LINK_UDP,
+	FI_ONLOAD_LINK_COUNT,
+};
+
+/* What an endpoint has moved over one link. A send, read, write or atomic is one message. */
+struct fi_onload_traffic {
+	uint64_t tx_messages;
+	uint64_t tx_bytes;
+	uint64_t rx_messages;
+	uint64_t rx_bytes;
+	/* The reads and writes among tx_messages that used no CPU at their target. */
+	uint64_t rdma_operations;
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,85 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#define LINE_MAX_BYTES 512
+
+struct fi_provider ol_provider = {.name = "onload"};
+
+void ol_log(enum fi_log_level level, const char *function, int line, const char *format, ...)
+{
+	const int saved_errno = errno;
+	char text[LINE_MAX_BYTES];
+	va_list arguments;
+
+	if (!fi_log_enabled(&ol_provider, level, FI_LOG_CORE))
+		return;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	fi_log(&ol_provider, level, FI_LOG_CORE, function, line, "%s\n", text);
+	errno = saved_errno;
+}
+
+/* Remembers the latest texts by their hash. */
+static bool said_before(const char *text)
+{
+	static _Atomic uint64_t said[64];
+	static atomic_uint count;
+	uint64_t hash = 0xcbf29ce484222325;
+
+	for (; *text; text++)
+		hash = (hash ^ (uint8_t)*text) * 0x100000001b3;
+	for (size_t i = 0; i < ol_count_of(said); i++)
+		if (atomic_load(&said[i]) == hash)
+			return true;
+	atomic_store(&said[atomic_fetch_add(&count, 1) % ol_count_of(said)], hash);
+	return false;
+}
+
+void ol_alert(const char *format, ...)
+{
+	const int saved_errno = errno;
+	char text[LINE_MAX_BYTES];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	if (!said_before(text))
+		fprintf(stderr, "onload: %s\n", text);
+	errno = saved_errno;
+}
+
+int ol_fail_system(int error, const char *action)
+{
+	struct rlimit limit;
+
+	if (error == EMFILE && !getrlimit(RLIMIT_NOFILE, &limit))
+		ol_alert("cannot %s: all %llu file descriptors are in use; raise `ulimit -n`",
+			 action, (unsigned long long)limit.rlim_cur);
+	else if (error == ENOMEM && !getrlimit(RLIMIT_AS, &limit) &&
+		 limit.rlim_cur != RLIM_INFINITY)
+		ol_alert("cannot %s: out of memory under a limit of %llu bytes; raise `ulimit -v`",
+			 action, (unsigned long long)limit.rlim_cur);
+	else if (error == ENOMEM || error == ENOSPC)
+		ol_alert("cannot %s: out of memory; free some, or raise the job's limit", action);
+	else
+		ol_warn("cannot %s: %s", action, strerror(error));
+	return error ? -error : -FI_EOTHER;
+}
+
+int ol_explain(struct ol_reason *reason, int code, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(reason->text, sizeof(reason->text), format, arguments);
+	va_end(arguments);
+	return -code;
+}

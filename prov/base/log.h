@@ -1,0 +1,40 @@
+/* Messages. A cause is logged once, where it is known; callers only pass the code on. */
+#ifndef OL_BASE_LOG_H
+#define OL_BASE_LOG_H
+
+#include <rdma/fi_errno.h>
+#include <rdma/providers/fi_log.h>
+
+#include "base/compiler.h"
+
+/* libfabric knows settings and log lines by this object. api/provider.c fills in its entries. */
+extern struct fi_provider ol_provider;
+
+OL_COLD OL_PRINTF(4, 5) void ol_log(enum fi_log_level level, const char *function, int line,
+				    const char *format, ...);
+
+/* Shown with FI_LOG_LEVEL=info and =warn. The text takes no newline. */
+#define ol_info(...) ol_log(FI_LOG_INFO, __func__, __LINE__, __VA_ARGS__)
+#define ol_warn(...) ol_log(FI_LOG_WARN, __func__, __LINE__, __VA_ARGS__)
+
+/* `return ol_fail(FI_EINVAL, ...)` warns and gives -FI_EINVAL. */
+#define ol_fail(code, ...) (ol_warn(__VA_ARGS__), -(code))
+
+/* For what a user must see whatever the log level: goes to stderr, each text once a process. */
+OL_COLD OL_PRINTF(1, 2) void ol_alert(const char *format, ...);
+
+/*
+ * Reports that `action` failed with errno value `error`, and returns its negative. If a resource
+ * ran out, this is an alert that gives the limit and the remedy.
+ */
+OL_COLD int ol_fail_system(int error, const char *action);
+
+/* Why something cannot be used, and the remedy: filled in by a probe, shown by its caller. */
+struct ol_reason {
+	char text[256];
+};
+
+/* Writes the reason and returns -code. */
+OL_COLD OL_PRINTF(3, 4) int ol_explain(struct ol_reason *reason, int code, const char *format, ...);
+
+#endif

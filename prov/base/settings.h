@@ -1,0 +1,55 @@
+/* The FI_ONLOAD_* settings, parsed and checked. */
+#ifndef OL_BASE_SETTINGS_H
+#define OL_BASE_SETTINGS_H
+
+#include <sched.h>
+
+#include "base/log.h"
+
+/* The values are those of enum fi_onload_link, and appear on the wire. */
+enum ol_link_kind {
+	OL_LINK_SHM,
+	OL_LINK_RC,
+	OL_LINK_UD,
+	OL_LINK_UDP,
+	OL_LINK_KINDS,
+};
+
+extern const char *const ol_link_names[OL_LINK_KINDS];
+
+#define OL_UNSET (-1)
+#define OL_PIPELINE_TEXT_MAX 256
+
+struct ol_settings {
+	enum ol_link_kind links[OL_LINK_KINDS]; /* allowed, best first */
+	unsigned link_count;
+	bool links_given;
+	bool engine;
+	cpu_set_t cores;		     /* empty: no dedicated onload cores */
+	char pipeline[OL_PIPELINE_TEXT_MAX]; /* empty: derived; stage/ parses it */
+	char iface[64];			     /* empty: chosen; link/udp parses it */
+	uint16_t port_low;		     /* both 0: any port */
+	uint16_t port_high;
+	char device[64]; /* empty: the nearest */
+	int device_port; /* this and the next four may be OL_UNSET */
+	int gid_index;
+	int service_level;
+	int pkey;
+	int traffic_class;
+	uint64_t peer_timeout; /* nanoseconds */
+	size_t unexpected_bytes;
+	size_t unexpected_count;
+	size_t queue_pairs;	/* per endpoint; further peers use ud */
+	size_t pin_cache_bytes; /* registrations kept after use; 0: none */
+	bool report;
+};
+
+/* Makes the settings known to libfabric, for `fi_info -e`. */
+void ol_settings_define(void);
+
+/* Reads the environment. A malformed value gives -FI_EINVAL and a reason that names it. */
+int ol_settings_read(struct ol_settings *settings, struct ol_reason *reason);
+
+bool ol_settings_allow(const struct ol_settings *settings, enum ol_link_kind link);
+
+#endif

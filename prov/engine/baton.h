@@ -1,0 +1,79 @@
+/*
+ * The baton: whoever holds it owns a domain's state.
+ *
+ * It is a biased lock. While `shared` is clear, the one application thread enters with plain
+ * stores, and the engine pays for both sides' ordering with membarrier when it sets `shared`.
+ * From then on everyone uses the mutex, until the caller, holding it, clears `shared` again.
+ * tests/model/handover.pml checks this with store buffers modelled.
+ */
+#ifndef OL_ENGINE_BATON_H
+#define OL_ENGINE_BATON_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/compiler.h"
+
+struct ol_baton {
+	atomic_bool shared;
+	atomic_bool caller_inside; /* holding it by bias; only the caller writes this */
+	bool may_bias;
+	atomic_uint callers_waiting; /* the engine stands back for them */
+	pthread_mutex_t mutex;
+};
+
+/* `one_caller`: the application promises never to be in the domain with two threads. */
+void ol_baton_init(struct ol_baton *baton, bool one_caller, bool engine);
+void ol_baton_destroy(struct ol_baton *baton);
+bool ol_baton_lock(struct ol_baton *baton, bool patient);
+
+/* For the engine. Never waits; release with ol_baton_put_down. */
+bool ol_baton_seize(struct ol_baton *baton);
+void ol_baton_put_down(struct ol_baton *baton);
+
+OL_INLINE bool ol_baton_enter_biased(struct ol_baton *baton)
+{
+	/* With several callers `shared` is always set, and none may write `caller_inside`. */
+	if (ol_unlikely(atomic_load_explicit(&baton->shared, memory_order_relaxed)))
+		return false;
+	atomic_store_explicit(&baton->caller_inside, true, memory_order_relaxed);
+	/* The engine's membarrier turns this into a full fence. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (ol_likely(!atomic_load_explicit(&baton->shared, memory_order_acquire)))
+		return true;
+	atomic_store_explicit(&baton->caller_inside, false, memory_order_release);
+	return false;
+}
+
+/* For a post: spins briefly, then sleeps. */
+OL_INLINE void ol_baton_take(struct ol_baton *baton)
+{
+	if (!ol_baton_enter_biased(baton))
+		ol_baton_lock(baton, true);
+}
+
+/* For a poll: spins briefly, then gives up. */
+OL_INLINE bool ol_baton_try(struct ol_baton *baton)
+{
+	return ol_baton_enter_biased(baton) || ol_baton_lock(baton, false);
+}
+
+OL_INLINE void ol_baton_give(struct ol_baton *baton)
+{
+	/* Pairs with the acquire in ol_baton_seize. */
+	if (ol_likely(atomic_load_explicit(&baton->caller_inside, memory_order_relaxed)))
+		atomic_store_explicit(&baton->caller_inside, false, memory_order_release);
+	else
+		pthread_mutex_unlock(&baton->mutex);
+}
+
+/* A caller that holds the baton drops its bias, which spares the engine a membarrier. */
+static inline void ol_baton_share(struct ol_baton *baton)
+{
+	atomic_store_explicit(&baton->shared, true, memory_order_release);
+}
+
+/* A caller that holds the baton takes its bias back. */
+void ol_baton_bias(struct ol_baton *baton);
+
+#endif

@@ -1,0 +1,35 @@
+#include "engine/timer.h"
+
+void ol_timers_init(struct ol_timers *timers, uint64_t (*clock)(void))
+{
+	*timers = (struct ol_timers){.next = OL_NEVER, .clock = clock};
+	ol_list_init(&timers->armed);
+}
+
+int ol_timers_run(struct ol_timers *timers, uint64_t now)
+{
+	struct ol_list due;
+	int count = 0;
+
+	if (now < timers->next)
+		return 0;
+	ol_list_init(&due);
+	timers->next = OL_NEVER;
+	ol_list_for_each_safe(node, &timers->armed) {
+		const struct ol_timer *timer = ol_container_of(node, struct ol_timer, node);
+
+		if (timer->deadline <= now) {
+			ol_list_unlink(node);
+			ol_list_append(&due, node);
+		} else {
+			timers->next = ol_min(timers->next, timer->deadline);
+		}
+	}
+	for (; !ol_list_empty(&due); count++) {
+		struct ol_timer *timer = ol_list_first(&due, struct ol_timer, node);
+
+		ol_timer_cancel(timer);
+		timer->expire(timer);
+	}
+	return count;
+}

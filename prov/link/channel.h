@@ -1,0 +1,57 @@
+/*
+ * A channel carries frames to and from one peer. Links make channels, and a pipe of stages wraps
+ * one in another that guarantees more. Everything here runs with the baton.
+ */
+#ifndef OL_LINK_CHANNEL_H
+#define OL_LINK_CHANNEL_H
+
+#include "base/compiler.h"
+
+/* What a channel guarantees, or an endpoint needs. */
+enum {
+	OL_RELIABLE = 1 << 0,
+	OL_NO_DUPLICATES = 1 << 1,
+	OL_ORDERED = 1 << 2,
+	OL_INTACT = 1 << 3,
+	OL_PACED = 1 << 4, /* a sender cannot overrun its receiver */
+};
+
+/* Flags of a frame. */
+enum {
+	OL_FRAME_URGENT = 1 << 0, /* rouse the peer's engine */
+	/* More follow, so it may wait: for a frame without this flag, or the task's next pass. */
+	OL_FRAME_MORE = 1 << 1,
+	OL_FRAME_REPEATABLE = 1 << 2, /* delivering it twice does no harm */
+};
+
+/* The protocols need channels that take a frame of this size. */
+#define OL_FRAME_MIN (8 * OL_KIB + 128)
+
+struct ol_channel {
+	/*
+	 * Room for a frame of `length` bytes, aligned to 4, or NULL if there is none now. Nothing
+	 * announces new room: the sender tries again on later passes, and on a timer. A channel
+	 * that refuses has made sure that the peer's engine is roused.
+	 */
+	void *(*reserve)(struct ol_channel *channel, size_t length);
+	/* Sends what was just reserved, with the same length. A failure comes through `fail`. */
+	void (*commit)(struct ol_channel *channel, size_t length, unsigned flags);
+	/*
+	 * True when all committed frames would reach the peer even if this process ended now. If
+	 * false, the channel sees to it that later passes make it true.
+	 */
+	bool (*drained)(struct ol_channel *channel);
+
+	/* The owner sets these three. Both calls may send on any channel, but close none. */
+	void *owner;
+	/* The frame is aligned to 4, lasts for the call, and may be memory that the peer writes. */
+	void (*deliver)(void *owner, const void *frame, size_t length);
+	/* The channel is broken; `error` is a positive FI_E* code. May be called repeatedly. */
+	void (*fail)(void *owner, int error, const char *cause);
+
+	uint32_t frame_max;  /* the longest frame */
+	uint32_t frame_best; /* the length that bulk data should use; at most frame_max */
+	unsigned gives;
+};
+
+#endif

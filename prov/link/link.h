@@ -1,0 +1,138 @@
+/*
+ * A link is one way for an endpoint to reach peers: it makes a channel for each, and may carry the
+ * handshake and copy between memories. Links add their own pollers and watches to the task.
+ * Unless a function says otherwise, its caller holds the baton.
+ */
+#ifndef OL_LINK_LINK_H
+#define OL_LINK_LINK_H
+
+#include "engine/task.h"
+#include "link/channel.h"
+#include "link/name.h"
+#include "stats/layout.h"
+
+#define OL_CONTACT_MAX 384 /* bytes of a handshake message */
+#define OL_OFFER_FDS 2
+
+struct ol_link;
+
+/* What one end of a channel tells the other in the handshake. */
+struct ol_offer {
+	uint32_t token;	   /* random and not 0; chosen above the link */
+	uint8_t bytes[44]; /* the link's own */
+};
+
+/* Descriptors that travel with an offer; only shm has any. Unused ones are -1. */
+struct ol_offer_fds {
+	int fd[OL_OFFER_FDS];
+	pid_t sender; /* of received ones: the process, as this one would name it; else 0 */
+};
+
+/* An endpoint, as its links see it. */
+struct ol_link_host {
+	struct ol_task *task;
+	const struct ol_settings *settings;
+	struct ol_stats_endpoint *stats;
+	struct ol_name name; /* links fill in their parts as they open, udp first */
+	/* A handshake message came, unchecked. `fds` may be NULL; if not, the callee owns them. */
+	void (*contacted)(struct ol_link_host *host, struct ol_link *link, const void *message,
+			  size_t length, const struct ol_offer_fds *fds);
+};
+
+/* Memory that a link may copy to and from. */
+struct ol_pin {
+	uint32_t local_key;
+	uint32_t remote_key;
+};
+
+/* What a pin lets peers do; this side may always read it. */
+enum {
+	OL_PIN_LOCAL_WRITE = 1 << 0,
+	OL_PIN_REMOTE_READ = 1 << 1,
+	OL_PIN_REMOTE_WRITE = 1 << 2, /* implies OL_PIN_LOCAL_WRITE */
+};
+
+enum {
+	OL_COPY_WRITE = 1 << 0,	  /* to the peer; otherwise from it */
+	OL_COPY_VISIBLE = 1 << 1, /* a write is done only when the peer's CPU can see it */
+	OL_COPY_MORE = 1 << 2,	  /* as OL_FRAME_MORE */
+};
+
+/* A copy between this memory and a peer's that needs no CPU there. It bypasses stages. */
+struct ol_copy {
+	void *local;
+	/* NULL: the link stages the data, at most `staged_max` bytes; a write's, before it returns.
+	 */
+	const struct ol_pin *pin;
+	uint64_t remote_address;
+	uint32_t remote_key;
+	unsigned flags;
+	size_t length; /* from 1 to `copy_max` */
+	/* Called once, from a later pass; `error` is 0 or a positive FI_E* code. */
+	void (*done)(struct ol_copy *copy, int error);
+	struct ol_list node; /* the link's */
+};
+
+/* Entries marked "slow" are called outside the baton, but one at a time for a domain. */
+struct ol_link_ops {
+	/* All its channels are destroyed by then. */
+	void (*close)(struct ol_link *link);
+
+	/*
+	 * Optional. Sends a handshake message, which may be lost. -FI_EAGAIN: not now.
+	 * -FI_ECONNREFUSED: nobody has that name here. Other codes: this link cannot reach it.
+	 */
+	int (*contact)(struct ol_link *link, const struct ol_name *to, const void *message,
+		       size_t length, const struct ol_offer_fds *fds);
+
+	/* Whether a new channel to this peer could be made now. */
+	bool (*reaches)(const struct ol_link *link, const struct ol_name *peer);
+
+	/*
+	 * A channel's life: create, join, start, then stop and destroy. `stop` and `destroy` may
+	 * follow any step, and each runs in a chore or a closing call.
+	 */
+	/* Slow. Fills in the offer, whose token is set. The channel keeps the descriptors. */
+	int (*create)(struct ol_link *link, const struct ol_name *peer, struct ol_offer *offer,
+		      struct ol_offer_fds *fds, struct ol_channel **channel);
+	/* Slow. Checks the peer's offer and connects to it; sets the frame sizes. Borrows `fds`. */
+	int (*join)(struct ol_channel *channel, const struct ol_offer *offer,
+		    const struct ol_offer_fds *fds);
+	/* From here on frames are delivered. Nothing is sent until the peer has started too. */
+	int (*start)(struct ol_channel *channel);
+	/* Optional: a frame has come from the peer, so the offer's descriptors may go. */
+	void (*confirmed)(struct ol_channel *channel);
+	/* Delivers what has already arrived, then makes no further call upwards. */
+	void (*stop)(struct ol_channel *channel);
+	/* Slow, except when an endpoint closes. Afterwards no copy touches memory. */
+	void (*destroy)(struct ol_channel *channel);
+
+	/* Optional: whether the peer's process lives, for a link that can tell without its help. */
+	bool (*alive)(struct ol_channel *channel);
+
+	/*
+	 * Optional, and slow: reads the peer's memory at once, without a pin. -FI_EACCES means that
+	 * it will never work with this peer.
+	 */
+	int (*read_now)(struct ol_channel *channel, void *local, uint64_t remote, size_t length);
+
+	/* Optional, all or none. 0, or -FI_EAGAIN if there is no room now. */
+	int (*copy)(struct ol_channel *channel, struct ol_copy *copy);
+	/* A pin that exists already, or NULL; no system call. */
+	struct ol_pin *(*find_pin)(struct ol_link *link, const void *memory, size_t length,
+				   unsigned access);
+	/* Slow, and safe beside any other call. NULL if the memory cannot be pinned. */
+	struct ol_pin *(*make_pin)(struct ol_link *link, const void *memory, size_t length,
+				   unsigned access);
+	void (*drop_pin)(struct ol_link *link, struct ol_pin *pin);
+};
+
+struct ol_link {
+	const struct ol_link_ops *ops;
+	struct ol_link_host *host;
+	enum ol_link_kind kind;
+	size_t copy_max;
+	size_t staged_max;
+};
+
+#endif

@@ -1,0 +1,53 @@
+/* An endpoint's name: all that another needs to make first contact. It travels as it is. */
+#ifndef OL_LINK_NAME_H
+#define OL_LINK_NAME_H
+
+#include <netinet/in.h>
+
+#include "base/compiler.h"
+
+#define OL_NAME_VERSION 1
+#define OL_NAME_TEXT_MAX 160
+
+enum {
+	OL_NAME_VERBS = 1 << 0,	   /* gid, lid and qpn are set */
+	OL_NAME_CALLER = 1 << 1,   /* no engine: silence does not mean death */
+	OL_NAME_SOCKET = 1 << 2,   /* made from a socket address: only ip and port are known */
+	OL_NAME_ETHERNET = 1 << 3, /* the verbs port is RoCE */
+};
+
+struct ol_name {
+	uint8_t version;
+	uint8_t flags;
+	uint16_t port; /* UDP */
+	uint32_t qpn;  /* UD */
+	/* Random for each endpoint. With OL_NAME_SOCKET it is a hash of ip and port instead. */
+	uint64_t incarnation;
+	uint8_t ip[16]; /* IPv6, or IPv4 mapped into it */
+	uint8_t gid[16];
+	uint16_t lid;
+	uint8_t mtu; /* of the verbs port, as enum ibv_mtu */
+	uint8_t reserved[5];
+};
+
+_Static_assert(sizeof(struct ol_name) == 56, "names are part of the wire format");
+
+union ol_sockaddr {
+	struct sockaddr any;
+	struct sockaddr_in in;
+	struct sockaddr_in6 in6;
+};
+
+/* False unless the address is IPv4 or IPv6. `address` need not be aligned. */
+bool ol_name_from_sockaddr(struct ol_name *name, const void *address);
+
+/* Returns the address's length. */
+socklen_t ol_name_to_sockaddr(const struct ol_name *name, union ol_sockaddr *address);
+
+/* The name that a peer who knows only the socket address has for this endpoint. */
+struct ol_name ol_name_socket_form(const struct ol_name *name);
+
+/* For messages and fi_av_straddr. Returns `text`. */
+const char *ol_name_text(const struct ol_name *name, char text[OL_NAME_TEXT_MAX]);
+
+#endif

@@ -1,0 +1,28 @@
+/* The udp link. Every endpoint opens it, because its port is part of the name. */
+#ifndef OL_LINK_UDP_UDP_H
+#define OL_LINK_UDP_UDP_H
+
+#include <net/if.h>
+
+#include "link/link.h"
+
+/* The longest frame that any path takes whole: the size limit of FI_EP_DGRAM comes from it. */
+#define OL_UDP_FRAME_MIN 1200
+
+struct ol_iface {
+	char name[IF_NAMESIZE];
+	union ol_sockaddr address; /* with port 0 */
+	unsigned mtu;
+};
+
+/*
+ * Picks the interface by FI_ONLOAD_IFACE, or else the one that routes to `toward` (which may be
+ * NULL), or else the best that is up. `family` may be AF_UNSPEC. Sends nothing; any thread.
+ */
+int ol_iface_choose(const struct ol_settings *settings, int family, const union ol_sockaddr *toward,
+		    struct ol_iface *iface, struct ol_reason *reason);
+
+/* Binds `address`, within FI_ONLOAD_PORTS if its port is 0, and sets the name's ip and port. */
+int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, struct ol_link **link);
+
+#endif

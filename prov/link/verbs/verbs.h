@@ -1,0 +1,37 @@
+/* The rc and ud links, and the RDMA device that a domain's endpoints share. */
+#ifndef OL_LINK_VERBS_VERBS_H
+#define OL_LINK_VERBS_VERBS_H
+
+#include "link/link.h"
+
+struct ol_device;
+
+/*
+ * Whether ol_device_open would find a port; cheap, and starts no thread. -FI_ENODEV: the host has
+ * no adapter. Any other code: it has one that cannot be used, or the settings name a wrong one.
+ */
+int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason);
+
+/* These four need no baton. Failures are as for ol_device_probe. */
+int ol_device_open(const struct ol_settings *settings, struct ol_device **device,
+		   struct ol_reason *reason);
+void ol_device_close(struct ol_device *device);
+
+/* A registration of exactly this range, outside the cache; NULL if it cannot be pinned. */
+struct ol_pin *ol_device_expose(struct ol_device *device, void *memory, size_t length,
+				unsigned access);
+
+/* Ends all access through the pin before it returns. */
+void ol_device_withdraw(struct ol_device *device, struct ol_pin *pin);
+
+/*
+ * Opens `ud`, which carries first contact even where it may carry no data, and `rc` if the settings
+ * allow it (otherwise NULL). Sets the name's verbs parts. Close `rc` first.
+ */
+int ol_verbs_open(struct ol_link_host *host, struct ol_device *device, struct ol_link **ud,
+		  struct ol_link **rc, struct ol_reason *reason);
+
+/* Stops the registration cache's thread, when the provider is unloaded. */
+void ol_verbs_cleanup(void);
+
+#endif

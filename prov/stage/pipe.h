@@ -1,0 +1,59 @@
+/* A pipe is a channel made of stages: it makes up what an endpoint needs and its link lacks. */
+#ifndef OL_STAGE_PIPE_H
+#define OL_STAGE_PIPE_H
+
+#include "base/log.h"
+#include "engine/task.h"
+#include "link/channel.h"
+#include "stats/layout.h"
+
+/* The guarantees of the named assemblies. */
+#define OL_DATAGRAM OL_INTACT
+#define OL_AT_LEAST_ONCE (OL_DATAGRAM | OL_RELIABLE | OL_PACED)
+#define OL_EXACTLY_ONCE (OL_AT_LEAST_ONCE | OL_NO_DUPLICATES)
+#define OL_IN_ORDER (OL_EXACTLY_ONCE | OL_ORDERED)
+
+/* What one end asks of a connection. It travels in the handshake. */
+struct ol_recipe_terms {
+	uint16_t needs;	 /* guarantees */
+	uint16_t stages; /* named explicitly, whatever the link gives */
+	uint8_t parameters[12];
+};
+
+/* An endpoint's choice of stages and their parameters. */
+struct ol_recipe {
+	struct ol_recipe_terms terms;
+};
+
+/*
+ * `text` is FI_ONLOAD_PIPELINE's, and may be empty. `usual` is what the endpoint gets by default,
+ * and `least` the guarantees without which it would break its promises. On failure, -FI_EINVAL.
+ */
+int ol_recipe_make(struct ol_recipe *recipe, const char *text, unsigned usual, unsigned least,
+		   struct ol_reason *reason);
+
+/* What the pipes of one endpoint share. */
+struct ol_pipeline;
+
+/* `recipe` is copied. Both are called with the baton. */
+int ol_pipeline_open(struct ol_task *task, const struct ol_recipe *recipe,
+		     struct ol_stats_endpoint *stats, struct ol_pipeline **pipeline);
+void ol_pipeline_close(struct ol_pipeline *pipeline);
+
+/* Whether a peer's terms, as they came from the wire, can be combined with the recipe's. */
+int ol_recipe_agree(const struct ol_recipe *recipe, const struct ol_recipe_terms *theirs,
+		    struct ol_reason *reason);
+
+/*
+ * Wraps a link's channel, which is joined but not started, in the stages that both ends derive from
+ * the two terms. If none is needed, `*top` is `bottom` itself. The caller then sets the owner of
+ * `*top`. Sequence numbers start from the tokens. A reliable `*top` takes OL_FRAME_MIN bytes.
+ */
+int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
+		 const struct ol_recipe_terms *theirs, uint32_t local_token, uint32_t remote_token,
+		 struct ol_channel **top);
+
+/* For a `top` that is not its `bottom`, after that has stopped. Sends any acknowledgement owed. */
+void ol_pipe_close(struct ol_channel *top);
+
+#endif

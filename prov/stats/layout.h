@@ -1,17 +1,24 @@
 /*
  * The counters that other processes read. Only a domain's baton holder writes a record, with plain
  * aligned stores; a reader sees each value whole, but not all from one instant.
+ *
+ * A process publishes a struct ol_stats_area in a sealed memfd (see stats/publish.h). Any change to
+ * these structures needs a new OL_STATS_VERSION.
  */
 #ifndef OL_STATS_LAYOUT_H
 #define OL_STATS_LAYOUT_H
 
 #include <stdint.h>
 
+#define OL_STATS_MAGIC UINT64_C(0x74617473646c6e6f)
 #define OL_STATS_VERSION 1
 #define OL_STATS_LINKS 4  /* indexed by enum ol_link_kind */
 #define OL_STATS_SIZES 65 /* bucket n: lengths of n significant bits */
 #define OL_STATS_WAITING 8
 #define OL_STATS_HOST_MAX 64
+#define OL_STATS_NAME_MAX 64
+#define OL_STATS_ENDPOINTS 512
+#define OL_STATS_PEERS 65536
 
 enum ol_stats_class {
 	OL_CLASS_MSG,
@@ -38,7 +45,7 @@ struct ol_stats_flow {
 /* Traffic between one endpoint and one peer over one link. */
 struct ol_stats_peer {
 	/* By who started the operation: a read that this side posts counts in `tx`. */
-	struct ol_stats_flow tx[OL_CLASSES];
+	_Alignas(64) struct ol_stats_flow tx[OL_CLASSES];
 	struct ol_stats_flow rx[OL_CLASSES];
 	uint64_t rdma_operations;
 	uint64_t incarnation; /* the peer endpoint's */
@@ -48,6 +55,19 @@ struct ol_stats_peer {
 	uint8_t link;
 	uint8_t reserved;
 	char host[OL_STATS_HOST_MAX];
+
+	/* Kept by stats.c. */
+	uint64_t serial;   /* tells the users of one slot apart; 0: unused */
+	uint64_t endpoint; /* the serial of the endpoint that has it open; 0: closed */
+	uint8_t local_gid[16];
+	uint16_t local_lid;
+};
+
+/* The traffic of several peers over one link. */
+struct ol_stats_totals {
+	struct ol_stats_flow tx[OL_CLASSES];
+	struct ol_stats_flow rx[OL_CLASSES];
+	uint64_t rdma_operations;
 };
 
 /* An operation that has not completed. */
@@ -65,7 +85,7 @@ struct ol_stats_waiting {
 };
 
 struct ol_stats_endpoint {
-	uint64_t incarnation;
+	_Alignas(64) uint64_t incarnation;
 	uint64_t sizes[OL_STATS_SIZES]; /* of operations started here */
 	uint64_t resends;
 	uint64_t stalls; /* times that sends began to wait for room */
@@ -87,6 +107,55 @@ struct ol_stats_endpoint {
 	uint64_t unexpected_bytes;
 	uint64_t pending_operations;
 	struct ol_stats_waiting waiting[OL_STATS_WAITING]; /* the oldest */
+
+	/* Kept by stats.c. */
+	uint64_t serial; /* 0: unused */
+	struct ol_stats_totals closed_peers[OL_STATS_LINKS];
 };
+
+/* Who a process is, from its launcher's environment. */
+struct ol_identity {
+	int32_t rank; /* -1: unknown */
+	int32_t size; /* of the job, in ranks; -1: unknown */
+	char host[OL_STATS_HOST_MAX];
+	char job[OL_STATS_NAME_MAX];
+	char job_name[OL_STATS_NAME_MAX];
+	char launcher[16];
+};
+
+/* How every published file begins. The first two fields are the same in all versions. */
+struct ol_stats_preamble {
+	uint64_t magic;
+	uint32_t version;
+	int32_t pid;
+	uint64_t started_at; /* CLOCK_MONOTONIC nanoseconds */
+	struct ol_identity identity;
+};
+
+struct ol_stats_process {
+	struct ol_stats_preamble preamble;
+	/* Odd while counts move from a record into the totals below: a reader then tries again. */
+	uint64_t moves;
+	uint32_t endpoint_slots; /* no slot past these has been used */
+	uint32_t peer_slots;
+	uint64_t unpublished; /* open records that found no slot; their counts appear at close */
+	uint64_t pinned_bytes;
+	uint64_t engine_wakeups;
+	int32_t engine_cpu; /* at its last wake-up; -1: none yet */
+	uint32_t reserved;
+	struct ol_stats_totals forgotten_peers[OL_STATS_LINKS]; /* closed, and in no slot */
+	struct ol_stats_endpoint closed_endpoints;		/* the sum of their counters */
+};
+
+/* Sparse: only the pages of slots that were used take memory. */
+struct ol_stats_area {
+	struct ol_stats_process process;
+	struct ol_stats_endpoint endpoints[OL_STATS_ENDPOINTS];
+	struct ol_stats_peer peers[OL_STATS_PEERS];
+};
+
+_Static_assert(sizeof(struct ol_stats_peer) == 320 && sizeof(struct ol_stats_endpoint) == 1920 &&
+		       sizeof(struct ol_stats_process) == 2880,
+	       "other programs read these: change OL_STATS_VERSION with them");
 
 #endif

@@ -7,12 +7,6 @@
 #include "base/compiler.h"
 #include "stats/layout.h"
 
-/* Who this process is, from its launcher's environment. */
-struct ol_identity {
-	int32_t rank; /* -1: unknown */
-	char host[OL_STATS_HOST_MAX];
-};
-
 const struct ol_identity *ol_stats_identity(void);
 
 /* Zeroed records. If the published area is full they are private; NULL only without memory. */
@@ -34,7 +28,10 @@ void ol_stats_engine_woke(int cpu);
 /* Asks for the process's totals per link to be printed by ol_stats_cleanup. */
 void ol_stats_request_report(void);
 
-/* When the provider is unloaded, after the engine has stopped. Does nothing in a forked child. */
+/*
+ * When the provider is unloaded, after the engine has stopped. Does nothing in a forked child,
+ * unless the child has opened an endpoint of its own.
+ */
 void ol_stats_cleanup(void);
 
 OL_INLINE void ol_stats_count(struct ol_stats_flow *flow, uint64_t bytes)

@@ -1,0 +1,7 @@
+#!/bin/bash
+# The test bed of two guests.
+# shellcheck source=tests/lib/suite.sh
+. "$ONLOAD_SOURCE/tests/lib/suite.sh"
+
+check "the second guest answers, and has an RDMA port" prints PORT_ACTIVE on-peer "$ONLOAD_PEER" ibv_devinfo
+check "a remote command's status comes back" refuses '^guest2$' on-peer "$ONLOAD_PEER" 'uname -n; exit 3'

@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Building and running programs under each MPI: openmpi4 (Debian's), openmpi5 and mpich.
+
+# mpi_tool MPI NAME: the path of that MPI's mpicc or mpiexec.
+mpi_tool() {
+	case $1 in
+	openmpi4) echo "/usr/bin/$2.openmpi" ;;
+	openmpi5) echo "$ONLOAD_CACHE/openmpi/bin/$2" ;;
+	mpich) echo "$ONLOAD_CACHE/mpich/bin/$2" ;;
+	esac
+}
+
+# mpi_check MPI NAME COMMAND...: as check, but skipped where that MPI is not installed.
+mpi_check() {
+	if [[ -x $(mpi_tool "$1" mpiexec) ]]; then
+		check "$1: $2" "${@:3}"
+	else
+		skip "$1: $2" "this MPI is not installed; it needs micromamba"
+	fi
+}
+
+# mpi_compile MPI OUTPUT SOURCE...
+mpi_compile() {
+	OMPI_CC=gcc MPICH_CC=gcc "$(mpi_tool "$1" mpicc)" -O2 -g -o "$2" "${@:3}" -lm
+}
+
+# mpi_run MPI RANKS ARGUMENT...: an unprivileged job through onload-run, with the report on.
+# ONLOAD_RUN_OPTIONS go to onload-run, and ONLOAD_JOB_SECONDS is the watchdog.
+mpi_run() {
+	local mpi=$1 ranks=$2 options=() own
+	shift 2
+	read -ra own <<<"${ONLOAD_RUN_OPTIONS:-}"
+	[[ $mpi == mpich ]] || options=(--oversubscribe)
+	timeout -k 5 "${ONLOAD_JOB_SECONDS:-180}" unprivileged onload-run --report "${own[@]}" \
+		"$(mpi_tool "$mpi" mpiexec)" "${options[@]}" -n "$ranks" "$@"
+}
+
+# mpi_over LINK MPI RANKS ARGUMENT...: the job succeeds, and every rank used that link and no
+# other. Its output is shown, and left in job.log.
+mpi_over() {
+	local link=$1
+	shift
+	rm -f job.log
+	FI_ONLOAD_LINKS=$link mpi_run "$@" 2>&1 | tee job.log && used_links job.log "$2" "$link"
+}

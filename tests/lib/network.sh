@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Two hosts in network namespaces, for a suite that runs isolated. Use `ip netns exec HOST ...`.
+
+# make_hosts [MTU]: "left" is 10.77.0.1 and fd77::1, "right" is .2 and ::2, each on "wire".
+make_hosts() {
+	local host number=0
+	ip netns add left && ip netns add right &&
+		ip link add wire netns left type veth peer name wire netns right || return
+	for host in left right; do
+		number=$((number + 1))
+		ip -n "$host" -batch - <<-COMMANDS || return
+			link set lo up
+			address add 10.77.0.$number/24 dev wire
+			address add fd77::$number/64 dev wire nodad
+			link set wire mtu ${1:-1500} up
+		COMMANDS
+	done
+}
+
+remove_hosts() {
+	ip netns delete left && ip netns delete right
+}
+
+# lose_udp PERCENT: both hosts drop that share of the UDP packets that arrive.
+lose_udp() {
+	local host
+	for host in left right; do
+		# Offloaded segments cross a veth as one packet, and would all be lost together.
+		ip -n "$host" link set wire gso_max_segs 1 || return
+		ip netns exec "$host" nft -f - <<-RULES || return
+			table inet loss {
+				chain input {
+					type filter hook input priority 0
+					iifname wire meta l4proto udp numgen random mod 100 < $1 counter drop
+				}
+			}
+		RULES
+	done
+}
+
+# lost_packets HOST: how many lose_udp has dropped there.
+lost_packets() {
+	ip netns exec "$1" nft list table inet loss | grep -oP 'packets \K\d+'
+}

@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# What a suite written in shell starts with: . "$ONLOAD_SOURCE/tests/lib/suite.sh"
+set -uo pipefail
+# shellcheck source=tests/lib/tap.sh
+. "$ONLOAD_SOURCE/tests/lib/tap.sh"
+# shellcheck source=tests/lib/network.sh
+. "$ONLOAD_SOURCE/tests/lib/network.sh"
+# shellcheck source=tests/lib/report.sh
+. "$ONLOAD_SOURCE/tests/lib/report.sh"
+# shellcheck source=tests/lib/mpi.sh
+. "$ONLOAD_SOURCE/tests/lib/mpi.sh"

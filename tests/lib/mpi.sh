@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Building and running programs under each MPI: openmpi4 (Debian's), openmpi5 and mpich.
 
+# shellcheck disable=SC2034 # The suites loop over it.
+mpis=(openmpi4 mpich openmpi5)
+
 # mpi_tool MPI NAME: the path of that MPI's mpicc or mpiexec.
 mpi_tool() {
 	case $1 in

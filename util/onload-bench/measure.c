@@ -1,0 +1,46 @@
+#include "measure.h"
+
+static const struct family {
+	const char *name;
+	const struct measure *measures;
+} families[] = {
+	{"messages", message_measures},	 {"one-sided", onesided_measures},
+	{"matching", matching_measures}, {"overlap", overlap_measures},
+	{"idle", idle_measures},	 {"scale", scale_measures},
+	{"cores", thread_measures},	 {"counted", counted_measures},
+};
+
+static const struct measure *find(size_t index, const char **family)
+{
+	for (size_t i = 0; i < ol_count_of(families); i++) {
+		*family = families[i].name;
+		for (const struct measure *measure = families[i].measures; measure->name; measure++)
+			if (!index--)
+				return measure;
+	}
+	return NULL;
+}
+
+const struct measure *measure_at(size_t index)
+{
+	const char *family;
+
+	return index < MEASURES_MAX ? find(index, &family) : NULL;
+}
+
+const char *measure_family(size_t index)
+{
+	const char *family;
+
+	find(index, &family);
+	return family;
+}
+
+size_t measure_figure_count(const struct measure *measure)
+{
+	size_t count = 0;
+
+	while (count < FIGURES_MAX && measure->figures[count].name)
+		count++;
+	return count;
+}

@@ -1,0 +1,28 @@
+/* Small things that the coordinator and the ranks both use. */
+#ifndef BENCH_SUPPORT_H
+#define BENCH_SUPPORT_H
+
+#include "base/clock.h"
+#include "base/compiler.h"
+
+#define EXIT_USAGE 2
+
+/* Prints the message and ends the program. */
+_Noreturn OL_PRINTF(2, 3) void die(int status, const char *format, ...);
+
+/* Zeroed memory, or the end of the program. */
+void *allocate(size_t count, size_t size);
+char *copy_text(const char *text);
+
+/* Sorts the values, of which there is at least one. */
+double median(double *values, size_t count);
+
+void sleep_for(uint64_t duration);
+
+/* A chain of dependent multiplications: the same work every time, on no memory. */
+void compute(uint64_t steps);
+
+/* How many steps of compute() last that long on this CPU. */
+uint64_t steps_lasting(uint64_t duration);
+
+#endif

@@ -27,6 +27,8 @@ enum {
 /* The protocols need channels that take a frame of this size. */
 #define OL_FRAME_MIN (8 * OL_KIB + 128)
 
+#define OL_LEND_MARGIN 8
+
 struct ol_channel {
 	/*
 	 * Room for a frame of `length` bytes, aligned to 4, or NULL if there is none now. Nothing
@@ -41,6 +43,12 @@ struct ol_channel {
 	 * false, the channel sees to it that later passes make it true.
 	 */
 	bool (*drained)(struct ol_channel *channel);
+	/*
+	 * Optional: sends a frame from the caller's memory, and never refuses. The channel may
+	 * write OL_LEND_MARGIN bytes on either side, and is done with it before it next delivers or
+	 * stops.
+	 */
+	void (*lend)(struct ol_channel *channel, void *frame, size_t length, unsigned flags);
 
 	/* The owner sets these three. Both calls may send on any channel, but close none. */
 	void *owner;

@@ -20,9 +20,13 @@ struct ol_recipe_terms {
 	uint8_t parameters[12];
 };
 
+#define OL_STAGES_MAX 12
+#define OL_STAGE_PARAMETERS 6
+
 /* An endpoint's choice of stages and their parameters. */
 struct ol_recipe {
 	struct ol_recipe_terms terms;
+	uint32_t values[OL_STAGES_MAX][OL_STAGE_PARAMETERS]; /* by the number of the stage's bit */
 };
 
 /*
@@ -55,5 +59,23 @@ int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
 
 /* For a `top` that is not its `bottom`, after that has stopped. Sends any acknowledgement owed. */
 void ol_pipe_close(struct ol_channel *top);
+
+/* What a connection's stages cost. The strings are static. */
+struct ol_pipe_description {
+	const char *assembly; /* the strongest one whose guarantees the connection has */
+	bool specialised;     /* compiled for exactly these stages */
+	size_t header_bytes;  /* of all stages, in each packet */
+	size_t peer_bytes;    /* of all stages and the pipe that holds them; 0 without stages */
+	unsigned stage_count;
+	struct ol_stage_cost {
+		const char *name;
+		size_t header_bytes;
+		size_t peer_bytes;
+	} stages[OL_STAGES_MAX]; /* from the protocols down to the link */
+};
+
+/* For two ends with this recipe, over a channel with these `gives` and `frame_max`. */
+void ol_pipe_describe(const struct ol_recipe *recipe, unsigned gives, size_t frame_max,
+		      struct ol_pipe_description *description);
 
 #endif

@@ -9,6 +9,9 @@
 /* The longest frame that any path takes whole: the size limit of FI_EP_DGRAM comes from it. */
 #define OL_UDP_FRAME_MIN 1200
 
+/* What a channel gives: the kernel checks each datagram as it does a TCP segment. */
+#define OL_UDP_GIVES OL_INTACT
+
 struct ol_iface {
 	char name[IF_NAMESIZE];
 	union ol_sockaddr address; /* with port 0 */
@@ -21,6 +24,9 @@ struct ol_iface {
  */
 int ol_iface_choose(const struct ol_settings *settings, int family, const union ol_sockaddr *toward,
 		    struct ol_iface *iface, struct ol_reason *reason);
+
+/* The longest frame that fits one packet of this MTU; never less than OL_UDP_FRAME_MIN. */
+uint32_t ol_udp_frame_max(int family, unsigned mtu);
 
 /* Binds `address`, within FI_ONLOAD_PORTS if its port is 0, and sets the name's ip and port. */
 int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, struct ol_link **link);

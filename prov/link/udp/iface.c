@@ -1,0 +1,218 @@
+/* Chooses the IP address by which peers will know an endpoint. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/parse.h"
+#include "base/system.h"
+#include "link/udp/internal.h"
+
+/* IFF_LOWER_UP, from a kernel header that clashes with libc's. IFF_RUNNING lags behind it. */
+#define CARRIER_FLAG (1 << 16)
+
+/* What FI_ONLOAD_IFACE or a route asks for; all zero: anything. */
+struct wish {
+	const char *name;
+	int family; /* of the subnet */
+	uint8_t subnet[16];
+	uint64_t bits;
+};
+
+/* Each merit outweighs all those before it. */
+enum {
+	MERIT_USABLE = 1 << 0,
+	MERIT_IPV4 = 1 << 1,
+	MERIT_DEVICE = 1 << 2,
+	MERIT_DEFAULT_ROUTE = 1 << 3,
+	MERIT_NOT_TUNNEL = 1 << 4,
+	MERIT_NOT_LOCAL_BRIDGE = 1 << 5,
+	MERIT_NOT_LOOPBACK = 1 << 6,
+	MERIT_ROUTABLE = 1 << 7,
+	MERIT_CARRIER = 1 << 8,
+};
+
+static const uint8_t *ip_of(const union ol_sockaddr *address)
+{
+	return address->any.sa_family == AF_INET ? (const uint8_t *)&address->in.sin_addr
+						 : address->in6.sin6_addr.s6_addr;
+}
+
+/* An address without a prefix length is a subnet of one. Any other word is a name. */
+static bool parse_wish(const char *text, struct wish *wish)
+{
+	const char *slash = strchr(text, '/');
+	char ip[INET6_ADDRSTRLEN];
+
+	snprintf(ip, sizeof(ip), "%.*s", (int)strcspn(text, "/"), text);
+	if (inet_pton(AF_INET, ol_trim(ip), wish->subnet) == 1)
+		wish->family = AF_INET;
+	else if (inet_pton(AF_INET6, ol_trim(ip), wish->subnet) == 1)
+		wish->family = AF_INET6;
+	else
+		wish->name = text;
+	wish->bits = wish->family == AF_INET ? 32 : 128;
+	return !slash || (wish->family && ol_parse_number(slash + 1, wish->bits, &wish->bits));
+}
+
+static bool fulfils(const char *name, const union ol_sockaddr *address, const struct wish *wish)
+{
+	if (wish->name)
+		return !strcmp(name, wish->name);
+	if (!wish->family)
+		return true;
+	if (address->any.sa_family != wish->family)
+		return false;
+	for (unsigned bit = 0; bit < wish->bits; bit++)
+		if ((ip_of(address)[bit / 8] ^ wish->subnet[bit / 8]) & 0x80 >> bit % 8)
+			return false;
+	return true;
+}
+
+static bool has_device(const char *name)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/sys/class/net/%s/device", name);
+	return !access(path, F_OK);
+}
+
+/* These have the same address on every host, and lead only to its own containers or guests. */
+static bool is_local_bridge(const char *name)
+{
+	static const char *const prefixes[] = {"docker", "br-",	  "virbr", "cni",
+					       "podman", "lxcbr", "lxdbr"};
+
+	for (size_t i = 0; i < ol_count_of(prefixes); i++)
+		if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
+			return true;
+	return false;
+}
+
+static bool is_link_local(const union ol_sockaddr *address)
+{
+	if (address->any.sa_family == AF_INET)
+		return ip_of(address)[0] == 169 && ip_of(address)[1] == 254;
+	return IN6_IS_ADDR_LINKLOCAL(&address->in6.sin6_addr);
+}
+
+/* The interface of the IPv4 default route; empty if there is none. */
+static void read_default_route(char name[IF_NAMESIZE])
+{
+	FILE *routes = fopen("/proc/thread-self/net/route", "re");
+	char line[256];
+	char mask[9];
+	bool found = false;
+
+	while (routes && !found && fgets(line, sizeof(line), routes))
+		found = sscanf(line, "%15s %*s %*s %*s %*s %*s %*s %8s", name, mask) == 2 &&
+			!strcmp(mask, "00000000");
+	if (!found)
+		*name = '\0';
+	if (routes)
+		fclose(routes);
+}
+
+static unsigned merit_of(const struct ifaddrs *entry, const union ol_sockaddr *address,
+			 const char *default_route)
+{
+	return MERIT_USABLE | (address->any.sa_family == AF_INET ? MERIT_IPV4 : 0) |
+	       (has_device(entry->ifa_name) ? MERIT_DEVICE : 0) |
+	       (!strcmp(entry->ifa_name, default_route) ? MERIT_DEFAULT_ROUTE : 0) |
+	       (entry->ifa_flags & (IFF_POINTOPOINT | IFF_NOARP) ? 0 : MERIT_NOT_TUNNEL) |
+	       (is_local_bridge(entry->ifa_name) ? 0 : MERIT_NOT_LOCAL_BRIDGE) |
+	       (entry->ifa_flags & IFF_LOOPBACK ? 0 : MERIT_NOT_LOOPBACK) |
+	       (is_link_local(address) ? 0 : MERIT_ROUTABLE) |
+	       (entry->ifa_flags & CARRIER_FLAG ? MERIT_CARRIER : 0);
+}
+
+static int read_mtu(struct ol_iface *iface, struct ol_reason *reason)
+{
+	struct ifreq request = {0};
+	int fd = ol_fd_adopt(socket(iface->address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0),
+			     "open a socket to read an MTU");
+	int error = fd < 0 ? -fd : 0;
+
+	memcpy(request.ifr_name, iface->name, sizeof(request.ifr_name));
+	if (!error && ioctl(fd, SIOCGIFMTU, &request))
+		error = errno;
+	ol_fd_close(&fd);
+	iface->mtu = request.ifr_mtu;
+	return error ? ol_explain(reason, error, "cannot read the MTU of %s: %s", iface->name,
+				  strerror(error))
+		     : 0;
+}
+
+/* False if none fits. `seen` then names the interfaces that are up and have an address. */
+static bool pick(const struct ifaddrs *entries, const struct wish *wish, int family,
+		 struct ol_iface *iface, char *seen, size_t seen_size)
+{
+	char default_route[IF_NAMESIZE];
+	unsigned best = 0;
+
+	read_default_route(default_route);
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		const int has = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+		const size_t used = strlen(seen);
+		union ol_sockaddr address = {.any.sa_family = has};
+		char ip[INET6_ADDRSTRLEN];
+
+		if (!(entry->ifa_flags & IFF_UP) || (has != AF_INET && has != AF_INET6))
+			continue;
+		memcpy(&address, entry->ifa_addr, ol_udp_address_length(&address));
+		snprintf(seen + used, seen_size - used, "%s%s %s", used ? ", " : "",
+			 entry->ifa_name, inet_ntop(has, ip_of(&address), ip, sizeof(ip)));
+		if ((family != AF_UNSPEC && has != family) ||
+		    !fulfils(entry->ifa_name, &address, wish))
+			continue;
+		const unsigned merit = merit_of(entry, &address, default_route);
+		if (merit > best) {
+			best = merit;
+			iface->address = address;
+			snprintf(iface->name, sizeof(iface->name), "%s", entry->ifa_name);
+		}
+	}
+	return best;
+}
+
+int ol_iface_choose(const struct ol_settings *settings, int family, const union ol_sockaddr *toward,
+		    struct ol_iface *iface, struct ol_reason *reason)
+{
+	struct wish wish = {0};
+	struct ifaddrs *entries;
+	union ol_sockaddr source;
+	char seen[128] = "";
+
+	if (*settings->iface && !parse_wish(settings->iface, &wish))
+		return ol_explain(reason, FI_EINVAL,
+				  "FI_ONLOAD_IFACE=%s is neither a name nor a subnet such as "
+				  "10.1.0.0/16",
+				  settings->iface);
+	if (toward && family == AF_UNSPEC)
+		family = toward->any.sa_family;
+	if (!*settings->iface && toward && toward->any.sa_family == family &&
+	    !ol_udp_is_wildcard(toward) && !ol_udp_route(toward, &source, NULL)) {
+		wish = (struct wish){.family = family, .bits = family == AF_INET ? 32 : 128};
+		memcpy(wish.subnet, ip_of(&source), wish.bits / 8);
+	}
+	if (getifaddrs(&entries)) {
+		const int error = errno;
+
+		return ol_explain(reason, -ol_fail_system(error, "list the IP interfaces"),
+				  "cannot list the IP interfaces: %s", strerror(error));
+	}
+	*iface = (struct ol_iface){0};
+	const bool found = pick(entries, &wish, family, iface, seen, sizeof(seen));
+	freeifaddrs(entries);
+	if (found)
+		return read_mtu(iface, reason);
+	return ol_explain(reason, FI_ENODATA, "no interface that is up has an %s address%s%s; %s%s",
+			  family == AF_UNSPEC ? "IP"
+			  : family == AF_INET ? "IPv4"
+					      : "IPv6",
+			  *settings->iface ? " and matches FI_ONLOAD_IFACE=" : "", settings->iface,
+			  *seen ? "there are: " : "try `ip link set lo up`", seen);
+}

@@ -1,0 +1,256 @@
+/* The udp link's life and its channels'. All share the endpoint's one socket. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/system.h"
+#include "link/udp/internal.h"
+
+/* The link's bytes of an offer. */
+struct offer {
+	uint16_t serial;
+	uint16_t frame_max;
+};
+
+static struct ol_udp *udp_of(const struct ol_link *link)
+{
+	return ol_container_of(link, struct ol_udp, link);
+}
+
+static int poll_socket(struct ol_poller *poller)
+{
+	struct ol_udp *udp = ol_container_of(poller, struct ol_udp, poller);
+	int work = udp->batch.run_count;
+
+	if (work)
+		ol_udp_flush(udp);
+	udp->batch.last = NULL;
+	work += ol_udp_receive(udp);
+	if (ol_unlikely(udp->errors))
+		ol_udp_read_errors(udp);
+	return work;
+}
+
+static void socket_ready(struct ol_watch *watch)
+{
+	struct ol_udp *udp = ol_container_of(watch, struct ol_udp, watch);
+
+	/* With no datagram, it was a queued error that made the socket ready. */
+	if (!poll_socket(&udp->poller))
+		ol_udp_read_errors(udp);
+}
+
+/* False if this socket cannot send to it. */
+static bool address_of(const struct ol_udp *udp, const struct ol_name *name,
+		       union ol_sockaddr *address)
+{
+	ol_name_to_sockaddr(name, address);
+	if (address->any.sa_family != udp->address.any.sa_family)
+		return false;
+	/* A name has no scope: a link-local peer is taken to be on this end's link. */
+	if (address->any.sa_family == AF_INET6)
+		address->in6.sin6_scope_id = udp->address.in6.sin6_scope_id;
+	return name->port;
+}
+
+static int contact(struct ol_link *link, const struct ol_name *to, const void *message,
+		   size_t length, const struct ol_offer_fds *fds)
+{
+	struct ol_udp *udp = udp_of(link);
+	struct ol_udp_contact *recent = &udp->contacts[to->incarnation % OL_UDP_CONTACTS];
+	union ol_sockaddr address;
+
+	if (!address_of(udp, to, &address))
+		return -FI_EADDRNOTAVAIL;
+	/* A full name was made after its port was bound; a bare address may still be to come. */
+	if (!(to->flags & OL_NAME_SOCKET)) {
+		const bool refused = recent->refused && recent->incarnation == to->incarnation;
+
+		*recent = (struct ol_udp_contact){to->incarnation, address, false};
+		if (refused)
+			return -FI_ECONNREFUSED;
+	}
+	const int error = ol_udp_send_contact(udp, &address, message, length);
+	if (error == EAGAIN || error == ENOBUFS || error == ENOMEM)
+		return -FI_EAGAIN;
+	/* A firewall's drop, or reports about other peers: no worse than a loss on the way. */
+	return error == EPERM || error == ECONNREFUSED || error == EHOSTUNREACH ? 0 : -error;
+}
+
+static bool reaches(const struct ol_link *link, const struct ol_name *peer)
+{
+	union ol_sockaddr address;
+
+	return address_of(udp_of(link), peer, &address);
+}
+
+static bool drained(struct ol_channel *channel)
+{
+	ol_udp_flush(ol_udp_channel_of(channel)->udp);
+	return true;
+}
+
+static int create(struct ol_link *link, const struct ol_name *peer, struct ol_offer *offer,
+		  struct ol_offer_fds *fds, struct ol_channel **channel)
+{
+	struct ol_udp *udp = udp_of(link);
+	char text[OL_NAME_TEXT_MAX];
+	union ol_sockaddr address;
+	unsigned mtu = 0;
+	const int error = address_of(udp, peer, &address) ? ol_udp_route(&address, NULL, &mtu)
+							  : -FI_EADDRNOTAVAIL;
+
+	if (error)
+		return ol_fail(-error, "udp has no route to %s: %s", ol_name_text(peer, text),
+			       strerror(-error));
+	struct ol_udp_channel *made = malloc(sizeof(*made));
+	if (!made)
+		return ol_fail_system(ENOMEM, "make a udp channel");
+	const struct offer own = {
+		.serial = udp->next_serial++,
+		.frame_max = ol_min(ol_udp_frame_max(address.any.sa_family, mtu),
+				    udp->datagram_max - sizeof(struct ol_udp_record)),
+	};
+	*made = (struct ol_udp_channel){
+		.channel = {.reserve = ol_udp_reserve,
+			    .commit = ol_udp_commit,
+			    .drained = drained,
+			    .lend = ol_udp_lend,
+			    .frame_max = own.frame_max,
+			    .gives = OL_UDP_GIVES},
+		.udp = udp,
+		.address = address,
+		.local = {offer->token, own.serial},
+		.offload = udp->offload,
+	};
+	memset(offer->bytes, 0, sizeof(offer->bytes));
+	memcpy(offer->bytes, &own, sizeof(own));
+	*channel = &made->channel;
+	return 0;
+}
+
+static int join(struct ol_channel *channel, const struct ol_offer *offer,
+		const struct ol_offer_fds *fds)
+{
+	struct offer theirs;
+
+	memcpy(&theirs, offer->bytes, sizeof(theirs));
+	if (!offer->token || theirs.frame_max < OL_UDP_FRAME_MIN || theirs.frame_max % 4)
+		return ol_fail(FI_EINVAL, "a peer's udp offer is malformed");
+	ol_udp_channel_of(channel)->remote = (struct ol_udp_key){offer->token, theirs.serial};
+	channel->frame_max = ol_min(channel->frame_max, theirs.frame_max);
+	channel->frame_best = channel->frame_max;
+	return 0;
+}
+
+static int start(struct ol_channel *channel)
+{
+	struct ol_udp_channel *own = ol_udp_channel_of(channel);
+	struct ol_udp *udp = own->udp;
+
+	HASH_ADD_BYHASHVALUE(hh, udp->channels, local, sizeof(own->local), own->local.token, own);
+	if (!ol_hash_added(own))
+		return ol_fail_system(ENOMEM, "start a udp channel");
+	own->started = true;
+	ol_task_add_poller(udp->link.host->task, &udp->poller);
+	return 0;
+}
+
+static void stop(struct ol_channel *channel)
+{
+	struct ol_udp_channel *own = ol_udp_channel_of(channel);
+	struct ol_udp *udp = own->udp;
+
+	if (!own->started)
+		return;
+	/* The endpoint may be closing, so handshakes that come now are left to be repeated. */
+	udp->stopping = true;
+	ol_udp_receive_all(udp);
+	udp->stopping = false;
+	ol_udp_flush(udp);
+	own->started = false;
+	HASH_DELETE(hh, udp->channels, own);
+	if (!udp->channels)
+		ol_task_remove_poller(&udp->poller);
+}
+
+static void destroy(struct ol_channel *channel)
+{
+	free(ol_udp_channel_of(channel));
+}
+
+static void release(struct ol_udp *udp)
+{
+	ol_fd_close(&udp->watch.fd);
+	munmap(udp, sizeof(*udp));
+}
+
+static void close_link(struct ol_link *link)
+{
+	struct ol_udp *udp = udp_of(link);
+
+	ol_task_unwatch(link->host->task, &udp->watch);
+	link->host->stats->buffer_bytes -= sizeof(*udp);
+	release(udp);
+}
+
+static const struct ol_link_ops ops = {
+	.close = close_link,
+	.contact = contact,
+	.reaches = reaches,
+	.create = create,
+	.join = join,
+	.start = start,
+	.stop = stop,
+	.destroy = destroy,
+};
+
+/* A socket that listens on every address goes by the best of them. */
+static int set_name(const struct ol_udp *udp, struct ol_link_host *host)
+{
+	union ol_sockaddr address = udp->address;
+	struct ol_name name;
+
+	if (ol_udp_is_wildcard(&address)) {
+		struct ol_reason reason;
+		struct ol_iface iface;
+		const int error = ol_iface_choose(host->settings, address.any.sa_family, NULL,
+						  &iface, &reason);
+
+		if (error)
+			return ol_fail(-error, "%s", reason.text);
+		address = iface.address;
+	}
+	ol_name_from_sockaddr(&name, &address);
+	memcpy(host->name.ip, name.ip, sizeof(name.ip));
+	host->name.port = ntohs(udp->address.in.sin_port);
+	return 0;
+}
+
+int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, struct ol_link **link)
+{
+	/* Mapped, so that the buffers take no memory until they are used. */
+	struct ol_udp *udp = mmap(NULL, sizeof(*udp), PROT_READ | PROT_WRITE,
+				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (udp == MAP_FAILED)
+		return ol_fail_system(errno, "map the udp link's buffers");
+	udp->link = (struct ol_link){.ops = &ops, .host = host, .kind = OL_LINK_UDP};
+	udp->watch.ready = socket_ready;
+	udp->batch.serial = 1;
+	ol_poller_init(&udp->poller, poll_socket, NULL);
+
+	int error = ol_udp_bind(udp, address);
+	if (!error)
+		error = set_name(udp, host);
+	if (!error)
+		error = ol_task_watch(host->task, &udp->watch);
+	if (error) {
+		release(udp);
+		return error;
+	}
+	host->stats->buffer_bytes += sizeof(*udp);
+	*link = &udp->link;
+	return 0;
+}

@@ -1,0 +1,268 @@
+/*
+ * Gathers frames into as few system calls as it can: short ones share a datagram, full datagrams
+ * for one peer go as one buffer that the kernel or the adapter cuts, and all go in one sendmmsg.
+ */
+#include <errno.h>
+#include <netinet/udp.h>
+#include <string.h>
+
+#include "link/udp/internal.h"
+
+#define RUN_DATAGRAMS_MAX 64   /* the kernel's limit */
+#define COPY_MAX 512	       /* a lent frame up to this long is copied all the same */
+#define BURST_FREE 2	       /* frames in a row to one peer that leave at once */
+#define BURST_GAP (20 * OL_US) /* a frame this long after the last one starts a new burst */
+
+static void put_header(uint8_t *record, struct ol_udp_key key, size_t length)
+{
+	const struct ol_udp_record header = {key, length};
+
+	memcpy(record, &header, sizeof(header));
+	for (size_t i = length; i % 4; i++)
+		record[sizeof(header) + i] = 0;
+}
+
+/*
+ * An error that ICMP reported for an earlier datagram, to any peer, fails the next call once.
+ * So only an error that comes twice is this message's own. Returns it, or 0.
+ */
+static int send_message(struct ol_udp *udp, const struct msghdr *message)
+{
+	const bool plain = message->msg_iovlen == 1 && !message->msg_controllen;
+
+	for (unsigned attempt = 0; attempt < 2; attempt++) {
+		/* The kernel has less to copy in for sendto. */
+		if ((plain ? sendto(udp->watch.fd, message->msg_iov->iov_base,
+				    message->msg_iov->iov_len, 0, message->msg_name,
+				    message->msg_namelen)
+			   : sendmsg(udp->watch.fd, message, 0)) >= 0)
+			return 0;
+		if (errno == EAGAIN || errno == ENOBUFS)
+			break;
+		udp->errors = true;
+	}
+	return errno;
+}
+
+int ol_udp_send_contact(struct ol_udp *udp, const union ol_sockaddr *to, const void *message,
+			size_t length)
+{
+	uint8_t record[sizeof(struct ol_udp_record) + OL_CONTACT_MAX];
+	struct iovec part = {record, ol_udp_record_bytes(length)};
+	const struct msghdr header = {.msg_name = (void *)to,
+				      .msg_namelen = ol_udp_address_length(to),
+				      .msg_iov = &part,
+				      .msg_iovlen = 1};
+
+	if (length > OL_CONTACT_MAX)
+		return EMSGSIZE;
+	memcpy(record + sizeof(struct ol_udp_record), message, length);
+	put_header(record, (struct ol_udp_key){0}, length);
+	return send_message(udp, &header);
+}
+
+/* Sends a run's datagrams one by one. A datagram ends where a record does, but maybe not a part. */
+static void send_apart(struct ol_udp *udp, const struct ol_udp_run *run, struct msghdr message)
+{
+	message.msg_control = NULL;
+	message.msg_controllen = 0;
+	for (size_t left = run->bytes; left;) {
+		size_t wanted = ol_min(left, run->datagram_bytes);
+		struct iovec *last = message.msg_iov;
+
+		left -= wanted;
+		while (last->iov_len < wanted)
+			wanted -= last++->iov_len;
+		const struct iovec rest = {(char *)last->iov_base + wanted, last->iov_len - wanted};
+		last->iov_len = wanted;
+		message.msg_iovlen = last - message.msg_iov + 1;
+		send_message(udp, &message);
+		*last = rest;
+		message.msg_iov = last;
+	}
+}
+
+/* The path has narrowed, or else its device cannot cut datagrams. */
+static OL_COLD void give_up_cutting(const struct ol_udp_run *run)
+{
+	struct ol_udp_channel *channel = run->channel;
+	unsigned mtu;
+
+	if (!ol_udp_route(&channel->address, NULL, &mtu))
+		ol_udp_narrow(channel, mtu);
+	if (run->datagram_bytes <= ol_udp_record_bytes(channel->channel.frame_best))
+		channel->offload = false;
+}
+
+static void send_run(struct ol_udp *udp, const struct ol_udp_run *run, const struct msghdr *message)
+{
+	const int error = send_message(udp, message);
+
+	if (run->datagrams > 1 && (error == EMSGSIZE || error == EINVAL || error == EIO)) {
+		give_up_cutting(run);
+		send_apart(udp, run, *message);
+	}
+}
+
+static void ask_for_cutting(struct ol_udp_run *run, struct msghdr *message)
+{
+	const uint16_t size = run->datagram_bytes;
+
+	message->msg_control = run->control;
+	message->msg_controllen = sizeof(run->control);
+	struct cmsghdr *control = CMSG_FIRSTHDR(message);
+	control->cmsg_level = IPPROTO_UDP;
+	control->cmsg_type = UDP_SEGMENT;
+	control->cmsg_len = CMSG_LEN(sizeof(size));
+	memcpy(CMSG_DATA(control), &size, sizeof(size));
+}
+
+void ol_udp_flush(struct ol_udp *udp)
+{
+	struct ol_udp_batch *batch = &udp->batch;
+
+	for (unsigned i = 0; i < batch->run_count; i++)
+		if (batch->runs[i].datagrams > 1)
+			ask_for_cutting(&batch->runs[i], &batch->messages[i].msg_hdr);
+	for (unsigned done = 0; done < batch->run_count; done++) {
+		const unsigned left = batch->run_count - done;
+
+		if (left > 1) {
+			const int sent = sendmmsg(udp->watch.fd, batch->messages + done, left, 0);
+
+			if (sent == (int)left)
+				break;
+			done += sent > 0 ? sent : 0;
+			udp->errors = true;
+		}
+		send_run(udp, &batch->runs[done], &batch->messages[done].msg_hdr);
+	}
+	batch->serial++;
+	batch->run_count = 0;
+	batch->part_count = 0;
+	batch->bytes = 0;
+	batch->copied = 0;
+}
+
+static void make_room(struct ol_udp *udp, size_t bytes)
+{
+	const struct ol_udp_batch *batch = &udp->batch;
+
+	if (batch->bytes + bytes > OL_UDP_DATAGRAM_MAX ||
+	    batch->run_count == OL_UDP_SEND_MESSAGES || batch->part_count == OL_UDP_SEND_PARTS)
+		ol_udp_flush(udp);
+}
+
+/* Adds a record to the run's last datagram or as its next one, if it can be either. */
+static bool extend(struct ol_udp_run *run, size_t bytes)
+{
+	const struct ol_udp_channel *channel = run->channel;
+
+	if (run->datagrams == 1 &&
+	    run->bytes + bytes <= ol_udp_record_bytes(channel->channel.frame_best)) {
+		run->datagram_bytes += bytes;
+		run->last_bytes += bytes;
+	} else if (run->last_bytes + bytes <= run->datagram_bytes) {
+		run->last_bytes += bytes;
+	} else if (channel->offload && run->last_bytes == run->datagram_bytes &&
+		   bytes <= run->datagram_bytes && run->datagrams < RUN_DATAGRAMS_MAX) {
+		run->datagrams++;
+		run->last_bytes = bytes;
+	} else {
+		return false;
+	}
+	run->bytes += bytes;
+	return true;
+}
+
+static void append(struct ol_udp_channel *channel, uint8_t *record, size_t length)
+{
+	struct ol_udp_batch *batch = &channel->udp->batch;
+	struct iovec *part = &batch->parts[batch->part_count];
+	const size_t bytes = ol_udp_record_bytes(length);
+	const unsigned count = batch->run_count;
+
+	put_header(record, channel->remote, length);
+	batch->bytes += bytes;
+	if (!count || batch->runs[count - 1].channel != channel ||
+	    !extend(&batch->runs[count - 1], bytes)) {
+		batch->runs[count] = (struct ol_udp_run){channel, bytes, bytes, bytes, 1, {0}};
+		batch->messages[count].msg_hdr =
+			(struct msghdr){.msg_name = &channel->address,
+					.msg_namelen = ol_udp_address_length(&channel->address),
+					.msg_iov = part};
+		batch->run_count++;
+	} else if ((uint8_t *)part[-1].iov_base + part[-1].iov_len == record) {
+		part[-1].iov_len += bytes;
+		return;
+	}
+	*part = (struct iovec){record, bytes};
+	batch->part_count++;
+	batch->messages[batch->run_count - 1].msg_hdr.msg_iovlen++;
+}
+
+/*
+ * Whether a frame is one of many that go to one peer in quick succession, with no poll between.
+ * Those may wait for the next pass, but only if an engine makes sure that there is one.
+ */
+static bool in_burst(struct ol_udp_channel *channel)
+{
+	const struct ol_link_host *host = channel->udp->link.host;
+	struct ol_udp_batch *batch = &channel->udp->batch;
+
+	if (batch->last != channel) {
+		batch->last = channel;
+		batch->burst = 0;
+	}
+	return ++batch->burst > BURST_FREE && host->settings->engine &&
+	       host->task->timers.clock() - batch->last_at < BURST_GAP;
+}
+
+static void send_or_hold(struct ol_udp_channel *channel, unsigned flags)
+{
+	struct ol_udp *udp = channel->udp;
+	struct ol_task *task = udp->link.host->task;
+
+	if (ol_unlikely(!channel->started)) {
+		ol_udp_flush(udp);
+	} else if (flags & OL_FRAME_MORE || udp->receiving || in_burst(channel)) {
+		ol_task_expect(task, OL_NEED_PROMPT);
+	} else {
+		ol_udp_flush(udp);
+		if (udp->batch.burst >= BURST_FREE)
+			udp->batch.last_at = task->timers.clock();
+	}
+}
+
+void *ol_udp_reserve(struct ol_channel *channel, size_t length)
+{
+	struct ol_udp *udp = ol_udp_channel_of(channel)->udp;
+
+	make_room(udp, ol_udp_record_bytes(length));
+	return udp->batch.copies + udp->batch.copied + sizeof(struct ol_udp_record);
+}
+
+void ol_udp_commit(struct ol_channel *channel, size_t length, unsigned flags)
+{
+	struct ol_udp_channel *own = ol_udp_channel_of(channel);
+	struct ol_udp_batch *batch = &own->udp->batch;
+
+	append(own, batch->copies + batch->copied, length);
+	batch->copied += ol_udp_record_bytes(length);
+	send_or_hold(own, flags);
+}
+
+void ol_udp_lend(struct ol_channel *channel, void *frame, size_t length, unsigned flags)
+{
+	struct ol_udp_channel *own = ol_udp_channel_of(channel);
+
+	if (length <= COPY_MAX) {
+		memcpy(ol_udp_reserve(channel, length), frame, length);
+		ol_udp_commit(channel, length, flags);
+		return;
+	}
+	make_room(own->udp, ol_udp_record_bytes(length));
+	append(own, (uint8_t *)frame - sizeof(struct ol_udp_record), length);
+	own->lent_in = own->udp->batch.serial;
+	send_or_hold(own, flags);
+}

@@ -1,0 +1,81 @@
+/* Packets that a stage holds on to. All the pipes of an endpoint draw on one store. */
+#ifndef OL_STAGE_BUFFER_H
+#define OL_STAGE_BUFFER_H
+
+#include "base/list.h"
+
+#define OL_BUFFER_LEAST_BITS 8
+#define OL_BUFFER_CLASSES 10 /* each twice as large as the one before */
+#define OL_BUFFER_SPARE_MAX (8 * OL_MIB)
+
+/* The fields before `size_class` are for the stage that holds the buffer. */
+struct ol_buffer {
+	struct ol_list node;
+	uint8_t *data;
+	uint32_t length;
+	uint32_t number;
+	union {
+		uint64_t due;
+		uint32_t stamp;
+		struct {
+			uint8_t pieces;
+			uint8_t missing;
+		};
+	};
+	uint16_t flags;
+	bool waiting;
+	uint8_t size_class;
+	_Alignas(16) uint8_t bytes[];
+};
+
+struct ol_buffers {
+	struct ol_list spare[OL_BUFFER_CLASSES];
+	size_t allocated; /* bytes, spare or in use */
+	size_t in_use;
+	uint64_t *reported; /* a statistic that includes `allocated` */
+};
+
+void ol_buffers_init(struct ol_buffers *buffers, uint64_t *reported);
+/* All buffers have been put back by then. */
+void ol_buffers_destroy(struct ol_buffers *buffers);
+OL_COLD bool ol_buffers_grow(struct ol_buffers *buffers, unsigned size_class);
+OL_COLD void ol_buffers_shrink(struct ol_buffers *buffers, unsigned size_class);
+
+/* Puts back every buffer on a list. */
+void ol_buffers_put_all(struct ol_buffers *buffers, struct ol_list *list);
+
+static inline size_t ol_buffer_class_bytes(unsigned size_class)
+{
+	return (size_t)1 << (size_class + OL_BUFFER_LEAST_BITS);
+}
+
+static inline struct ol_buffer *ol_buffer_of(struct ol_list *node)
+{
+	return ol_container_of(node, struct ol_buffer, node);
+}
+
+/* `room` is less than 127 KiB. NULL if memory has run out. */
+static inline struct ol_buffer *ol_buffer_get(struct ol_buffers *buffers, size_t room)
+{
+	const size_t last = (sizeof(struct ol_buffer) + room - 1) | (ol_buffer_class_bytes(0) - 1);
+	const unsigned size_class = 64 - OL_BUFFER_LEAST_BITS - __builtin_clzl(last);
+	struct ol_list *spare = &buffers->spare[size_class];
+
+	if (ol_unlikely(ol_list_empty(spare)) && !ol_buffers_grow(buffers, size_class))
+		return NULL;
+	struct ol_buffer *buffer = ol_buffer_of(spare->next);
+	ol_list_unlink(&buffer->node);
+	buffers->in_use += ol_buffer_class_bytes(size_class);
+	return buffer;
+}
+
+/* The buffer is on no list. The last one put back is used first, while it is still cached. */
+static inline void ol_buffer_put(struct ol_buffers *buffers, struct ol_buffer *buffer)
+{
+	ol_list_prepend(&buffers->spare[buffer->size_class], &buffer->node);
+	buffers->in_use -= ol_buffer_class_bytes(buffer->size_class);
+	if (ol_unlikely(buffers->allocated - buffers->in_use > OL_BUFFER_SPARE_MAX))
+		ol_buffers_shrink(buffers, buffer->size_class);
+}
+
+#endif

@@ -1,0 +1,439 @@
+/*
+ * resend: keeps each packet until it is acknowledged, and sends it again if it was lost.
+ *
+ * Every transmission gets a new stamp, and every packet reports what has arrived and echoes the
+ * stamp that arrived last. A packet is lost if one stamped well after it got there and it did not.
+ * Silence proves nothing, since the peer may only be descheduled: the timer sends an empty probe,
+ * whose echo then shows what is missing.
+ */
+#ifndef OL_STAGE_RESEND_H
+#define OL_STAGE_RESEND_H
+
+#include "stage/record.h"
+
+enum {
+	RESEND_MIN,
+	RESEND_MAX,
+	RESEND_AFTER
+};
+
+#define RESEND_REPORT_DELAY (500 * OL_US)   /* a report waits this long for a packet to ride on */
+#define RESEND_PACKET_COST 128		    /* what a packet counts in flight, beyond its length */
+#define RESEND_ENDPOINT_BYTES (64 * OL_MIB) /* past this, each peer gets one frame at a time */
+#define RESEND_BACKOFF_MAX 20
+
+enum {
+	RESEND_EMPTY = 1 << 0,	    /* the whole map follows instead of a frame */
+	RESEND_ASK = 1 << 1,	    /* report at once */
+	RESEND_REPEATABLE = 1 << 2, /* OL_FRAME_REPEATABLE */
+	RESEND_PARTIAL = 1 << 3,    /* packets beyond `map` have arrived */
+};
+
+struct resend_header {
+	uint32_t expected;
+	uint16_t map; /* the first bits of the record's */
+	uint16_t flags;
+	uint16_t stamp;
+	uint16_t echo;
+};
+
+struct resend {
+	struct ol_list kept; /* by number */
+	uint64_t probe_due;  /* while any are kept */
+	uint64_t report_due; /* 0: the peer knows all */
+	uint64_t timed_at;   /* when `timed` left; 0: no round trip is being measured */
+	uint32_t timed;
+	uint32_t round_trip; /* smoothed, in nanoseconds */
+	uint32_t deviation;
+	uint32_t stamp; /* the last one used */
+	uint32_t
+		recovery; /* losses up to this stamp belong to a round trip that has been counted */
+	uint32_t unasked_bytes;
+	uint16_t unasked_packets;
+	uint16_t waiting; /* kept packets that are not in flight */
+	uint16_t echo;
+	uint8_t backoff;
+};
+
+static void resend_open(struct ol_pipe *pipe, void *state, const struct ol_pipe_start *start)
+{
+	ol_list_init(&((struct resend *)state)->kept);
+}
+
+static inline uint32_t resend_cost(const struct ol_buffer *buffer)
+{
+	return buffer->length + RESEND_PACKET_COST;
+}
+
+static inline void resend_restart_timer(struct ol_pipe *pipe, struct resend *resend, uint64_t now)
+{
+	const uint64_t usual =
+		ol_max(resend->round_trip + 4 * (uint64_t)resend->deviation + RESEND_REPORT_DELAY,
+		       ol_pipe_parameter(pipe, OL_RESEND, RESEND_MIN));
+
+	resend->probe_due = now + ol_min(usual << resend->backoff,
+					 ol_pipe_parameter(pipe, OL_RESEND, RESEND_MAX));
+	ol_pipe_wake_by(pipe, resend->probe_due);
+}
+
+/* Sending. */
+
+static inline struct resend_header resend_report(const struct ol_record *record,
+						 const struct resend *resend, unsigned flags)
+{
+	return (struct resend_header){record->expected, (uint16_t)record->seen[0], flags,
+				      (uint16_t)resend->stamp, resend->echo};
+}
+
+static inline void resend_reported(struct ol_record *record, struct resend *resend)
+{
+	resend->report_due = 0;
+	record->report_now = false;
+}
+
+static OL_NOINLINE bool resend_map_is_long(const struct ol_record *record)
+{
+	uint64_t beyond = record->seen[0] >> 16;
+
+	for (unsigned i = 1; i < OL_SPAN_WORDS; i++)
+		beyond |= record->seen[i];
+	return beyond;
+}
+
+static inline bool resend_may_fly(const struct ol_record *record, uint32_t number)
+{
+	return record->in_flight < record->allowed && number - record->oldest < record->span;
+}
+
+/* Counts a kept packet into flight, and gives it its header. */
+static inline void resend_launch(struct ol_pipe *pipe, struct resend *resend,
+				 struct ol_packet *packet, bool ask)
+{
+	struct ol_record *record = ol_record_of(pipe);
+	struct ol_buffer *buffer = packet->buffer;
+	unsigned flags = packet->flags & OL_FRAME_REPEATABLE ? RESEND_REPEATABLE : 0;
+
+	buffer->waiting = false;
+	buffer->stamp = ++resend->stamp;
+	if (!resend->timed_at || !record->in_flight) {
+		resend->timed = resend->stamp;
+		resend->timed_at = ol_pipe_now(pipe);
+		if (!record->in_flight)
+			resend_restart_timer(pipe, resend, resend->timed_at);
+	}
+	record->in_flight += resend_cost(buffer);
+	resend->unasked_bytes += resend_cost(buffer);
+	resend->unasked_packets++;
+
+	/* Several reports in each window keep it moving, even if one is lost. */
+	if (ol_unlikely(ask || resend->unasked_bytes >= record->allowed / 4 ||
+			resend->unasked_packets >= record->span / 4 ||
+			!resend_may_fly(record, buffer->number + 1))) {
+		flags |= RESEND_ASK;
+		packet->flags |= OL_FRAME_URGENT;
+		resend->unasked_bytes = 0;
+		resend->unasked_packets = 0;
+	}
+	if (ol_unlikely(record->gaps) && resend_map_is_long(record))
+		flags |= RESEND_PARTIAL;
+	else
+		resend_reported(record, resend);
+
+	const struct resend_header header = resend_report(record, resend, flags);
+	ol_packet_push(packet, &header, sizeof(header));
+}
+
+static inline bool resend_admit(struct ol_pipe *pipe, void *state, unsigned stages)
+{
+	const struct ol_record *record = ol_record_of(pipe);
+	const struct resend *resend = state;
+
+	return !resend->waiting && resend_may_fly(record, record->next) &&
+	       (pipe->pipeline->buffers.in_use < RESEND_ENDPOINT_BYTES || !record->in_flight);
+}
+
+static inline bool resend_down(struct ol_pipe *pipe, void *state, unsigned stages,
+			       struct ol_packet *packet)
+{
+	const struct ol_record *record = ol_record_of(pipe);
+	struct ol_buffer *buffer = packet->buffer;
+	struct resend *resend = state;
+
+	buffer->data = packet->data;
+	buffer->length = packet->length;
+	buffer->flags = packet->flags;
+	buffer->number = record->next - 1;
+	ol_list_append(&resend->kept, &buffer->node);
+	if (ol_unlikely(resend->waiting || !resend_may_fly(record, buffer->number))) {
+		buffer->waiting = true;
+		resend->waiting++;
+		return false;
+	}
+	resend_launch(pipe, resend, packet, false);
+	return true;
+}
+
+static void resend_ground(struct ol_record *record, struct resend *resend, struct ol_buffer *buffer)
+{
+	record->in_flight -= resend_cost(buffer);
+	buffer->waiting = true;
+	resend->waiting++;
+}
+
+static void resend_refused(struct ol_pipe *pipe, void *state, struct ol_buffer *buffer)
+{
+	if (buffer)
+		resend_ground(ol_record_of(pipe), state, buffer);
+}
+
+static void resend_launch_waiting(struct ol_pipe *pipe, struct resend *resend)
+{
+	ol_list_for_each(node, &resend->kept) {
+		struct ol_buffer *buffer = ol_buffer_of(node);
+
+		if (!resend->waiting || !resend_may_fly(ol_record_of(pipe), buffer->number))
+			return;
+		if (!buffer->waiting)
+			continue;
+		struct ol_packet packet = {buffer->data, buffer->length, buffer->flags, buffer};
+		const bool last = !--resend->waiting;
+
+		packet.flags = last ? packet.flags & ~OL_FRAME_MORE : packet.flags | OL_FRAME_MORE;
+		resend_launch(pipe, resend, &packet, last);
+		ol_pipe_down(pipe, OL_RESEND, packet);
+		if (buffer->waiting)
+			return;
+	}
+}
+
+static bool resend_send_report(struct ol_pipe *pipe, struct resend *resend, unsigned flags)
+{
+	struct ol_record *record = ol_record_of(pipe);
+	const struct resend_header header = resend_report(record, resend, RESEND_EMPTY | flags);
+	uint8_t report[sizeof(header) + sizeof(record->seen)];
+
+	memcpy(report, &header, sizeof(header));
+	memcpy(report + sizeof(header), record->seen, sizeof(record->seen));
+	if (!ol_pipe_send_own(pipe, OL_RESEND, report,
+			      record->gaps ? sizeof(report) : sizeof(header),
+			      flags || record->report_now ? OL_FRAME_URGENT : 0))
+		return false;
+	resend_reported(record, resend);
+	return true;
+}
+
+/* Its stamp is so far ahead that the echo settles the fate of every packet in flight. */
+static void resend_probe(struct ol_pipe *pipe, struct resend *resend, uint64_t now)
+{
+	resend->stamp += ol_pipe_parameter(pipe, OL_RESEND, RESEND_AFTER);
+	resend->timed = resend->stamp;
+	resend->timed_at = now;
+	resend->unasked_bytes = 0;
+	resend->unasked_packets = 0;
+	resend_send_report(pipe, resend, RESEND_ASK);
+}
+
+static void resend_serve(struct ol_pipe *pipe, void *state, uint64_t now)
+{
+	const struct ol_record *record = ol_record_of(pipe);
+	struct resend *resend = state;
+
+	resend_launch_waiting(pipe, resend);
+	if (record->in_flight && now >= resend->probe_due) {
+		resend_probe(pipe, resend, now);
+		resend->backoff += resend->backoff < RESEND_BACKOFF_MAX;
+		resend_restart_timer(pipe, resend, now);
+	}
+	if (record->report_now || (resend->report_due && now >= resend->report_due))
+		resend_send_report(pipe, resend, 0);
+	if (resend->report_due > now)
+		ol_pipe_wake_by(pipe, resend->report_due);
+	if (record->in_flight)
+		ol_pipe_wake_by(pipe, resend->probe_due);
+}
+
+static bool resend_drained(struct ol_pipe *pipe, void *state)
+{
+	struct resend *resend = state;
+
+	if (ol_list_empty(&resend->kept))
+		return true;
+	/* Someone waits, so the peer should not sit out its delay. */
+	if (resend->unasked_packets) {
+		resend->unasked_packets = 0;
+		resend_send_report(pipe, resend, RESEND_ASK);
+	}
+	return false;
+}
+
+static void resend_close(struct ol_pipe *pipe, void *state)
+{
+	struct resend *resend = state;
+
+	if (resend->report_due)
+		resend_send_report(pipe, resend, 0);
+	ol_buffers_put_all(&pipe->pipeline->buffers, &resend->kept);
+}
+
+/* Receiving. */
+
+static inline void resend_release(struct ol_pipe *pipe, struct resend *resend,
+				  struct ol_buffer *buffer)
+{
+	if (ol_unlikely(buffer->waiting))
+		resend->waiting--;
+	else
+		ol_record_of(pipe)->in_flight -= resend_cost(buffer);
+	ol_list_unlink(&buffer->node);
+	ol_buffer_put(&pipe->pipeline->buffers, buffer);
+}
+
+static inline void resend_measure(struct resend *resend, uint64_t now)
+{
+	const uint32_t sample = ol_min(now - resend->timed_at, OL_SECOND);
+	const uint32_t error = sample > resend->round_trip ? sample - resend->round_trip
+							   : resend->round_trip - sample;
+
+	if (ol_unlikely(!resend->round_trip)) {
+		resend->round_trip = sample;
+		resend->deviation = sample / 2;
+	} else {
+		resend->round_trip += sample / 8 - resend->round_trip / 8;
+		resend->deviation += error / 4 - resend->deviation / 4;
+	}
+	resend->timed_at = 0;
+}
+
+/*
+ * Releases the packets in a report's map, and takes those that it should have had for lost.
+ * `rest` is what followed the header. Returns OL_ARRIVAL_LOSS or 0, and adds to `*acknowledged`.
+ */
+static OL_NOINLINE unsigned resend_read_map(struct ol_pipe *pipe, struct resend *resend,
+					    struct resend_header header, uint32_t echo,
+					    struct ol_arrival rest, uint32_t *acknowledged)
+{
+	const uint32_t overdue = echo - ol_pipe_parameter(pipe, OL_RESEND, RESEND_AFTER);
+	struct ol_record *record = ol_record_of(pipe);
+	uint64_t map[OL_SPAN_WORDS] = {header.map};
+	unsigned marks = 0;
+
+	if (header.flags & RESEND_EMPTY)
+		ol_arrival_pull(&rest, map, sizeof(map));
+	ol_list_for_each_safe(node, &resend->kept) {
+		struct ol_buffer *buffer = ol_buffer_of(node);
+
+		if (ol_map_has(map, buffer->number - header.expected)) {
+			*acknowledged += resend_cost(buffer);
+			resend_release(pipe, resend, buffer);
+		} else if (!buffer->waiting && !(header.flags & RESEND_PARTIAL) &&
+			   !ol_number_before(overdue, buffer->stamp)) {
+			if (ol_number_before(resend->recovery, buffer->stamp)) {
+				resend->recovery = resend->stamp;
+				marks = OL_ARRIVAL_LOSS;
+			}
+			resend_ground(record, resend, buffer);
+			buffer->flags |= OL_FRAME_URGENT;
+			pipe->pipeline->stats->resends++;
+		}
+	}
+	return marks;
+}
+
+static inline void resend_read_report(struct ol_pipe *pipe, struct resend *resend,
+				      struct resend_header header, struct ol_arrival *arrival)
+{
+	const uint32_t echo = resend->stamp - (uint16_t)(resend->stamp - header.echo);
+	struct ol_record *record = ol_record_of(pipe);
+
+	/* Overtaken by a later report, or about packets that were never sent. */
+	if (ol_unlikely(header.expected - record->oldest > record->next - record->oldest))
+		return;
+	record->oldest = header.expected;
+	ol_list_for_each_safe(node, &resend->kept) {
+		struct ol_buffer *buffer = ol_buffer_of(node);
+
+		if (!ol_number_before(buffer->number, header.expected))
+			break;
+		arrival->acknowledged += resend_cost(buffer);
+		resend_release(pipe, resend, buffer);
+	}
+	if (ol_unlikely(!ol_list_empty(&resend->kept)) &&
+	    (header.map || header.flags & RESEND_EMPTY ||
+	     ol_number_before(ol_buffer_of(resend->kept.next)->stamp, echo))) {
+		uint32_t mapped = 0;
+
+		arrival->marks |= resend_read_map(pipe, resend, header, echo, *arrival, &mapped);
+		arrival->acknowledged += mapped;
+	}
+
+	const bool timed = resend->timed_at && !ol_number_before(echo, resend->timed);
+	if (timed || arrival->acknowledged) {
+		const uint64_t now = ol_pipe_now(pipe);
+
+		if (timed)
+			resend_measure(resend, now);
+		resend->backoff = 0;
+		if (record->in_flight)
+			resend_restart_timer(pipe, resend, now);
+		/* Stamps wrap too, so this one must not fall far behind. */
+		if (ol_number_before(resend->recovery, resend->stamp - UINT16_MAX))
+			resend->recovery = resend->stamp - UINT16_MAX;
+	}
+	if (ol_unlikely(resend->waiting))
+		ol_pipe_attend(pipe);
+}
+
+static inline bool resend_up(struct ol_pipe *pipe, void *state, unsigned stages,
+			     struct ol_arrival *arrival)
+{
+	struct resend *resend = state;
+	struct resend_header header;
+
+	if (!ol_arrival_pull(arrival, &header, sizeof(header)))
+		return false;
+	resend_read_report(pipe, resend, header, arrival);
+	resend->echo = header.stamp;
+	if (ol_unlikely(header.flags & RESEND_ASK)) {
+		ol_record_of(pipe)->report_now = true;
+		ol_pipe_attend(pipe);
+	}
+	if (header.flags & RESEND_EMPTY) {
+		arrival->marks |= OL_ARRIVAL_EMPTY;
+		return true;
+	}
+	if (!(header.flags & RESEND_REPEATABLE))
+		arrival->marks |= OL_ARRIVAL_ONCE;
+	if (!resend->report_due) {
+		resend->report_due = ol_pipe_now(pipe) + RESEND_REPORT_DELAY;
+		ol_pipe_wake_by(pipe, resend->report_due);
+	}
+	return true;
+}
+
+static const struct ol_stage resend_stage = {
+	.name = "resend",
+	.bit = OL_RESEND,
+	.gives = OL_RELIABLE,
+	.spoils = OL_NO_DUPLICATES | OL_ORDERED,
+	.needs = OL_SEQUENCE,
+	.header_bytes = sizeof(struct resend_header),
+	.state_bytes = sizeof(struct resend),
+	.parameters =
+		{
+			[RESEND_MIN] = {"min", OL_PARAMETER_DURATION, 100 * OL_US, 4 * OL_SECOND,
+					OL_MS},
+			[RESEND_MAX] = {"max", OL_PARAMETER_DURATION, OL_MS, 4 * OL_SECOND,
+					250 * OL_MS},
+			[RESEND_AFTER] = {"after", OL_PARAMETER_NUMBER, 1, OL_SPAN, 3},
+		},
+	.open = resend_open,
+	.close = resend_close,
+	.admit = resend_admit,
+	.down = resend_down,
+	.up = resend_up,
+	.refused = resend_refused,
+	.serve = resend_serve,
+	.drained = resend_drained,
+};
+
+#endif

@@ -1,0 +1,183 @@
+/*
+ * window: keeps a sender from overrunning its receiver or the path.
+ *
+ * Over a reliable link it counts credits, one a frame, which return with traffic the other way.
+ * Above resend the acknowledgements are the credits, and it also controls congestion: the bytes in
+ * flight grow while all arrive, and halve in a round trip that loses some.
+ */
+#ifndef OL_STAGE_WINDOW_H
+#define OL_STAGE_WINDOW_H
+
+#include "stage/record.h"
+
+enum {
+	WINDOW_FRAMES,
+	WINDOW_BYTES
+};
+
+#define WINDOW_CREDITS 96 /* by default */
+#define WINDOW_FIRST_PACKETS 16
+#define WINDOW_LEAST_PACKETS 4
+#define WINDOW_GROWTH_PACKETS 2 /* each round trip, after the first loss */
+
+enum {
+	WINDOW_EMPTY = 1 << 0, /* no frame follows, and it takes no credit */
+	WINDOW_LOW = 1 << 1,   /* the sender is about to run out */
+};
+
+struct window_header {
+	uint16_t taken; /* frames received so far */
+	uint16_t flags;
+};
+
+union window {
+	struct {
+		uint16_t credits;
+		uint16_t sent;
+		uint16_t returned; /* the peer's `taken` */
+		uint16_t taken;
+		uint16_t reported;
+		bool peer_low;
+	};
+	struct {
+		uint32_t threshold; /* of bytes allowed: below it they double each round trip */
+		uint32_t earned;    /* bytes acknowledged since they last grew */
+	};
+};
+
+static void window_allow(struct ol_pipe *pipe, uint64_t bytes)
+{
+	const uint32_t packet = ol_pipe_frame_best(pipe) + pipe->header_bytes;
+
+	ol_record_of(pipe)->allowed = ol_min(ol_max(bytes, WINDOW_LEAST_PACKETS * packet),
+					     ol_pipe_parameter(pipe, OL_WINDOW, WINDOW_BYTES));
+}
+
+static void window_open(struct ol_pipe *pipe, void *state, const struct ol_pipe_start *start)
+{
+	union window *window = state;
+
+	if (!(pipe->stages & OL_RESEND)) {
+		window->credits = start->frames ? start->frames : WINDOW_CREDITS;
+		return;
+	}
+	window->threshold = UINT32_MAX;
+	window_allow(pipe, WINDOW_FIRST_PACKETS * ol_pipe_frame_best(pipe));
+	if (start->frames)
+		ol_record_of(pipe)->span = start->frames;
+}
+
+static OL_NOINLINE void window_adjust(struct ol_pipe *pipe, union window *window, bool loss,
+				      uint32_t acknowledged)
+{
+	const uint32_t allowed = ol_record_of(pipe)->allowed;
+
+	if (loss) {
+		*window = (union window){.threshold = allowed / 2};
+		window_allow(pipe, window->threshold);
+	} else if (allowed < window->threshold) {
+		window_allow(pipe, (uint64_t)allowed + acknowledged);
+	} else if ((window->earned += acknowledged) >= allowed) {
+		window->earned -= allowed;
+		window_allow(pipe, allowed + WINDOW_GROWTH_PACKETS * ol_pipe_frame_best(pipe));
+	}
+}
+
+static inline bool window_admit(struct ol_pipe *pipe, void *state, unsigned stages)
+{
+	const union window *window = state;
+
+	return stages & OL_RESEND || (uint16_t)(window->sent - window->returned) < window->credits;
+}
+
+static inline bool window_down(struct ol_pipe *pipe, void *state, unsigned stages,
+			       struct ol_packet *packet)
+{
+	union window *window = state;
+
+	if (stages & OL_RESEND)
+		return true;
+	struct window_header header = {.taken = window->taken};
+	window->reported = window->taken;
+	if (ol_unlikely(4 * (uint16_t)(++window->sent - window->returned) > 3 * window->credits)) {
+		header.flags = WINDOW_LOW;
+		packet->flags |= OL_FRAME_URGENT;
+	}
+	ol_packet_push(packet, &header, sizeof(header));
+	return true;
+}
+
+static inline bool window_owes(const union window *window)
+{
+	return 2 * (uint16_t)(window->taken - window->reported) >= window->credits;
+}
+
+static OL_NOINLINE void window_return(struct ol_pipe *pipe, union window *window)
+{
+	const struct window_header header = {window->taken, WINDOW_EMPTY};
+
+	if (ol_pipe_send_own(pipe, OL_WINDOW, &header, sizeof(header),
+			     window->peer_low ? OL_FRAME_URGENT : 0)) {
+		window->reported = window->taken;
+		window->peer_low = false;
+	}
+}
+
+static inline bool window_up(struct ol_pipe *pipe, void *state, unsigned stages,
+			     struct ol_arrival *arrival)
+{
+	union window *window = state;
+	struct window_header header;
+
+	if (stages & OL_RESEND) {
+		const struct ol_record *record = ol_record_of(pipe);
+		const bool loss = arrival->marks & OL_ARRIVAL_LOSS;
+
+		/* An allowance that is not being used proves nothing about the path. */
+		if (ol_unlikely(loss ||
+				record->in_flight + arrival->acknowledged > record->allowed / 2))
+			window_adjust(pipe, window, loss, arrival->acknowledged);
+		return true;
+	}
+	if (!ol_arrival_pull(arrival, &header, sizeof(header)))
+		return false;
+	window->returned = header.taken;
+	if (ol_unlikely(header.flags)) {
+		if (header.flags & WINDOW_EMPTY)
+			return false;
+		window->peer_low = true;
+		ol_task_expect(pipe->pipeline->task, OL_NEED_PROMPT);
+	}
+	window->taken++;
+	if (ol_unlikely(window_owes(window)))
+		window_return(pipe, window);
+	return true;
+}
+
+static void window_serve(struct ol_pipe *pipe, void *state, uint64_t now)
+{
+	if (!(pipe->stages & OL_RESEND) && window_owes(state))
+		window_return(pipe, state);
+}
+
+static const struct ol_stage window_stage = {
+	.name = "window",
+	.bit = OL_WINDOW,
+	.gives = OL_PACED,
+	.header_bytes = sizeof(struct window_header),
+	.header_unless = OL_RESEND,
+	.state_bytes = sizeof(union window),
+	.parameters =
+		{
+			[WINDOW_FRAMES] = {"frames", OL_PARAMETER_NUMBER, OL_FRAMES_LEAST, OL_SPAN,
+					   0, .agreed = true},
+			[WINDOW_BYTES] = {"bytes", OL_PARAMETER_SIZE, OL_KIB, 32 * OL_MIB, OL_MIB},
+		},
+	.open = window_open,
+	.admit = window_admit,
+	.down = window_down,
+	.up = window_up,
+	.serve = window_serve,
+};
+
+#endif

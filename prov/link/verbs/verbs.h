@@ -12,6 +12,29 @@ struct ol_device;
  */
 int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason);
 
+/* One finding of a survey: about a GID, or about a whole port or device that cannot be used. */
+struct ol_port_report {
+	char device[64];
+	int port;	  /* 0: the whole device */
+	int gid_index;	  /* -1: the whole port */
+	const char *kind; /* "InfiniBand", "RoCE v1", "RoCE v2", or empty */
+	char gid[INET6_ADDRSTRLEN];
+	uint16_t lid;
+	unsigned mtu;  /* bytes */
+	int numa_node; /* -1: unknown */
+	int error;     /* 0 if it can be used, else a negative code */
+	bool chosen;
+	struct ol_reason reason; /* unless chosen: why not, and the remedy */
+};
+
+/* Reports every device, port and GID. Returns what ol_device_probe would. */
+int ol_device_survey(const struct ol_settings *settings,
+		     void (*report)(void *context, const struct ol_port_report *finding),
+		     void *context, struct ol_reason *reason);
+
+/* 0 if the registration cache can work in this process. Starts no thread. */
+int ol_pin_cache_probe(struct ol_reason *reason);
+
 /* These four need no baton. Failures are as for ol_device_probe. */
 int ol_device_open(const struct ol_settings *settings, struct ol_device **device,
 		   struct ol_reason *reason);

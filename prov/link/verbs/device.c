@@ -1,0 +1,188 @@
+#include "link/verbs/device.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "base/system.h"
+#include "link/verbs/cache.h"
+#include "link/verbs/memlock.h"
+#include "link/verbs/rail.h"
+
+void ol_device_adopt(int fd)
+{
+	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+	ol_fd_adopt(fd, "use the RDMA device");
+}
+
+static void serve_event(struct ol_device *device, const struct ibv_async_event *event)
+{
+	const char *text = ibv_event_type_str(event->event_type);
+
+	switch (event->event_type) {
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		ol_receiver_ran_low(event->element.srq->srq_context);
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		ol_queue_break(event->element.qp->qp_context, FI_ECONNRESET, text);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_SRQ_ERR:
+		ol_alert("%s failed: %s; see the kernel's log", device->port.device, text);
+		break;
+	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
+	case IBV_EVENT_GID_CHANGE:
+		if (event->element.port_num == device->port.number)
+			ol_warn("%s port %d: %s", device->port.device, device->port.number, text);
+		break;
+	default:
+		break;
+	}
+}
+
+static void read_events(struct ol_watch *watch)
+{
+	struct ol_device *device = ol_container_of(watch, struct ol_device, events);
+	struct ibv_async_event event;
+
+	/* Until the acknowledgement, nobody can finish destroying the event's object. */
+	while (!ibv_get_async_event(device->context, &event)) {
+		serve_event(device, &event);
+		ibv_ack_async_event(&event);
+	}
+	if (errno == EIO)
+		ol_task_defer(device->task, &device->abandon);
+}
+
+static void abandon(struct ol_chore *chore)
+{
+	struct ol_device *device = ol_container_of(chore, struct ol_device, abandon);
+
+	ol_task_unwatch(device->task, &device->events);
+	ol_list_for_each(node, &device->rails)
+		ol_rail_abandon(ol_container_of(node, struct ol_rail, node));
+}
+
+static void read_unmaps(struct ol_watch *watch)
+{
+	struct ol_device *device = ol_container_of(watch, struct ol_device, unmaps);
+	eventfd_t count;
+
+	if (!eventfd_read(watch->fd, &count))
+		ol_task_defer(device->task, &device->purge);
+}
+
+static void purge(struct ol_chore *chore)
+{
+	struct ol_task *task = ol_container_of(chore, struct ol_device, purge)->task;
+	bool was_engine;
+
+	ol_task_step_out(task, &was_engine);
+	ol_cache_purge();
+	ol_task_step_in(task, was_engine);
+}
+
+int ol_device_attach(struct ol_device *device, struct ol_task *task, struct ol_list *node)
+{
+	if (ol_list_empty(&device->rails)) {
+		int error = ol_task_watch(task, &device->events);
+
+		if (error)
+			return error;
+		error = device->unmaps.fd < 0 ? 0 : ol_task_watch(task, &device->unmaps);
+		if (error) {
+			ol_task_unwatch(task, &device->events);
+			return error;
+		}
+		device->task = task;
+	}
+	ol_list_append(&device->rails, node);
+	return 0;
+}
+
+void ol_device_detach(struct ol_device *device, struct ol_list *node)
+{
+	ol_list_remove(node);
+	if (!ol_list_empty(&device->rails))
+		return;
+	ol_task_unwatch(device->task, &device->events);
+	if (device->unmaps.fd >= 0)
+		ol_task_unwatch(device->task, &device->unmaps);
+	ol_chore_cancel(&device->purge);
+	ol_chore_cancel(&device->abandon);
+}
+
+static void close_context(struct ol_device *device)
+{
+	ol_fd_forget(device->context->cmd_fd);
+	ol_fd_forget(device->context->async_fd);
+	ibv_close_device(device->context);
+	free(device);
+}
+
+int ol_device_open(const struct ol_settings *settings, struct ol_device **opened,
+		   struct ol_reason *reason)
+{
+	struct ol_device *device = calloc(1, sizeof(*device));
+
+	if (!device)
+		return ol_explain(reason, FI_ENOMEM, "out of memory while opening an RDMA device");
+	int error = ol_port_open(settings, &device->port, &device->context, reason);
+	if (error) {
+		free(device);
+		return error;
+	}
+	ol_fd_adopt(device->context->cmd_fd, "use the RDMA device");
+	ol_device_adopt(device->context->async_fd);
+	/*
+	 * This does nothing from Linux 5.13, where a child gets copies of pinned pages. Without
+	 * either, a fork would leave cached registrations on the child's pages.
+	 */
+	const bool survives_forks = !ibv_fork_init();
+	if (!survives_forks)
+		ol_warn("registrations are not cached, because a fork would spoil them; set "
+			"RDMAV_FORK_SAFE=1");
+	error = ibv_query_device(device->context, &device->limits);
+	device->pd = error ? NULL : ibv_alloc_pd(device->context);
+	if (!device->pd) {
+		error = ol_explain_verbs(reason, error ? error : errno, "make a protection domain");
+		close_context(device);
+		return error;
+	}
+	const bool caches = survives_forks && ol_settings_allow(settings, OL_LINK_RC);
+	device->events = (struct ol_watch){device->context->async_fd, read_events};
+	device->unmaps = (struct ol_watch){ol_cache_open(caches ? settings->pin_cache_bytes : 0),
+					   read_unmaps};
+	ol_chore_init(&device->purge, purge);
+	ol_chore_init(&device->abandon, abandon);
+	ol_list_init(&device->rails);
+	*opened = device;
+	return 0;
+}
+
+void ol_device_close(struct ol_device *device)
+{
+	ol_cache_close(device->pd);
+	ibv_dealloc_pd(device->pd);
+	close_context(device);
+}
+
+struct ol_pin *ol_device_expose(struct ol_device *device, void *memory, size_t length,
+				unsigned access)
+{
+	if (!length || length > device->limits.max_mr_size)
+		return NULL;
+	return ol_pin_exact(device->pd, memory, length, access);
+}
+
+void ol_device_withdraw(struct ol_device *device, struct ol_pin *pin)
+{
+	ol_pin_release(pin);
+}

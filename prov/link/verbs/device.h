@@ -1,0 +1,30 @@
+/* A domain's RDMA device. Its endpoints share one task, whose baton guards the watches. */
+#ifndef OL_LINK_VERBS_DEVICE_H
+#define OL_LINK_VERBS_DEVICE_H
+
+#include "link/verbs/port.h"
+#include "link/verbs/verbs.h"
+
+struct ol_device {
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ol_port port;
+	struct ibv_device_attr limits;
+
+	struct ol_task *task;
+	struct ol_watch events;
+	struct ol_watch unmaps; /* the cache's descriptor, or -1 */
+	struct ol_chore purge;
+	/* After a fatal error the device's descriptors stay readable, so they are not watched. */
+	struct ol_chore abandon;
+	struct ol_list rails;
+};
+
+/* Makes a descriptor of libibverbs non-blocking and adopts it. */
+void ol_device_adopt(int fd);
+
+/* The device's events are served while it has a rail. `node` is the rail's. */
+int ol_device_attach(struct ol_device *device, struct ol_task *task, struct ol_list *node);
+void ol_device_detach(struct ol_device *device, struct ol_list *node);
+
+#endif

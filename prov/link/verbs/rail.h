@@ -1,0 +1,87 @@
+/*
+ * A rail is all that one endpoint has on the device: a completion queue, its poller, the buffers,
+ * and the two links. Every frame carries its receiver's token as immediate data, and token 0 marks
+ * a handshake message.
+ */
+#ifndef OL_LINK_VERBS_RAIL_H
+#define OL_LINK_VERBS_RAIL_H
+
+#include "link/verbs/device.h"
+#include "link/verbs/receiver.h"
+#include "link/verbs/route.h"
+#include "link/verbs/sender.h"
+
+/* The part of a channel that both links have. */
+struct ol_lane {
+	struct ol_channel channel;
+	struct ol_lane *next; /* in its bucket */
+	uint32_t token;
+	uint32_t qpn; /* where its frames arrive */
+	struct ol_rail *rail;
+	uint32_t peer_token;
+};
+
+struct ol_ud {
+	struct ol_link link;
+	struct ol_queue queue;
+	struct ol_routes routes;
+	struct ol_list letters; /* handshake messages that wait for a route */
+	unsigned letter_count;
+	struct ol_chore resolve;
+	struct ol_timer repair;
+};
+
+struct ol_rc {
+	struct ol_link link;
+	atomic_size_t pairs;
+	struct ol_list started;
+	struct ol_list stopped; /* the completion queue may still name them */
+	struct ol_timer bury;
+};
+
+struct ol_rail {
+	struct ol_poller poller;
+	struct ibv_cq *completions;
+	struct ol_lane **buckets; /* by token */
+	uint32_t bucket_mask;
+	uint32_t ud_qpn;
+	struct ol_receiver receiver;
+	struct ol_sender sender;
+
+	struct ol_link_host *host;
+	struct ol_device *device;
+	struct ol_list node; /* the device's */
+	struct ibv_comp_channel *channel;
+	struct ol_watch watch;
+	bool armed[OL_ARM_ALL + 1];
+	struct ol_ud ud;
+	struct ol_rc rc;
+};
+
+/* Frames are delivered to a lane from the first of these calls to the second. */
+int ol_rail_add(struct ol_lane *lane);
+void ol_rail_remove(struct ol_lane *lane);
+
+/* Serves every completion that is there now. Not from inside the poller. */
+void ol_rail_drain(struct ol_rail *rail);
+
+/* What both links ask of a queue pair. */
+struct ibv_qp_init_attr ol_rail_pair_attributes(const struct ol_rail *rail, enum ibv_qp_type type,
+						uint32_t depth, uint32_t inline_data);
+
+/* The device is gone. */
+void ol_rail_abandon(struct ol_rail *rail);
+void ol_rail_close(struct ol_rail *rail);
+
+/* Returns 0 or an errno value; close it in either case. */
+int ol_ud_open(struct ol_rail *rail);
+void ol_ud_close(struct ol_rail *rail);
+
+void ol_rc_open(struct ol_rail *rail);
+void ol_rc_close(struct ol_rail *rail);
+
+/* Asks queues that have sent nothing since the last sweep to give back what they hold. */
+void ol_rc_sweep(struct ol_rail *rail);
+void ol_rc_break_all(struct ol_rail *rail, const char *cause);
+
+#endif

@@ -1,0 +1,79 @@
+#include "link/verbs/receiver.h"
+
+#include <errno.h>
+
+#define RECEIVES_BASE 256
+#define RECEIVES_PER_PEER 16
+
+void ol_receiver_repost(struct ol_receiver *receiver)
+{
+	struct ibv_recv_wr *refused = NULL;
+	const int error = ibv_post_srq_recv(receiver->queue, receiver->spent, &refused);
+
+	receiver->spent = NULL;
+	receiver->until_repost = OL_REPOST_BATCH;
+	if (ol_unlikely(error)) {
+		receiver->spent = refused;
+		receiver->until_repost = 1;
+		ol_fail_system(error, "post receive buffers");
+	}
+}
+
+static void add_buffer(struct ol_stock *stock, void *record, char *buffer, uint32_t key)
+{
+	struct ol_receive *receive = record;
+
+	receive->buffer = (struct ibv_sge){(uintptr_t)buffer, OL_BUFFER_SIZE, key};
+	receive->request = (struct ibv_recv_wr){
+		.wr_id = (uintptr_t)receive, .sg_list = &receive->buffer, .num_sge = 1};
+	ol_receiver_recycle(ol_container_of(stock, struct ol_receiver, stock), receive);
+}
+
+/* The event comes once for each arming. */
+static void arm_limit(struct ol_receiver *receiver)
+{
+	struct ibv_srq_attr attributes = {.srq_limit = receiver->stock.count / 4};
+
+	receiver->warns = !ibv_modify_srq(receiver->queue, &attributes, IBV_SRQ_LIMIT);
+}
+
+void ol_receiver_ran_low(struct ol_receiver *receiver)
+{
+	arm_limit(receiver);
+	ol_stock_grow(&receiver->stock, (unsigned)ol_min(receiver->capacity,
+							 RECEIVES_BASE + (size_t)RECEIVES_PER_PEER *
+										 receiver->peers));
+}
+
+int ol_receiver_open(struct ol_receiver *receiver, struct ol_link_host *host, struct ibv_pd *pd,
+		     unsigned capacity)
+{
+	struct ibv_srq_init_attr attributes = {
+		.srq_context = receiver,
+		.attr = {.max_wr = capacity, .max_sge = 1},
+	};
+
+	*receiver = (struct ol_receiver){
+		.until_repost = OL_REPOST_BATCH,
+		.capacity = capacity,
+		.stock = {.host = host,
+			  .pd = pd,
+			  .record_size = sizeof(struct ol_receive),
+			  .add = add_buffer},
+	};
+	receiver->queue = ibv_create_srq(pd, &attributes);
+	if (!receiver->queue)
+		return errno ? errno : EIO;
+	const int error =
+		ol_stock_open(&receiver->stock, (unsigned)ol_min(capacity, OL_RECEIVES_FIRST));
+	if (!error)
+		arm_limit(receiver);
+	return error;
+}
+
+void ol_receiver_close(struct ol_receiver *receiver)
+{
+	if (receiver->queue)
+		ibv_destroy_srq(receiver->queue);
+	ol_stock_close(&receiver->stock);
+}

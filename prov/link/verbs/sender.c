@@ -1,0 +1,572 @@
+#include "link/verbs/sender.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "link/verbs/cache.h"
+
+#define BUFFERS_FIRST 32
+#define BUFFERS_MAX 1024
+#define SPARE 2 /* entries of a queue that are kept for a nudge and a flush */
+#define SWEEP_DELAY (50 * OL_MS)
+#define BULK_COPY (64 * OL_KIB)
+
+/* Chains */
+
+static void mark_signalled(struct ol_queue *queue, struct ibv_send_wr *latest)
+{
+	latest->send_flags |= IBV_SEND_SIGNALED;
+	queue->signalled = ol_queue_serial(queue);
+}
+
+OL_INLINE unsigned unsignalled(const struct ol_queue *queue)
+{
+	return (uint16_t)(ol_queue_serial(queue) - queue->signalled);
+}
+
+OL_INLINE int space(const struct ol_queue *queue)
+{
+	return queue->depth - SPARE - ol_queue_outstanding(queue);
+}
+
+static void ring(struct ol_sender *sender)
+{
+	struct ol_queue *queue = sender->chained;
+	struct ibv_send_wr *last = &sender->chain[sender->chain_length - 1].work;
+
+	if (sender->chain_awaited)
+		mark_signalled(queue, last);
+	last->next = NULL;
+	sender->chained = NULL;
+	sender->chain_length = 0;
+	sender->chain_awaited = false;
+	sender->quick_above = sender->half_room;
+
+	const int until_signal = OL_SIGNAL_EVERY - 1 - (int)unsignalled(queue);
+	queue->quiet = space(queue) > 0 ? (uint16_t)ol_min(until_signal, space(queue)) : 0;
+	ol_queue_post(queue, &sender->chain[0].work);
+}
+
+/* The place of the queue's next request, which is not yet taken. */
+OL_INLINE struct ol_request *next_request(struct ol_queue *queue)
+{
+	struct ol_sender *sender = queue->sender;
+
+	if (sender->chained && sender->chained != queue)
+		ring(sender);
+	return &sender->chain[sender->chain_length];
+}
+
+static void put_off(struct ol_sender *sender)
+{
+	sender->owes = true;
+	ol_task_expect(sender->task, OL_NEED_PROMPT);
+}
+
+static void run_low(struct ol_sender *sender)
+{
+	if (!ol_timer_armed(&sender->sweep))
+		ol_timer_arm(&sender->task->timers, &sender->sweep, ol_now() + SWEEP_DELAY);
+}
+
+/* Takes the request, whose opcode, flags and data are set. */
+OL_INLINE void append(struct ol_queue *queue, struct ol_request *request, bool more)
+{
+	struct ol_sender *sender = queue->sender;
+
+	request->work.wr_id = ol_queue_next_id(queue);
+	if (ol_unlikely(sender->room < sender->half_room)) {
+		request->work.send_flags |= IBV_SEND_SIGNALED;
+		run_low(sender);
+	}
+	if ((request->work.send_flags & IBV_SEND_SIGNALED) || unsignalled(queue) >= OL_SIGNAL_EVERY)
+		mark_signalled(queue, &request->work);
+	sender->chained = queue;
+	if (++sender->chain_length == OL_CHAIN_MAX || !more) {
+		ring(sender);
+		return;
+	}
+	request->work.next = &request[1].work;
+	sender->quick_above = UINT_MAX;
+	put_off(sender);
+}
+
+OL_INLINE void describe(struct ol_request *request, enum ibv_wr_opcode opcode, unsigned flags,
+			const void *data, size_t length, uint32_t key)
+{
+	request->work.opcode = opcode;
+	request->work.send_flags = flags;
+	request->work.num_sge = length != 0;
+	request->piece = (struct ibv_sge){(uintptr_t)data, (uint32_t)length, key};
+}
+
+OL_INLINE void aim(struct ol_request *request, uint64_t address, uint32_t key)
+{
+	request->work.wr.rdma.remote_addr = address;
+	request->work.wr.rdma.rkey = key;
+}
+
+/* Requests that carry nothing */
+
+static bool takes_spare(const struct ol_queue *queue)
+{
+	return !queue->broken && queue->sender->room && ol_queue_outstanding(queue) < queue->depth;
+}
+
+/* An empty write needs no key, and ud's peers ignore an empty message. */
+static void post_empty(struct ol_queue *queue)
+{
+	struct ol_request *request = next_request(queue);
+
+	if (!takes_spare(queue))
+		return;
+	if (queue->pair->qp_type == IBV_QPT_UD) {
+		describe(request, IBV_WR_SEND, IBV_SEND_SIGNALED, NULL, 0, 0);
+		request->work.wr.ud = queue->sender->quick.wr.ud;
+	} else {
+		describe(request, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, NULL, 0, 0);
+		aim(request, 0, 0);
+	}
+	append(queue, request, false);
+}
+
+void ol_queue_nudge(struct ol_queue *queue)
+{
+	if (queue->sender->chained == queue) {
+		queue->sender->chain_awaited = true;
+		ring(queue->sender);
+	} else if (unsignalled(queue)) {
+		post_empty(queue);
+	}
+}
+
+void ol_queue_probe(struct ol_queue *queue)
+{
+	if (ol_queue_outstanding(queue))
+		ol_queue_nudge(queue);
+	else
+		post_empty(queue);
+}
+
+static void await(struct ol_queue *queue)
+{
+	ol_queue_nudge(queue);
+	queue->sender->awaited = true;
+	ol_task_expect(queue->sender->task, OL_NEED_PROMPT);
+}
+
+static bool is_outstanding(const struct ol_queue *queue, uint16_t serial)
+{
+	return (uint16_t)(ol_queue_serial(queue) - serial) < ol_queue_outstanding(queue);
+}
+
+bool ol_queue_passed(struct ol_queue *queue, uint16_t serial)
+{
+	if (queue->broken || !is_outstanding(queue, serial))
+		return true;
+	await(queue);
+	return false;
+}
+
+static void owe(struct ol_queue *queue)
+{
+	if (ol_list_empty(&queue->node))
+		ol_list_append(&queue->sender->owing, &queue->node);
+	put_off(queue->sender);
+}
+
+/* The peer's adapter answers a read only after the writes before it have reached memory. */
+static void flush(struct ol_queue *queue)
+{
+	struct ol_sender *sender = queue->sender;
+	struct ol_request *request = next_request(queue);
+
+	if (!takes_spare(queue)) {
+		owe(queue);
+		return;
+	}
+	describe(request, IBV_WR_RDMA_READ, IBV_SEND_SIGNALED, &sender->word, sizeof(sender->word),
+		 sender->word_pin->local_key);
+	aim(request, queue->flush_word.address, queue->flush_word.key);
+	queue->owes_flush = false;
+	append(queue, request, false);
+	queue->flushing = ol_queue_serial(queue);
+}
+
+void ol_sender_catch_up(struct ol_sender *sender)
+{
+	struct ol_list owing;
+
+	sender->owes = false;
+	ol_list_init(&owing);
+	ol_list_splice(&owing, &sender->owing);
+	while (!ol_list_empty(&owing)) {
+		struct ol_queue *queue = ol_list_first(&owing, struct ol_queue, node);
+
+		ol_list_remove(&queue->node);
+		if (queue->post_error)
+			ol_queue_break(queue, FI_EIO, "the adapter refused a work request");
+		else if (queue->owes_flush)
+			flush(queue);
+	}
+	if (sender->chained)
+		ring(sender);
+}
+
+/* Frames and copies */
+
+/* No queue may hold more than twice what is still free, so a stalled peer stalls no other. */
+OL_INLINE bool admits(struct ol_queue *queue, bool with_buffer)
+{
+	struct ol_sender *sender = queue->sender;
+
+	if (ol_unlikely(queue->broken || queue->post_error))
+		return false;
+	if (ol_unlikely(with_buffer && queue->buffers >= 2 * sender->buffer_count)) {
+		ol_stock_grow(&sender->stock, BUFFERS_MAX);
+		run_low(sender);
+	} else if (ol_likely(space(queue) > 0 && ol_queue_outstanding(queue) < 2 * sender->room)) {
+		return true;
+	}
+	await(queue);
+	return false;
+}
+
+/* For the request that is about to be appended. */
+OL_INLINE void hold(struct ol_queue *queue, struct ol_ticket *ticket, struct ol_copy *copy,
+		    bool needs_flush)
+{
+	ticket->next = NULL;
+	ticket->copy = copy;
+	ticket->serial = ol_queue_serial(queue) + 1;
+	ticket->needs_flush = needs_flush;
+	*queue->end = ticket;
+	queue->end = &ticket->next;
+}
+
+/* Describes the request as using the first free buffer, and takes that. */
+static struct ol_ticket *take_buffer(struct ol_queue *queue, struct ol_request *request,
+				     enum ibv_wr_opcode opcode, size_t length)
+{
+	struct ol_sender *sender = queue->sender;
+	struct ol_ticket *ticket = sender->buffers;
+	const bool low = --sender->buffer_count < sender->stock.count / 2;
+
+	sender->buffers = ticket->next;
+	queue->buffers++;
+	describe(request, opcode, low ? IBV_SEND_SIGNALED : 0, ticket->buffer, length, ticket->key);
+	return ticket;
+}
+
+void *ol_queue_reserve_slowly(struct ol_queue *queue, size_t length)
+{
+	struct ol_request *request = next_request(queue);
+	const bool with_buffer = length > queue->inline_max;
+
+	if (!admits(queue, with_buffer))
+		return NULL;
+	return with_buffer ? queue->sender->buffers->buffer : request->data;
+}
+
+void ol_queue_commit_slowly(struct ol_queue *queue, size_t length, unsigned flags, uint32_t token)
+{
+	struct ol_request *request = next_request(queue);
+
+	if (length > queue->inline_max)
+		hold(queue, take_buffer(queue, request, IBV_WR_SEND_WITH_IMM, length), NULL, false);
+	else
+		describe(request, IBV_WR_SEND_WITH_IMM, IBV_SEND_INLINE, request->data, length, 0);
+	request->work.send_flags |= ol_solicited(flags);
+	request->work.imm_data = token;
+	request->work.wr.ud = queue->sender->quick.wr.ud;
+	append(queue, request, flags & OL_FRAME_MORE);
+}
+
+/* NULL if there is no room for the copy now. */
+OL_INLINE struct ol_ticket *describe_copy(struct ol_queue *queue, struct ol_request *request,
+					  const struct ol_copy *copy, bool posted_at_once)
+{
+	const bool writes = copy->flags & OL_COPY_WRITE;
+	const enum ibv_wr_opcode opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+	const bool inlined = writes && copy->length <= queue->inline_max;
+
+	if (!admits(queue, !inlined && !copy->pin))
+		return NULL;
+	if (inlined) {
+		const void *data = posted_at_once
+					   ? copy->local
+					   : memcpy(request->data, copy->local, copy->length);
+
+		describe(request, opcode, IBV_SEND_INLINE, data, copy->length, 0);
+	} else if (copy->pin) {
+		describe(request, opcode, 0, copy->local, copy->length, copy->pin->local_key);
+	} else {
+		struct ol_ticket *ticket = take_buffer(queue, request, opcode, copy->length);
+
+		if (writes)
+			memcpy(ticket->buffer, copy->local, copy->length);
+		return ticket;
+	}
+	return ol_pool_get(&queue->sender->tickets);
+}
+
+int ol_queue_copy(struct ol_queue *queue, struct ol_copy *copy)
+{
+	const unsigned visible_write = OL_COPY_WRITE | OL_COPY_VISIBLE;
+	const bool needs_flush = (copy->flags & visible_write) == visible_write;
+	const bool more = copy->flags & OL_COPY_MORE;
+	struct ol_sender *sender = queue->sender;
+	struct ol_request *request = next_request(queue);
+	struct ol_ticket *ticket = describe_copy(queue, request, copy, !more && !needs_flush);
+
+	if (ol_unlikely(!ticket))
+		return -FI_EAGAIN;
+	aim(request, copy->remote_address, copy->remote_key);
+	hold(queue, ticket, copy, needs_flush);
+	sender->copies++;
+	ol_task_expect(sender->task, copy->length < BULK_COPY ? OL_NEED_PROMPT : OL_NEED_BULK);
+	if (!needs_flush) {
+		sender->chain_awaited = true;
+		append(queue, request, more);
+		return 0;
+	}
+	/* A lone write shares its doorbell with its flush. Those that follow share one flush. */
+	const bool lone = !more && !is_outstanding(queue, queue->flushing);
+	queue->owes_flush = true;
+	append(queue, request, more || lone);
+	if (lone)
+		flush(queue);
+	else
+		owe(queue);
+	return 0;
+}
+
+/* Completions */
+
+static void put_buffer(struct ol_sender *sender, struct ol_ticket *ticket)
+{
+	ticket->next = sender->buffers;
+	sender->buffers = ticket;
+	sender->buffer_count++;
+}
+
+/* Ends all requests up to `serial`. `flushed`: that one was a read. */
+OL_INLINE void finish(struct ol_queue *queue, uint16_t serial, bool flushed)
+{
+	struct ol_sender *sender = queue->sender;
+	struct ol_ticket *ticket;
+
+	sender->room += (uint16_t)(serial - queue->finished);
+	queue->finished = serial;
+	while ((ticket = queue->oldest) && (int16_t)(serial - ticket->serial) >= 0 &&
+	       (flushed || !ticket->needs_flush)) {
+		struct ol_copy *copy = ticket->copy;
+
+		queue->oldest = ticket->next;
+		if (!ticket->next)
+			queue->end = &queue->oldest;
+		if (ticket->buffer) {
+			if (copy && !(copy->flags & OL_COPY_WRITE))
+				memcpy(copy->local, ticket->buffer, copy->length);
+			queue->buffers--;
+			put_buffer(sender, ticket);
+		} else {
+			ol_pool_put(&sender->tickets, ticket);
+		}
+		if (copy) {
+			sender->copies--;
+			copy->done(copy, 0);
+		}
+	}
+}
+
+static void shut(struct ol_queue *queue)
+{
+	if (queue->sender->chained == queue)
+		ring(queue->sender);
+	queue->broken = true;
+	queue->quiet = 0;
+	queue->owes_flush = false;
+	ol_list_remove(&queue->node);
+}
+
+static struct ol_copy *detach_copy(struct ol_queue *queue, struct ol_ticket *ticket)
+{
+	struct ol_copy *copy = ticket->copy;
+
+	queue->sender->copies -= copy != NULL;
+	ticket->copy = NULL;
+	return copy;
+}
+
+void ol_queue_silence(struct ol_queue *queue)
+{
+	shut(queue);
+	for (struct ol_ticket *ticket = queue->oldest; ticket; ticket = ticket->next)
+		detach_copy(queue, ticket);
+}
+
+/* The request with the serial number `denied`, if that is not negative, had a wrong key. */
+static void break_queue(struct ol_queue *queue, int error, const char *cause, int denied)
+{
+	shut(queue);
+	for (struct ol_ticket *ticket = queue->oldest; ticket; ticket = ticket->next) {
+		struct ol_copy *copy = detach_copy(queue, ticket);
+
+		if (copy)
+			copy->done(copy, ticket->serial == denied ? FI_EACCES : error);
+	}
+	queue->fail(queue, error, cause);
+}
+
+void ol_queue_break(struct ol_queue *queue, int error, const char *cause)
+{
+	if (!queue->broken)
+		break_queue(queue, error, cause, -1);
+}
+
+/* The next pass reports it, since the sender of a frame does not expect calls from below. */
+void ol_queue_post_failed(struct ol_queue *queue, int error)
+{
+	ol_fail_system(error, "post a work request");
+	queue->post_error = error;
+	queue->quiet = 0;
+	owe(queue);
+}
+
+static int code_of(enum ibv_wc_status status)
+{
+	switch (status) {
+	case IBV_WC_RETRY_EXC_ERR:
+	case IBV_WC_RNR_RETRY_EXC_ERR:
+		return FI_ETIMEDOUT;
+	case IBV_WC_WR_FLUSH_ERR:
+	case IBV_WC_REM_ACCESS_ERR:
+	case IBV_WC_REM_INV_REQ_ERR:
+	case IBV_WC_REM_OP_ERR:
+		return FI_ECONNRESET;
+	default:
+		return FI_EIO;
+	}
+}
+
+static OL_COLD void complete_in_error(struct ol_queue *queue, uint16_t serial,
+				      enum ibv_wc_status status)
+{
+	char cause[128];
+
+	if (queue->broken)
+		return;
+	/* Every request that fails has a completion, so those before the first succeeded. */
+	shut(queue);
+	if (is_outstanding(queue, serial))
+		finish(queue, serial - 1, false);
+	snprintf(cause, sizeof(cause), "queue pair %u failed: %s", queue->pair->qp_num,
+		 ibv_wc_status_str(status));
+	break_queue(queue, code_of(status), cause, status == IBV_WC_REM_ACCESS_ERR ? serial : -1);
+}
+
+void ol_sender_complete(const struct ibv_wc *completion)
+{
+	const uint64_t address_mask = (UINT64_C(1) << OL_SERIAL_SHIFT) - 1 - OL_ID_SEND;
+	struct ol_queue *queue = (struct ol_queue *)(uintptr_t)(completion->wr_id & address_mask);
+	const uint16_t serial = (uint16_t)(completion->wr_id >> OL_SERIAL_SHIFT);
+
+	queue->sender->awaited = false;
+	if (ol_unlikely(completion->status != IBV_WC_SUCCESS))
+		complete_in_error(queue, serial, completion->status);
+	else
+		finish(queue, serial, completion->opcode == IBV_WC_RDMA_READ);
+}
+
+void ol_queue_reclaim(struct ol_queue *queue)
+{
+	finish(queue, ol_queue_serial(queue), true);
+	queue->signalled = queue->finished;
+	queue->post_error = 0;
+}
+
+/* Opening and closing */
+
+int ol_queue_open(struct ol_queue *queue, struct ol_sender *sender,
+		  const struct ibv_qp_init_attr *attributes,
+		  void (*fail)(struct ol_queue *queue, int error, const char *cause))
+{
+	struct ibv_qp_init_attr asked = *attributes;
+	struct ibv_qp_init_attr given;
+
+	*queue = (struct ol_queue){
+		.sender = sender,
+		.id = (uintptr_t)queue | OL_ID_SEND,
+		.depth = (uint16_t)asked.cap.max_send_wr,
+		.end = &queue->oldest,
+		.fail = fail,
+	};
+	ol_list_init(&queue->node);
+	if (ol_queue_serial(queue))
+		return EFAULT;
+	asked.qp_context = queue;
+	/* No query gives the limit on inline data; a device refuses what is too much. */
+	for (;;) {
+		given = asked;
+		queue->pair = ibv_create_qp(sender->stock.pd, &given);
+		if (queue->pair)
+			break;
+		const int error = errno ? errno : EIO;
+		if (error == ENOMEM && ol_cache_evict(OL_MIB))
+			continue;
+		if (!asked.cap.max_inline_data)
+			return error;
+		asked.cap.max_inline_data = (asked.cap.max_inline_data - 1) & ~31U;
+	}
+	queue->inline_max = (uint16_t)ol_min(given.cap.max_inline_data, OL_INLINE_MAX);
+	return 0;
+}
+
+static void add_buffer(struct ol_stock *stock, void *record, char *buffer, uint32_t key)
+{
+	struct ol_ticket *ticket = record;
+
+	ticket->buffer = buffer;
+	ticket->key = key;
+	put_buffer(ol_container_of(stock, struct ol_sender, stock), ticket);
+}
+
+int ol_sender_open(struct ol_sender *sender, struct ol_link_host *host, struct ibv_pd *pd,
+		   unsigned room, void (*sweep)(struct ol_timer *timer))
+{
+	*sender = (struct ol_sender){
+		.room = room,
+		.quick_above = room / 2,
+		.half_room = room / 2,
+		.quick = {.sg_list = &sender->quick_piece,
+			  .num_sge = 1,
+			  .opcode = IBV_WR_SEND_WITH_IMM},
+		.quick_piece = {.addr = (uintptr_t)sender->chain[0].data},
+		.stock = {.host = host,
+			  .pd = pd,
+			  .record_size = sizeof(struct ol_ticket),
+			  .add = add_buffer},
+		.task = host->task,
+	};
+	for (size_t i = 0; i < OL_CHAIN_MAX; i++)
+		sender->chain[i].work.sg_list = &sender->chain[i].piece;
+	ol_list_init(&sender->owing);
+	ol_timer_init(&sender->sweep, sweep);
+	ol_pool_init(&sender->tickets, sizeof(struct ol_ticket));
+	sender->word_pin = ol_pin_exact(pd, &sender->word, sizeof(sender->word),
+					OL_PIN_LOCAL_WRITE | OL_PIN_REMOTE_READ);
+	return sender->word_pin ? ol_stock_open(&sender->stock, BUFFERS_FIRST) : errno;
+}
+
+void ol_sender_close(struct ol_sender *sender)
+{
+	if (!sender->word_pin)
+		return;
+	ol_timer_cancel(&sender->sweep);
+	ol_pin_release(sender->word_pin);
+	ol_stock_close(&sender->stock);
+	ol_pool_destroy(&sender->tickets);
+}

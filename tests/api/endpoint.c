@@ -1,0 +1,209 @@
+/* fi_endpoint(3): options, aliases, several endpoints, shared contexts and scalable endpoints. */
+#include "tests/api/support/support.h"
+
+/* From libfabric 2.0: four maximum sizes, then four inject sizes. */
+enum {
+	OPT_MAX_MSG_SIZE = 12,
+	OPT_INJECT_MSG_SIZE = 16,
+	OPT_LAST_SIZE = 19
+};
+
+TEST(size_options, SILENT)
+{
+	struct peer *a = PEER(.state = BOUND);
+	struct fid *fid = &a->ep->fid;
+
+	for (int option = OPT_MAX_MSG_SIZE; option <= OPT_LAST_SIZE; option++) {
+		size_t size = 0, length = sizeof(size);
+
+		OK(fi_getopt(fid, FI_OPT_ENDPOINT, option, &size, &length));
+		if (option >= OPT_INJECT_MSG_SIZE) {
+			assert_int_equal(size, a->info->tx_attr->inject_size);
+			REFUSED(fi_setopt(fid, FI_OPT_ENDPOINT, option, &(size_t){size + 1},
+					  length),
+				-FI_EINVAL, "");
+		}
+		assert_true(size >= 64);
+		OK(fi_setopt(fid, FI_OPT_ENDPOINT, option, &(size_t){64}, length));
+		OK(fi_getopt(fid, FI_OPT_ENDPOINT, option, &size, &length));
+		assert_true(size >= 64);
+	}
+}
+
+TEST(options_check_their_length, SILENT)
+{
+	static const int options[] = {FI_OPT_MIN_MULTI_RECV, OPT_MAX_MSG_SIZE,
+				      FI_OPT_ONLOAD_TRAFFIC};
+	struct fid *fid = &PEER(.state = BOUND)->ep->fid;
+
+	FOR_EACH(option, options)
+	{
+		size_t length = 1;
+
+		GIVES(fi_getopt(fid, FI_OPT_ENDPOINT, *option, blank(1), &length), -FI_ETOOSMALL);
+		assert_true(length > 1);
+		assert_true(fi_setopt(fid, FI_OPT_ENDPOINT, *option, blank(1), 1) < 0);
+	}
+}
+
+TEST(alias_has_its_own_default_flags, PLAIN)
+{
+	PAIR(a, b, .selective = true);
+	struct fid_ep *alias = NULL;
+
+	REFUSED(fi_ep_alias(a->ep, &alias, FI_TRANSMIT | FI_RECV), -FI_EINVAL, "");
+	OK(fi_ep_alias(a->ep, &alias, FI_TRANSMIT | FI_COMPLETION));
+	POST(fi_send(a->ep, NULL, 0, NULL, address_of(a, b), context(1)));
+	POST(fi_send(alias, NULL, 0, NULL, address_of(a, b), SENT));
+	DONE(a, SENT);
+	ARRIVE(a, b);
+	GIVES(fi_close(&a->ep->fid), -FI_EBUSY);
+	OK(fi_close(&alias->fid));
+}
+
+TEST(several_share_a_domain, PLAIN)
+{
+	PAIR(a, b);
+	struct fid_ep *second = open_endpoint(a, a->info, a->cq);
+
+	OK(fi_enable(second));
+	const fi_addr_t inside = insert_endpoint(a->av, second),
+			outside = insert_endpoint(b->av, second);
+	FOR_EACH(size, path_sizes)
+	{
+		void *from_a = blank(*size), *from_b = blank(*size);
+
+		POST(try_receive(second, address_of(a, a), MESSAGE(from_a, *size)));
+		POST(try_receive(second, address_of(a, b), MESSAGE(from_b, *size)));
+		POST(try_send(b->ep, outside, MESSAGE(patterned(*size, 2), *size)));
+		POST(try_send(a->ep, inside, MESSAGE(patterned(*size, 1), *size)));
+		DONE(a, RECEIVED);
+		DONE(a, RECEIVED);
+		DONE(a, SENT);
+		DONE(b, SENT);
+		assert_pattern(from_a, *size, 1);
+		assert_pattern(from_b, *size, 2);
+	}
+	release(a, &second->fid);
+	HERE(exchange(b, a, LARGE));
+}
+
+TEST(receives_may_be_left_posted, PLAIN)
+{
+	PAIR(a, b);
+
+	RECEIVE(b, blank(8), 8, .tag = 1);
+	RECEIVE(b, blank(8), 8, .tag = 1, .ignore = 8);
+	RECEIVE(b, blank(LARGE), LARGE, .tag = UNTAGGED, .flags = FI_MULTI_RECV);
+	POST(fi_tinject(a->ep, NULL, 0, address_of(a, b), 2));
+	POST(fi_tinject(a->ep, NULL, 0, address_of(a, b), 2));
+	ARRIVE(a, b);
+	RECEIVE(b, .tag = 2, .flags = FI_PEEK | FI_CLAIM, .context = &b->options);
+	DONE(b, &b->options);
+}
+
+TEST(shared_contexts, PLAIN)
+{
+	struct peer *a = PEER(.state = NO_ENDPOINT), *b = PEER();
+	struct fid_ep *shared_rx, *eps[2];
+	struct fid_stx *shared_tx;
+	fi_addr_t addresses[2];
+
+	a->info->ep_attr->tx_ctx_cnt = a->info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+	OK(fi_stx_context(a->domain, a->info->tx_attr, &shared_tx, NULL));
+	own(a, &shared_tx->fid);
+	OK(fi_srx_context(a->domain, a->info->rx_attr, &shared_rx, NULL));
+	own(a, &shared_rx->fid);
+	for (int i = 0; i < 2; i++) {
+		eps[i] = open_endpoint(a, a->info, a->cq);
+		OK(fi_ep_bind(eps[i], &shared_tx->fid, 0));
+		OK(fi_ep_bind(eps[i], &shared_rx->fid, 0));
+		OK(fi_enable(eps[i]));
+		addresses[i] = insert_endpoint(b->av, eps[i]);
+	}
+	for (int round = 0; round < 12; round++) {
+		const size_t size = path_sizes[round % 3];
+		const struct message *receive =
+			MESSAGE(blank(size), size, .tag = both_kinds[round / 2 % 2]);
+
+		if (round < 6)
+			POST(try_receive(shared_rx, FI_ADDR_UNSPEC, receive));
+		POST(try_send(b->ep, addresses[round % 2],
+			      MESSAGE(patterned(size, round), size, .tag = receive->tag)));
+		if (round >= 6) {
+			settle();
+			POST(try_receive(shared_rx, FI_ADDR_UNSPEC, receive));
+		}
+		DONE(a, RECEIVED);
+		DONE(b, SENT);
+		assert_pattern(receive->data, size, round);
+		POST(try_receive(b->ep, addresses[round % 2], MESSAGE(.tag = 1)));
+		POST(fi_tinject(eps[round % 2], NULL, 0, address_of(a, b), 1));
+		DONE(b, RECEIVED);
+	}
+	GIVES(fi_close(&shared_rx->fid), -FI_EBUSY);
+	GIVES(fi_close(&shared_tx->fid), -FI_EBUSY);
+}
+
+enum {
+	CONTEXTS = 2,
+	CONTEXT_BITS = 2
+};
+
+struct scalable {
+	struct peer *peer;
+	struct fid_ep *tx[CONTEXTS];
+	struct fid_ep *rx[CONTEXTS];
+	struct fid_cq *received[CONTEXTS];
+};
+
+static struct scalable open_scalable(void)
+{
+	struct scalable side = {.peer = PEER(.more_caps = FI_NAMED_RX_CTX, .state = NO_ENDPOINT,
+					     .av.rx_ctx_bits = CONTEXT_BITS)};
+	struct peer *peer = side.peer;
+	struct fid_ep *extra;
+
+	peer->info->ep_attr->tx_ctx_cnt = peer->info->ep_attr->rx_ctx_cnt = CONTEXTS;
+	OK(fi_scalable_ep(peer->domain, peer->info, &peer->ep, NULL));
+	own(peer, &peer->ep->fid);
+	OK(fi_scalable_ep_bind(peer->ep, &peer->av->fid, 0));
+	for (int i = 0; i < CONTEXTS; i++) {
+		side.received[i] = open_cq(peer, (struct fi_cq_attr){0});
+		OK(fi_tx_context(peer->ep, i, NULL, &side.tx[i], NULL));
+		OK(fi_rx_context(peer->ep, i, NULL, &side.rx[i], NULL));
+		own(peer, &side.tx[i]->fid);
+		own(peer, &side.rx[i]->fid);
+		OK(fi_ep_bind(side.tx[i], &peer->cq->fid, FI_TRANSMIT));
+		OK(fi_ep_bind(side.rx[i], &side.received[i]->fid, FI_RECV));
+		OK(fi_enable(side.tx[i]));
+		OK(fi_enable(side.rx[i]));
+	}
+	OK(fi_enable(peer->ep));
+	REFUSED(fi_rx_context(peer->ep, CONTEXTS, NULL, &extra, NULL), -FI_EINVAL, "context");
+	GIVES(fi_close(&peer->ep->fid), -FI_EBUSY);
+	return side;
+}
+
+TEST(scalable_endpoints, PLAIN)
+{
+	const struct scalable a = open_scalable(), b = open_scalable();
+	const struct region region = expose(b.peer, SMALL);
+
+	for (int round = 0; round < 3 * CONTEXTS * CONTEXTS; round++) {
+		const int from = round % CONTEXTS, to = round / CONTEXTS % CONTEXTS;
+		const fi_addr_t address = fi_rx_addr(address_of(a.peer, b.peer), to, CONTEXT_BITS);
+		const size_t size = path_sizes[round / CONTEXTS / CONTEXTS];
+		void *into = blank(size);
+
+		POST(try_send(a.tx[from], address, MESSAGE(patterned(size, round), size)));
+		POST(try_receive(b.rx[to], address_of(b.peer, a.peer), MESSAGE(into, size)));
+		assert_int_equal(HERE(next_in(b.received[to])).entry.len, size);
+		assert_pattern(into, size, round);
+		POST(fi_write(a.tx[from], into, SMALL, NULL, address, region.address, region.key,
+			      SENT));
+		DONE(a.peer, SENT);
+		DONE(a.peer, SENT);
+		assert_pattern(region.data, SMALL, round);
+	}
+}

@@ -1,0 +1,290 @@
+/* fi_getinfo(3). */
+#include "tests/api/support/support.h"
+
+#define DIRECTIONS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define BOTH_COMMS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define ONLY_WHEN_HINTED                                                                           \
+	(FI_RMA_EVENT | FI_SOURCE | FI_SOURCE_ERR | FI_TRIGGER | FI_NAMED_RX_CTX | FI_SHARED_AV)
+#define CONTEXTS (FI_CONTEXT | FI_CONTEXT2)
+
+static void assert_has(uint64_t bits, uint64_t wanted)
+{
+	assert_int_equal(bits & wanted, wanted);
+}
+
+static void check_consistent(const struct fi_info *info)
+{
+	assert_string_equal(info->fabric_attr->prov_name, "onload");
+	assert_true(info->fabric_attr->name && info->domain_attr->name);
+	assert_has(info->caps, info->tx_attr->caps | info->rx_attr->caps | info->domain_attr->caps);
+	assert_false(info->tx_attr->caps & (FI_RECV | REMOTE_ACCESS | FI_MULTI_RECV | FI_SOURCE |
+					    FI_DIRECTED_RECV | FI_RMA_EVENT | BOTH_COMMS));
+	assert_false(info->rx_attr->caps & (FI_SEND | FI_READ | FI_WRITE | FI_FENCE | BOTH_COMMS));
+	assert_true(info->tx_attr->inject_size <= info->ep_attr->max_msg_size);
+	assert_true(info->tx_attr->size && info->rx_attr->size);
+	assert_true(!info->nic ||
+		    (info->nic->device_attr && info->nic->bus_attr && info->nic->link_attr));
+}
+
+/* Frees the hints. */
+static struct fi_info *answer_to(uint32_t version, struct fi_info *hints)
+{
+	struct fi_info *info;
+
+	assert_code(fi_getinfo(version, NULL, NULL, 0, hints, &info), 0);
+	for (const struct fi_info *each = info; each; each = each->next)
+		check_consistent(each);
+	fi_freeinfo(hints);
+	return info;
+}
+
+static struct fi_info *usual_hints(void)
+{
+	return make_hints(&(struct options){0});
+}
+
+TEST(without_hints, SILENT)
+{
+	const uint32_t versions[] = {FI_VERSION(1, 5), API_VERSION, fi_version()};
+
+	FOR_EACH(version, versions)
+	{
+		struct fi_info *info = HERE(answer_to(*version, NULL));
+
+		assert_int_equal(info->ep_attr->type, FI_EP_RDM);
+		assert_has(info->caps, USUAL_CAPS | DIRECTIONS | BOTH_COMMS);
+		assert_false(info->caps & (ONLY_WHEN_HINTED | FI_HMEM | FI_COLLECTIVE));
+		assert_int_equal(info->mode, 0);
+		assert_has(info->tx_attr->msg_order, FI_ORDER_SAS | ATOMIC_ORDER);
+		assert_int_equal(info->ep_attr->max_msg_size, SIZE_MAX);
+		assert_true(info->ep_attr->mem_tag_format >> 63);
+		assert_int_equal(info->domain_attr->cq_data_size, 8);
+		assert_int_equal(info->domain_attr->mr_key_size, 8);
+		assert_int_equal(info->domain_attr->max_ep_tx_ctx, 1);
+		assert_int_equal(info->domain_attr->max_ep_rx_ctx, 1);
+		fi_freeinfo(info);
+	}
+}
+
+TEST(version_zero_and_missing_attributes, SILENT)
+{
+	struct fi_info bare = {.caps = FI_RMA | FI_ATOMIC};
+	struct fi_info *info;
+
+	fi_freeinfo(HERE(answer_to(0, NULL)));
+	OK(fi_getinfo(API_VERSION, NULL, NULL, 0, &bare, &info));
+	check_consistent(info);
+	fi_freeinfo(info);
+}
+
+static const struct consumer {
+	uint32_t version;
+	uint64_t caps;
+	uint64_t mode;
+	int mr_mode;
+	enum fi_threading threading;
+	enum fi_progress progress;
+	enum fi_av_type av_type;
+	uint64_t order;
+	uint64_t tx_flags;
+	uint64_t tag_format;
+} consumers[] = {
+	/* MPICH 5 */
+	{API_VERSION, USUAL_CAPS | DIRECTIONS | BOTH_COMMS, CONTEXTS | FI_ASYNC_IOV | FI_RX_CQ_DATA,
+	 FI_MR_ENDPOINT, FI_THREAD_DOMAIN, FI_PROGRESS_MANUAL, FI_AV_TABLE,
+	 FI_ORDER_SAS | ATOMIC_ORDER, FI_COMPLETION | FI_DELIVERY_COMPLETE, 0x00c000007fffffff},
+	/* Intel MPI */
+	{FI_VERSION(1, 5), USUAL_CAPS | DIRECTIONS | BOTH_COMMS,
+	 CONTEXTS | FI_ASYNC_IOV | FI_RX_CQ_DATA, PROVIDER_KEYS, FI_THREAD_DOMAIN,
+	 FI_PROGRESS_MANUAL, FI_AV_TABLE, FI_ORDER_SAS, FI_COMPLETION, 0},
+	/* Open MPI's messages, 4.1 and 5 */
+	{FI_VERSION(1, 5), FI_TAGGED | FI_DIRECTED_RECV | BOTH_COMMS, CONTEXTS, 0, FI_THREAD_DOMAIN,
+	 FI_PROGRESS_UNSPEC, FI_AV_MAP, FI_ORDER_SAS, FI_COMPLETION, 0},
+	{FI_VERSION(1, 9), FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | BOTH_COMMS, CONTEXTS,
+	 FI_MR_ALLOCATED, FI_THREAD_SAFE, FI_PROGRESS_UNSPEC, FI_AV_MAP, FI_ORDER_SAS,
+	 FI_COMPLETION, 0},
+	/* Open MPI's windows, 4.1 and 5 */
+	{FI_VERSION(1, 5), FI_RMA | FI_ATOMIC, CONTEXTS, PROVIDER_KEYS, FI_THREAD_UNSPEC,
+	 FI_PROGRESS_UNSPEC, FI_AV_UNSPEC, 0, FI_DELIVERY_COMPLETE, 0},
+	{FI_VERSION(1, 9), FI_RMA | FI_ATOMIC, CONTEXTS, PROVIDER_KEYS | FI_MR_ENDPOINT,
+	 FI_THREAD_DOMAIN, FI_PROGRESS_UNSPEC, FI_AV_UNSPEC, 0,
+	 FI_COMPLETION | FI_DELIVERY_COMPLETE, 0},
+};
+
+TEST(hints_of_the_mpis, SILENT)
+{
+	FOR_EACH(mpi, consumers)
+	{
+		struct fi_info *hints = fi_allocinfo();
+
+		hints->caps = mpi->caps;
+		hints->mode = mpi->mode;
+		*hints->ep_attr = (struct fi_ep_attr){FI_EP_RDM, .mem_tag_format = mpi->tag_format};
+		*hints->domain_attr = (struct fi_domain_attr){.threading = mpi->threading,
+							      .control_progress = mpi->progress,
+							      .data_progress = mpi->progress,
+							      .resource_mgmt = FI_RM_ENABLED,
+							      .av_type = mpi->av_type,
+							      .mr_mode = mpi->mr_mode,
+							      .cq_data_size = 4};
+		hints->tx_attr->msg_order = hints->rx_attr->msg_order = mpi->order;
+		hints->tx_attr->op_flags = mpi->tx_flags;
+		hints->rx_attr->op_flags = mpi->tx_flags & FI_COMPLETION;
+		struct fi_info *info = HERE(answer_to(mpi->version, hints));
+		const struct fi_domain_attr *domain = info->domain_attr;
+		const bool native = configuration.verbs && (mpi->mr_mode & FI_MR_PROV_KEY);
+
+		assert_has(info->caps, mpi->caps);
+		assert_false(info->caps & ONLY_WHEN_HINTED);
+		assert_int_equal(info->mode | domain->mode, 0);
+		assert_has(mpi->mr_mode, domain->mr_mode);
+		if (configuration.link != FI_ONLOAD_LINK_UD)
+			assert_int_equal(domain->mr_mode, native ? PROVIDER_KEYS : 0);
+		assert_true(!mpi->threading || domain->threading == mpi->threading);
+		assert_true(!mpi->progress || domain->data_progress == mpi->progress);
+		assert_true(!mpi->av_type || domain->av_type == mpi->av_type);
+		assert_int_equal(domain->resource_mgmt, FI_RM_ENABLED);
+		assert_int_equal(domain->max_ep_tx_ctx, 1);
+		assert_has(info->tx_attr->msg_order & info->rx_attr->msg_order, mpi->order);
+		assert_int_equal(info->tx_attr->op_flags, mpi->tx_flags);
+		assert_int_equal(info->rx_attr->op_flags, mpi->tx_flags & FI_COMPLETION);
+		assert_has(info->ep_attr->mem_tag_format, mpi->tag_format);
+		if (mpi->order & ATOMIC_ORDER)
+			assert_true(info->ep_attr->max_order_raw_size &&
+				    info->ep_attr->max_order_war_size &&
+				    info->ep_attr->max_order_waw_size);
+		fi_freeinfo(info);
+	}
+}
+
+TEST(only_the_primary_capabilities_asked_for, SILENT)
+{
+	static const uint64_t asked[] = {FI_MSG, FI_TAGGED | FI_SEND, FI_MSG | FI_RECV,
+					 FI_RMA | FI_READ | FI_REMOTE_WRITE, FI_ATOMIC};
+	const uint64_t primary = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV;
+
+	FOR_EACH(caps, asked)
+	{
+		struct fi_info *info =
+			HERE(answer_to(API_VERSION, make_hints(&(struct options){.caps = *caps})));
+
+		assert_int_equal(info->caps & primary, *caps & primary);
+		if (*caps & DIRECTIONS)
+			assert_int_equal(info->caps & DIRECTIONS, *caps & DIRECTIONS);
+		else
+			assert_has(info->caps, *caps == FI_MSG
+						       ? FI_SEND | FI_RECV
+						       : FI_READ | FI_WRITE | REMOTE_ACCESS);
+		fi_freeinfo(info);
+	}
+}
+
+TEST(extras_come_when_hinted, SILENT)
+{
+	struct fi_info *hints =
+		make_hints(&(struct options){.more_caps = ONLY_WHEN_HINTED | FI_FENCE});
+	struct fi_info *info = HERE(answer_to(API_VERSION, hints));
+
+	assert_has(info->caps, ONLY_WHEN_HINTED | FI_FENCE);
+	assert_has(info->rx_attr->caps, FI_RMA_EVENT | FI_SOURCE | FI_SOURCE_ERR);
+	assert_int_equal(info->domain_attr->mr_mode, 0);
+	assert_true(info->domain_attr->max_ep_tx_ctx > 1 && info->domain_attr->max_ep_rx_ctx > 1);
+	fi_freeinfo(info);
+}
+
+TEST(an_answer_is_a_valid_hint, SILENT)
+{
+	struct fi_info *first = HERE(answer_to(API_VERSION, NULL));
+
+	for (const struct fi_info *each = first; each; each = each->next) {
+		struct fi_info *again = HERE(answer_to(API_VERSION, fi_dupinfo(each)));
+
+		assert_int_equal(again->caps, each->caps);
+		assert_int_equal(again->ep_attr->type, each->ep_attr->type);
+		fi_freeinfo(again);
+	}
+	fi_freeinfo(first);
+}
+
+TEST(open_objects_come_back, SILENT)
+{
+	struct peer *a = PEER();
+	struct fi_info *hints = usual_hints();
+
+	hints->fabric_attr->fabric = a->fabric;
+	hints->domain_attr->domain = a->domain;
+	struct fi_info *info = HERE(answer_to(API_VERSION, hints));
+	assert_ptr_equal(info->fabric_attr->fabric, a->fabric);
+	assert_ptr_equal(info->domain_attr->domain, a->domain);
+	fi_freeinfo(info);
+}
+
+static void assert_unmet(struct fi_info *hints)
+{
+	struct fi_info *info = NULL;
+
+	assert_code(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info), -FI_ENODATA);
+	fi_freeinfo(hints);
+}
+
+#define UNMET(field, value)                                                                        \
+	do {                                                                                       \
+		struct fi_info *hints = usual_hints();                                             \
+		hints->field = (value);                                                            \
+		HERE(assert_unmet(hints));                                                         \
+	} while (0)
+
+TEST(hints_that_cannot_be_met, SILENT)
+{
+	UNMET(caps, FI_MSG | FI_HMEM);
+	UNMET(caps, FI_MSG | FI_COLLECTIVE);
+	UNMET(caps, FI_MSG | FI_MULTICAST);
+	UNMET(caps, FI_MSG | FI_VARIABLE_MSG);
+	UNMET(caps, FI_RMA | FI_RMA_PMEM);
+	UNMET(caps, FI_MSG | 1ULL << 45);
+	UNMET(addr_format, FI_ADDR_PSMX2);
+	UNMET(ep_attr->type, FI_EP_MSG);
+	UNMET(ep_attr->type, FI_EP_DGRAM);
+	UNMET(ep_attr->protocol, FI_PROTO_IWARP);
+	UNMET(ep_attr->tx_ctx_cnt, 1 << 20);
+	UNMET(ep_attr->auth_key_size, 8);
+	UNMET(tx_attr->caps, FI_HMEM);
+	UNMET(tx_attr->op_flags, FI_COMMIT_COMPLETE);
+	UNMET(tx_attr->inject_size, 1 << 20);
+	UNMET(tx_attr->iov_limit, 1000);
+	UNMET(tx_attr->rma_iov_limit, 1000);
+	UNMET(tx_attr->comp_order, FI_ORDER_STRICT);
+	UNMET(rx_attr->iov_limit, 1000);
+	UNMET(domain_attr->threading, 99);
+	UNMET(domain_attr->data_progress, 99);
+	UNMET(domain_attr->av_type, 99);
+	UNMET(domain_attr->cq_data_size, 9);
+	UNMET(domain_attr->mr_iov_limit, 1000);
+	UNMET(domain_attr->name, strdup("another"));
+	UNMET(fabric_attr->name, strdup("another"));
+}
+
+TEST(automatic_progress_needs_the_engine, CALLER | NO_LINK)
+{
+	UNMET(domain_attr->data_progress, FI_PROGRESS_AUTO);
+}
+
+TEST(progress_is_automatic, SILENT)
+{
+	struct fi_info *info = HERE(answer_to(API_VERSION, usual_hints()));
+
+	assert_int_equal(info->domain_attr->data_progress, FI_PROGRESS_AUTO);
+	fi_freeinfo(info);
+}
+
+TEST(registration_modes_before_1_5, SILENT)
+{
+	for (int mode = FI_MR_BASIC; mode <= FI_MR_SCALABLE; mode++) {
+		struct fi_info *hints = usual_hints();
+
+		hints->domain_attr->mr_mode = mode;
+		struct fi_info *info = HERE(answer_to(FI_VERSION(1, 4), hints));
+		assert_int_equal(info->domain_attr->mr_mode, mode);
+		fi_freeinfo(info);
+	}
+}

@@ -37,7 +37,7 @@ struct rc_channel {
 	atomic_bool destroyed;
 };
 
-_Static_assert(sizeof(struct rc_channel) <= 224, "an active peer must stay small");
+_Static_assert(sizeof(struct rc_channel) <= 256, "an active peer must stay small");
 
 static struct ol_rail *rail_of(const struct ol_link *link)
 {

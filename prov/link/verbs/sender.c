@@ -206,7 +206,7 @@ void ol_sender_catch_up(struct ol_sender *sender)
 		struct ol_queue *queue = ol_list_first(&owing, struct ol_queue, node);
 
 		ol_list_remove(&queue->node);
-		if (queue->post_error)
+		if (queue->post_failed)
 			ol_queue_break(queue, FI_EIO, "the adapter refused a work request");
 		else if (queue->owes_flush)
 			flush(queue);
@@ -222,7 +222,7 @@ OL_INLINE bool admits(struct ol_queue *queue, bool with_buffer)
 {
 	struct ol_sender *sender = queue->sender;
 
-	if (ol_unlikely(queue->broken || queue->post_error))
+	if (ol_unlikely(queue->broken || queue->post_failed))
 		return false;
 	if (ol_unlikely(with_buffer && queue->buffers >= 2 * sender->buffer_count)) {
 		ol_stock_grow(&sender->stock, BUFFERS_MAX);
@@ -431,7 +431,7 @@ void ol_queue_break(struct ol_queue *queue, int error, const char *cause)
 void ol_queue_post_failed(struct ol_queue *queue, int error)
 {
 	ol_fail_system(error, "post a work request");
-	queue->post_error = error;
+	queue->post_failed = true;
 	queue->quiet = 0;
 	owe(queue);
 }
@@ -485,7 +485,7 @@ void ol_queue_reclaim(struct ol_queue *queue)
 {
 	finish(queue, ol_queue_serial(queue), true);
 	queue->signalled = queue->finished;
-	queue->post_error = 0;
+	queue->post_failed = false;
 }
 
 /* Opening and closing */

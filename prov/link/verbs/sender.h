@@ -51,7 +51,7 @@ struct ol_queue {
 	uint16_t flushing;
 	bool owes_flush;
 	bool broken;
-	int post_error;
+	bool post_failed;
 	struct ol_ticket *oldest;
 	struct ol_ticket **end;
 	struct ol_flush_word flush_word;

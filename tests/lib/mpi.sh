@@ -22,9 +22,15 @@ mpi_check() {
 	fi
 }
 
+# mpi_program MPI NAME: the path of mpi-test or of an example, as built for that MPI.
+mpi_program() {
+	echo "$ONLOAD_BUILD/mpi/$1/$2"
+}
+
 # mpi_compile MPI OUTPUT SOURCE...
 mpi_compile() {
-	OMPI_CC=gcc MPICH_CC=gcc "$(mpi_tool "$1" mpicc)" -O2 -g -o "$2" "${@:3}" -lm
+	OMPI_CC=gcc MPICH_CC=gcc "$(mpi_tool "$1" mpicc)" -O2 -g -o "$2" "${@:3}" -lm \
+		-Wl,-rpath,"$(dirname "$(mpi_tool "$1" mpicc)")/../lib"
 }
 
 # mpi_run MPI RANKS ARGUMENT...: an unprivileged job through onload-run, with the report on.

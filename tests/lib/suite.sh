@@ -9,3 +9,5 @@ set -uo pipefail
 . "$ONLOAD_SOURCE/tests/lib/report.sh"
 # shellcheck source=tests/lib/mpi.sh
 . "$ONLOAD_SOURCE/tests/lib/mpi.sh"
+# shellcheck source=tests/lib/hpcc.sh
+. "$ONLOAD_SOURCE/tests/lib/hpcc.sh"

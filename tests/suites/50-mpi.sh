@@ -1,0 +1,19 @@
+#!/bin/bash
+# The MPI test program under each MPI, over the links that need no device.
+# shellcheck source=tests/lib/suite.sh
+. "$ONLOAD_SOURCE/tests/lib/suite.sh"
+
+fails_without_provider() {
+	local output
+	! output=$(FI_ONLOAD_LINKS=nonsense mpi_run "$1" 2 "$(mpi_program "$1" hello)" 2>&1) &&
+		contains 'FI_ONLOAD_LINKS' "$output" && lacks 'received' "$output"
+}
+
+for mpi in "${mpis[@]}"; do
+	program=$(mpi_program "$mpi" mpi-test)
+	mpi_check "$mpi" "2 ranks over shm" mpi_over shm "$mpi" 2 "$program"
+	mpi_check "$mpi" "3 ranks over udp" mpi_over udp "$mpi" 3 "$program" --largest 1100000
+	FI_ONLOAD_PROGRESS=caller mpi_check "$mpi" "5 ranks over shm with no engine" \
+		mpi_over shm "$mpi" 5 "$program" --largest 300000
+	mpi_check "$mpi" "a job that cannot use the provider fails" fails_without_provider "$mpi"
+done

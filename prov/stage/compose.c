@@ -62,6 +62,18 @@ OL_INLINE void *state_of(struct ol_pipe *pipe, const struct ol_stage *stage, uns
 	return (char *)pipe + state_offset(stage, stages);
 }
 
+OL_INLINE size_t header_bytes(const struct ol_pipe *pipe, unsigned stages)
+{
+	size_t bytes = 0;
+
+	if (!__builtin_constant_p(stages))
+		return pipe->header_bytes;
+#pragma GCC unroll 12
+	for (unsigned i = 0; i < OL_STAGES_MAX; i++)
+		bytes += ol_stages[i] ? ol_stage_header_bytes(ol_stages[i], stages) : 0;
+	return bytes;
+}
+
 /* True unless the stage in this place is among `run`, has the hook, and that returns false. */
 #define PASSES(place, run, hook, ...)                                                              \
 	(!ol_stages[place] || !((run)&ol_stages[place]->bit) || !ol_stages[place]->hook ||         \
@@ -135,21 +147,24 @@ OL_INLINE void *reserve(struct ol_pipe *pipe, unsigned stages, size_t length)
 	if (ol_unlikely(!ALL_PLACES(ADMIT)))
 		return NULL;
 	if (!(stages & OL_BUFFERING_STAGES)) {
-		uint8_t *room = pipe->bottom->reserve(pipe->bottom, pipe->header_bytes + length);
+		const size_t headers = header_bytes(pipe, stages);
+		uint8_t *room = pipe->bottom->reserve(pipe->bottom, headers + length);
 
-		return pipeline->room = room ? room + pipe->header_bytes : NULL;
+		if (ol_unlikely(!room))
+			return NULL;
+		return pipe->room = room + headers;
 	}
 	/* The last one was never committed. */
 	if (ol_unlikely(pipeline->reserved))
 		ol_buffer_put(&pipeline->buffers, pipeline->reserved);
 	pipeline->reserved = ol_pipe_buffer(pipe, length);
-	return pipeline->room = pipeline->reserved ? pipeline->reserved->data : NULL;
+	return pipe->room = pipeline->reserved ? pipeline->reserved->data : NULL;
 }
 
 OL_INLINE void commit(struct ol_pipe *pipe, unsigned stages, size_t length, unsigned flags)
 {
 	struct ol_pipeline *pipeline = pipe->pipeline;
-	struct ol_packet packet = {pipeline->room, length, flags, NULL};
+	struct ol_packet packet = {pipe->room, length, flags, NULL};
 
 	if (!(stages & OL_BUFFERING_STAGES)) {
 		if (go_down(pipe, stages, stages, &packet))
@@ -170,7 +185,8 @@ OL_INLINE void deliver(struct ol_pipe *pipe, unsigned stages, const void *frame,
 {
 	struct ol_arrival arrival = {.data = frame, .length = length};
 
-	if (ol_likely(length <= OL_PACKET_MAX))
+	/* A buffer must be able to hold it. */
+	if (!(stages & OL_BUFFERING_STAGES) || ol_likely(length <= OL_PACKET_MAX))
 		go_up(pipe, stages, stages, &arrival);
 }
 

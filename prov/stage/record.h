@@ -41,22 +41,7 @@ static inline bool ol_map_has(const uint64_t map[OL_SPAN_WORDS], uint32_t bit)
 }
 
 /* Moves `expected` on, whether or not the packets in between came. */
-static inline void ol_record_slide(struct ol_record *record, uint32_t count)
-{
-	const uint32_t words = count / 64;
-	const unsigned bits = count % 64;
-
-	record->expected += count;
-	record->gaps = false;
-	for (uint32_t i = 0; i < OL_SPAN_WORDS; i++) {
-		const uint64_t low = i + words < OL_SPAN_WORDS ? record->seen[i + words] : 0;
-		const uint64_t high =
-			i + words + 1 < OL_SPAN_WORDS ? record->seen[i + words + 1] : 0;
-
-		record->seen[i] = bits ? low >> bits | high << (64 - bits) : low;
-		record->gaps |= record->seen[i] != 0;
-	}
-}
+void ol_record_slide(struct ol_record *record, uint32_t count);
 
 /* Takes the usual case, the next packet with none missing. False for any other. */
 static inline bool ol_record_note_next(struct ol_record *record, uint32_t number)
@@ -73,20 +58,6 @@ static inline bool ol_record_beyond(const struct ol_record *record, uint32_t num
 }
 
 /* Notes any number that is not beyond the record. False if it was there already. */
-static OL_NOINLINE bool ol_record_note(struct ol_record *record, uint32_t number)
-{
-	const uint32_t bit = number - record->expected;
-	uint32_t run = 0;
-
-	if (bit >= OL_SPAN || ol_map_has(record->seen, bit))
-		return false;
-	record->seen[bit / 64] |= UINT64_C(1) << bit % 64;
-	record->gaps = true;
-	while (ol_map_has(record->seen, run))
-		run++;
-	if (run)
-		ol_record_slide(record, run);
-	return true;
-}
+bool ol_record_note(struct ol_record *record, uint32_t number);
 
 #endif

@@ -91,6 +91,12 @@ static inline void resend_reported(struct ol_record *record, struct resend *rese
 	record->report_now = false;
 }
 
+static inline void resend_asked(struct resend *resend)
+{
+	resend->unasked_bytes = 0;
+	resend->unasked_packets = 0;
+}
+
 static OL_NOINLINE bool resend_map_is_long(const struct ol_record *record)
 {
 	uint64_t beyond = record->seen[0] >> 16;
@@ -118,8 +124,10 @@ static inline void resend_launch(struct ol_pipe *pipe, struct resend *resend,
 	if (!resend->timed_at || !record->in_flight) {
 		resend->timed = resend->stamp;
 		resend->timed_at = ol_pipe_now(pipe);
-		if (!record->in_flight)
-			resend_restart_timer(pipe, resend, resend->timed_at);
+	}
+	if (!record->in_flight) {
+		resend_restart_timer(pipe, resend, resend->timed_at);
+		resend_asked(resend);
 	}
 	record->in_flight += resend_cost(buffer);
 	resend->unasked_bytes += resend_cost(buffer);
@@ -131,8 +139,7 @@ static inline void resend_launch(struct ol_pipe *pipe, struct resend *resend,
 			!resend_may_fly(record, buffer->number + 1))) {
 		flags |= RESEND_ASK;
 		packet->flags |= OL_FRAME_URGENT;
-		resend->unasked_bytes = 0;
-		resend->unasked_packets = 0;
+		resend_asked(resend);
 	}
 	if (ol_unlikely(record->gaps) && resend_map_is_long(record))
 		flags |= RESEND_PARTIAL;
@@ -228,8 +235,7 @@ static void resend_probe(struct ol_pipe *pipe, struct resend *resend, uint64_t n
 	resend->stamp += ol_pipe_parameter(pipe, OL_RESEND, RESEND_AFTER);
 	resend->timed = resend->stamp;
 	resend->timed_at = now;
-	resend->unasked_bytes = 0;
-	resend->unasked_packets = 0;
+	resend_asked(resend);
 	resend_send_report(pipe, resend, RESEND_ASK);
 }
 
@@ -260,7 +266,7 @@ static bool resend_drained(struct ol_pipe *pipe, void *state)
 		return true;
 	/* Someone waits, so the peer should not sit out its delay. */
 	if (resend->unasked_packets) {
-		resend->unasked_packets = 0;
+		resend_asked(resend);
 		resend_send_report(pipe, resend, RESEND_ASK);
 	}
 	return false;
@@ -420,11 +426,12 @@ static const struct ol_stage resend_stage = {
 	.state_bytes = sizeof(struct resend),
 	.parameters =
 		{
-			[RESEND_MIN] = {"min", OL_PARAMETER_DURATION, 100 * OL_US, 4 * OL_SECOND,
-					OL_MS},
-			[RESEND_MAX] = {"max", OL_PARAMETER_DURATION, OL_MS, 4 * OL_SECOND,
-					250 * OL_MS},
-			[RESEND_AFTER] = {"after", OL_PARAMETER_NUMBER, 1, OL_SPAN, 3},
+			[RESEND_MIN] = {"min", OL_PARAMETER_DURATION, .least = 100 * OL_US,
+					.most = 4 * OL_SECOND, .usual = OL_MS},
+			[RESEND_MAX] = {"max", OL_PARAMETER_DURATION, .least = OL_MS,
+					.most = 4 * OL_SECOND, .usual = 250 * OL_MS},
+			[RESEND_AFTER] = {"after", OL_PARAMETER_NUMBER, .least = 1, .most = OL_SPAN,
+					  .usual = 3},
 		},
 	.open = resend_open,
 	.close = resend_close,

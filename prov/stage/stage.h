@@ -64,7 +64,6 @@ struct ol_pipeline {
 	struct ol_stats_endpoint *stats;
 	struct ol_buffers buffers;
 	struct ol_buffer *reserved; /* between reserve and commit */
-	uint8_t *room;		    /* likewise: where the frame is being written */
 	struct ol_poller poller;
 	struct ol_list attention; /* pipes to serve on the next pass */
 	unsigned emitted;	  /* counts packets, so that a pass knows whether it did work */
@@ -76,6 +75,7 @@ struct ol_pipe {
 	struct ol_channel top;
 	struct ol_channel *bottom;
 	struct ol_pipeline *pipeline;
+	uint8_t *room; /* between reserve and commit: where the frame is being written */
 	struct ol_timer timer;
 	struct ol_list attention;
 	uint16_t stages;

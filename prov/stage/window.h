@@ -33,6 +33,8 @@ struct window_header {
 union window {
 	struct {
 		uint16_t credits;
+		uint16_t plenty; /* the peer is roused once more than this many are in use */
+		uint16_t batch;	 /* so many return at a time, if there is nothing to ride on */
 		uint16_t sent;
 		uint16_t returned; /* the peer's `taken` */
 		uint16_t taken;
@@ -59,6 +61,8 @@ static void window_open(struct ol_pipe *pipe, void *state, const struct ol_pipe_
 
 	if (!(pipe->stages & OL_RESEND)) {
 		window->credits = start->frames ? start->frames : WINDOW_CREDITS;
+		window->plenty = window->credits * 3 / 4;
+		window->batch = window->credits / 2;
 		return;
 	}
 	window->threshold = UINT32_MAX;
@@ -99,7 +103,7 @@ static inline bool window_down(struct ol_pipe *pipe, void *state, unsigned stage
 		return true;
 	struct window_header header = {.taken = window->taken};
 	window->reported = window->taken;
-	if (ol_unlikely(4 * (uint16_t)(++window->sent - window->returned) > 3 * window->credits)) {
+	if (ol_unlikely((uint16_t)(++window->sent - window->returned) > window->plenty)) {
 		header.flags = WINDOW_LOW;
 		packet->flags |= OL_FRAME_URGENT;
 	}
@@ -109,10 +113,10 @@ static inline bool window_down(struct ol_pipe *pipe, void *state, unsigned stage
 
 static inline bool window_owes(const union window *window)
 {
-	return 2 * (uint16_t)(window->taken - window->reported) >= window->credits;
+	return (uint16_t)(window->taken - window->reported) >= window->batch;
 }
 
-static OL_NOINLINE void window_return(struct ol_pipe *pipe, union window *window)
+static void window_return(struct ol_pipe *pipe, union window *window)
 {
 	const struct window_header header = {window->taken, WINDOW_EMPTY};
 
@@ -121,6 +125,19 @@ static OL_NOINLINE void window_return(struct ol_pipe *pipe, union window *window
 		window->reported = window->taken;
 		window->peer_low = false;
 	}
+}
+
+/* It passes the frame on itself, so that the short path has no call to save registers for. */
+static OL_NOINLINE void window_settle(struct ol_pipe *pipe, union window *window, unsigned flags,
+				      const uint8_t *data, size_t length)
+{
+	if (flags & WINDOW_LOW) {
+		window->peer_low = true;
+		ol_task_expect(pipe->pipeline->task, OL_NEED_PROMPT);
+	}
+	if (window_owes(window))
+		window_return(pipe, window);
+	ol_pipe_up(pipe, OL_WINDOW, (struct ol_arrival){.data = data, .length = length});
 }
 
 static inline bool window_up(struct ol_pipe *pipe, void *state, unsigned stages,
@@ -142,16 +159,13 @@ static inline bool window_up(struct ol_pipe *pipe, void *state, unsigned stages,
 	if (!ol_arrival_pull(arrival, &header, sizeof(header)))
 		return false;
 	window->returned = header.taken;
-	if (ol_unlikely(header.flags)) {
-		if (header.flags & WINDOW_EMPTY)
-			return false;
-		window->peer_low = true;
-		ol_task_expect(pipe->pipeline->task, OL_NEED_PROMPT);
-	}
+	if (ol_unlikely(header.flags & WINDOW_EMPTY))
+		return false;
 	window->taken++;
-	if (ol_unlikely(window_owes(window)))
-		window_return(pipe, window);
-	return true;
+	if (ol_likely(!header.flags && !window_owes(window)))
+		return true;
+	window_settle(pipe, window, header.flags, arrival->data, arrival->length);
+	return false;
 }
 
 static void window_serve(struct ol_pipe *pipe, void *state, uint64_t now)
@@ -169,9 +183,10 @@ static const struct ol_stage window_stage = {
 	.state_bytes = sizeof(union window),
 	.parameters =
 		{
-			[WINDOW_FRAMES] = {"frames", OL_PARAMETER_NUMBER, OL_FRAMES_LEAST, OL_SPAN,
-					   0, .agreed = true},
-			[WINDOW_BYTES] = {"bytes", OL_PARAMETER_SIZE, OL_KIB, 32 * OL_MIB, OL_MIB},
+			[WINDOW_FRAMES] = {"frames", OL_PARAMETER_NUMBER, .least = OL_FRAMES_LEAST,
+					   .most = OL_SPAN, .agreed = true},
+			[WINDOW_BYTES] = {"bytes", OL_PARAMETER_SIZE, .least = OL_KIB,
+					  .most = 32 * OL_MIB, .usual = OL_MIB},
 		},
 	.open = window_open,
 	.admit = window_admit,

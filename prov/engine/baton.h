@@ -31,6 +31,9 @@ bool ol_baton_lock(struct ol_baton *baton, bool patient);
 bool ol_baton_seize(struct ol_baton *baton);
 void ol_baton_put_down(struct ol_baton *baton);
 
+/* Takes back a baton that was put down, if no caller can have biased it since. */
+void ol_baton_pick_up(struct ol_baton *baton);
+
 OL_INLINE bool ol_baton_enter_biased(struct ol_baton *baton)
 {
 	/* With several callers `shared` is always set, and none may write `caller_inside`. */

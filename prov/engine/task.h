@@ -15,6 +15,7 @@
 
 #include "base/settings.h"
 #include "engine/baton.h"
+#include "engine/pace.h"
 #include "engine/timer.h"
 
 /* How soon the engine must take over from a caller that has left. */
@@ -59,7 +60,7 @@ struct ol_task {
 	struct ol_list pollers;
 	struct ol_list chores;
 	unsigned until_tick; /* the caller's polls until it next reads the clock */
-	enum ol_need need;   /* the highest raised since the lease was last renewed */
+	enum ol_need need;   /* the highest raised since the last tick */
 	bool worked;	     /* since the last tick */
 	bool engine_holds;
 	bool chore_running;
@@ -69,14 +70,14 @@ struct ol_task {
 	/* The rest is private to engine/. */
 	unsigned listeners; /* blocked callers and triggers, for which every frame counts */
 	bool has_engine;
-	bool listening;
+	bool one_caller;
 	int epoll_fd;
 	int lease_fd;
 	struct ol_watch alarm; /* a timer descriptor for `timers` */
 	uint64_t alarm_at;
 	uint64_t lease_until; /* 0: no lease */
 	uint64_t bulk_until;
-	uint64_t prompt_until;
+	_Atomic uint64_t prompt_until; /* the engine reads it without the baton */
 	uint64_t serviced_at;
 	uint64_t stalled_at;
 	struct ol_shift *shift; /* the engine's side */
@@ -136,12 +137,22 @@ OL_INLINE void ol_task_expect(struct ol_task *task, enum ol_need need)
 		ol_task_raise(task, need);
 }
 
+/* Says that an urgent frame may soon start a large transfer: a lease must then be a short one. */
+static inline void ol_task_hasten(struct ol_task *task)
+{
+	if (task->lease_until)
+		ol_task_expect(task, OL_NEED_BULK);
+}
+
 /* Counts someone in or out who needs every arrival to cause a wake-up. */
 void ol_task_add_listener(struct ol_task *task);
 void ol_task_remove_listener(struct ol_task *task);
 
-/* Prepares for a sleep on `epoll_fd`, which is readable when there is more to do. */
-void ol_task_settle(struct ol_task *task);
+/*
+ * For a caller about to block. The engine, if there is one, is then in charge; otherwise `epoll_fd`
+ * is readable when there is more to do.
+ */
+void ol_task_hand_over(struct ol_task *task);
 
 int ol_task_run_chore(struct ol_task *task);
 
@@ -162,7 +173,6 @@ OL_INLINE int ol_task_pass(struct ol_task *task)
 
 /* Timers, descriptors and the lease. True if the caller should give way to other threads. */
 bool ol_task_tick(struct ol_task *task);
-void ol_task_give_way(void);
 
 /* A caller's turn, for one that holds the baton already. */
 OL_INLINE bool ol_task_turn(struct ol_task *task)
@@ -185,7 +195,7 @@ OL_INLINE void ol_task_poll(struct ol_task *task)
 		ol_baton_give(&task->baton);
 	}
 	if (ol_unlikely(in_vain))
-		ol_task_give_way();
+		ol_pace_give_way();
 }
 
 #endif

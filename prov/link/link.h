@@ -6,6 +6,7 @@
 #ifndef OL_LINK_LINK_H
 #define OL_LINK_LINK_H
 
+#include "base/system.h"
 #include "engine/task.h"
 #include "link/channel.h"
 #include "link/name.h"
@@ -26,13 +27,22 @@ struct ol_offer {
 struct ol_offer_fds {
 	int fd[OL_OFFER_FDS];
 	pid_t sender; /* of received ones: the process, as this one would name it; else 0 */
+	bool foreign; /* it is another user's */
 };
+
+static inline void ol_offer_fds_close(struct ol_offer_fds *fds)
+{
+	for (int i = 0; i < OL_OFFER_FDS; i++)
+		ol_fd_close(&fds->fd[i]);
+}
 
 /* An endpoint, as its links see it. */
 struct ol_link_host {
 	struct ol_task *task;
 	const struct ol_settings *settings;
 	struct ol_stats_endpoint *stats;
+	bool listens; /* a blocked caller or a trigger may wait for a frame that is not urgent */
+	bool closing; /* nothing more will be sent */
 	struct ol_name name; /* links fill in their parts as they open, udp first */
 	/* A handshake message came, unchecked. `fds` may be NULL; if not, the callee owns them. */
 	void (*contacted)(struct ol_link_host *host, struct ol_link *link, const void *message,

@@ -1,0 +1,303 @@
+#include "engine/engine.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "engine/placement.h"
+#include "stats/stats.h"
+
+#define SAMPLE_TIME OL_US	   /* a caller that polls does so within this */
+#define WATCH_INTERVAL (4 * OL_US) /* each look takes a cache line from the caller */
+#define REFUSAL_TIME (8 * OL_US)   /* a post is over within this */
+#define SERVICE_INTERVAL (50 * OL_US)
+#define LINGER_DEDICATED (2 * OL_MS)
+#define LINGER_SHARED (30 * OL_US)
+#define LINGER_SKIPS_MAX 32
+
+static struct engine {
+	pthread_mutex_t life; /* held while the thread is started or stopped */
+	pthread_mutex_t roll; /* guards the lists; the thread holds it while it touches a task */
+	atomic_uint roll_wanted;
+	struct ol_list enrolled;
+	struct ol_list attended;
+	uint64_t serial;
+	pthread_t thread;
+	bool running;
+	bool stopping;
+	int epoll_fd;
+	int stop_fd;
+	cpu_set_t cores;
+	bool dedicated;
+	/* On a shared core lingering takes a rank's time, so it is tried less while it fails. */
+	unsigned linger_skips;
+	unsigned linger_penalty;
+} engine = {.life = PTHREAD_MUTEX_INITIALIZER, .roll = PTHREAD_MUTEX_INITIALIZER};
+
+static void go_off(struct ol_shift *shift)
+{
+	ol_list_remove(&shift->attended);
+	atomic_store(&shift->awake, false);
+}
+
+/* The caller is there. Should it leave before it sees the summons, the timer brings us back. */
+static void leave_to_caller(struct ol_shift *shift, uint64_t now)
+{
+	const bool ignored = atomic_load(&shift->summoned);
+
+	go_off(shift);
+	shift->retry = ignored ? ol_min(2 * shift->retry, OL_LEASE_LONG) : OL_LEASE_SHORT;
+	ol_task_set_timer(shift->task->lease_fd, now + shift->retry);
+	atomic_store(&shift->summoned, true);
+}
+
+static bool may_linger(struct ol_shift *shift, uint64_t now)
+{
+	if (engine.dedicated)
+		return now < shift->worked_at + LINGER_DEDICATED;
+	if (!shift->lingering && engine.linger_skips) {
+		engine.linger_skips--;
+		return false;
+	}
+	shift->lingering = true;
+	if (now < shift->worked_at + LINGER_SHARED)
+		return true;
+	engine.linger_skips = engine.linger_penalty;
+	engine.linger_penalty = ol_min(2 * engine.linger_penalty + 1, LINGER_SKIPS_MAX);
+	return false;
+}
+
+/* With the baton. */
+static bool work(struct ol_shift *shift, uint64_t now)
+{
+	struct ol_task *task = shift->task;
+	int done = ol_task_pass(task) + ol_timers_run(&task->timers, now);
+
+	if (!done && now > shift->serviced_at + SERVICE_INTERVAL) {
+		shift->serviced_at = now;
+		done = ol_task_service(task, now);
+	}
+	if (done) {
+		if (shift->lingering)
+			engine.linger_penalty = 0;
+		shift->lingering = false;
+		shift->worked_at = ol_now();
+		return true;
+	}
+	if (may_linger(shift, now))
+		return false;
+	if (!ol_task_settle(task))
+		return true;
+	go_off(shift);
+	ol_engine_listen(task);
+	return false;
+}
+
+static bool attend(struct ol_shift *shift)
+{
+	struct ol_task *task = shift->task;
+	const uint64_t now = ol_now();
+
+	if (now < shift->look_at)
+		return false;
+	const uint64_t polls = atomic_load_explicit(&task->polls, memory_order_relaxed);
+	const bool polling = polls != shift->polls_seen;
+
+	shift->polls_seen = polls;
+	if (!polling && ol_baton_seize(&task->baton)) {
+		shift->refused_since = 0;
+		task->engine_holds = true;
+		const bool worked = work(shift, now);
+		task->engine_holds = false;
+		ol_baton_put_down(&task->baton);
+		return worked;
+	}
+	if (!shift->refused_since)
+		shift->refused_since = now;
+	if (engine.dedicated &&
+	    now < atomic_load_explicit(&task->prompt_until, memory_order_relaxed)) {
+		shift->look_at = polling ? now + WATCH_INTERVAL : now;
+		shift->worked_at = now;
+	} else if (polling || now > shift->refused_since + REFUSAL_TIME) {
+		leave_to_caller(shift, now);
+	}
+	return false;
+}
+
+static void wake_for(uint64_t serial)
+{
+	ol_list_for_each(node, &engine.enrolled) {
+		struct ol_shift *shift = ol_container_of(node, struct ol_shift, enrolled);
+
+		if (shift->serial != serial || !ol_list_empty(&shift->attended))
+			continue;
+		shift->polls_seen = atomic_load_explicit(&shift->task->polls, memory_order_relaxed);
+		shift->worked_at = ol_now();
+		shift->look_at = shift->worked_at + SAMPLE_TIME;
+		shift->refused_since = shift->serviced_at = 0;
+		shift->lingering = false;
+		atomic_store(&shift->awake, true);
+		ol_list_append(&engine.attended, &shift->attended);
+	}
+}
+
+static void *run(void *unused)
+{
+	uint64_t listened_at = 0;
+	bool busy = false;
+
+	engine.dedicated = ol_engine_place(&engine.cores, engine.dedicated);
+	for (bool stopping = false; !stopping;) {
+		struct epoll_event events[16];
+		bool worked = false;
+		int count = 0;
+
+		if (!busy || ol_now() > listened_at + WATCH_INTERVAL) {
+			count = epoll_wait(engine.epoll_fd, events, ol_count_of(events),
+					   busy ? 0 : -1);
+			listened_at = ol_now();
+			if (!busy)
+				ol_stats_engine_woke(sched_getcpu());
+			if (count < 0 && errno != EINTR) {
+				ol_alert("the engine has stopped: the application closed its "
+					 "descriptor");
+				break;
+			}
+		}
+		pthread_mutex_lock(&engine.roll);
+		for (int i = 0; i < count; i++)
+			wake_for(events[i].data.u64);
+		ol_list_for_each_safe(node, &engine.attended)
+			worked |= attend(ol_container_of(node, struct ol_shift, attended));
+		busy = !ol_list_empty(&engine.attended);
+		stopping = engine.stopping;
+		pthread_mutex_unlock(&engine.roll);
+		/* On a rank's core a yield would give away a whole time slice. */
+		if ((busy && !worked && engine.dedicated) || atomic_load(&engine.roll_wanted))
+			sched_yield();
+	}
+	return NULL;
+}
+
+static void take_roll(void)
+{
+	atomic_fetch_add(&engine.roll_wanted, 1);
+	pthread_mutex_lock(&engine.roll);
+	atomic_fetch_sub(&engine.roll_wanted, 1);
+}
+
+static int control(int command, int fd, uint32_t events, uint64_t serial)
+{
+	struct epoll_event event = {.events = events, .data.u64 = serial};
+
+	return epoll_ctl(engine.epoll_fd, command, fd, &event)
+		       ? ol_fail_system(errno, "give the engine a descriptor")
+		       : 0;
+}
+
+static void stop(void)
+{
+	if (engine.running) {
+		take_roll();
+		engine.stopping = true;
+		pthread_mutex_unlock(&engine.roll);
+		eventfd_write(engine.stop_fd, 1);
+		pthread_join(engine.thread, NULL);
+	}
+	engine.running = engine.stopping = false;
+	ol_fd_close(&engine.stop_fd);
+	ol_fd_close(&engine.epoll_fd);
+}
+
+/* A forked child has no thread, and base/system.c closes the descriptors. */
+static void forget_in_child(void)
+{
+	engine = (struct engine){.life = PTHREAD_MUTEX_INITIALIZER,
+				 .roll = PTHREAD_MUTEX_INITIALIZER};
+}
+
+static void handle_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static int start(const struct ol_settings *settings)
+{
+	ol_list_init(&engine.enrolled);
+	ol_list_init(&engine.attended);
+	engine.dedicated = ol_engine_cores(settings, &engine.cores);
+	engine.epoll_fd = ol_fd_adopt(epoll_create1(EPOLL_CLOEXEC), "start the engine");
+	engine.stop_fd = ol_fd_adopt(eventfd(0, EFD_CLOEXEC), "start the engine");
+	int error = engine.epoll_fd < 0 ? engine.epoll_fd : engine.stop_fd;
+	if (error >= 0)
+		error = control(EPOLL_CTL_ADD, engine.stop_fd, EPOLLIN, 0);
+	if (!error)
+		error = ol_thread_start(&engine.thread, "onload-engine", run, NULL);
+	engine.running = !error;
+	if (error)
+		stop();
+	return error;
+}
+
+int ol_engine_enrol(struct ol_task *task, const struct ol_settings *settings)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct ol_shift *shift = aligned_alloc(OL_CACHE_LINE, sizeof(*shift));
+
+	if (!shift)
+		return ol_fail_system(ENOMEM, "open a domain");
+	pthread_once(&once, handle_forks);
+	pthread_mutex_lock(&engine.life);
+	int error = engine.running ? 0 : start(settings);
+	if (error) {
+		free(shift);
+	} else {
+		*shift = (struct ol_shift){.task = task, .serial = ++engine.serial};
+		task->shift = shift;
+		ol_list_init(&shift->attended);
+		take_roll();
+		ol_list_append(&engine.enrolled, &shift->enrolled);
+		pthread_mutex_unlock(&engine.roll);
+		/* Edge-triggered, so that the timer need never be read. */
+		error = control(EPOLL_CTL_ADD, task->lease_fd, EPOLLIN | EPOLLET, shift->serial);
+		if (!error)
+			error = control(EPOLL_CTL_ADD, task->epoll_fd, EPOLLIN | EPOLLONESHOT,
+					shift->serial);
+	}
+	pthread_mutex_unlock(&engine.life);
+	return error;
+}
+
+void ol_engine_listen(struct ol_task *task)
+{
+	struct epoll_event event = {.events = EPOLLIN | EPOLLONESHOT,
+				    .data.u64 = task->shift->serial};
+
+	epoll_ctl(engine.epoll_fd, EPOLL_CTL_MOD, task->epoll_fd, &event);
+}
+
+void ol_engine_dismiss(struct ol_task *task)
+{
+	pthread_mutex_lock(&engine.life);
+	take_roll();
+	ol_list_remove(&task->shift->enrolled);
+	ol_list_remove(&task->shift->attended);
+	pthread_mutex_unlock(&engine.roll);
+	if (engine.running && ol_list_empty(&engine.enrolled))
+		stop();
+	pthread_mutex_unlock(&engine.life);
+	free(task->shift);
+	task->shift = NULL;
+}
+
+void ol_engine_cleanup(void)
+{
+	pthread_mutex_lock(&engine.life);
+	if (engine.running)
+		stop();
+	pthread_mutex_unlock(&engine.life);
+}

@@ -1,0 +1,47 @@
+/* The process's one engine thread. It runs while any task is enrolled. */
+#ifndef OL_ENGINE_ENGINE_H
+#define OL_ENGINE_ENGINE_H
+
+#include "engine/task.h"
+
+#define OL_LEASE_SHORT (100 * OL_US)
+#define OL_LEASE_LONG OL_MS
+
+/* The engine's record of a task. */
+struct ol_shift {
+	/* It is attending to the task, so the caller needs no lease. Only the engine writes it. */
+	atomic_bool awake;
+	/* It found the caller there, stopped listening, and set the lease timer itself. */
+	atomic_bool summoned;
+
+	/* The rest is the engine's alone. */
+	_Alignas(OL_CACHE_LINE) struct ol_task *task;
+	uint64_t serial;
+	struct ol_list enrolled;
+	struct ol_list attended;
+	uint64_t polls_seen;
+	uint64_t look_at;
+	uint64_t refused_since;
+	uint64_t worked_at;
+	uint64_t serviced_at;
+	uint64_t retry;
+	bool lingering;
+};
+
+/* Without the baton. Once dismissed, the task is not touched again. */
+int ol_engine_enrol(struct ol_task *task, const struct ol_settings *settings);
+void ol_engine_dismiss(struct ol_task *task);
+
+/* Makes the engine sleep on the task's descriptors again. */
+void ol_engine_listen(struct ol_task *task);
+
+/* When the provider is unloaded with domains still open. */
+void ol_engine_cleanup(void);
+
+/* What task.c does for the engine. The first two need the baton. */
+int ol_task_service(struct ol_task *task, uint64_t now);
+/* Arms the doorbells and the alarm. False if there was work, so that it is too early to sleep. */
+bool ol_task_settle(struct ol_task *task);
+void ol_task_set_timer(int fd, uint64_t deadline);
+
+#endif

@@ -1,0 +1,50 @@
+#include "engine/pace.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+
+#define PATIENCE_MIN (OL_US / 2)
+#define PATIENCE_CROWDED (4 * OL_US)
+#define PATIENCE_MAX (128 * OL_US)
+#define SWITCH_TIME_MIN OL_US /* a quicker yield cannot have run another thread */
+
+static _Thread_local struct {
+	uint64_t useful_at;
+	uint64_t patience; /* short after a yield that ran someone, doubling with each that did not
+			    */
+	long switches;
+} thread = {.patience = PATIENCE_MAX / 4};
+
+struct ol_pace ol_pace_check(uint64_t now, bool worked)
+{
+	if (worked)
+		thread.useful_at = now;
+	return (struct ol_pace){
+		.in_vain = now > thread.useful_at + thread.patience,
+		.crowded = thread.patience <= PATIENCE_CROWDED,
+	};
+}
+
+static bool was_switched_out(void)
+{
+	struct rusage usage;
+
+	if (getrusage(RUSAGE_THREAD, &usage) || usage.ru_nivcsw == thread.switches)
+		return false;
+	thread.switches = usage.ru_nivcsw;
+	return true;
+}
+
+void ol_pace_give_way(void)
+{
+	const uint64_t before = ol_now();
+
+	sched_yield();
+	thread.useful_at = ol_now();
+	if (thread.useful_at - before > SWITCH_TIME_MIN && was_switched_out())
+		thread.patience = PATIENCE_MIN;
+	else
+		thread.patience = ol_min(2 * thread.patience, PATIENCE_MAX);
+}

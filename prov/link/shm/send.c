@@ -1,0 +1,139 @@
+/* The producer's side of a ring, and the cells that hold its longer frames. */
+#include "link/shm/private.h"
+
+#define CELLS_PER_PEER 16
+/* Past its share, a peer that has stopped reading could take the last cells from all the others. */
+#define CELLS_SHARED_LOW (OL_SHM_CELLS / 4)
+
+void ol_shm_cells_init(struct ol_shm_link *link)
+{
+	for (unsigned cell = 0; cell < OL_SHM_CELLS; cell++)
+		link->cells[cell].next = cell + 1 < OL_SHM_CELLS ? cell + 1 : OL_SHM_NO_CELL;
+	link->free_cell = 0;
+	link->free_count = OL_SHM_CELLS;
+}
+
+static void free_first_cell(struct ol_shm_channel *channel)
+{
+	struct ol_shm_link *link = channel->link;
+	const uint8_t cell = channel->first_cell;
+
+	channel->first_cell = link->cells[cell].next;
+	channel->cell_count--;
+	link->cells[cell].next = link->free_cell;
+	link->free_cell = cell;
+	link->free_count++;
+}
+
+static void read_head(struct ol_shm_channel *channel)
+{
+	/* Acquire: the consumer has finished reading all that lies before it. */
+	const uint32_t head = atomic_load_explicit(&channel->out->head, memory_order_acquire);
+
+	if (head - channel->seen_head > channel->tail - channel->seen_head) {
+		channel->base.fail(channel->base.owner, FI_EIO, "it damaged a shared ring");
+		return;
+	}
+	channel->seen_head = head;
+	while (channel->cell_count &&
+	       (int32_t)(head - channel->link->cells[channel->first_cell].position) > 0)
+		free_first_cell(channel);
+}
+
+void ol_shm_revoke(struct ol_shm_channel *channel)
+{
+	read_head(channel);
+	if (channel->cell_count)
+		atomic_store(&channel->out->revoked, 1);
+	while (channel->cell_count)
+		free_first_cell(channel);
+}
+
+OL_INLINE bool has_room(const struct ol_shm_channel *channel, size_t length)
+{
+	if (channel->tail + ol_shm_span(length) - channel->seen_head > OL_SHM_RING_SIZE)
+		return false;
+	if (length <= OL_SHM_INLINE_MAX)
+		return true;
+	return channel->link->free_count > CELLS_SHARED_LOW
+		       ? channel->cell_count < CELLS_PER_PEER
+		       : !channel->cell_count && channel->link->free_count;
+}
+
+static OL_NOINLINE bool find_room(struct ol_shm_channel *channel, size_t length)
+{
+	struct ol_shm_link *link = channel->link;
+
+	read_head(channel);
+	if (length > OL_SHM_INLINE_MAX && link->free_count <= CELLS_SHARED_LOW)
+		for (unsigned bit = 0; bit < link->channel_limit; bit++)
+			if (link->started[bit] && link->started[bit]->cell_count)
+				read_head(link->started[bit]);
+	if (has_room(channel, length))
+		return true;
+	/* This matters only to a sleeper, and the line is one that the consumer reads often. */
+	if (atomic_load_explicit(&link->segment->bell, memory_order_relaxed) == OL_SHM_BELL_ALL)
+		atomic_store(&channel->out->wants_room, 1);
+	atomic_thread_fence(memory_order_seq_cst);
+	if (atomic_load_explicit(&channel->peer_segment->bell, memory_order_relaxed))
+		ol_shm_ring_bell(channel);
+	return false;
+}
+
+void *ol_shm_reserve(struct ol_channel *base, size_t length)
+{
+	struct ol_shm_channel *channel = ol_shm_channel(base);
+
+	if (ol_unlikely(!has_room(channel, length)) && !find_room(channel, length))
+		return NULL;
+	if (ol_likely(length <= OL_SHM_INLINE_MAX))
+		return &channel->out->bytes[channel->tail % OL_SHM_RING_SIZE + 8];
+	return channel->link->segment->cells[channel->link->free_cell];
+}
+
+static uint8_t take_cell(struct ol_shm_channel *channel)
+{
+	struct ol_shm_link *link = channel->link;
+	const uint8_t cell = link->free_cell;
+
+	link->free_cell = link->cells[cell].next;
+	link->free_count--;
+	link->cells[cell].position = channel->tail;
+	if (channel->cell_count++)
+		link->cells[channel->last_cell].next = cell;
+	else
+		channel->first_cell = cell;
+	channel->last_cell = cell;
+	return cell;
+}
+
+void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
+{
+	struct ol_shm_channel *channel = ol_shm_channel(base);
+	struct ol_shm_ring *ring = channel->out;
+	const uint32_t position = channel->tail;
+	const uint32_t next = position + ol_shm_span(length);
+	uint64_t word = (uint64_t)(position + 1) << 32 | length;
+
+	if (length > OL_SHM_INLINE_MAX)
+		word |= (uint64_t)(take_cell(channel) + 1) << 24;
+	channel->tail = next;
+	/* An earlier lap's payload could pass for the next frame's word. */
+	if (ol_unlikely(ol_shm_published(
+		    atomic_load_explicit(ol_shm_word(ring, next), memory_order_relaxed), next)))
+		atomic_store_explicit(ol_shm_word(ring, next), 0, memory_order_relaxed);
+	/* Pairs with the acquire in receive.c. */
+	atomic_store_explicit(ol_shm_word(ring, position), word, memory_order_release);
+
+	if (ol_unlikely(!atomic_load_explicit(&ring->polled, memory_order_relaxed)))
+		ol_shm_mark_inbox(channel->peer_segment, channel->peer_inbox_bit);
+	/* Pairs with the fence in ol_shm_arm: the sleeper sees the frame, or we see its bell. */
+	if ((flags & (OL_FRAME_URGENT | OL_FRAME_REPLY)) || channel->peer_listens)
+		atomic_thread_fence(memory_order_seq_cst);
+	const uint32_t bell =
+		atomic_load_explicit(&channel->peer_segment->bell, memory_order_relaxed);
+	if (ol_unlikely(bell + (flags & OL_FRAME_URGENT) >= OL_SHM_BELL_ALL))
+		ol_shm_ring_bell(channel);
+}
+
+_Static_assert(OL_FRAME_URGENT + OL_SHM_BELL_URGENT == OL_SHM_BELL_ALL, "see the sum above");

@@ -1,0 +1,200 @@
+/*
+ * The link's one socket carries the handshake with its descriptors, rings the bell and tells
+ * whether a peer lives, so that a peer costs no descriptor. Its address is abstract: it is visible
+ * only in this network namespace, and goes with the process.
+ */
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/system.h"
+#include "link/shm/private.h"
+
+#define RECEIVE_BATCH 32
+#define RING_RETRY OL_MS
+
+union control {
+	struct cmsghdr align;
+	char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(OL_OFFER_FDS * sizeof(int))];
+};
+
+/* An endpoint holds its UDP port, so within the namespace no other has the same address. */
+static socklen_t address_of(const struct ol_name *name, struct sockaddr_un *address)
+{
+	static const char prefix[] = "\0onload/";
+	char *at = address->sun_path;
+
+	address->sun_family = AF_UNIX;
+	at = mempcpy(at, prefix, sizeof(prefix) - 1);
+	at = mempcpy(at, name->ip, sizeof(name->ip));
+	at = mempcpy(at, &name->port, sizeof(name->port));
+	return (socklen_t)(at - (char *)address);
+}
+
+int ol_shm_contact(struct ol_link *link, const struct ol_name *to, const void *message,
+		   size_t length, const struct ol_offer_fds *fds)
+{
+	struct sockaddr_un address;
+	union control control = {0};
+	struct iovec data = {(void *)message, length};
+	struct msghdr header = {
+		.msg_name = &address,
+		.msg_namelen = address_of(to, &address),
+		.msg_iov = &data,
+		.msg_iovlen = 1,
+	};
+
+	if (fds && fds->fd[0] >= 0) {
+		header.msg_control = &control;
+		header.msg_controllen = CMSG_SPACE(sizeof(fds->fd));
+		control.align = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(fds->fd)),
+						 .cmsg_level = SOL_SOCKET,
+						 .cmsg_type = SCM_RIGHTS};
+		memcpy(CMSG_DATA(&control.align), fds->fd, sizeof(fds->fd));
+	}
+	if (sendmsg(ol_shm_link(link)->socket.fd, &header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
+		return 0;
+	return errno == ECONNREFUSED ? -FI_ECONNREFUSED : -FI_EAGAIN;
+}
+
+static int knock(struct ol_shm_channel *channel)
+{
+	return ol_shm_contact(&channel->link->base, &channel->peer, NULL, 0, NULL);
+}
+
+bool ol_shm_alive(struct ol_channel *base)
+{
+	const struct ol_shm_channel *channel = ol_shm_channel(base);
+	struct sockaddr_un address;
+	/* A socket of its own: connecting sends nothing, and works however full the queues are. */
+	const int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (probe < 0)
+		return true;
+	const bool gone = connect(probe, (void *)&address, address_of(&channel->peer, &address)) &&
+			  errno == ECONNREFUSED;
+	close(probe);
+	return !gone;
+}
+
+static void knock_or_owe(struct ol_shm_channel *channel)
+{
+	struct ol_shm_link *link = channel->link;
+
+	/* The queue that is full may be ours, and then the peer has not been woken. */
+	channel->ring_owed = knock(channel) == -FI_EAGAIN;
+	if (channel->ring_owed && !ol_timer_armed(&link->ring_again))
+		ol_timer_arm(&link->base.host->task->timers, &link->ring_again,
+			     ol_now() + RING_RETRY);
+}
+
+static void ring_again(struct ol_timer *timer)
+{
+	struct ol_shm_link *link = ol_container_of(timer, struct ol_shm_link, ring_again);
+
+	for (unsigned bit = 0; bit < link->channel_limit; bit++)
+		if (link->started[bit] && link->started[bit]->ring_owed)
+			knock_or_owe(link->started[bit]);
+}
+
+void ol_shm_ring_bell(struct ol_shm_channel *channel)
+{
+	/*
+	 * The owner turns its bell off when it reads the datagram. If we did, and were killed
+	 * before sending it, nobody would ring again. The count keeps us from ringing twice for one
+	 * sleep.
+	 */
+	const uint32_t sleeps = atomic_load(&channel->peer_segment->sleeps);
+
+	if (!atomic_load(&channel->peer_segment->bell) || sleeps == channel->rung_sleep)
+		return;
+	channel->rung_sleep = sleeps;
+	knock_or_owe(channel);
+}
+
+/* Takes the descriptors and the sender out of a message. False if it is another user's. */
+static bool read_control(struct msghdr *header, struct ol_offer_fds *fds)
+{
+	bool same_user = false;
+	size_t count = 0;
+
+	for (struct cmsghdr *part = CMSG_FIRSTHDR(header); part; part = CMSG_NXTHDR(header, part)) {
+		struct ucred sender;
+
+		if (part->cmsg_type == SCM_CREDENTIALS) {
+			memcpy(&sender, CMSG_DATA(part), sizeof(sender));
+			fds->sender = sender.pid;
+			same_user = sender.uid == getuid();
+		}
+		for (size_t at = 0; part->cmsg_type == SCM_RIGHTS && CMSG_LEN(at) < part->cmsg_len;
+		     at += sizeof(int)) {
+			int fd;
+
+			memcpy(&fd, CMSG_DATA(part) + at, sizeof(fd));
+			if (count < OL_OFFER_FDS)
+				fds->fd[count++] = ol_fd_adopt(fd, "receive shared memory");
+			else
+				close(fd);
+		}
+	}
+	return same_user;
+}
+
+static void receive(struct ol_watch *watch)
+{
+	struct ol_shm_link *link = ol_container_of(watch, struct ol_shm_link, socket);
+
+	for (int i = 0; i < RECEIVE_BATCH; i++) {
+		_Alignas(8) char message[OL_CONTACT_MAX];
+		union control control;
+		struct iovec data = {message, sizeof(message)};
+		struct msghdr header = {.msg_iov = &data,
+					.msg_iovlen = 1,
+					.msg_control = &control,
+					.msg_controllen = sizeof(control)};
+		struct ol_offer_fds fds = {.fd = {-1, -1}};
+		const ssize_t length = recvmsg(watch->fd, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+		if (length < 0)
+			return;
+		fds.foreign = !read_control(&header, &fds);
+		if (header.msg_flags & MSG_CTRUNC)
+			ol_fail_system(EMFILE, "receive a peer's shared memory");
+		if (length && !(header.msg_flags & MSG_CTRUNC)) {
+			link->base.host->contacted(link->base.host, &link->base, message,
+						   (size_t)length, &fds);
+			continue;
+		}
+		ol_offer_fds_close(&fds);
+		/* Whoever reads descriptors arms again afterwards, or holds a lease. */
+		if (!length)
+			atomic_store(&link->segment->bell, OL_SHM_BELL_OFF);
+	}
+}
+
+int ol_shm_socket_open(struct ol_shm_link *link)
+{
+	struct sockaddr_un address;
+	const int on = 1;
+	const int fd = ol_fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+				   "open the shm link's socket");
+
+	ol_timer_init(&link->ring_again, ring_again);
+	link->socket = (struct ol_watch){.fd = fd, .ready = receive};
+	if (fd < 0)
+		return fd;
+	if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) ||
+	    bind(fd, (void *)&address, address_of(&link->base.host->name, &address)))
+		return ol_fail_system(errno, "name the shm link's socket");
+	return ol_task_watch(link->base.host->task, &link->socket);
+}
+
+void ol_shm_socket_close(struct ol_shm_link *link)
+{
+	ol_timer_cancel(&link->ring_again);
+	if (link->socket.fd >= 0)
+		ol_task_unwatch(link->base.host->task, &link->socket);
+	ol_fd_close(&link->socket.fd);
+}

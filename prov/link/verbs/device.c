@@ -4,9 +4,11 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 
 #include "base/system.h"
 #include "link/verbs/cache.h"
+#include "link/verbs/maps.h"
 #include "link/verbs/memlock.h"
 #include "link/verbs/rail.h"
 
@@ -119,6 +121,25 @@ void ol_device_detach(struct ol_device *device, struct ol_list *node)
 	ol_chore_cancel(&device->abandon);
 }
 
+static bool withhold_mapping(const struct ol_mapping *mapping, void *unused)
+{
+	if (mapping->of_device)
+		madvise((void *)mapping->span.start, mapping->span.end - mapping->span.start,
+			MADV_DONTFORK);
+	return true;
+}
+
+/* Some drivers let a child inherit their queues, which keeps them answering for a dead parent. */
+static void prepare_fork(void)
+{
+	ol_maps_walk(withhold_mapping, NULL);
+}
+
+static void handle_forks(void)
+{
+	pthread_atfork(prepare_fork, NULL, NULL);
+}
+
 static void close_context(struct ol_device *device)
 {
 	ol_fd_forget(device->context->cmd_fd);
@@ -130,6 +151,7 @@ static void close_context(struct ol_device *device)
 int ol_device_open(const struct ol_settings *settings, struct ol_device **opened,
 		   struct ol_reason *reason)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct ol_device *device = calloc(1, sizeof(*device));
 
 	if (!device)
@@ -139,13 +161,15 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 		free(device);
 		return error;
 	}
+	pthread_once(&once, handle_forks);
 	ol_fd_adopt(device->context->cmd_fd, "use the RDMA device");
 	ol_device_adopt(device->context->async_fd);
 	/*
-	 * This does nothing from Linux 5.13, where a child gets copies of pinned pages. Without
-	 * either, a fork would leave cached registrations on the child's pages.
+	 * From Linux 5.13 a child gets copies of pinned pages. Before that they must be withheld
+	 * from it, or the parent's next write would leave the registration on the child's page.
 	 */
-	const bool survives_forks = !ibv_fork_init();
+	const bool survives_forks =
+		ibv_is_fork_initialized() != IBV_FORK_DISABLED || !ibv_fork_init();
 	if (!survives_forks)
 		ol_warn("registrations are not cached, because a fork would spoil them; set "
 			"RDMAV_FORK_SAFE=1");

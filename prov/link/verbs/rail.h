@@ -25,7 +25,8 @@ struct ol_ud {
 	struct ol_link link;
 	struct ol_queue queue;
 	struct ol_routes routes;
-	struct ol_list letters; /* handshake messages that wait for a route */
+	uint16_t last_by_retired; /* no later request goes by a retired route */
+	struct ol_list letters;	  /* handshake messages that wait for a route */
 	unsigned letter_count;
 	struct ol_chore resolve;
 	struct ol_timer repair;

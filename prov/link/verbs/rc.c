@@ -11,7 +11,7 @@
 #define INLINE_DATA 220 /* with a write's headers, four of mlx5's 64-byte blocks */
 #define READ_DEPTH_MAX 16
 #define COPY_MAX (1024 * OL_MIB)
-#define RETRIES 7
+#define RETRIES 6	  /* Soft-RoCE takes 7, the most, to mean for ever */
 #define RETRY_FOR_EVER 7  /* when the receiver has no buffer: it may only be paused */
 #define NO_BUFFER_PAUSE 8 /* the code for 0.16 ms */
 #define BURY_DELAY (10 * OL_MS)

@@ -103,45 +103,48 @@ void ol_routes_put(struct ol_routes *routes, struct ol_route *route)
 	pthread_mutex_unlock(&routes->lock);
 }
 
-static size_t idle_max(const struct ol_routes *routes)
-{
-	return ol_min(OL_ROUTES_IDLE_MAX, (size_t)routes->device->limits.max_ah / 4);
-}
-
-bool ol_routes_crowded(struct ol_routes *routes)
-{
-	pthread_mutex_lock(&routes->lock);
-	const bool crowded = routes->idle > idle_max(routes);
-	pthread_mutex_unlock(&routes->lock);
-	return crowded;
-}
-
-static void trim_to(struct ol_routes *routes, size_t keep)
+static void retire_to(struct ol_routes *routes, size_t keep)
 {
 	struct ol_route *route;
 	struct ol_route *next;
 
-	pthread_mutex_lock(&routes->lock);
 	HASH_ITER(hh, routes->table, route, next) {
 		if (route->users || routes->idle <= keep)
 			continue;
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of uthash's head. */
 		HASH_DEL(routes->table, route);
 		routes->idle--;
-		if (route->handle)
-			ibv_destroy_ah(route->handle);
-		free(route);
+		route->next_retired = routes->retired;
+		routes->retired = route;
 	}
+}
+
+bool ol_routes_retire(struct ol_routes *routes)
+{
+	const size_t most = ol_min(OL_ROUTES_IDLE_MAX, (size_t)routes->device->limits.max_ah / 4);
+
+	pthread_mutex_lock(&routes->lock);
+	const bool crowded = routes->idle > most;
+	if (crowded)
+		retire_to(routes, most / 2);
 	pthread_mutex_unlock(&routes->lock);
+	return crowded;
 }
 
 void ol_routes_trim(struct ol_routes *routes)
 {
-	trim_to(routes, idle_max(routes) / 2);
+	while (routes->retired) {
+		struct ol_route *route = routes->retired;
+
+		routes->retired = route->next_retired;
+		if (route->handle)
+			ibv_destroy_ah(route->handle);
+		free(route);
+	}
 }
 
 void ol_routes_close(struct ol_routes *routes)
 {
-	trim_to(routes, 0);
+	retire_to(routes, 0);
+	ol_routes_trim(routes);
 	pthread_mutex_destroy(&routes->lock);
 }

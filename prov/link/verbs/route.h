@@ -15,6 +15,7 @@ struct ol_route {
 	unsigned users;
 	struct ibv_ah *handle; /* NULL: making it failed */
 	uint64_t failed_at;
+	struct ol_route *next_retired;
 	UT_hash_handle hh;
 };
 
@@ -23,13 +24,14 @@ struct ol_routes {
 	pthread_mutex_t lock;
 	struct ol_route *table;
 	size_t idle;
+	struct ol_route *retired; /* guarded by the baton */
 };
 
 void ol_routes_open(struct ol_routes *routes, const struct ol_device *device);
 void ol_routes_close(struct ol_routes *routes);
 
 /*
- * The handle lasts until the next ol_routes_trim. -FI_ENOENT: there is none yet.
+ * The handle lasts until the next ol_routes_retire. -FI_ENOENT: there is none yet.
  * -FI_EHOSTUNREACH: making one has just failed.
  */
 int ol_routes_find(struct ol_routes *routes, const struct ol_name *peer, struct ibv_ah **handle);
@@ -38,9 +40,10 @@ int ol_routes_find(struct ol_routes *routes, const struct ol_name *peer, struct 
 struct ol_route *ol_routes_get(struct ol_routes *routes, const struct ol_name *peer);
 void ol_routes_put(struct ol_routes *routes, struct ol_route *route);
 
-bool ol_routes_crowded(struct ol_routes *routes);
+/* If too many are unused, takes the older half out of use and returns true. */
+bool ol_routes_retire(struct ol_routes *routes);
 
-/* Destroys the older half of the unused handles. No send may be outstanding. */
+/* Destroys the retired handles. No outstanding send may have one. */
 void ol_routes_trim(struct ol_routes *routes);
 
 #endif

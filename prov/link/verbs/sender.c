@@ -152,7 +152,6 @@ void ol_queue_probe(struct ol_queue *queue)
 
 static void await(struct ol_queue *queue)
 {
-	ol_queue_nudge(queue);
 	queue->sender->awaited = true;
 	ol_task_expect(queue->sender->task, OL_NEED_PROMPT);
 }
@@ -166,6 +165,7 @@ bool ol_queue_passed(struct ol_queue *queue, uint16_t serial)
 {
 	if (queue->broken || !is_outstanding(queue, serial))
 		return true;
+	ol_queue_nudge(queue);
 	await(queue);
 	return false;
 }
@@ -230,6 +230,8 @@ OL_INLINE bool admits(struct ol_queue *queue, bool with_buffer)
 	} else if (ol_likely(space(queue) > 0 && ol_queue_outstanding(queue) < 2 * sender->room)) {
 		return true;
 	}
+	if (queue->signalled == queue->finished)
+		ol_queue_nudge(queue);
 	await(queue);
 	return false;
 }

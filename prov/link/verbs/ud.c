@@ -85,6 +85,17 @@ static struct letter *take_letter(struct ol_ud *ud)
 	return letter;
 }
 
+static void bound_routes(struct ol_ud *ud)
+{
+	if (ud->routes.retired && ol_queue_passed(&ud->queue, ud->last_by_retired))
+		ol_routes_trim(&ud->routes);
+	if (ol_routes_retire(&ud->routes)) {
+		/* Now, because a nudge goes by the latest frame's route. */
+		ol_queue_nudge(&ud->queue);
+		ud->last_by_retired = ol_queue_serial(&ud->queue);
+	}
+}
+
 /* Makes the route for the oldest letter, and sends that. If it cannot, the letter is lost. */
 static void resolve(struct ol_chore *chore)
 {
@@ -94,9 +105,7 @@ static void resolve(struct ol_chore *chore)
 	struct ibv_ah *handle;
 	bool was_engine;
 
-	if (ol_routes_crowded(&ud->routes) &&
-	    ol_queue_passed(&ud->queue, ol_queue_serial(&ud->queue)))
-		ol_routes_trim(&ud->routes);
+	bound_routes(ud);
 	if (ol_routes_find(&ud->routes, &letter->to, &handle) == -FI_ENOENT) {
 		ol_task_step_out(rail->host->task, &was_engine);
 		struct ol_route *route = ol_routes_get(&ud->routes, &letter->to);

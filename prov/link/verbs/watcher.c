@@ -11,8 +11,6 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -106,28 +104,6 @@ static void *read_events(void *unused)
 	return NULL;
 }
 
-struct mapping {
-	struct ol_span span;
-	bool anonymous; /* and private: a file's pages can be dropped without an event */
-};
-
-static bool next_mapping(FILE *maps, struct mapping *mapping)
-{
-	char line[128];
-	char *rest;
-
-	if (!fgets(line, sizeof(line), maps))
-		return false;
-	mapping->span.start = strtoull(line, &rest, 16);
-	mapping->span.end = strtoull(rest + 1, &rest, 16);
-	/* What is left is " rw-p offset device inode path". */
-	mapping->anonymous = strlen(rest) > 4 && rest[4] == 'p' &&
-			     (strstr(rest, " 00:00 0 ") || strstr(rest, " /anon_hugepage"));
-	while (!strchr(line, '\n') && fgets(line, sizeof(line), maps))
-		;
-	return true;
-}
-
 static struct uffdio_range range_of(struct ol_span span)
 {
 	return (struct uffdio_range){.start = span.start, .len = span.end - span.start};
@@ -140,41 +116,36 @@ static bool enrol(struct ol_span span)
 	return !ioctl(watcher.faults, UFFDIO_REGISTER, &request);
 }
 
-/* Whole mappings are enrolled: a part would split one in two, and mremap of it would then fail. */
+/*
+ * Whole mappings are enrolled: a part would split one in two, and mremap of it would then fail.
+ * A file's pages can be dropped without an event, so only anonymous memory counts as covered.
+ */
+static bool cover_mapping(const struct ol_mapping *mapping, void *context)
+{
+	struct ol_span *left = context;
+
+	if (mapping->span.end <= left->start)
+		return true;
+	if (mapping->span.start > left->start || !mapping->anonymous || !enrol(mapping->span))
+		return false;
+	left->start = mapping->span.end;
+	return left->start < left->end;
+}
+
 bool ol_watcher_cover(struct ol_span pages)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
-	struct mapping mapping;
-
-	if (!maps)
-		return false;
-	while (pages.start < pages.end && next_mapping(maps, &mapping)) {
-		if (mapping.span.end <= pages.start)
-			continue;
-		if (mapping.span.start > pages.start || !mapping.anonymous || !enrol(mapping.span))
-			break;
-		pages.start = mapping.span.end;
-	}
-	fclose(maps);
+	ol_maps_walk(cover_mapping, &pages);
 	return pages.start >= pages.end;
 }
 
-/* Closing the descriptor is not enough while a child made by a raw fork has a copy of it. */
-static void release_all(void)
+static bool release_mapping(const struct ol_mapping *mapping, void *unused)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
-	struct mapping mapping;
+	struct uffdio_range range = range_of(mapping->span);
 
-	if (!maps)
-		return;
-	while (next_mapping(maps, &mapping)) {
-		struct uffdio_range range = range_of(mapping.span);
-
-		/* Enrolling fails for a mapping that another library watches. */
-		if (mapping.anonymous && enrol(mapping.span))
-			ioctl(watcher.faults, UFFDIO_UNREGISTER, &range);
-	}
-	fclose(maps);
+	/* Enrolling fails for a mapping that another library watches. */
+	if (mapping->anonymous && enrol(mapping->span))
+		ioctl(watcher.faults, UFFDIO_UNREGISTER, &range);
+	return true;
 }
 
 static void close_descriptors(void)
@@ -201,7 +172,8 @@ int ol_watcher_start(struct ol_reason *reason)
 
 void ol_watcher_stop(void)
 {
-	release_all();
+	/* Closing the descriptor is not enough while the child of a raw fork has a copy. */
+	ol_maps_walk(release_mapping, NULL);
 	eventfd_write(watcher.quit, 1);
 	pthread_join(watcher.thread, NULL);
 	close_descriptors();

@@ -7,11 +7,7 @@
 #define OL_LINK_VERBS_WATCHER_H
 
 #include "base/log.h"
-
-struct ol_span {
-	uintptr_t start;
-	uintptr_t end;
-};
+#include "link/verbs/maps.h"
 
 /* Returns an event descriptor that is written when there are changes to take, or a code. */
 int ol_watcher_start(struct ol_reason *reason);

@@ -28,6 +28,7 @@ static struct watcher {
 	int news;
 	int quit;
 	pthread_t thread;
+	atomic_bool quitting;
 	/* Set from before a read, which lets the changing thread go on, until the ring has it. */
 	atomic_bool reading;
 	atomic_bool overflowed;
@@ -88,7 +89,7 @@ static void *read_events(void *unused)
 {
 	struct pollfd fds[] = {{watcher.faults, POLLIN, 0}, {watcher.quit, POLLIN, 0}};
 
-	while (!fds[1].revents) {
+	while (!atomic_load(&watcher.quitting)) {
 		struct uffd_msg event;
 
 		if (poll(fds, ol_count_of(fds), -1) <= 0 || !fds[0].revents)
@@ -174,8 +175,10 @@ void ol_watcher_stop(void)
 {
 	/* Closing the descriptor is not enough while the child of a raw fork has a copy. */
 	ol_maps_walk(release_mapping, NULL);
+	atomic_store(&watcher.quitting, true);
 	eventfd_write(watcher.quit, 1);
 	pthread_join(watcher.thread, NULL);
+	atomic_store(&watcher.quitting, false);
 	close_descriptors();
 }
 

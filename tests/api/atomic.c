@@ -51,7 +51,7 @@ TYPES(ACCESSORS)
 	 store_##name},
 static const struct type {
 	enum fi_datatype name;
-	size_t size;
+	uint16_t size;
 	bool integer;
 	bool imaginary;
 	number (*load)(const void *array, size_t at);

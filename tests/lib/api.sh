@@ -12,3 +12,16 @@ api_over() {
 			fail "the API over $1 with progress by $progress"
 	done
 }
+
+# fabtests_over LINK...: fabtests' quick set, where FABTESTS_DIR names an installed copy.
+fabtests_over() {
+	local link
+	for link; do
+		if [[ ${FABTESTS_DIR:-} ]]; then
+			"$ONLOAD_SOURCE/fabtests-config/run" "$FABTESTS_DIR" "$link" ||
+				fail "fabtests over $link"
+		else
+			echo "# fabtests was not run over $link: FABTESTS_DIR is not set"
+		fi
+	done
+}

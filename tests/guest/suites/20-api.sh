@@ -5,3 +5,4 @@
 
 api_over rc
 api_over ud
+fabtests_over rc ud

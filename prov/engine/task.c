@@ -304,12 +304,14 @@ static int open_timer(void)
 			   "create a timer");
 }
 
-int ol_task_open(struct ol_task *task, const struct ol_settings *settings, bool one_caller)
+int ol_task_open(struct ol_task *task, const struct ol_settings *settings, bool one_caller,
+		 void (*waiting)(struct ol_task *task))
 {
 	*task = (struct ol_task){
 		.until_tick = 1,
 		.has_engine = settings->engine,
 		.one_caller = one_caller,
+		.waiting = waiting,
 		.lease_fd = -1,
 		.alarm = {.fd = -1, .ready = alarm_rang},
 		.alarm_at = OL_NEVER,

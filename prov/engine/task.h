@@ -86,7 +86,8 @@ struct ol_task {
 };
 
 /* These two are called without the baton. */
-int ol_task_open(struct ol_task *task, const struct ol_settings *settings, bool one_caller);
+int ol_task_open(struct ol_task *task, const struct ol_settings *settings, bool one_caller,
+		 void (*waiting)(struct ol_task *task));
 void ol_task_close(struct ol_task *task);
 
 /* A poller may remove itself while it is polled, but no other. Both are idempotent. */
@@ -174,28 +175,44 @@ OL_INLINE int ol_task_pass(struct ol_task *task)
 /* Timers, descriptors and the lease. True if the caller should give way to other threads. */
 bool ol_task_tick(struct ol_task *task);
 
+enum {
+	OL_TURN_WORKED = 1 << 0,
+	OL_TURN_IN_VAIN = 1 << 1,
+};
+
 /* A caller's turn, for one that holds the baton already. */
-OL_INLINE bool ol_task_turn(struct ol_task *task)
+OL_INLINE unsigned ol_task_turn(struct ol_task *task)
 {
 	atomic_store_explicit(&task->polls,
 			      atomic_load_explicit(&task->polls, memory_order_relaxed) + 1,
 			      memory_order_relaxed);
-	if (ol_task_pass(task))
-		task->worked = true;
-	return ol_unlikely(!--task->until_tick) && ol_task_tick(task);
+	const bool worked = ol_task_pass(task);
+
+	task->worked |= worked;
+	if (ol_unlikely(!--task->until_tick) && ol_task_tick(task))
+		return OL_TURN_IN_VAIN;
+	return worked ? OL_TURN_WORKED : 0;
 }
 
-/* A caller's turn, without the baton. It never blocks. */
-OL_INLINE void ol_task_poll(struct ol_task *task)
+/* A caller's turn, without the baton. It never blocks. True if it found work. */
+OL_INLINE bool ol_task_poll(struct ol_task *task)
 {
-	bool in_vain = true;
+	unsigned outcome = OL_TURN_IN_VAIN;
 
 	if (ol_likely(ol_baton_try(&task->baton))) {
-		in_vain = ol_task_turn(task);
+		outcome = ol_task_turn(task);
 		ol_baton_give(&task->baton);
 	}
-	if (ol_unlikely(in_vain))
+	if (ol_unlikely(outcome == OL_TURN_IN_VAIN))
 		ol_pace_give_way();
+	return outcome == OL_TURN_WORKED;
+}
+
+/* For a caller that has just woken: its next turn looks at the descriptors. */
+static inline void ol_task_woke(struct ol_task *task)
+{
+	task->serviced_at = 0;
+	task->until_tick = 1;
 }
 
 #endif

@@ -22,7 +22,7 @@ enum {
 	/* More follow, so it may wait: for a frame without this flag, or the task's next pass. */
 	OL_FRAME_MORE = 1 << 1,
 	OL_FRAME_REPEATABLE = 1 << 2, /* delivering it twice does no harm */
-	OL_FRAME_REPLY = 1 << 3, /* not urgent, but the peer may be blocked until it comes */
+	OL_FRAME_REPLY = 1 << 3,      /* not urgent, but the peer may be blocked until it comes */
 };
 
 /* The protocols need channels that take a frame of this size. */

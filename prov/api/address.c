@@ -1,0 +1,180 @@
+#include "api/address.h"
+
+#include <netdb.h>
+#include <string.h>
+
+#include "base/parse.h"
+#include "link/udp/udp.h"
+
+static int family_of(const struct ol_name *name)
+{
+	union ol_sockaddr address;
+
+	ol_name_to_sockaddr(name, &address);
+	return address.any.sa_family;
+}
+
+static int family_for(uint32_t format)
+{
+	return format == FI_SOCKADDR_IN	   ? AF_INET
+	       : format == FI_SOCKADDR_IN6 ? AF_INET6
+					   : AF_UNSPEC;
+}
+
+size_t ol_address_length(uint32_t format, const void *bytes)
+{
+	sa_family_t family = family_for(format);
+
+	if (!ol_format_is_socket(format))
+		return sizeof(struct ol_name);
+	if (family == AF_UNSPEC)
+		memcpy(&family, bytes, sizeof(family));
+	return family == AF_INET6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in);
+}
+
+bool ol_address_read(uint32_t format, const void *bytes, struct ol_name *name)
+{
+	sa_family_t family;
+
+	if (!ol_format_is_socket(format)) {
+		memcpy(name, bytes, sizeof(*name));
+		return name->version == OL_NAME_VERSION && name->incarnation;
+	}
+	memcpy(&family, bytes, sizeof(family));
+	return (family_for(format) == AF_UNSPEC || family_for(format) == family) &&
+	       ol_name_from_sockaddr(name, bytes);
+}
+
+size_t ol_address_write(uint32_t format, const struct ol_name *name, union ol_address *address)
+{
+	if (ol_format_is_socket(format))
+		return ol_name_to_sockaddr(name, &address->socket);
+	address->name = *name;
+	return sizeof(*name);
+}
+
+bool ol_address_give(uint32_t format, const struct ol_name *name, void *bytes, size_t *length)
+{
+	union ol_address address;
+	const size_t room = bytes ? *length : 0;
+
+	*length = ol_address_write(format, name, &address);
+	if (room)
+		memcpy(bytes, &address, ol_min(room, *length));
+	return room >= *length;
+}
+
+int ol_address_resolve(const char *node, const char *service, int family, uint64_t flags,
+		       struct ol_name *name, struct ol_reason *reason)
+{
+	const struct addrinfo wanted = {
+		.ai_family = family,
+		.ai_socktype = SOCK_DGRAM,
+		.ai_flags = (flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0) |
+			    (flags & FI_SOURCE ? AI_PASSIVE : 0),
+	};
+	struct addrinfo *found;
+	uint64_t port;
+
+	/* getaddrinfo would take a larger number modulo 65536. */
+	if (service && ol_parse_number(service, UINT64_MAX, &port) && port > UINT16_MAX)
+		return ol_explain(reason, FI_ENODATA, "port %.64s is above 65535", service);
+	const int error = getaddrinfo(node, service, &wanted, &found);
+	if (error)
+		return ol_explain(reason, FI_ENODATA,
+				  "cannot resolve node \"%.64s\", service "
+				  "\"%.32s\": %s",
+				  node ? node : "", service ? service : "", gai_strerror(error));
+	const struct addrinfo *chosen = found;
+
+	/* So that both ends of a name with both kinds of address pick the same. */
+	for (const struct addrinfo *each = found; each; each = each->ai_next)
+		if (each->ai_family == AF_INET && chosen->ai_family != AF_INET)
+			chosen = each;
+	const bool usable = ol_name_from_sockaddr(name, chosen->ai_addr);
+	freeaddrinfo(found);
+	return usable ? 0 : ol_explain(reason, FI_ENODATA, "the node has no IP address");
+}
+
+static bool is_wildcard(const struct ol_name *name)
+{
+	union ol_sockaddr address;
+
+	ol_name_to_sockaddr(name, &address);
+	return address.any.sa_family == AF_INET ? !address.in.sin_addr.s_addr
+						: IN6_IS_ADDR_UNSPECIFIED(&address.in6.sin6_addr);
+}
+
+/* Takes an address from the hints; under FI_FORMAT_UNSPEC its length tells its kind. */
+static int take_hinted(const void *bytes, size_t length, struct ol_route *route,
+		       struct ol_name *name, struct ol_reason *reason)
+{
+	if (route->format == FI_FORMAT_UNSPEC && length != sizeof(struct ol_name))
+		route->format = FI_SOCKADDR;
+	if (length < sizeof(struct sockaddr_in) ||
+	    length < ol_address_length(route->format, bytes) ||
+	    !ol_address_read(route->format, bytes, name))
+		return ol_explain(reason, FI_ENODATA, "an address does not fit addr_format");
+	return 0;
+}
+
+/* A name must lead peers to one address, so a wildcard stands for the interface that we choose. */
+static int choose_source(const struct ol_settings *settings, int family, struct ol_route *route,
+			 struct ol_reason *reason)
+{
+	const uint16_t port = route->source.port;
+	union ol_sockaddr toward;
+	struct ol_iface iface;
+
+	if (route->has_destination) {
+		ol_name_to_sockaddr(&route->destination, &toward);
+		family = toward.any.sa_family;
+	}
+	if (ol_iface_choose(settings, family, route->has_destination ? &toward : NULL, &iface,
+			    reason))
+		return -FI_ENODATA;
+	ol_name_from_sockaddr(&route->source, &iface.address);
+	route->source.port = port;
+	return 0;
+}
+
+int ol_route_find(const struct ol_settings *settings, const char *node, const char *service,
+		  uint64_t flags, const struct fi_info *hints, struct ol_route *route,
+		  struct ol_reason *reason)
+{
+	const bool named = node || service;
+	const bool names_source = named && (flags & FI_SOURCE);
+	bool has_source = names_source;
+	int error = 0;
+
+	*route = (struct ol_route){.format = hints ? hints->addr_format : FI_FORMAT_UNSPEC};
+	if (named && route->format == FI_FORMAT_UNSPEC)
+		route->format = FI_SOCKADDR;
+	int family = family_for(route->format);
+
+	if (hints && hints->src_addr && !names_source) {
+		error = take_hinted(hints->src_addr, hints->src_addrlen, route, &route->source,
+				    reason);
+		has_source = true;
+		family = family_of(&route->source);
+	}
+	if (!error && hints && hints->dest_addr && (!named || names_source)) {
+		error = take_hinted(hints->dest_addr, hints->dest_addrlen, route,
+				    &route->destination, reason);
+		route->has_destination = true;
+	}
+	if (!error && named) {
+		error = ol_address_resolve(node, service, family, flags,
+					   names_source ? &route->source : &route->destination,
+					   reason);
+		route->has_destination |= !names_source;
+		if (names_source && node)
+			family = family_of(&route->source);
+	}
+	if (!error && (!has_source || is_wildcard(&route->source)))
+		error = choose_source(settings, family, route, reason);
+	if (!error && ol_format_is_socket(route->format) && route->format != OL_SOCKADDR_IP)
+		route->format =
+			family_of(&route->source) == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+	return error;
+}

@@ -1,0 +1,31 @@
+/* An address vector. Maps and tables alike give out indices from 0, as MPICH expects. */
+#ifndef OL_API_AV_H
+#define OL_API_AV_H
+
+#include "api/domain.h"
+#include "proto/directory.h"
+
+struct ol_av {
+	struct fid_av fid;
+	struct ol_domain *domain;
+	atomic_uint users;
+	unsigned context_bits; /* at the top of an fi_addr_t */
+	struct ol_directory directory;
+};
+
+static inline struct ol_av *ol_av(struct fid *fid)
+{
+	return ol_container_of(fid, struct ol_av, fid.fid);
+}
+
+static inline fi_addr_t ol_av_index(const struct ol_av *av, fi_addr_t address)
+{
+	return address & (UINT64_MAX >> av->context_bits);
+}
+
+static inline unsigned ol_av_context(const struct ol_av *av, fi_addr_t address)
+{
+	return av->context_bits ? (unsigned)(address >> (64 - av->context_bits)) : 0;
+}
+
+#endif

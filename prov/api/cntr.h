@@ -1,0 +1,29 @@
+/* A counter, as the application sees it. */
+#ifndef OL_API_CNTR_H
+#define OL_API_CNTR_H
+
+#include "api/wait.h"
+#include "proto/counter.h"
+
+struct ol_cntr {
+	struct fid_cntr fid;
+	struct ol_counter counter;
+	atomic_uint users;
+	_Atomic uint64_t seen; /* value and errors together, when fi_trywait last looked */
+	struct ol_waitable waitable;
+};
+
+static inline struct ol_cntr *ol_cntr(struct fid *fid)
+{
+	return ol_container_of(fid, struct ol_cntr, fid.fid);
+}
+
+static inline struct ol_cntr *ol_cntr_of(struct ol_counter *counter)
+{
+	return ol_container_of(counter, struct ol_cntr, counter);
+}
+
+/* NULL, with a warning, unless `fid` is a counter of this domain. */
+struct ol_cntr *ol_cntr_check(const struct ol_domain *domain, struct fid *fid);
+
+#endif

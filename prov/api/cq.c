@@ -1,0 +1,258 @@
+#include "api/cq.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "api/unsupported.h"
+
+/* Every format is a prefix of the tagged one. */
+OL_INLINE ssize_t take_entries(struct ol_api_cq *cq, char *entries, size_t count,
+			       fi_addr_t *sources, size_t entry_size)
+{
+	size_t taken = 0;
+
+	for (const struct ol_event *event; (event = ol_cq_first(&cq->queue));) {
+		if (ol_unlikely(event->error))
+			return taken ? (ssize_t)taken : -FI_EAVAIL;
+		if (taken == count)
+			return (ssize_t)taken;
+		memcpy(entries + taken * entry_size, &event->entry, entry_size);
+		if (sources)
+			sources[taken] = event->source;
+		ol_cq_pop(&cq->queue);
+		taken++;
+	}
+	if (taken)
+		return (ssize_t)taken;
+	return ol_unlikely(atomic_load_explicit(&cq->queue.overrun, memory_order_relaxed))
+		       ? -FI_EAVAIL
+		       : -FI_EAGAIN;
+}
+
+static OL_NOINLINE ssize_t take_any(struct ol_api_cq *cq, void *entries, size_t count,
+				    fi_addr_t *sources)
+{
+	if (count && !entries)
+		return ol_fail(FI_EINVAL, "fi_cq_read needs a buffer for its entries");
+	if (cq->shared)
+		pthread_mutex_lock(&cq->reader);
+	const ssize_t result = take_entries(cq, entries, count, sources, cq->entry_size);
+	if (cq->shared)
+		pthread_mutex_unlock(&cq->reader);
+	return result;
+}
+
+OL_INLINE ssize_t read_entries(struct ol_api_cq *cq, void *entries, size_t count,
+			       fi_addr_t *sources)
+{
+	if (!ol_cq_has_events(&cq->queue) || ol_unlikely(!count)) {
+		ol_task_poll(cq->task);
+		if (!ol_cq_has_events(&cq->queue) &&
+		    ol_likely(!atomic_load_explicit(&cq->queue.overrun, memory_order_relaxed)))
+			return -FI_EAGAIN;
+	}
+	if (ol_unlikely(cq->shared || sources || !entries))
+		return take_any(cq, entries, count, sources);
+	if (cq->entry_size == sizeof(struct fi_cq_tagged_entry))
+		return take_entries(cq, entries, count, NULL, sizeof(struct fi_cq_tagged_entry));
+	if (cq->entry_size == sizeof(struct fi_cq_entry))
+		return take_entries(cq, entries, count, NULL, sizeof(struct fi_cq_entry));
+	return take_any(cq, entries, count, NULL);
+}
+
+static ssize_t read_cq(struct fid_cq *fid, void *entries, size_t count)
+{
+	return read_entries(ol_api_cq(&fid->fid), entries, count, NULL);
+}
+
+static ssize_t read_from(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
+{
+	return read_entries(ol_api_cq(&fid->fid), entries, count, sources);
+}
+
+/* Before API 1.5 the entry ends at err_data; after 1.19 its last field is preset by the caller. */
+static void give_error(struct ol_api_cq *cq, const struct ol_event *event,
+		       struct fi_cq_err_entry *entry)
+{
+	const bool sized = ol_api_version(cq->waitable.domain) >= FI_VERSION(1, 5);
+	struct ol_detail *detail = event->error == FI_ETRUNC ? NULL : event->detail;
+
+	memcpy(entry, &event->entry, sizeof(event->entry));
+	entry->olen = event->error == FI_ETRUNC ? event->excess : 0;
+	entry->err = entry->prov_errno = event->error;
+	free(cq->lent);
+	cq->lent = detail;
+	if (sized && entry->err_data_size && entry->err_data) {
+		entry->err_data_size = detail ? ol_min(entry->err_data_size, detail->size) : 0;
+		if (detail)
+			memcpy(entry->err_data, detail->bytes, entry->err_data_size);
+		/* So that fi_cq_strerror finds text that ends, or none. */
+		if (event->error != FI_EADDRNOTAVAIL)
+			((char *)entry->err_data)[detail ? entry->err_data_size - 1 : 0] = '\0';
+		return;
+	}
+	entry->err_data = detail ? detail->bytes : NULL;
+	if (sized)
+		entry->err_data_size = detail ? detail->size : 0;
+}
+
+static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+	struct ol_api_cq *cq = ol_api_cq(&fid->fid);
+	ssize_t result = 1;
+
+	if (!entry)
+		return ol_fail(FI_EINVAL, "fi_cq_readerr needs an entry");
+	if (cq->shared)
+		pthread_mutex_lock(&cq->reader);
+	const struct ol_event *event = ol_cq_first(&cq->queue);
+
+	if (event && event->error) {
+		give_error(cq, event, entry);
+		ol_cq_pop(&cq->queue);
+	} else if (!event && atomic_exchange(&cq->queue.overrun, false)) {
+		give_error(cq, &(struct ol_event){.error = FI_EOVERRUN}, entry);
+	} else {
+		result = -FI_EAGAIN;
+	}
+	if (cq->shared)
+		pthread_mutex_unlock(&cq->reader);
+	return result;
+}
+
+static bool is_ready(void *argument)
+{
+	struct ol_api_cq *cq = argument;
+
+	return ol_cq_has_events(&cq->queue) || atomic_load(&cq->signalled) ||
+	       atomic_load(&cq->queue.overrun);
+}
+
+static bool has_news(struct ol_waitable *waitable)
+{
+	struct ol_api_cq *cq = ol_container_of(waitable, struct ol_api_cq, waitable);
+
+	return atomic_exchange(&cq->signalled, false) || is_ready(cq);
+}
+
+/* A threshold is only a hint, so the first entry ends the wait. */
+static ssize_t wait_from(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources,
+			 const void *condition, int timeout)
+{
+	struct ol_api_cq *cq = ol_api_cq(&fid->fid);
+	const uint64_t deadline = ol_deadline(timeout);
+	ssize_t result = -FI_EAGAIN;
+
+	if (cq->waitable.kind == FI_WAIT_NONE)
+		return ol_fail(FI_EINVAL, "fi_cq_sread needs a queue with a wait object");
+	while (result == -FI_EAGAIN && ol_wait_until(&cq->waitable, is_ready, cq, deadline)) {
+		result = take_any(cq, entries, count, sources);
+		if (result == -FI_EAGAIN && atomic_exchange(&cq->signalled, false))
+			break;
+	}
+	return result;
+}
+
+static ssize_t wait_cq(struct fid_cq *fid, void *entries, size_t count, const void *condition,
+		       int timeout)
+{
+	return wait_from(fid, entries, count, NULL, condition, timeout);
+}
+
+static int signal_cq(struct fid_cq *fid)
+{
+	struct ol_api_cq *cq = ol_api_cq(&fid->fid);
+
+	if (cq->waitable.kind == FI_WAIT_NONE)
+		return ol_fail(FI_EINVAL, "fi_cq_signal needs a queue with a wait object");
+	atomic_store(&cq->signalled, true);
+	ol_waitlist_nudge(&cq->queue.waitlist);
+	return 0;
+}
+
+static const char *describe_error(struct fid_cq *fid, int error, const void *data, char *buffer,
+				  size_t length)
+{
+	const bool is_text = data && error != FI_EADDRNOTAVAIL && *(const char *)data;
+	const char *text = is_text ? data : fi_strerror(error);
+
+	if (!buffer || !length)
+		return text;
+	snprintf(buffer, length, "%s", text);
+	return buffer;
+}
+
+static int control_cq(struct fid *fid, int command, void *argument)
+{
+	return ol_waitable_control(&ol_api_cq(fid)->waitable, command, argument);
+}
+
+static int close_cq(struct fid *fid)
+{
+	struct ol_api_cq *cq = ol_api_cq(fid);
+	const int error = ol_check_unused(&cq->users, "a completion queue");
+
+	if (error)
+		return error;
+	ol_waitable_close(&cq->waitable);
+	ol_cq_destroy(&cq->queue);
+	pthread_mutex_destroy(&cq->reader);
+	atomic_fetch_sub(&cq->waitable.domain->users, 1);
+	free(cq->lent);
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops fid_ops = OL_FID_OPS(close_cq, OL_UNSUPPORTED, control_cq);
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = read_cq,
+	.readfrom = read_from,
+	.readerr = read_error,
+	.sread = wait_cq,
+	.sreadfrom = wait_from,
+	.signal = signal_cq,
+	.strerror = describe_error,
+};
+
+int ol_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **opened,
+	       void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+	struct ol_domain *domain = ol_domain(fid);
+
+	if (!attr || !opened)
+		return ol_fail(FI_EINVAL, "fi_cq_open needs attributes and a place for its result");
+	if ((size_t)attr->format >= ol_count_of(entry_sizes) ||
+	    (size_t)attr->wait_cond > FI_CQ_COND_THRESHOLD)
+		return ol_fail(FI_EINVAL, "fi_cq_open: unknown format or wait condition");
+	int error = ol_check_flags(attr->flags, FI_AFFINITY, "fi_cq_open");
+	if (error)
+		return error;
+	struct ol_api_cq *cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return ol_fail_system(ENOMEM, "open a completion queue");
+	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &cq_ops};
+	cq->task = &domain->core.task;
+	cq->entry_size = entry_sizes[attr->format];
+	cq->shared = domain->shared_queues;
+	error = ol_cq_init(&cq->queue, cq->task);
+	if (!error && (error = ol_waitable_open(&cq->waitable, domain, &cq->queue.waitlist,
+						attr->wait_obj, has_news)))
+		ol_cq_destroy(&cq->queue);
+	if (error) {
+		free(cq);
+		return error;
+	}
+	pthread_mutex_init(&cq->reader, NULL);
+	atomic_fetch_add(&domain->users, 1);
+	*opened = &cq->fid;
+	return 0;
+}

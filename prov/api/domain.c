@@ -1,0 +1,113 @@
+#include "api/domain.h"
+
+#include <stdlib.h>
+
+#include "api/info.h"
+#include "api/trigger.h"
+#include "api/unsupported.h"
+
+static struct ol_domain *domain_of(struct fid *fid)
+{
+	return ol_container_of(fid, struct ol_domain, fid.fid);
+}
+
+static int close_domain(struct fid *fid)
+{
+	struct ol_domain *domain = domain_of(fid);
+	const int error = ol_check_unused(&domain->users, "a domain");
+
+	if (error)
+		return error;
+	ol_core_close(&domain->core);
+	if (domain->eq_users)
+		atomic_fetch_sub(domain->eq_users, 1);
+	atomic_fetch_sub(&domain->fabric->users, 1);
+	free(domain);
+	return 0;
+}
+
+static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ol_domain *domain = domain_of(fid);
+
+	if (!other || other->fclass != FI_CLASS_EQ || domain->eq_users)
+		return ol_fail(FI_EINVAL, "a domain binds one event queue and nothing else");
+	if (flags)
+		return ol_fail(FI_EBADFLAGS, "registration is synchronous, so fi_domain_bind takes "
+					     "no flags");
+	domain->eq_users = ol_eq_users(other);
+	atomic_fetch_add(domain->eq_users, 1);
+	return 0;
+}
+
+static int control_domain(struct fid *fid, int command, void *argument)
+{
+	switch (command) {
+	case FI_QUEUE_WORK:
+		return ol_work_queue(domain_of(fid), argument);
+	case FI_CANCEL_WORK:
+		return ol_work_cancel(domain_of(fid), argument);
+	case FI_FLUSH_WORK:
+		return ol_work_flush(domain_of(fid), argument);
+	default:
+		return -FI_ENOSYS;
+	}
+}
+
+static struct fi_ops fid_ops = OL_FID_OPS(close_domain, bind_domain, control_domain);
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(struct fi_ops_domain),
+	.av_open = ol_av_open,
+	.cq_open = ol_cq_open,
+	.endpoint = ol_endpoint_open,
+	.scalable_ep = OL_UNSUPPORTED,
+	.cntr_open = ol_cntr_open,
+	.poll_open = OL_UNSUPPORTED,
+	.stx_ctx = OL_UNSUPPORTED,
+	.srx_ctx = OL_UNSUPPORTED,
+	.query_atomic = ol_query_atomic,
+};
+
+int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
+		   void *context)
+{
+	struct ol_settings settings;
+	struct ol_reason reason;
+
+	if (!info || !info->domain_attr || !opened)
+		return ol_fail(FI_EINVAL, "fi_domain needs an fi_info and a place for its result");
+	if (ol_info_check_hints(info, &reason))
+		return ol_fail(FI_EINVAL, "%s", reason.text);
+	int error = ol_settings_read(&settings, &reason);
+	if (error) {
+		ol_alert("%s", reason.text);
+		return error;
+	}
+	/* Domains that different threads use must not share a cache line. */
+	const size_t size = ol_round_up(sizeof(struct ol_domain), 2 * OL_CACHE_LINE);
+	struct ol_domain *domain = aligned_alloc(2 * OL_CACHE_LINE, size);
+	if (!domain)
+		return ol_fail_system(ENOMEM, "open a domain");
+
+	const enum fi_threading threading = info->domain_attr->threading;
+	const int mr_mode = info->domain_attr->mr_mode;
+
+	*domain = (struct ol_domain){
+		.fid = {{FI_CLASS_DOMAIN, context, &fid_ops}, &domain_ops, &ol_mr_ops},
+		.fabric = ol_fabric(fabric),
+		.address_format = info->addr_format,
+		.shared_queues = threading != FI_THREAD_DOMAIN && threading != FI_THREAD_COMPLETION,
+		.core = {.provider_keys = mr_mode & (FI_MR_PROV_KEY | OL_MR_BASIC),
+			 .virtual_addresses = mr_mode & (FI_MR_VIRT_ADDR | OL_MR_BASIC)},
+	};
+	ol_list_init(&domain->triggered);
+	error = ol_core_open(&domain->core, &settings, threading == FI_THREAD_DOMAIN);
+	if (error) {
+		free(domain);
+		return error;
+	}
+	atomic_fetch_add(&domain->fabric->users, 1);
+	*opened = &domain->fid;
+	return 0;
+}

@@ -1,0 +1,57 @@
+/* A domain, and the calls that open its objects. */
+#ifndef OL_API_DOMAIN_H
+#define OL_API_DOMAIN_H
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_domain.h>
+
+#include "api/fabric.h"
+#include "proto/core.h"
+
+struct ol_domain {
+	struct fid_domain fid;
+	struct ol_fabric *fabric;
+	atomic_uint users;
+	atomic_uint *eq_users;
+	uint32_t address_format;
+	bool shared_queues;	  /* several threads may read one completion queue */
+	struct ol_list triggered; /* work that waits for a counter; under the baton */
+	struct ol_core core;
+};
+
+int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+		   void *context);
+int ol_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+	       void *context);
+int ol_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+	       void *context);
+int ol_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
+		 void *context);
+int ol_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+		     void *context);
+int ol_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op operation,
+		    struct fi_atomic_attr *attr, uint64_t flags);
+
+extern struct fi_ops_mr ol_mr_ops;
+
+static inline struct ol_domain *ol_domain(struct fid_domain *fid)
+{
+	return ol_container_of(fid, struct ol_domain, fid);
+}
+
+static inline void ol_domain_enter(struct ol_domain *domain)
+{
+	ol_baton_take(&domain->core.task.baton);
+}
+
+static inline void ol_domain_leave(struct ol_domain *domain)
+{
+	ol_baton_give(&domain->core.task.baton);
+}
+
+static inline uint32_t ol_api_version(const struct ol_domain *domain)
+{
+	return domain->fabric->fid.api_version;
+}
+
+#endif

@@ -1,0 +1,230 @@
+/* An endpoint's life: open, enable, alias, close. */
+#include "api/endpoint.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "api/address.h"
+#include "api/info.h"
+#include "api/trigger.h"
+#include "api/unsupported.h"
+
+int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
+				struct ol_reason *reason)
+{
+	const bool only_plain_rma =
+		!(endpoint->caps & (FI_MSG | FI_TAGGED | FI_ATOMIC | FI_RMA_EVENT));
+	const unsigned usual = endpoint->port->options.datagram ? OL_DATAGRAM
+			       : endpoint->order		? OL_IN_ORDER
+								: OL_EXACTLY_ONCE;
+	const unsigned least =
+		usual == OL_EXACTLY_ONCE && only_plain_rma ? OL_AT_LEAST_ONCE : usual;
+	struct ol_recipe recipe;
+	const int error = ol_recipe_make(&recipe, text, usual, least, reason);
+
+	if (!error) {
+		endpoint->recipe = recipe;
+		snprintf(endpoint->pipeline, sizeof(endpoint->pipeline), "%s", text);
+	}
+	return error;
+}
+
+static int enable(struct ol_endpoint *endpoint)
+{
+	if (endpoint->enabled)
+		return 0;
+	if (!endpoint->av)
+		return ol_fail(FI_ENOAV, "fi_enable: no address vector is bound");
+	if (!endpoint->tx.cq && !endpoint->rx.cq && !endpoint->tx.sends && !endpoint->tx.reads &&
+	    !endpoint->tx.writes && !endpoint->rx.counter &&
+	    (endpoint->caps & (FI_SEND | FI_RECV | FI_READ | FI_WRITE)))
+		return ol_fail(FI_ENOCQ, "fi_enable: no completion queue or counter is bound");
+	ol_domain_enter(endpoint->domain);
+	const int error = ol_port_start(endpoint->port, &endpoint->av->directory, &endpoint->recipe,
+					ol_endpoint_listens(endpoint));
+	if (!error) {
+		endpoint->port->contexts[0] = &endpoint->rx;
+		endpoint->enabled = true;
+		endpoint->send_limit = endpoint->length_max + 1;
+		endpoint->inject_limit = OL_INJECT_MAX + 1;
+	}
+	ol_domain_leave(endpoint->domain);
+	return error;
+}
+
+/* `flags` name one direction, and hold its new flags. */
+static int set_flags(struct ol_ep *ep, uint64_t flags)
+{
+	const bool transmit = flags & FI_TRANSMIT;
+
+	if (transmit == !!(flags & FI_RECV))
+		return ol_fail(FI_EINVAL, "operation flags are for one of FI_TRANSMIT and FI_RECV");
+	flags &= ~(FI_TRANSMIT | FI_RECV);
+	const int error =
+		ol_check_flags(flags, transmit ? OL_TX_OP_FLAGS : OL_RX_OP_FLAGS, "an endpoint");
+	if (!error)
+		*(transmit ? &ep->tx_flags : &ep->rx_flags) = flags;
+	return error;
+}
+
+static int get_flags(const struct ol_ep *ep, uint64_t *flags)
+{
+	if (!(*flags & FI_TRANSMIT) == !(*flags & FI_RECV))
+		return ol_fail(FI_EINVAL, "operation flags are for one of FI_TRANSMIT and FI_RECV");
+	*flags = *flags & FI_TRANSMIT ? ep->tx_flags : ep->rx_flags;
+	return 0;
+}
+
+static int make_alias(const struct ol_ep *ep, const struct fi_alias *request)
+{
+	struct ol_ep copy = *ep;
+	const int error = request->fid
+				  ? set_flags(&copy, request->flags)
+				  : ol_fail(FI_EINVAL, "an alias needs a place for its result");
+
+	if (error)
+		return error;
+	struct ol_ep *alias = malloc(sizeof(*alias));
+	if (!alias)
+		return ol_fail_system(ENOMEM, "make an alias");
+	*alias = copy;
+	atomic_fetch_add(&ep->endpoint->aliases, 1);
+	*request->fid = &alias->fid.fid;
+	return 0;
+}
+
+static int control_ep(struct fid *fid, int command, void *argument)
+{
+	struct ol_ep *ep = ol_container_of(fid, struct ol_ep, fid.fid);
+
+	if (command == FI_ENABLE)
+		return enable(ep->endpoint);
+	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG && command != FI_ALIAS)
+		return -FI_ENOSYS;
+	if (!argument)
+		return ol_fail(FI_EINVAL, "fi_control needs an argument");
+	if (command == FI_ALIAS)
+		return make_alias(ep, argument);
+	return command == FI_GETOPSFLAG ? get_flags(ep, argument)
+					: set_flags(ep, *(const uint64_t *)argument);
+}
+
+static void destroy(struct ol_endpoint *endpoint)
+{
+	struct ol_domain *domain = endpoint->domain;
+
+	ol_domain_enter(domain);
+	ol_triggers_forget_endpoint(endpoint);
+	ol_port_close(endpoint->port);
+	ol_receive_queue_destroy(&endpoint->own_queue);
+	ol_domain_leave(domain);
+	ol_endpoint_unbind(endpoint);
+	atomic_fetch_sub(&domain->users, 1);
+	free(endpoint);
+}
+
+static int close_ep(struct fid *fid)
+{
+	struct ol_endpoint *endpoint = ol_endpoint(fid);
+
+	if (fid != &endpoint->handle.fid.fid) {
+		atomic_fetch_sub(&endpoint->aliases, 1);
+		free(ol_container_of(fid, struct ol_ep, fid.fid));
+		return 0;
+	}
+	const int error = ol_check_unused(&endpoint->aliases, "an endpoint");
+	if (!error)
+		destroy(endpoint);
+	return error;
+}
+
+static struct fi_ops fid_ops = OL_FID_OPS(close_ep, ol_endpoint_bind, control_ep);
+
+static int find_options(const struct ol_domain *domain, const struct fi_info *info, uint64_t order,
+			struct ol_port_options *options)
+{
+	struct ol_reason reason;
+	struct ol_route route;
+
+	if (ol_info_check_hints(info, &reason) ||
+	    ol_route_find(&domain->core.settings, NULL, NULL, 0, info, &route, &reason))
+		return ol_fail(FI_EINVAL, "%s", reason.text);
+	*options = (struct ol_port_options){
+		.socket_names = ol_format_is_socket(domain->address_format),
+		.datagram = info->ep_attr && info->ep_attr->type == FI_EP_DGRAM,
+		.strict_order = order & OL_STRICT_ORDER,
+		.reports_source = info->caps & FI_SOURCE,
+		.reports_unknown_source = (info->caps & FI_SOURCE) && (info->caps & FI_SOURCE_ERR),
+	};
+	ol_name_to_sockaddr(&route.source, &options->address);
+	return 0;
+}
+
+static int open_parts(struct ol_endpoint *endpoint, const struct ol_port_options *options)
+{
+	struct ol_domain *domain = endpoint->domain;
+	int error = ol_receive_queue_init(&endpoint->own_queue, &domain->core);
+
+	if (error)
+		return error;
+	ol_domain_enter(domain);
+	error = ol_port_open(endpoint->port, &domain->core, options);
+	if (error)
+		ol_receive_queue_destroy(&endpoint->own_queue);
+	ol_domain_leave(domain);
+	return error;
+}
+
+int ol_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
+		     void *context)
+{
+	struct ol_domain *domain = ol_domain(fid);
+	struct ol_port_options options;
+	struct ol_reason reason;
+
+	if (!info || !opened)
+		return ol_fail(FI_EINVAL,
+			       "fi_endpoint needs an fi_info and a place for its result");
+	const struct fi_tx_attr tx = info->tx_attr ? *info->tx_attr : (struct fi_tx_attr){0};
+	const struct fi_rx_attr rx = info->rx_attr ? *info->rx_attr : (struct fi_rx_attr){0};
+	int error = find_options(domain, info, tx.msg_order | rx.msg_order, &options);
+	if (error)
+		return error;
+	struct ol_endpoint *endpoint = malloc(sizeof(*endpoint));
+	if (!endpoint)
+		return ol_fail_system(ENOMEM, "open an endpoint");
+	*endpoint = (struct ol_endpoint){
+		.handle = {.fid = {{FI_CLASS_EP, context, &fid_ops},
+				   &ol_ep_ops,
+				   &ol_cm_ops,
+				   &ol_msg_ops,
+				   &ol_rma_ops,
+				   &ol_tagged_ops,
+				   &ol_atomic_ops,
+				   &ol_no_collectives},
+			   .endpoint = endpoint,
+			   .tx_flags = tx.op_flags,
+			   .rx_flags = rx.op_flags & OL_RX_OP_FLAGS},
+		.domain = domain,
+		.port = &endpoint->own_port,
+		.rx = {.queue = &endpoint->own_queue, .port = &endpoint->own_port},
+		.caps = info->caps,
+		.order = tx.msg_order | rx.msg_order,
+		.length_max = options.datagram ? OL_DATAGRAM_MAX : OL_LENGTH_MAX,
+	};
+	error = open_parts(endpoint, &options);
+	if (error) {
+		free(endpoint);
+		return error;
+	}
+	atomic_fetch_add(&domain->users, 1);
+	ol_endpoint_init_sizes(endpoint);
+	error = ol_endpoint_choose_pipeline(endpoint, domain->core.settings.pipeline, &reason);
+	if (error) {
+		ol_alert("%s", reason.text);
+		destroy(endpoint);
+		return error;
+	}
+	*opened = &endpoint->handle.fid;
+	return 0;
+}

@@ -1,0 +1,44 @@
+/* The fabric, and the use counts that keep an object open while others depend on it. */
+#ifndef OL_API_FABRIC_H
+#define OL_API_FABRIC_H
+
+#include <rdma/fabric.h>
+#include <stdatomic.h>
+
+#include "base/log.h"
+
+struct ol_fabric {
+	struct fid_fabric fid;
+	atomic_uint users;
+};
+
+int ol_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
+int ol_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
+	       void *context);
+int ol_eq_trywait(struct fid *fid);
+
+/* For an object that binds an event queue. It has nothing to report there. */
+atomic_uint *ol_eq_users(struct fid *fid);
+
+static inline struct ol_fabric *ol_fabric(struct fid_fabric *fid)
+{
+	return ol_container_of(fid, struct ol_fabric, fid);
+}
+
+static inline int ol_check_unused(const atomic_uint *users, const char *what)
+{
+	const unsigned count = atomic_load(users);
+
+	return count ? ol_fail(FI_EBUSY, "cannot close %s: %u other objects use it", what, count)
+		     : 0;
+}
+
+static inline int ol_check_flags(uint64_t flags, uint64_t allowed, const char *call)
+{
+	if (ol_likely(!(flags & ~allowed)))
+		return 0;
+	return ol_fail(FI_EBADFLAGS, "%s does not take the flags %#llx", call,
+		       (unsigned long long)(flags & ~allowed));
+}
+
+#endif

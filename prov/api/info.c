@@ -1,0 +1,231 @@
+#include "api/info.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/address.h"
+#include "proto/outbox.h"
+
+/* Set when ofi_rxm or ofi_rxd asks; answered, they would be listed ahead of plain onload. */
+#define ASKED_BY_UTILITY (1ULL << 59)
+
+/* The application's wishes, with every missing part zero. */
+struct wishes {
+	bool given;
+	uint64_t caps;
+	struct fi_tx_attr tx;
+	struct fi_rx_attr rx;
+	struct fi_ep_attr ep;
+	struct fi_domain_attr domain;
+};
+
+static struct wishes wishes_of(const struct fi_info *hints)
+{
+	struct wishes wishes = {.given = hints && hints->domain_attr};
+
+	if (!hints)
+		return wishes;
+	if (hints->tx_attr)
+		wishes.tx = *hints->tx_attr;
+	if (hints->rx_attr)
+		wishes.rx = *hints->rx_attr;
+	if (hints->ep_attr)
+		wishes.ep = *hints->ep_attr;
+	if (hints->domain_attr)
+		wishes.domain = *hints->domain_attr;
+	wishes.caps = hints->caps | wishes.tx.caps | wishes.rx.caps;
+	return wishes;
+}
+
+static uint64_t choose_caps(uint64_t asked, bool datagram)
+{
+	uint64_t caps = asked | OL_COMM_CAPS;
+
+	if (!(asked & OL_CLASS_CAPS))
+		caps |= OL_CLASS_CAPS | FI_DIRECTED_RECV;
+	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & (FI_SEND | FI_RECV)))
+		caps |= FI_SEND | FI_RECV;
+	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & OL_ACCESS_CAPS))
+		caps |= OL_ACCESS_CAPS;
+	if ((caps & FI_MSG) && (caps & FI_RECV))
+		caps |= FI_MULTI_RECV;
+	return datagram ? caps & OL_DATAGRAM_CAPS : caps | FI_FENCE;
+}
+
+static int choose_mr_mode(uint32_t version, const struct wishes *wishes, bool has_device)
+{
+	const int asked = wishes->domain.mr_mode;
+
+	if (asked == OL_MR_BASIC || asked == OL_MR_SCALABLE)
+		return asked;
+	if (version && version < FI_VERSION(1, 5))
+		return OL_MR_SCALABLE;
+	/* The adapter cannot count what it serves. */
+	if (has_device && !(wishes->caps & FI_RMA_EVENT) &&
+	    (!wishes->given || (asked & OL_MR_NATIVE) == OL_MR_NATIVE))
+		return OL_MR_NATIVE;
+	return 0;
+}
+
+/* An application that names its needs and no order gets none, and so pays for none. */
+static uint64_t choose_order(const struct wishes *wishes)
+{
+	const uint64_t asked = wishes->tx.msg_order | wishes->rx.msg_order;
+
+	return asked || !(wishes->caps & OL_CLASS_CAPS) ? asked | OL_USUAL_ORDER : 0;
+}
+
+static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, bool datagram)
+{
+	const uint64_t order = datagram ? 0 : choose_order(wishes);
+	const size_t ordered_size = order ? SIZE_MAX : 0;
+
+	info->caps = choose_caps(wishes->caps, datagram);
+	info->tx_attr->caps = info->caps & OL_TX_CAPS;
+	info->tx_attr->op_flags = wishes->tx.op_flags;
+	info->tx_attr->msg_order = order;
+	info->tx_attr->inject_size = OL_INJECT_MAX;
+	info->tx_attr->size = wishes->tx.size ? wishes->tx.size : OL_OUTBOX_MAX;
+	info->tx_attr->iov_limit = OL_VECTOR_MAX;
+	info->tx_attr->rma_iov_limit = datagram ? 0 : OL_VECTOR_MAX;
+	info->tx_attr->tclass = wishes->tx.tclass;
+
+	info->rx_attr->caps = info->caps & OL_RX_CAPS;
+	info->rx_attr->op_flags = wishes->rx.op_flags;
+	info->rx_attr->msg_order = order;
+	info->rx_attr->size = wishes->rx.size ? wishes->rx.size : OL_OUTBOX_MAX;
+	info->rx_attr->iov_limit = OL_VECTOR_MAX;
+
+	info->ep_attr->type = datagram ? FI_EP_DGRAM : FI_EP_RDM;
+	info->ep_attr->protocol = OL_PROTOCOL;
+	info->ep_attr->protocol_version = OL_WIRE_VERSION;
+	info->ep_attr->max_msg_size = datagram ? OL_DATAGRAM_MAX : SIZE_MAX;
+	info->ep_attr->max_order_raw_size = ordered_size;
+	info->ep_attr->max_order_war_size = ordered_size;
+	info->ep_attr->max_order_waw_size = ordered_size;
+	/* Any split of the 64 bits works, so the application's own is as good as ours. */
+	info->ep_attr->mem_tag_format =
+		wishes->ep.mem_tag_format ? wishes->ep.mem_tag_format : 0xaaaaaaaaaaaaaaaa;
+	info->ep_attr->tx_ctx_cnt = 1;
+	info->ep_attr->rx_ctx_cnt = 1;
+}
+
+static void fill_domain(struct fi_domain_attr *domain, const struct fi_domain_attr *asked,
+			bool engine)
+{
+	const enum fi_progress usual = engine ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+
+	domain->threading = asked->threading ? asked->threading : FI_THREAD_SAFE;
+	domain->control_progress =
+		asked->control_progress ? asked->control_progress : FI_PROGRESS_AUTO;
+	domain->data_progress = asked->data_progress ? asked->data_progress : usual;
+	domain->resource_mgmt = FI_RM_ENABLED;
+	domain->av_type = asked->av_type;
+	domain->mr_key_size = sizeof(uint64_t);
+	domain->cq_data_size = sizeof(uint64_t);
+	domain->cq_cnt = domain->ep_cnt = domain->cntr_cnt = OL_OBJECTS_MAX;
+	domain->tx_ctx_cnt = domain->rx_ctx_cnt = OL_OBJECTS_MAX;
+	domain->max_ep_tx_ctx = domain->max_ep_rx_ctx = 1;
+	domain->mr_iov_limit = 1;
+	domain->mr_cnt = UINT32_MAX;
+	domain->caps = OL_COMM_CAPS;
+	domain->max_err_data = OL_ERR_DATA_MAX;
+	domain->tclass = asked->tclass;
+}
+
+static void *copy_address(uint32_t format, const struct ol_name *name, size_t *length)
+{
+	union ol_address *address = calloc(1, sizeof(*address));
+
+	*length = address ? ol_address_write(format, name, address) : 0;
+	return address;
+}
+
+static struct fi_info *make_info(const struct wishes *wishes, const struct ol_route *route,
+				 bool datagram, bool engine, int mr_mode)
+{
+	/* The library's own, whose structures may be longer than our headers know. */
+	struct fi_info *info = fi_allocinfo();
+
+	if (!info)
+		return NULL;
+	fill_endpoint(info, wishes, datagram);
+	fill_domain(info->domain_attr, &wishes->domain, engine);
+	info->domain_attr->mr_mode = mr_mode;
+	info->domain_attr->name = strdup(OL_NAME);
+	info->fabric_attr->name = strdup(OL_NAME);
+	info->addr_format = route->format;
+	info->src_addr = copy_address(route->format, &route->source, &info->src_addrlen);
+	if (route->has_destination)
+		info->dest_addr =
+			copy_address(route->format, &route->destination, &info->dest_addrlen);
+	if (info->domain_attr->name && info->fabric_attr->name && info->src_addr &&
+	    (info->dest_addr || !route->has_destination))
+		return info;
+	fi_freeinfo(info);
+	return NULL;
+}
+
+/* What is wrong with the settings is for the user to see, whatever the log level. */
+static int check_settings(struct ol_settings *settings, bool *has_device)
+{
+	struct ol_recipe recipe;
+	struct ol_reason reason;
+	int error = ol_settings_read(settings, &reason);
+
+	if (!error)
+		error = ol_recipe_make(&recipe, settings->pipeline, OL_IN_ORDER, 0, &reason);
+	if (!error) {
+		*has_device = !ol_core_probe_device(settings, &reason);
+		if (*has_device || !ol_core_needs_device(settings))
+			return 0;
+	}
+	ol_alert("%s", reason.text);
+	return error ? error : -FI_ENODATA;
+}
+
+static bool suits_datagrams(const struct fi_info *hints)
+{
+	struct fi_info as_datagram = hints ? *hints : (struct fi_info){0};
+	struct fi_ep_attr ep = as_datagram.ep_attr ? *as_datagram.ep_attr : (struct fi_ep_attr){0};
+	struct ol_reason ignored;
+
+	ep.type = FI_EP_DGRAM;
+	as_datagram.ep_attr = &ep;
+	return !ol_info_check_hints(&as_datagram, &ignored);
+}
+
+int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+	       const struct fi_info *hints, struct fi_info **info)
+{
+	const struct wishes wishes = wishes_of(hints);
+	struct ol_settings settings;
+	struct ol_reason reason;
+	struct ol_route route;
+	bool has_device = false;
+
+	if (flags & ASKED_BY_UTILITY)
+		return -FI_ENODATA;
+	const int error = check_settings(&settings, &has_device);
+	if (error)
+		return error;
+	if (ol_info_check_hints(hints, &reason))
+		return ol_fail(FI_ENODATA, "%s", reason.text);
+	if (!settings.engine && wishes.domain.data_progress == FI_PROGRESS_AUTO)
+		return ol_fail(FI_ENODATA, "domain_attr->data_progress asks for FI_PROGRESS_AUTO, "
+					   "which FI_ONLOAD_PROGRESS=caller rules out");
+	if (ol_route_find(&settings, node, service, flags, hints, &route, &reason)) {
+		if (settings.iface[0] && !node && !service)
+			ol_alert("%s", reason.text);
+		else
+			ol_warn("%s", reason.text);
+		return -FI_ENODATA;
+	}
+	const int mr_mode = choose_mr_mode(version, &wishes,
+					   has_device && ol_settings_allow(&settings, OL_LINK_RC));
+
+	*info = make_info(&wishes, &route, wishes.ep.type == FI_EP_DGRAM, settings.engine, mr_mode);
+	if (*info && wishes.ep.type == FI_EP_UNSPEC && suits_datagrams(hints))
+		(*info)->next = make_info(&wishes, &route, true, settings.engine, mr_mode);
+	return *info ? 0 : ol_fail_system(ENOMEM, "describe the provider");
+}

@@ -1,0 +1,59 @@
+/* What the provider offers, and fi_getinfo. */
+#ifndef OL_API_INFO_H
+#define OL_API_INFO_H
+
+#include <rdma/fabric.h>
+
+#include "base/log.h"
+
+#define OL_NAME "onload"		/* of the one fabric and the one domain */
+#define OL_PROTOCOL (1U << 31 | 0x4f4c) /* the high bit marks a provider's own */
+
+#define OL_CLASS_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
+#define OL_ACCESS_CAPS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define OL_COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+/* MPICH asks back for all that it is shown and changes its paths, so these need a hint. */
+#define OL_HINTED_CAPS (FI_RMA_EVENT | FI_SOURCE | FI_SOURCE_ERR | FI_TRIGGER)
+#define OL_USUAL_CAPS                                                                              \
+	(OL_CLASS_CAPS | OL_ACCESS_CAPS | OL_COMM_CAPS | FI_SEND | FI_RECV | FI_MULTI_RECV |       \
+	 FI_DIRECTED_RECV | FI_FENCE)
+#define OL_DATAGRAM_CAPS                                                                           \
+	(FI_MSG | FI_TAGGED | OL_COMM_CAPS | FI_SEND | FI_RECV | FI_MULTI_RECV |                   \
+	 FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR)
+#define OL_TX_CAPS                                                                                 \
+	(OL_CLASS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER | FI_NAMED_RX_CTX)
+#define OL_RX_CAPS                                                                                 \
+	(OL_CLASS_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_MULTI_RECV |              \
+	 FI_DIRECTED_RECV | OL_HINTED_CAPS)
+
+#define OL_USUAL_ORDER                                                                             \
+	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR |          \
+	 FI_ORDER_ATOMIC_WAW)
+/* These keep reads and writes off the adapter's own path. */
+#define OL_STRICT_ORDER                                                                            \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_WAS | \
+	 FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR |    \
+	 FI_ORDER_RMA_WAW)
+
+#define OL_LEVEL_FLAGS                                                                             \
+	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define OL_TX_OP_FLAGS (OL_LEVEL_FLAGS | FI_COMPLETION | FI_INJECT | FI_TRIGGER | FI_FENCE)
+#define OL_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER)
+
+/* The values of FI_MR_BASIC and FI_MR_SCALABLE, which newer headers deprecate. */
+#define OL_MR_BASIC 1
+#define OL_MR_SCALABLE 2
+#define OL_MR_NATIVE (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
+
+#define OL_DATAGRAM_MAX 960 /* fits the smallest usual InfiniBand MTU */
+#define OL_QUEUE_SIZE 65536 /* as advertised; queues grow as needed */
+#define OL_OBJECTS_MAX 65536
+#define OL_ERR_DATA_MAX 512
+
+int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+	       const struct fi_info *hints, struct fi_info **info);
+
+/* -FI_ENODATA, with the reason, if no endpoint can meet them. Any part may be NULL. */
+int ol_info_check_hints(const struct fi_info *hints, struct ol_reason *reason);
+
+#endif

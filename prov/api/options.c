@@ -1,0 +1,167 @@
+/* An endpoint's options, its name, and fi_cancel. */
+#include <rdma/fi_cm.h>
+#include <stdio.h>
+
+#include "api/address.h"
+#include "api/endpoint.h"
+#include "api/trigger.h"
+#include "api/unsupported.h"
+#include "stats/stats.h"
+
+/* Options that libfabric added after 1.17. Each size comes once for each class of transfer. */
+enum {
+	OPTION_MAX_SIZE = 12,
+	OPTION_INJECT_SIZE = 16,
+	OPTION_SIZES_END = 20,
+	CLASS_ATOMIC = 3,
+};
+
+static bool is_size_option(int option)
+{
+	return option >= OPTION_MAX_SIZE && option < OPTION_SIZES_END;
+}
+
+static size_t size_limit(const struct ol_endpoint *endpoint, int option)
+{
+	if (option >= OPTION_INJECT_SIZE)
+		return OL_INJECT_MAX;
+	if (option == OPTION_MAX_SIZE + CLASS_ATOMIC)
+		return OL_ATOMIC_LENGTH_MAX;
+	return endpoint->port->options.datagram ? endpoint->length_max : SIZE_MAX;
+}
+
+static int give(void *value, size_t *length, const void *bytes, size_t size)
+{
+	const bool fits = value && *length >= size;
+
+	*length = size;
+	if (!fits)
+		return ol_fail(FI_ETOOSMALL, "the option's value takes %zu bytes", size);
+	memcpy(value, bytes, size);
+	return 0;
+}
+
+static int get_option(fid_t fid, int level, int option, void *value, size_t *length)
+{
+	struct ol_endpoint *endpoint = ol_endpoint(fid);
+	struct fi_onload_traffic traffic[FI_ONLOAD_LINK_COUNT];
+
+	if (level != FI_OPT_ENDPOINT)
+		return -FI_ENOPROTOOPT;
+	if (!length)
+		return ol_fail(FI_EINVAL, "fi_getopt needs a length");
+	if (is_size_option(option))
+		return give(value, length, &endpoint->sizes[option - OPTION_MAX_SIZE],
+			    sizeof(size_t));
+	switch (option) {
+	case FI_OPT_MIN_MULTI_RECV:
+		return give(value, length, &endpoint->rx.queue->min_multi_recv, sizeof(size_t));
+	case FI_OPT_ONLOAD_PIPELINE:
+		return give(value, length, endpoint->pipeline, strlen(endpoint->pipeline) + 1);
+	case FI_OPT_ONLOAD_TRAFFIC:
+		ol_domain_enter(endpoint->domain);
+		ol_stats_traffic(endpoint->port->stats, traffic);
+		ol_domain_leave(endpoint->domain);
+		return give(value, length, traffic, sizeof(traffic));
+	default:
+		return -FI_ENOPROTOOPT;
+	}
+}
+
+static int set_pipeline(struct ol_endpoint *endpoint, const char *value, size_t length)
+{
+	char text[OL_PIPELINE_TEXT_MAX];
+	struct ol_reason reason;
+
+	if (endpoint->enabled)
+		return ol_fail(FI_EOPBADSTATE, "the pipeline must be set before fi_enable");
+	length = strnlen(value, length);
+	if (length >= sizeof(text))
+		return ol_fail(FI_EINVAL, "a pipeline has at most %zu characters",
+			       sizeof(text) - 1);
+	snprintf(text, sizeof(text), "%.*s", (int)length, value);
+	const int error = ol_endpoint_choose_pipeline(endpoint, text, &reason);
+	return error ? ol_fail(-error, "%s", reason.text) : 0;
+}
+
+static int set_option(fid_t fid, int level, int option, const void *value, size_t length)
+{
+	struct ol_endpoint *endpoint = ol_endpoint(fid);
+	const bool takes_size = option == FI_OPT_MIN_MULTI_RECV || is_size_option(option);
+	size_t size;
+
+	if (level != FI_OPT_ENDPOINT || !(takes_size || option == FI_OPT_ONLOAD_PIPELINE))
+		return -FI_ENOPROTOOPT;
+	if (!value || (takes_size && length != sizeof(size)))
+		return ol_fail(FI_EINVAL, "option %d has no value, or one of the wrong size",
+			       option);
+	if (!takes_size)
+		return set_pipeline(endpoint, value, length);
+	memcpy(&size, value, sizeof(size));
+	if (option == FI_OPT_MIN_MULTI_RECV) {
+		ol_domain_enter(endpoint->domain);
+		endpoint->rx.queue->min_multi_recv = size;
+		ol_domain_leave(endpoint->domain);
+	} else if (size > size_limit(endpoint, option)) {
+		return ol_fail(FI_EINVAL, "option %d can be at most %zu", option,
+			       size_limit(endpoint, option));
+	} else {
+		/* A lower size is the application's promise; nothing depends on it. */
+		endpoint->sizes[option - OPTION_MAX_SIZE] = size;
+	}
+	return 0;
+}
+
+void ol_endpoint_init_sizes(struct ol_endpoint *endpoint)
+{
+	for (int option = OPTION_MAX_SIZE; option < OPTION_SIZES_END; option++)
+		endpoint->sizes[option - OPTION_MAX_SIZE] = size_limit(endpoint, option);
+}
+
+/* An operation that has matched or begun completes as it would have. */
+static ssize_t cancel(fid_t fid, void *context)
+{
+	struct ol_endpoint *endpoint = ol_endpoint(fid);
+
+	ol_domain_enter(endpoint->domain);
+	if (!ol_receive_cancel(&endpoint->rx, context) && context &&
+	    !ol_trigger_cancel(endpoint, context))
+		ol_port_cancel(endpoint->port, context);
+	ol_domain_leave(endpoint->domain);
+	return 0;
+}
+
+static int get_name(fid_t fid, void *address, size_t *length)
+{
+	const struct ol_endpoint *endpoint = ol_endpoint(fid);
+
+	if (!length)
+		return ol_fail(FI_EINVAL, "fi_getname needs a length");
+	return ol_address_give(endpoint->domain->address_format, &endpoint->port->host.name,
+			       address, length)
+		       ? 0
+		       : -FI_ETOOSMALL;
+}
+
+struct fi_ops_ep ol_ep_ops = {
+	.size = sizeof(struct fi_ops_ep),
+	.cancel = cancel,
+	.getopt = get_option,
+	.setopt = set_option,
+	.tx_ctx = OL_UNSUPPORTED,
+	.rx_ctx = OL_UNSUPPORTED,
+	.rx_size_left = OL_UNSUPPORTED,
+	.tx_size_left = OL_UNSUPPORTED,
+};
+
+struct fi_ops_cm ol_cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = OL_UNSUPPORTED,
+	.getname = get_name,
+	.getpeer = OL_UNSUPPORTED,
+	.connect = OL_UNSUPPORTED,
+	.listen = OL_UNSUPPORTED,
+	.accept = OL_UNSUPPORTED,
+	.reject = OL_UNSUPPORTED,
+	.shutdown = OL_UNSUPPORTED,
+};

@@ -1,0 +1,146 @@
+#include "api/transfer.h"
+
+#include "api/info.h"
+#include "api/trigger.h"
+
+/* Applications pass these along with their flags, and they change nothing. */
+#define IDLE_FLAGS                                                                                 \
+	(OL_CLASS_CAPS | OL_ACCESS_CAPS | FI_SEND | FI_RECV | FI_MORE | FI_REMOTE_CQ_DATA)
+
+int ol_describe_vector(struct ol_vector *vector, const void *parts, size_t count, size_t unit)
+{
+	ol_vector_clear(vector);
+	if (count > OL_VECTOR_MAX || (count && !parts))
+		return ol_fail(FI_EINVAL, "a vector is NULL or has more than %d parts",
+			       OL_VECTOR_MAX);
+	for (size_t i = 0; i < count; i++) {
+		struct iovec part;
+
+		memcpy(&part, (const char *)parts + i * sizeof(part), sizeof(part));
+		if (__builtin_mul_overflow(part.iov_len, unit, &part.iov_len) ||
+		    part.iov_len > OL_LENGTH_MAX - vector->length)
+			return ol_fail(FI_EMSGSIZE, "a buffer is longer than the address space");
+		if (part.iov_len && !part.iov_base)
+			return ol_fail(FI_EINVAL, "a buffer of %zu bytes is NULL", part.iov_len);
+		ol_vector_add(vector, part.iov_base, part.iov_len);
+	}
+	return 0;
+}
+
+int ol_describe_ranges(struct ol_request *request, const void *ranges, size_t count, size_t unit,
+		       size_t length)
+{
+	size_t left = length;
+	bool fits = true;
+
+	if (count > OL_VECTOR_MAX || (count && !ranges))
+		return ol_fail(FI_EINVAL, "the remote vector is NULL or has more than %d parts",
+			       OL_VECTOR_MAX);
+	request->range_count = (uint8_t)count;
+	for (size_t i = 0; fits && i < count; i++) {
+		struct ol_range *range = &request->ranges[i];
+
+		memcpy(range, (const char *)ranges + i * sizeof(*range), sizeof(*range));
+		fits = !__builtin_mul_overflow(range->length, unit, &range->length) &&
+		       !__builtin_sub_overflow(left, range->length, &left);
+	}
+	if (!fits || left)
+		return ol_fail(FI_EINVAL, "the remote ranges do not add up to the local %zu bytes",
+			       length);
+	return 0;
+}
+
+int ol_check_call_flags(uint64_t flags, uint64_t kind)
+{
+	if (!(kind & FI_RECV))
+		return ol_check_flags(flags, IDLE_FLAGS | OL_TX_OP_FLAGS, "a transmit");
+	return ol_check_flags(
+		flags,
+		IDLE_FLAGS | FI_COMPLETION | FI_TRIGGER | OL_LEVEL_FLAGS |
+			(kind & FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV),
+		"a receive");
+}
+
+static int bind_transmit(const struct ol_endpoint *endpoint, struct ol_request *request)
+{
+	const struct ol_tx *tx = &endpoint->tx;
+	const unsigned context = ol_av_context(endpoint->av, request->address);
+	const bool reads = request->kind & FI_READ;
+
+	if (!(request->kind & FI_SEND) && endpoint->port->options.datagram)
+		return ol_fail(FI_EOPNOTSUPP, "a datagram endpoint has no RMA or atomics");
+	if (request->local.length > endpoint->length_max)
+		return ol_fail(FI_EMSGSIZE, "%zu bytes are more than max_msg_size, %zu",
+			       request->local.length, endpoint->length_max);
+	if (request->kind == (FI_RMA | FI_READ))
+		request->flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
+	if ((request->flags & FI_INJECT) && request->local.length > OL_INJECT_MAX)
+		return ol_fail(FI_EMSGSIZE, "%zu bytes are more than inject_size, %d",
+			       request->local.length, OL_INJECT_MAX);
+	if (context >= OL_CONTEXTS_MAX)
+		return ol_fail(FI_EINVAL, "address %#llx is not in the address vector",
+			       (unsigned long long)request->address);
+	request->receive_context = (uint8_t)context;
+	request->address = ol_av_index(endpoint->av, request->address);
+	request->cq = tx->cq;
+	if (!tx->selective && !(request->flags & (OL_SILENT | OL_DEFERRED)))
+		request->flags |= FI_COMPLETION;
+	if ((request->flags & (OL_DEFERRED | FI_COMPLETION)) != OL_DEFERRED)
+		request->counter = request->kind & FI_SEND ? tx->sends
+				   : reads		   ? tx->reads
+							   : tx->writes;
+	if (request->counter == request->deferred_counter)
+		request->counter = NULL;
+	return 0;
+}
+
+int ol_request_bind(const struct ol_endpoint *endpoint, struct ol_request *request)
+{
+	if (ol_unlikely(!endpoint->enabled))
+		return ol_fail(FI_EOPBADSTATE, "the endpoint is not enabled");
+	if (!(request->kind & FI_RECV))
+		return bind_transmit(endpoint, request);
+	/* A claimed message has its source already, and Open MPI passes 0. */
+	if (!(endpoint->caps & FI_DIRECTED_RECV) ||
+	    (request->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM)
+		request->address = FI_ADDR_UNSPEC;
+	if (request->address != FI_ADDR_UNSPEC)
+		request->address = ol_av_index(endpoint->av, request->address);
+	return 0;
+}
+
+int ol_request_start(struct ol_endpoint *endpoint, const struct ol_request *request)
+{
+	if (!(request->kind & FI_RECV))
+		return ol_port_post(endpoint->port, request);
+	if (request->address == FI_ADDR_UNSPEC)
+		return ol_receive_post(&endpoint->rx, request, OL_ANY_SOURCE);
+
+	const struct ol_name *name = ol_directory_name(&endpoint->av->directory, request->address);
+	if (!name)
+		return ol_fail(FI_EINVAL, "address %lld is not in the address vector",
+			       (long long)request->address);
+	return ol_receive_post(&endpoint->rx, request, name->incarnation);
+}
+
+ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request)
+{
+	struct ol_domain *domain = endpoint->domain;
+	int result = ol_request_bind(endpoint, request);
+
+	if (result)
+		return result;
+	if (ol_unlikely(request->flags & FI_TRIGGER))
+		return ol_trigger_submit(endpoint, request);
+	/* A probe loop makes no other call that would make progress. */
+	if (ol_unlikely(request->flags & FI_PEEK))
+		ol_task_poll(&domain->core.task);
+	ol_domain_enter(domain);
+	result = ol_request_start(endpoint, request);
+	if (ol_unlikely(endpoint->port->send_credit < 0))
+		ol_port_catch_up(endpoint->port);
+	ol_domain_leave(domain);
+	if (ol_unlikely(result == -FI_EAGAIN))
+		ol_task_poll(&domain->core.task);
+	return result;
+}

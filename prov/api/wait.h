@@ -1,0 +1,42 @@
+/* Blocking waits and wait descriptors, for completion queues and counters. */
+#ifndef OL_API_WAIT_H
+#define OL_API_WAIT_H
+
+#include "api/domain.h"
+#include "proto/waitlist.h"
+
+struct ol_waitable {
+	struct ol_domain *domain;
+	struct ol_waitlist *list;
+	enum fi_wait_obj kind;
+	/* Whether there is news that the application has not seen. Needs no baton. */
+	bool (*has_news)(struct ol_waitable *waitable);
+	/* For FI_WAIT_FD. Without an engine, `fd` also shows that there is progress to make. */
+	struct ol_sleeper sleeper;
+	int fd;
+};
+
+int ol_waitable_open(struct ol_waitable *waitable, struct ol_domain *domain,
+		     struct ol_waitlist *list, enum fi_wait_obj kind,
+		     bool (*has_news)(struct ol_waitable *waitable));
+void ol_waitable_close(struct ol_waitable *waitable);
+
+/* FI_GETWAIT and FI_GETWAITOBJ. */
+int ol_waitable_control(struct ol_waitable *waitable, int command, void *argument);
+
+/* Whether a thread may sleep on it, so that any frame must be able to wake this process. */
+static inline bool ol_waitable_sleeps(const struct ol_waitable *waitable)
+{
+	return waitable->kind != FI_WAIT_NONE && waitable->kind != FI_WAIT_YIELD;
+}
+
+/* From a timeout in milliseconds; a negative one never ends. */
+uint64_t ol_deadline(int timeout);
+
+/* Makes progress, and sleeps when there is none, until `ready`; false at the deadline. */
+bool ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), void *argument,
+		   uint64_t deadline);
+
+int ol_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
+
+#endif

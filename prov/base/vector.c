@@ -1,0 +1,24 @@
+#include "base/vector.h"
+
+void ol_vector_gather(const struct ol_vector *vector, size_t offset, void *to, size_t length)
+{
+	for (size_t done = 0; done < length;) {
+		const struct iovec part = ol_vector_at(vector, offset + done);
+		const size_t step = ol_min(part.iov_len, length - done);
+
+		ol_copy_bytes((char *)to + done, part.iov_base, step);
+		done += step;
+	}
+}
+
+void ol_vector_scatter(const struct ol_vector *vector, size_t offset, const void *from,
+		       size_t length)
+{
+	for (size_t done = 0; done < length;) {
+		const struct iovec part = ol_vector_at(vector, offset + done);
+		const size_t step = ol_min(part.iov_len, length - done);
+
+		ol_copy_bytes(part.iov_base, (const char *)from + done, step);
+		done += step;
+	}
+}

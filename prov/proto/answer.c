@@ -1,0 +1,430 @@
+#include <stdlib.h>
+
+#include "proto/connect.h"
+#include "proto/greeting.h"
+#include "stats/stats.h"
+
+#define QUEUED_MAX 64 /* further messages are dropped, and their senders repeat them */
+#define EAGER_MAX (16 * OL_KIB)
+/* A peer that answers this often and for this long, but not over the link, cannot be reached so. */
+#define BROKEN_ACCEPTS 8
+#define BROKEN_TIME (3 * OL_SECOND)
+
+/* A message that waits for the chore, because acting on it may take slow calls. */
+struct received {
+	struct ol_list node;
+	struct ol_link *carrier;
+	struct ol_offer_fds fds;
+	struct ol_greeting greeting;
+};
+
+static void refuse(struct ol_port *port, const struct received *message, enum ol_refusal refusal)
+{
+	const struct ol_greeting *question = &message->greeting;
+	struct ol_greeting answer =
+		ol_greeting_make(port, OL_GREET_REFUSE, &question->from, question->nonce);
+
+	if (question->type != OL_GREET_HELLO && question->type != OL_GREET_CONFIRM)
+		return;
+	answer.refusal = refusal;
+	ol_greeting_send(port, message->carrier, &question->from, &answer, NULL);
+}
+
+static unsigned usable_links(const struct ol_port *port, const struct received *message)
+{
+	unsigned links = 0;
+
+	for (enum ol_link_kind kind = 0; kind < OL_LINK_KINDS; kind++) {
+		const struct ol_link *link = port->links[kind];
+
+		if (link && ol_settings_allow(&port->core->settings, kind) &&
+		    (kind != OL_LINK_SHM || (message->carrier == link && !message->fds.foreign)) &&
+		    link->ops->reaches(link, &message->greeting.from))
+			links |= 1U << kind;
+	}
+	return links;
+}
+
+static uint32_t epoch_of(const struct ol_peer *peer)
+{
+	return peer ? peer->remote_token : 0;
+}
+
+static void challenge(struct ol_port *port, const struct received *message,
+		      const struct ol_peer *peer)
+{
+	const struct ol_greeting *question = &message->greeting;
+	struct ol_greeting answer =
+		ol_greeting_make(port, OL_GREET_CHALLENGE, &question->from, question->nonce);
+
+	answer.cookie = ol_cookie_make(port, question, epoch_of(peer));
+	answer.links = (uint8_t)usable_links(port, message);
+	/* A half that exists already does not count against a link's limits again. */
+	if (peer && peer->bottom)
+		answer.links |= 1U << peer->link->kind;
+	ol_greeting_send(port, message->carrier, &question->from, &answer, NULL);
+}
+
+static void channel_failed(void *owner, int error, const char *cause)
+{
+	struct ol_peer *peer = owner;
+
+	if (peer->handshake && peer->state != OL_PEER_FAILING)
+		ol_handshake_switch(peer, cause);
+	else
+		ol_peer_fail(peer, error, "%s", cause);
+}
+
+/* These two step out of the baton. Meanwhile the peer can fail, but not go away. */
+
+static bool create_half(struct ol_peer *peer, enum ol_link_kind kind)
+{
+	struct ol_handshake *handshake = peer->handshake;
+	struct ol_task *task = &peer->port->core->task;
+	struct ol_link *link = peer->port->links[kind];
+	const struct ol_name name = peer->name;
+	struct ol_channel *bottom = NULL;
+	bool was_engine;
+
+	/* Out of the idle state, in which a post would dial and an address's removal would free it.
+	 */
+	if (peer->state != OL_PEER_FAILING)
+		peer->state = OL_PEER_DIALLING;
+	peer->link = link;
+	handshake->offer = (struct ol_offer){.token = (uint32_t)ol_random() | 1};
+	handshake->fds = (struct ol_offer_fds){.fd = {-1, -1}};
+	handshake->busy = true;
+	ol_task_step_out(task, &was_engine);
+	const int error =
+		link->ops->create(link, &name, &handshake->offer, &handshake->fds, &bottom);
+	ol_task_step_in(task, was_engine);
+	handshake->busy = false;
+	if (error) {
+		ol_handshake_switch(peer, fi_strerror(-error));
+		return false;
+	}
+	peer->bottom = bottom;
+	peer->token = handshake->offer.token;
+	return true;
+}
+
+static int open_stats(struct ol_peer *peer, const struct ol_greeting *greeting)
+{
+	peer->stats = ol_stats_open_peer(peer->port->stats, peer->link->kind);
+	if (!peer->stats)
+		return -FI_ENOMEM;
+	peer->stats->incarnation = greeting->from.incarnation;
+	peer->stats->rank = greeting->rank;
+	peer->stats->lid = greeting->from.lid;
+	memcpy(peer->stats->gid, greeting->from.gid, sizeof(peer->stats->gid));
+	/* The host's name ends up in messages. */
+	for (size_t i = 0; i + 1 < sizeof(greeting->host) && greeting->host[i]; i++)
+		peer->stats->host[i] = greeting->host[i] > ' ' && greeting->host[i] <= '~'
+					       ? greeting->host[i]
+					       : '?';
+	return 0;
+}
+
+static bool join_half(struct ol_peer *peer, const struct received *message)
+{
+	const struct ol_greeting *greeting = &message->greeting;
+	struct ol_task *task = &peer->port->core->task;
+	const struct ol_link_ops *link = peer->link->ops;
+	struct ol_channel *top = NULL;
+	bool was_engine;
+
+	peer->handshake->busy = true;
+	ol_task_step_out(task, &was_engine);
+	int error = link->join(peer->bottom, &greeting->offer, &message->fds);
+	ol_task_step_in(task, was_engine);
+	peer->handshake->busy = false;
+	if (!error)
+		error = open_stats(peer, greeting);
+	if (!error)
+		error = ol_pipe_open(peer->port->pipeline, peer->bottom, &greeting->terms,
+				     peer->token, greeting->offer.token, &top);
+	if (!error) {
+		top->owner = peer;
+		top->deliver = ol_peer_deliver;
+		top->fail = channel_failed;
+		peer->channel = top;
+		peer->remote_token = greeting->offer.token;
+		peer->native_keys = (greeting->flags & OL_GREET_NATIVE_KEYS) && link->copy;
+		peer->eager_max = ol_min(top->frame_max - OL_WIRE_HEADER_MAX, EAGER_MAX);
+		error = link->start(peer->bottom);
+	}
+	if (error)
+		ol_handshake_switch(peer, fi_strerror(-error));
+	return !error;
+}
+
+static void note_answer(struct ol_peer *peer, const struct received *message)
+{
+	peer->name = message->greeting.from;
+	peer->handshake->carrier = message->carrier;
+	peer->handshake->local = message->carrier->kind == OL_LINK_SHM;
+	peer->handshake->heard_at = ol_now();
+}
+
+static void on_challenge(struct ol_peer *peer, const struct received *message)
+{
+	const struct ol_settings *settings = &peer->port->core->settings;
+	struct ol_handshake *handshake = peer->handshake;
+
+	if (!handshake || handshake->nonce != message->greeting.nonce)
+		return;
+	if (peer->state == OL_PEER_CONFIRMING || peer->state == OL_PEER_PROBING)
+		handshake->cookie = message->greeting.cookie;
+	if (peer->state != OL_PEER_DIALLING || peer->bottom)
+		return;
+	note_answer(peer, message);
+	handshake->cookie = message->greeting.cookie;
+
+	const unsigned own = usable_links(peer->port, message);
+	const unsigned common = own & message->greeting.links & ~handshake->failed_links;
+	for (unsigned i = 0; i < settings->link_count; i++) {
+		if (common & 1U << settings->links[i]) {
+			if (create_half(peer, settings->links[i]))
+				ol_handshake_step(peer, OL_PEER_CONFIRMING);
+			return;
+		}
+	}
+	ol_peer_fail(
+		peer, FI_EHOSTUNREACH,
+		handshake->failed_links
+			? "every link to it has failed; FI_LOG_LEVEL=warn tells why"
+			: "no link works at both ends; compare FI_ONLOAD_LINKS and onload-info");
+}
+
+static void accept_again(struct ol_peer *peer, const struct received *message)
+{
+	struct ol_greeting answer = ol_greeting_make(peer->port, OL_GREET_ACCEPT, &peer->name, 0);
+
+	answer.echo = peer->remote_token;
+	answer.link = peer->link->kind;
+	answer.offer.token = peer->token;
+	if (peer->handshake)
+		answer.offer = peer->handshake->offer;
+	ol_greeting_send(peer->port, message->carrier, &peer->name, &answer,
+			 peer->handshake ? &peer->handshake->fds : NULL);
+}
+
+/* Clears away what stands in the way of a fresh offer. False if ours is to be used instead. */
+static bool make_way(struct ol_peer *peer, const struct ol_greeting *greeting)
+{
+	if (peer->state == OL_PEER_READY)
+		ol_peer_fail(peer, FI_ECONNRESET, "it has restarted or dropped the connection");
+	if (peer->state == OL_PEER_FAILING) {
+		ol_peer_tear_down(peer);
+		return true;
+	}
+	if (!peer->bottom)
+		return true;
+	if (peer->state == OL_PEER_CONFIRMING &&
+	    ol_list_empty(&peer->handshake->switch_link.node)) {
+		if (peer->link->kind == greeting->link)
+			return true;
+		if (peer->port->host.name.incarnation < greeting->from.incarnation)
+			return false;
+	}
+	ol_handshake_drop_half(peer);
+	return true;
+}
+
+static void on_confirm(struct ol_port *port, struct ol_peer *peer, const struct received *message)
+{
+	const struct ol_greeting *greeting = &message->greeting;
+
+	if (greeting->link >= OL_LINK_KINDS || !greeting->offer.token)
+		return;
+	if (peer && peer->channel && peer->remote_token == greeting->offer.token) {
+		accept_again(peer, message);
+		return;
+	}
+	if (!ol_cookie_is_fresh(port, greeting, epoch_of(peer))) {
+		challenge(port, message, peer);
+		return;
+	}
+	peer = ol_peer_get(port, &greeting->from);
+	if (!peer || !make_way(peer, greeting))
+		return;
+	if (!peer->bottom && !(usable_links(port, message) & 1U << greeting->link)) {
+		refuse(port, message, OL_REFUSE_LINK);
+		if (peer->state == OL_PEER_IDLE && !ol_list_empty(&peer->requests))
+			ol_connect(peer);
+		ol_peer_release(peer);
+		return;
+	}
+	if (!ol_handshake_begin(peer))
+		return;
+	note_answer(peer, message);
+	if ((peer->bottom || create_half(peer, greeting->link)) && join_half(peer, message))
+		ol_handshake_step(peer, OL_PEER_JOINED);
+	else
+		refuse(port, message, OL_REFUSE_LINK);
+}
+
+static void on_accept(struct ol_peer *peer, const struct received *message)
+{
+	const struct ol_greeting *greeting = &message->greeting;
+	struct ol_handshake *handshake = peer->handshake;
+
+	if (!handshake || !peer->bottom || greeting->echo != peer->token ||
+	    !greeting->offer.token || peer->state == OL_PEER_FAILING ||
+	    !ol_list_empty(&handshake->switch_link.node))
+		return;
+	note_answer(peer, message);
+	if (peer->state == OL_PEER_CONFIRMING && !join_half(peer, message))
+		return;
+	if (peer->remote_token != greeting->offer.token) {
+		/* We joined an offer that it has since withdrawn. */
+		ol_task_defer(&peer->port->core->task, &handshake->switch_link);
+	} else if (peer->state != OL_PEER_PROBING) {
+		handshake->probed_at = ol_now();
+		ol_handshake_step(peer, OL_PEER_PROBING);
+	} else if (++handshake->accepts >= BROKEN_ACCEPTS &&
+		   ol_now() > handshake->probed_at + BROKEN_TIME) {
+		ol_handshake_switch(peer, "a probe was not answered");
+	}
+}
+
+/* Refusals carry no proof; the nonce shows that the sender saw our message. */
+static void on_refusal(struct ol_port *port, const struct received *message)
+{
+	const struct ol_greeting *greeting = &message->greeting;
+	struct ol_peer *peer = port->peers;
+	struct ol_reason reason = {"its endpoint is of another type"};
+
+	while (peer && !(peer->handshake && peer->handshake->nonce == greeting->nonce))
+		peer = peer->hh.next;
+	if (!peer || (peer->state != OL_PEER_DIALLING && peer->state != OL_PEER_CONFIRMING))
+		return;
+	if (greeting->version != OL_WIRE_VERSION) {
+		ol_peer_fail(peer, FI_ECONNREFUSED, "it speaks wire version %u, and this side %u",
+			     greeting->version, OL_WIRE_VERSION);
+	} else if (message->carrier->kind == OL_LINK_SHM &&
+		   greeting->from.incarnation != peer->name.incarnation &&
+		   !(peer->name.flags & OL_NAME_SOCKET)) {
+		/* An endpoint here has the same socket address as the one that we seek elsewhere.
+		 */
+		peer->handshake->remote = true;
+		peer->handshake->local = false;
+	} else if (greeting->refusal == OL_REFUSE_LINK) {
+		if (peer->bottom)
+			ol_handshake_switch(peer, "the peer cannot use it");
+	} else if (greeting->refusal == OL_REFUSE_KEY) {
+		ol_peer_fail(peer, FI_EKEYREJECTED, "its FI_ONLOAD_JOB_KEY is not this side's");
+	} else if (greeting->refusal == OL_REFUSE_TERMS) {
+		ol_recipe_agree(&port->recipe, &greeting->terms, &reason);
+		ol_peer_fail(peer, FI_ECONNREFUSED, "%s", reason.text);
+	} else {
+		ol_peer_fail(peer, FI_ECONNREFUSED, "it has closed, or its process has ended");
+	}
+}
+
+static void drop(struct ol_port *port, struct received *message)
+{
+	ol_list_unlink(&message->node);
+	port->greeting_count--;
+	ol_offer_fds_close(&message->fds);
+	free(message);
+}
+
+static void greet(struct ol_chore *chore)
+{
+	struct ol_port *port = ol_container_of(chore, struct ol_port, greeter);
+	struct received *message = ol_list_first(&port->greetings, struct received, node);
+	const struct ol_greeting *greeting = &message->greeting;
+	struct ol_peer *peer = ol_peer_find(port, ol_peer_id(port, &greeting->from));
+
+	if (greeting->type == OL_GREET_CONFIRM)
+		on_confirm(port, peer, message);
+	else if (peer && greeting->type == OL_GREET_CHALLENGE)
+		on_challenge(peer, message);
+	else if (peer && greeting->type == OL_GREET_ACCEPT)
+		on_accept(peer, message);
+	else if (peer && greeting->type == OL_GREET_RESET && greeting->echo == peer->token &&
+		 peer->state == OL_PEER_READY)
+		ol_peer_fail(peer, FI_ECONNRESET, "it has dropped the connection");
+	drop(port, message);
+	if (port->greeting_count)
+		ol_task_defer(&port->core->task, chore);
+	else
+		ol_chore_cancel(chore);
+}
+
+/* Deals with all that needs no state. True if the message must be queued. */
+static bool screen(struct ol_port *port, const struct received *message)
+{
+	const struct ol_greeting *greeting = &message->greeting;
+	const bool datagram = greeting->flags & OL_GREET_DATAGRAM;
+	struct ol_reason reason;
+
+	/* Before fi_enable there is no answer, and the peer tries again. */
+	if (greeting->magic != OL_WIRE_MAGIC || !port->pipeline ||
+	    (greeting->from.flags & OL_NAME_SOCKET) || !greeting->from.incarnation)
+		return false;
+	const struct ol_peer *peer = ol_peer_find(port, ol_peer_id(port, &greeting->from));
+
+	if (greeting->type == OL_GREET_REFUSE)
+		on_refusal(port, message);
+	else if (greeting->version != OL_WIRE_VERSION)
+		refuse(port, message, OL_REFUSE_VERSION);
+	else if (greeting->to && greeting->to != port->host.name.incarnation)
+		refuse(port, message, OL_REFUSE_STRANGER);
+	else if (!ol_greeting_is_proved(port, greeting))
+		refuse(port, message, OL_REFUSE_KEY);
+	else if (datagram != port->options.datagram ||
+		 ol_recipe_agree(&port->recipe, &greeting->terms, &reason))
+		refuse(port, message, OL_REFUSE_TERMS);
+	else if (port->closing && (!peer || peer->state == OL_PEER_IDLE))
+		refuse(port, message, OL_REFUSE_CLOSING);
+	else if (greeting->type == OL_GREET_HELLO)
+		challenge(port, message, peer);
+	else
+		return true;
+	return false;
+}
+
+static void contacted(struct ol_link_host *host, struct ol_link *link, const void *bytes,
+		      size_t length, const struct ol_offer_fds *fds)
+{
+	struct ol_port *port = ol_container_of(host, struct ol_port, host);
+	struct received message = {.carrier = link, .fds = {.fd = {-1, -1}}};
+	struct received *queued = NULL;
+
+	if (fds)
+		message.fds = *fds;
+	/* A later version's may be longer. */
+	if (length >= sizeof(message.greeting)) {
+		memcpy(&message.greeting, bytes, sizeof(message.greeting));
+		if (screen(port, &message) && port->greeting_count < QUEUED_MAX)
+			queued = malloc(sizeof(*queued));
+	}
+	if (!queued) {
+		ol_offer_fds_close(&message.fds);
+		return;
+	}
+	*queued = message;
+	ol_list_append(&port->greetings, &queued->node);
+	port->greeting_count++;
+	ol_task_defer(&port->core->task, &port->greeter);
+}
+
+void ol_answer_init(struct ol_port *port)
+{
+	const uint64_t secret[] = {ol_random(), ol_random()};
+
+	memcpy(port->cookie_secret, secret, sizeof(port->cookie_secret));
+	port->host.contacted = contacted;
+	ol_list_init(&port->greetings);
+	ol_list_init(&port->waiting_dials);
+	ol_chore_init(&port->greeter, greet);
+}
+
+void ol_answer_stop(struct ol_port *port)
+{
+	ol_chore_cancel(&port->greeter);
+	ol_list_for_each_safe(node, &port->greetings)
+		drop(port, ol_container_of(node, struct received, node));
+}

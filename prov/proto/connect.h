@@ -1,0 +1,50 @@
+/*
+ * The handshake: HELLO, CHALLENGE, CONFIRM, ACCEPT, then a probe over the chosen link.
+ *
+ * Each side makes one half of a channel and joins the other's. The steps are symmetric, so when
+ * both sides dial at once, each joins the other's offer and there is nothing to undo.
+ */
+#ifndef OL_PROTO_CONNECT_H
+#define OL_PROTO_CONNECT_H
+
+#include "proto/peer.h"
+
+/* A peer has one from its first step until it is ready. */
+struct ol_handshake {
+	struct ol_peer *peer;
+	struct ol_link *carrier; /* that the peer has answered on */
+	struct ol_timer timer;
+	struct ol_chore switch_link;
+	uint64_t nonce;
+	uint64_t cookie;
+	uint64_t heard_at;
+	uint64_t probed_at;
+	unsigned tries;	  /* of this step */
+	unsigned accepts; /* that came while the probe went unanswered */
+	uint8_t failed_links;
+	bool remote;	 /* the shm link does not lead to it */
+	bool local;	 /* the last message found a socket on this host */
+	bool holds_turn; /* counts towards the port's limit on dials */
+	bool busy;	 /* a chore is working on its channel outside the baton */
+	struct ol_offer offer;
+	struct ol_offer_fds fds;
+};
+
+/* dial.c: sends, repeats and times the steps. */
+void ol_connect(struct ol_peer *peer);
+struct ol_handshake *ol_handshake_begin(struct ol_peer *peer);
+void ol_handshake_step(struct ol_peer *peer, enum ol_peer_state state);
+/* Gives up the link being tried, and dials again. Safe anywhere. */
+void ol_handshake_switch(struct ol_peer *peer, const char *cause);
+/* In a chore: destroys the channel that was being set up, and keeps the operations. */
+void ol_handshake_drop_half(struct ol_peer *peer);
+/* The first frame has come. */
+void ol_connect_complete(struct ol_peer *peer);
+/* Ends any handshake, and tells a connected peer that we have dropped it. */
+void ol_connect_abandon(struct ol_peer *peer);
+
+/* answer.c: acts on the peer's steps. */
+void ol_answer_init(struct ol_port *port);
+void ol_answer_stop(struct ol_port *port);
+
+#endif

@@ -1,0 +1,276 @@
+#include <stdlib.h>
+
+#include "proto/connect.h"
+#include "proto/greeting.h"
+#include "proto/liveness.h"
+#include "proto/outbox.h"
+
+#define DIALS_MAX 16	/* new handshakes that a port has in flight */
+#define TURN_TRIES 4	/* after which a silent peer stops holding up the others */
+#define UD_ONLY_TRIES 4 /* after which first contact is also tried over UDP */
+#define RETRY_MIN (4 * OL_MS)
+#define RETRY_MAX (250 * OL_MS)
+#define RETRY_CONGESTED (500 * OL_US)
+
+static void start_dialling(struct ol_peer *peer)
+{
+	peer->handshake->holds_turn = true;
+	peer->handshake->heard_at = ol_now();
+	peer->port->dial_count++;
+	ol_handshake_step(peer, OL_PEER_DIALLING);
+}
+
+static void give_up_turn(struct ol_handshake *handshake)
+{
+	struct ol_port *port = handshake->peer->port;
+
+	if (!handshake->holds_turn)
+		return;
+	handshake->holds_turn = false;
+	port->dial_count--;
+	while (port->dial_count < DIALS_MAX && !ol_list_empty(&port->waiting_dials)) {
+		struct ol_peer *next =
+			ol_list_first(&port->waiting_dials, struct ol_peer, watch_node);
+
+		ol_list_remove(&next->watch_node);
+		if (next->state == OL_PEER_WAITING)
+			start_dialling(next);
+	}
+}
+
+static void end_handshake(struct ol_peer *peer)
+{
+	struct ol_handshake *handshake = peer->handshake;
+
+	if (!handshake)
+		return;
+	ol_timer_cancel(&handshake->timer);
+	ol_chore_cancel(&handshake->switch_link);
+	give_up_turn(handshake);
+	free(handshake);
+	peer->handshake = NULL;
+}
+
+/* It would answer on the shm link if it lived: its name says so, and gives this very host. */
+static bool must_be_local(const struct ol_port *port, const struct ol_name *name)
+{
+	const struct ol_name *own = &port->host.name;
+
+	return (name->flags & OL_NAME_SHM) && !memcmp(name->ip, own->ip, sizeof(own->ip)) &&
+	       !memcmp(name->gid, own->gid, sizeof(own->gid));
+}
+
+/* Sends over the best link that might lead to the peer. */
+static int seek(struct ol_peer *peer, struct ol_greeting *greeting, unsigned tries, bool remote)
+{
+	struct ol_port *port = peer->port;
+	struct ol_link *const *links = port->links;
+	int result;
+
+	if (links[OL_LINK_SHM] && !remote) {
+		result = ol_greeting_send(port, links[OL_LINK_SHM], &peer->name, greeting, NULL);
+		if (peer->handshake)
+			peer->handshake->local = result != -FI_ECONNREFUSED;
+		if (result != -FI_ECONNREFUSED)
+			return result;
+		if (must_be_local(port, &peer->name)) {
+			peer->gone = true;
+			ol_peer_fail(peer, FI_ECONNREFUSED,
+				     "it has closed, or its process has ended");
+			return result;
+		}
+	}
+	if (links[OL_LINK_UD] && (peer->name.flags & OL_NAME_VERBS) &&
+	    (tries < UD_ONLY_TRIES || tries % 2)) {
+		result = ol_greeting_send(port, links[OL_LINK_UD], &peer->name, greeting, NULL);
+		if (!result || result == -FI_EAGAIN)
+			return result;
+	}
+	result = ol_greeting_send(port, links[OL_LINK_UDP], &peer->name, greeting, NULL);
+	if (result == -FI_ECONNREFUSED)
+		ol_peer_fail(peer, FI_ECONNREFUSED, "its host says that its UDP port is closed");
+	return result;
+}
+
+static int send_step(struct ol_peer *peer)
+{
+	struct ol_handshake *handshake = peer->handshake;
+	struct ol_greeting greeting =
+		ol_greeting_make(peer->port, OL_GREET_HELLO, &peer->name, handshake->nonce);
+
+	if (peer->state == OL_PEER_DIALLING)
+		return seek(peer, &greeting, handshake->tries, handshake->remote);
+	if (peer->state == OL_PEER_PROBING) {
+		if (!handshake->tries || !(peer->channel->gives & OL_RELIABLE))
+			ol_send_control(peer, OL_PING, 0, 0);
+		/* Repeating CONFIRM tells a peer that is away from a link that is broken. */
+		if (!handshake->tries)
+			return 0;
+	}
+	greeting.type = peer->state == OL_PEER_JOINED ? OL_GREET_ACCEPT : OL_GREET_CONFIRM;
+	greeting.cookie = handshake->cookie;
+	greeting.echo = peer->remote_token;
+	greeting.link = peer->link->kind;
+	greeting.offer = handshake->offer;
+	const int result = ol_greeting_send(peer->port, handshake->carrier, &peer->name, &greeting,
+					    &handshake->fds);
+	if (result == -FI_ECONNREFUSED)
+		ol_peer_fail(peer, FI_ECONNRESET, "it went away while connecting");
+	return result;
+}
+
+static void send_and_wait(struct ol_peer *peer)
+{
+	struct ol_handshake *handshake = peer->handshake;
+	const int result = handshake->busy ? -FI_EAGAIN : send_step(peer);
+	const uint64_t first = result == -FI_EAGAIN ? RETRY_CONGESTED : RETRY_MIN;
+	const uint64_t delay = ol_min(first << ol_min(handshake->tries++, 10), RETRY_MAX);
+
+	ol_timer_arm(&peer->port->core->task.timers, &handshake->timer,
+		     ol_now() + delay / 2 + ol_random() % delay);
+}
+
+static void repeat(struct ol_timer *timer)
+{
+	struct ol_handshake *handshake = ol_container_of(timer, struct ol_handshake, timer);
+	struct ol_peer *peer = handshake->peer;
+	const uint64_t timeout = peer->port->core->settings.peer_timeout;
+	const uint64_t now = ol_now();
+	/* The kernel vouches for a local peer, and one with no engine may be computing. */
+	const bool may_be_away = (handshake->local || (peer->name.flags & OL_NAME_CALLER)) &&
+				 !ol_list_empty(&peer->requests);
+
+	if (peer->state == OL_PEER_FAILING)
+		return;
+	if (handshake->tries >= TURN_TRIES)
+		give_up_turn(handshake);
+	/* If this process was stopped or away, the silence was its own. */
+	if (now > timer->deadline + 2 * RETRY_MAX)
+		handshake->heard_at = now;
+	if (now > handshake->heard_at + timeout && !may_be_away)
+		ol_peer_fail(
+			peer, FI_ETIMEDOUT,
+			"no answer to the handshake for %.1f s (FI_ONLOAD_PEER_TIMEOUT); check "
+			"FI_ONLOAD_IFACE, FI_ONLOAD_DEVICE and any firewall",
+			(double)timeout / OL_SECOND);
+	else
+		send_and_wait(peer);
+}
+
+void ol_handshake_step(struct ol_peer *peer, enum ol_peer_state state)
+{
+	if (peer->state == OL_PEER_FAILING)
+		return;
+	ol_list_remove(&peer->watch_node);
+	peer->state = state;
+	peer->handshake->tries = 0;
+	send_and_wait(peer);
+}
+
+static void switch_link(struct ol_chore *chore)
+{
+	struct ol_handshake *handshake = ol_container_of(chore, struct ol_handshake, switch_link);
+	struct ol_peer *peer = handshake->peer;
+
+	if (peer->state == OL_PEER_FAILING)
+		return;
+	ol_handshake_drop_half(peer);
+	ol_handshake_step(peer, OL_PEER_DIALLING);
+}
+
+void ol_handshake_drop_half(struct ol_peer *peer)
+{
+	struct ol_handshake *handshake = peer->handshake;
+
+	/* In this state the channel's last frames are ignored. */
+	if (peer->state != OL_PEER_FAILING)
+		peer->state = OL_PEER_DIALLING;
+	handshake->busy = true;
+	ol_peer_drop_channel(peer);
+	handshake->busy = false;
+	handshake->nonce = ol_random();
+	handshake->accepts = 0;
+	peer->token = 0;
+	ol_chore_cancel(&handshake->switch_link);
+}
+
+void ol_handshake_switch(struct ol_peer *peer, const char *cause)
+{
+	struct ol_handshake *handshake = peer->handshake;
+	char name[OL_NAME_TEXT_MAX];
+
+	if (!(handshake->failed_links & 1 << peer->link->kind)) {
+		ol_warn("the %s link does not work for peer %s: %s",
+			ol_link_names[peer->link->kind], ol_name_text(&peer->name, name), cause);
+		peer->port->stats->fallbacks[OL_FALLBACK_LINK]++;
+	}
+	handshake->failed_links |= 1 << peer->link->kind;
+	ol_task_defer(&peer->port->core->task, &handshake->switch_link);
+}
+
+struct ol_handshake *ol_handshake_begin(struct ol_peer *peer)
+{
+	struct ol_handshake *handshake = peer->handshake;
+
+	if (handshake)
+		return handshake;
+	handshake = malloc(sizeof(*handshake));
+	if (!handshake) {
+		ol_peer_fail(peer, -ol_fail_system(ENOMEM, "connect to a peer"), "no memory");
+		return NULL;
+	}
+	*handshake =
+		(struct ol_handshake){.peer = peer, .nonce = ol_random(), .heard_at = ol_now()};
+	ol_timer_init(&handshake->timer, repeat);
+	ol_chore_init(&handshake->switch_link, switch_link);
+	return peer->handshake = handshake;
+}
+
+void ol_connect(struct ol_peer *peer)
+{
+	struct ol_port *port = peer->port;
+
+	if (peer->gone) {
+		ol_peer_fail(peer, FI_ENOTCONN, "it has closed, or its process has ended");
+	} else if (!ol_handshake_begin(peer)) {
+		return;
+	} else if (port->dial_count < DIALS_MAX) {
+		start_dialling(peer);
+	} else {
+		peer->state = OL_PEER_WAITING;
+		ol_list_append(&port->waiting_dials, &peer->watch_node);
+	}
+}
+
+void ol_connect_complete(struct ol_peer *peer)
+{
+	struct ol_port *port = peer->port;
+	const struct ol_core *core = port->core;
+	char name[OL_NAME_TEXT_MAX];
+
+	ol_info("connected to %s over %s", ol_name_text(&peer->name, name),
+		ol_link_names[peer->link->kind]);
+	if (peer->link->kind == OL_LINK_UDP && core->has_adapter && !core->settings.links_given)
+		ol_alert("using UDP, which is slow, although this host has an RDMA adapter; "
+			 "onload-info tells why, and FI_ONLOAD_LINKS silences this");
+	peer->state = OL_PEER_READY;
+	end_handshake(peer);
+	if (peer->link->ops->confirmed)
+		peer->link->ops->confirmed(peer->bottom);
+	ol_liveness_census(port);
+	ol_outbox_update_gate(peer);
+	if (!ol_outbox_empty(peer))
+		ol_outbox_wake(peer);
+}
+
+void ol_connect_abandon(struct ol_peer *peer)
+{
+	if (peer->channel && peer->error != FI_ENOTCONN) {
+		struct ol_greeting reset =
+			ol_greeting_make(peer->port, OL_GREET_RESET, &peer->name, 0);
+
+		reset.echo = peer->remote_token;
+		seek(peer, &reset, 0, false);
+	}
+	end_handshake(peer);
+}

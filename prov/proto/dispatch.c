@@ -1,0 +1,93 @@
+/* Hands each frame to its protocol, and handles the control frames. */
+#include "proto/connect.h"
+#include "proto/message.h"
+#include "proto/rma.h"
+
+static void on_done(struct ol_peer *peer, const struct ol_wire_control *control)
+{
+	struct ol_op *op = ol_op_find(peer, control->header.id, OL_AWAITS_DONE);
+
+	if (!op)
+		return;
+	if (control->value)
+		ol_op_finish(op, control->value < FI_ERRNO_MAX ? (int)control->value : FI_EOTHER);
+	else if (!op->replies_owed || (!--op->replies_owed && op->cursor == op->length))
+		ol_op_finish(op, 0);
+}
+
+static void on_throttle(struct ol_peer *peer, const struct ol_wire_control *control)
+{
+	/* An unordered channel may bring an older one later. */
+	if ((int32_t)(control->header.id - peer->throttle_serial) <= 0)
+		return;
+	peer->throttle_serial = control->header.id;
+	peer->throttle = ol_min(control->value, OL_THROTTLE_HOLD);
+	ol_outbox_update_gate(peer);
+}
+
+static void control_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_reader reader = {frame, length};
+	struct ol_wire_control control;
+
+	if (!ol_read(&reader, &control, sizeof(control))) {
+		ol_peer_reject(peer, "a malformed control frame");
+	} else if (control.header.type == OL_DONE) {
+		on_done(peer, &control);
+	} else if (control.header.type == OL_PING) {
+		ol_send_control(peer, control.header.id ? OL_DONE : OL_PONG, control.header.id, 0);
+	} else if (control.header.type == OL_THROTTLE) {
+		on_throttle(peer, &control);
+	} else if (control.header.type == OL_BYE) {
+		peer->gone = true;
+		ol_peer_fail(peer, FI_ENOTCONN, "it has closed its endpoint");
+	}
+}
+
+static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, size_t) = {
+	[OL_MESSAGE] = ol_message_arrive,
+	[OL_MESSAGE_OFFER] = ol_message_offer_arrive,
+	[OL_WRITE] = ol_write_arrive,
+	[OL_WRITE_OFFER] = ol_write_offer_arrive,
+	[OL_READ] = ol_read_arrive,
+	[OL_ATOMIC] = ol_atomic_arrive,
+	[OL_STREAM] = ol_stream_request_arrive,
+	[OL_DATA] = ol_data_arrive,
+	[OL_DONE] = control_arrive,
+	[OL_PING] = control_arrive,
+	[OL_PONG] = control_arrive,
+	[OL_THROTTLE] = control_arrive,
+	[OL_BYE] = control_arrive,
+};
+
+static OL_NOINLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame,
+				      size_t length)
+{
+	struct ol_port *port = peer->port;
+
+	if (peer->state == OL_PEER_JOINED || peer->state == OL_PEER_PROBING)
+		ol_connect_complete(peer);
+	/* A failing peer's last frames still count: they may be a dead process's last messages. */
+	if (peer->state != OL_PEER_READY && peer->state != OL_PEER_FAILING)
+		return;
+	if (port->core->task.engine_holds)
+		port->stats->frames_by_engine++;
+	else
+		port->stats->frames_by_caller++;
+	if (type < OL_FRAME_TYPES)
+		handlers[type](peer, frame, length);
+	else
+		ol_peer_reject(peer, "a frame of no known type");
+}
+
+void ol_peer_deliver(void *owner, const void *frame, size_t length)
+{
+	struct ol_peer *peer = owner;
+	const unsigned type = length ? *(const volatile uint8_t *)frame : OL_FRAME_TYPES;
+
+	peer->heard = true;
+	if (ol_likely(type == OL_MESSAGE && peer->state == OL_PEER_READY))
+		ol_message_arrive(peer, frame, length);
+	else
+		deliver_other(peer, type, frame, length);
+}

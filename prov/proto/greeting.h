@@ -1,0 +1,29 @@
+/* Writes, proves and checks handshake messages. What they mean is in connect.c. */
+#ifndef OL_PROTO_GREETING_H
+#define OL_PROTO_GREETING_H
+
+#include "proto/port.h"
+
+/* Derives the key from FI_ONLOAD_JOB_KEY; all zero without one. */
+int ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
+
+/* One with the sender's fields filled in. */
+struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting_type type,
+				    const struct ol_name *to, uint64_t nonce);
+
+/* Adds the proof. The result is that of the link's `contact`. `fds` may be NULL. */
+int ol_greeting_send(const struct ol_port *port, struct ol_link *carrier, const struct ol_name *to,
+		     struct ol_greeting *greeting, const struct ol_offer_fds *fds);
+
+bool ol_greeting_is_proved(const struct ol_port *port, const struct ol_greeting *greeting);
+
+/*
+ * A cookie shows that its bearer receives at the name that it gave, and lately. `epoch` ties it to
+ * the connection that it may replace.
+ */
+uint64_t ol_cookie_make(const struct ol_port *port, const struct ol_greeting *question,
+			uint32_t epoch);
+bool ol_cookie_is_fresh(const struct ol_port *port, const struct ol_greeting *answer,
+			uint32_t epoch);
+
+#endif

@@ -1,0 +1,99 @@
+#include "proto/liveness.h"
+
+#include "proto/outbox.h"
+
+#define SWEEP_INTERVAL (250 * OL_MS)
+#define CENSUS_MIN 32
+
+static uint64_t sweep_interval(const struct ol_port *port)
+{
+	return ol_min(SWEEP_INTERVAL, port->core->settings.peer_timeout / 8);
+}
+
+static void arm(struct ol_port *port, uint64_t now)
+{
+	ol_timer_arm(&port->core->task.timers, &port->sweep, now + sweep_interval(port));
+}
+
+void ol_liveness_start(struct ol_peer *peer)
+{
+	struct ol_port *port = peer->port;
+
+	if (peer->state != OL_PEER_READY)
+		return;
+	peer->heard = false;
+	peer->heard_at = ol_now();
+	ol_list_append(&port->watched_peers, &peer->watch_node);
+	if (!ol_timer_armed(&port->sweep))
+		arm(port, peer->heard_at);
+}
+
+static void check(struct ol_peer *peer, uint64_t now)
+{
+	const uint64_t timeout = peer->port->core->settings.peer_timeout;
+	const struct ol_link_ops *link = peer->link->ops;
+	/* An adapter acknowledges for a process that is busy, and the kernel answers for shm. */
+	const bool silence_counts =
+		!(peer->bottom->gives & OL_RELIABLE) && !(peer->name.flags & OL_NAME_CALLER);
+
+	if (link->alive && !link->alive(peer->bottom)) {
+		peer->gone = peer->link->kind == OL_LINK_SHM;
+		ol_peer_fail(peer, FI_ECONNRESET, "its process has ended");
+	} else if (silence_counts && now > peer->heard_at + timeout) {
+		ol_peer_fail(peer, FI_ETIMEDOUT, "no answer for %.1f s (FI_ONLOAD_PEER_TIMEOUT)",
+			     (double)timeout / OL_SECOND);
+	} else if (peer->link->kind != OL_LINK_SHM && ol_list_empty(&peer->replies) &&
+		   !ol_list_empty(&peer->ops)) {
+		ol_send_control(peer, OL_PING, 0, 0);
+	}
+}
+
+static void sweep(struct ol_timer *timer)
+{
+	struct ol_port *port = ol_container_of(timer, struct ol_port, sweep);
+	const uint64_t now = ol_now();
+	/* If this process was stopped, the silence was its own. */
+	const bool late = now > timer->deadline + 2 * sweep_interval(port);
+
+	ol_list_for_each_safe(node, &port->watched_peers) {
+		struct ol_peer *peer = ol_container_of(node, struct ol_peer, watch_node);
+
+		if (peer->heard || late)
+			peer->heard_at = now;
+		if (!peer->heard)
+			check(peer, now);
+		if (peer->state == OL_PEER_READY && !peer->heard && ol_list_empty(&peer->ops) &&
+		    peer->channel->drained(peer->channel)) {
+			ol_list_remove(node);
+			ol_outbox_update_gate(peer);
+		}
+		peer->heard = false;
+	}
+	if (!ol_list_empty(&port->watched_peers))
+		arm(port, now);
+}
+
+void ol_liveness_init(struct ol_port *port)
+{
+	ol_list_init(&port->watched_peers);
+	ol_timer_init(&port->sweep, sweep);
+}
+
+void ol_liveness_census(struct ol_port *port)
+{
+	const size_t count = HASH_COUNT(port->peers);
+
+	port->peers_at_census = ol_min(port->peers_at_census, count);
+	if (count < CENSUS_MIN + 2 * port->peers_at_census)
+		return;
+	port->peers_at_census = count;
+	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next) {
+		if (peer->state != OL_PEER_READY || !ol_list_empty(&peer->watch_node))
+			continue;
+		ol_liveness_start(peer);
+		if (peer->link->kind == OL_LINK_SHM)
+			check(peer, peer->heard_at);
+		else
+			ol_send_control(peer, OL_PING, 0, 0);
+	}
+}

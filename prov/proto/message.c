@@ -1,0 +1,207 @@
+#include "proto/message.h"
+
+#include "proto/unexpected.h"
+
+static struct ol_wire_message header_of(const struct ol_op *op, enum ol_frame_type type)
+{
+	return (struct ol_wire_message){ol_op_header(op, type), op->request.tag, op->request.data};
+}
+
+static bool wants_answer(const struct ol_op *op)
+{
+	const struct ol_peer *peer = op->peer;
+
+	if (peer->port->options.datagram)
+		return false;
+	/* A frame in shared memory no longer depends on its sender. */
+	return (op->request.flags & FI_DELIVERY_COMPLETE) ||
+	       ((op->request.flags & FI_TRANSMIT_COMPLETE) &&
+		(peer->link->kind != OL_LINK_SHM || peer->channel != peer->bottom));
+}
+
+static bool send_whole(struct ol_op *op)
+{
+	struct ol_wire_message header = header_of(op, OL_MESSAGE);
+	const bool answered = wants_answer(op);
+	char *frame = ol_reserve(op->peer, sizeof(header) + op->length);
+
+	if (!frame)
+		return false;
+	if (!answered)
+		header.header.id = 0;
+	ol_vector_gather(&op->request.local, 0, ol_write(frame, &header, sizeof(header)),
+			 op->length);
+	ol_commit(op->peer, sizeof(header) + op->length,
+		  (answered ? OL_FRAME_URGENT : 0) | ol_more(op->request.flags));
+	if (answered)
+		ol_await(op, OL_AWAITS_DONE);
+	else
+		ol_op_finish(op, 0);
+	return true;
+}
+
+static bool send_offer(struct ol_op *op)
+{
+	struct {
+		struct ol_wire_message message;
+		uint64_t length;
+	} header = {header_of(op, OL_MESSAGE_OFFER), op->length};
+
+	return ol_offer_send(op, &header, sizeof(header), OL_PIN_REMOTE_READ,
+			     OL_AWAITS_DONE | OL_AWAITS_STREAM);
+}
+
+bool ol_message_send(struct ol_op *op)
+{
+	const struct ol_peer *peer = op->peer;
+	const bool throttled = peer->throttle && op->length && !(op->request.flags & FI_INJECT);
+
+	if (peer->port->options.datagram) {
+		if (sizeof(struct ol_wire_message) + op->length <= peer->channel->frame_max)
+			return send_whole(op);
+		ol_op_finish(op, FI_EMSGSIZE);
+		return true;
+	}
+	if (op->length <= peer->eager_max && !throttled && !(op->request.flags & FI_MATCH_COMPLETE))
+		return send_whole(op);
+	op->send = send_offer;
+	return send_offer(op);
+}
+
+OL_INLINE struct ol_envelope open_envelope(struct ol_peer *peer,
+					   const struct ol_wire_message *message, uint64_t length)
+{
+	const bool tagged = message->header.flags & OL_WIRE_TAGGED;
+	const bool has_data = message->header.flags & OL_WIRE_DATA;
+
+	ol_stats_count(&peer->stats->rx[tagged], length);
+	return (struct ol_envelope){
+		.kind = FI_RECV | (tagged ? FI_TAGGED : FI_MSG) |
+			(has_data ? FI_REMOTE_CQ_DATA : 0),
+		.tag = tagged ? message->tag : 0,
+		.data = has_data ? message->data : 0,
+		.length = length,
+		.source = peer->id,
+	};
+}
+
+OL_INLINE struct ol_receive *find_receive(struct ol_rx *rx, const struct ol_envelope *envelope)
+{
+	struct ol_posted *posted = ol_match_find(ol_matcher_for(rx->queue, envelope->kind),
+						 envelope->tag, envelope->source);
+
+	return posted ? ol_container_of(posted, struct ol_receive, match) : NULL;
+}
+
+/* ol_receive_fill for the common case: one buffer that is long enough, and one plain entry. */
+OL_INLINE bool fill_plain(struct ol_rx *rx, struct ol_receive *receive,
+			  const struct ol_envelope *envelope, const void *payload)
+{
+	const uint64_t wanted = rx->selective ? FI_COMPLETION : 0;
+
+	if (ol_unlikely((receive->flags & (FI_MULTI_RECV | OL_DEFERRED | wanted)) != wanted ||
+			receive->buffer.count != 1 || envelope->length > receive->buffer.length ||
+			!rx->cq || rx->port->options.reports_source))
+		return false;
+	void *buffer = receive->buffer.part[0].iov_base;
+
+	ol_copy_bytes(buffer, payload, envelope->length);
+	ol_match_unpost(ol_matcher_for(rx->queue, envelope->kind), &receive->match);
+	ol_cq_push(rx->cq, (struct ol_event){
+				   .entry = {receive->context, envelope->kind, envelope->length,
+					     buffer, envelope->data, envelope->tag},
+				   .source = FI_ADDR_NOTAVAIL,
+			   });
+	ol_counter_count(rx->counter, false);
+	ol_pool_put(&rx->queue->core->receives, receive);
+	return true;
+}
+
+void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_reader reader = {frame, length};
+	struct ol_wire_message message;
+
+	if (!ol_read(&reader, &message, sizeof(message))) {
+		ol_peer_reject(peer, "a message without its header");
+		return;
+	}
+	struct ol_rx *rx = ol_rx_for(peer, message.header.context);
+	if (ol_unlikely(!rx))
+		return;
+	const struct ol_envelope envelope = open_envelope(peer, &message, reader.left);
+	struct ol_receive *receive = peer->port->closing ? NULL : find_receive(rx, &envelope);
+
+	if (!receive || !fill_plain(rx, receive, &envelope, reader.at)) {
+		/* A copy, so that the short path's stays in registers. */
+		const struct ol_envelope stored = envelope;
+
+		if (receive)
+			ol_receive_fill(rx, receive, &stored, reader.at);
+		else if (!ol_unexpected_keep(peer, rx, &stored, reader.at, NULL))
+			return;
+	}
+	if (ol_unlikely(message.header.id)) {
+		ol_send_done(peer, message.header.id, 0);
+		ol_task_expect(&peer->port->core->task, OL_NEED_PROMPT);
+	}
+}
+
+static void report_fetched(struct ol_op *op, int error)
+{
+	const struct ol_envelope envelope = {op->request.kind, op->request.tag, op->request.data,
+					     op->message_length, op->peer->id};
+
+	ol_receive_complete(op->rx, op->receive, &envelope, &op->request.local, error,
+			    error ? ol_error_detail(op->peer, error) : NULL);
+}
+
+void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
+		      const struct ol_envelope *envelope, const struct ol_transfer_offer *offer)
+{
+	static const char lost[] = "the sender left before its message could be fetched";
+	struct ol_op *op = peer ? ol_op_new_for_peer(peer) : NULL;
+	struct ol_vector place;
+
+	ol_receive_take(rx->queue, receive, envelope->length, &place);
+	if (!op) {
+		ol_receive_complete(rx, receive, envelope, &place, peer ? FI_ENOMEM : FI_ECONNRESET,
+				    peer ? NULL : ol_detail_make(lost, sizeof(lost)));
+		return;
+	}
+	op->rx = rx;
+	op->receive = receive;
+	op->report = report_fetched;
+	op->request.kind = envelope->kind;
+	op->request.tag = envelope->tag;
+	op->request.data = envelope->data;
+	op->request.local = place;
+	op->message_length = envelope->length;
+	op->length = ol_min(envelope->length, place.length);
+	ol_sink_start(op, offer);
+}
+
+void ol_message_offer_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_reader reader = {frame, length};
+	struct ol_wire_message message;
+	struct ol_transfer_offer offer;
+	uint64_t total;
+
+	if (!ol_read(&reader, &message, sizeof(message)) ||
+	    !ol_read(&reader, &total, sizeof(total)) ||
+	    !ol_offer_read(&reader, message.header.id, total, &offer)) {
+		ol_peer_reject(peer, "a malformed offer of a message");
+		return;
+	}
+	struct ol_rx *rx = ol_rx_for(peer, message.header.context);
+	if (!rx)
+		return;
+	const struct ol_envelope envelope = open_envelope(peer, &message, total);
+	struct ol_receive *receive = peer->port->closing ? NULL : find_receive(rx, &envelope);
+
+	if (receive)
+		ol_message_fetch(peer, rx, receive, &envelope, &offer);
+	else
+		ol_unexpected_keep(peer, rx, &envelope, NULL, &offer);
+}

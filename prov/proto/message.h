@@ -1,0 +1,38 @@
+/* Tagged and untagged messages: whole in one frame, or offered and then fetched. */
+#ifndef OL_PROTO_MESSAGE_H
+#define OL_PROTO_MESSAGE_H
+
+#include "proto/outbox.h"
+#include "proto/receive.h"
+#include "proto/transfer.h"
+#include "stats/stats.h"
+
+/* An operation's `send`. */
+bool ol_message_send(struct ol_op *op);
+
+void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length);
+void ol_message_offer_arrive(struct ol_peer *peer, const void *frame, size_t length);
+
+/* Fetches an offered message into a receive. If `peer` is NULL, the receive fails. */
+void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
+		      const struct ol_envelope *envelope, const struct ol_transfer_offer *offer);
+
+/* The short path, for a message that wants no answer. False if it must go through the outbox. */
+OL_INLINE bool ol_message_send_plain(struct ol_peer *peer, struct ol_wire_message header,
+				     const void *payload, size_t length, unsigned frame_flags)
+{
+	if (ol_unlikely(length >= peer->direct_limit))
+		return false;
+	char *frame = ol_reserve(peer, sizeof(header) + length);
+	if (ol_unlikely(!frame))
+		return false;
+	ol_copy_bytes(ol_write(frame, &header, sizeof(header)), payload, length);
+	ol_commit(peer, sizeof(header) + length, frame_flags);
+	ol_stats_count(&peer->stats->tx[header.header.flags & OL_WIRE_TAGGED], length);
+	ol_stats_count_size(peer->port->stats, length);
+	return true;
+}
+
+_Static_assert(OL_CLASS_MSG == 0 && (int)OL_CLASS_TAGGED == (int)OL_WIRE_TAGGED, "see above");
+
+#endif

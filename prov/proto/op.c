@@ -1,0 +1,141 @@
+#include "proto/op.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proto/outbox.h"
+
+static void number(void *object, size_t index)
+{
+	((struct ol_op *)object)->id = (uint32_t)index;
+}
+
+void ol_op_pool_init(struct ol_pool *pool)
+{
+	ol_pool_init(pool, sizeof(struct ol_op));
+	pool->prepare = number;
+}
+
+struct ol_op *ol_op_new(struct ol_peer *peer)
+{
+	struct ol_core *core = peer->port->core;
+	struct ol_op *op = core->op_count < OL_OPS_MAX ? ol_pool_get(&core->ops) : NULL;
+
+	if (!op)
+		return NULL;
+	uint32_t id = op->id + OL_OPS_MAX;
+	if (id < OL_OPS_MAX)
+		id += OL_OPS_MAX;
+	memset(op, 0, offsetof(struct ol_op, request));
+	op->id = id;
+	op->peer = peer;
+	op->serial = ++core->op_serial;
+	core->op_count++;
+	ol_list_init(&op->queued);
+	ol_list_init(&op->chore.node);
+	ol_list_append(&peer->ops, &op->held);
+	return op;
+}
+
+struct ol_op *ol_op_new_for_peer(struct ol_peer *peer)
+{
+	struct ol_op *op = ol_op_new(peer);
+
+	if (!op)
+		ol_peer_fail(peer, FI_ENOMEM, "there is no memory here to serve it");
+	return op;
+}
+
+struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsigned awaits)
+{
+	struct ol_op *op = ol_pool_at(&peer->port->core->ops, id % OL_OPS_MAX);
+
+	return op && op->id == id && op->peer == peer && (op->awaits & awaits) ? op : NULL;
+}
+
+void ol_op_drop_pins(struct ol_op *op)
+{
+	struct ol_link *link = op->peer->link;
+
+	while (op->pin_count)
+		link->ops->drop_pin(link, op->pins[--op->pin_count]);
+}
+
+void ol_op_finish(struct ol_op *op, int error)
+{
+	struct ol_peer *peer = op->peer;
+	struct ol_core *core = peer->port->core;
+
+	op->awaits = 0;
+	ol_chore_cancel(&op->chore);
+	ol_outbox_remove(op);
+	if (!op->ended)
+		op->error = error;
+	op->ended = true;
+	if (op->busy)
+		return;
+
+	ol_op_drop_pins(op);
+	if (op->report)
+		op->report(op, op->error);
+	if (op->region_count)
+		ol_list_unlink(&op->region_node);
+	if (op->inject_copy)
+		ol_pool_put(&core->inject_copies, op->inject_copy);
+	if (op->buffer)
+		free(op->buffer);
+	if (op->begun)
+		ol_outbox_request_ended(op);
+	ol_list_unlink(&op->held);
+	op->peer = NULL;
+	core->op_count--;
+	ol_pool_put(&core->ops, op);
+	/* The operation is free, so an answer that must wait finds room to wait in. */
+	if (op->answers)
+		ol_send_done(peer, op->remote_id, op->error);
+}
+
+bool ol_op_resume(struct ol_op *op)
+{
+	op->busy = false;
+	if (!op->ended)
+		return true;
+	ol_op_finish(op, op->error);
+	return false;
+}
+
+struct ol_detail *ol_error_detail(const struct ol_peer *peer, int error)
+{
+	char name[OL_NAME_TEXT_MAX];
+	char text[2 * OL_NAME_TEXT_MAX];
+
+	if (error == FI_ECANCELED)
+		return NULL;
+	if (peer->cause && error == peer->error)
+		return ol_detail_make(peer->cause->bytes, peer->cause->size);
+	snprintf(text, sizeof(text), "peer %s: %s", ol_name_text(&peer->name, name),
+		 error == FI_EACCES ? "it has no region with that key, range and permission"
+				    : fi_strerror(error));
+	return ol_detail_make(text, strlen(text) + 1);
+}
+
+void ol_op_report(struct ol_op *op, int error)
+{
+	const struct ol_request *request = &op->request;
+
+	if (op->peer->port->closing)
+		return;
+	if (request->cq && (error || (request->flags & FI_COMPLETION))) {
+		struct ol_event event = {
+			.entry = {.op_context = request->context, .flags = request->kind},
+			.source = FI_ADDR_NOTAVAIL,
+			.error = error,
+		};
+
+		if (error)
+			event.detail = ol_error_detail(op->peer, error);
+		ol_cq_push(request->cq, event);
+	}
+	ol_counter_count(request->counter, error);
+	ol_counter_count(request->deferred_counter, error);
+}

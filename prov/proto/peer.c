@@ -1,0 +1,208 @@
+#include "proto/peer.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proto/connect.h"
+#include "proto/outbox.h"
+#include "stats/stats.h"
+
+_Static_assert(sizeof(struct ol_peer) <= 400, "an active peer has 1 KiB, with its stages and link");
+
+uint64_t ol_peer_id(const struct ol_port *port, const struct ol_name *name)
+{
+	return port->options.socket_names ? ol_name_socket_form(name).incarnation
+					  : name->incarnation;
+}
+
+struct ol_peer *ol_peer_find(const struct ol_port *port, uint64_t id)
+{
+	struct ol_peer *peer;
+
+	HASH_FIND(hh, port->peers, &id, sizeof(id), peer);
+	return peer;
+}
+
+static void run_teardown(struct ol_chore *chore)
+{
+	struct ol_peer *peer = ol_container_of(chore, struct ol_peer, teardown);
+
+	ol_peer_tear_down(peer);
+	/* Operations that were posted meanwhile get a new connection. */
+	if (!ol_list_empty(&peer->requests))
+		ol_connect(peer);
+	ol_peer_release(peer);
+}
+
+struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name)
+{
+	const uint64_t id = ol_peer_id(port, name);
+	struct ol_peer *peer = ol_peer_find(port, id);
+
+	if (peer)
+		return peer;
+	peer = malloc(sizeof(*peer));
+	if (peer) {
+		*peer = (struct ol_peer){
+			.port = port, .id = id, .address = FI_ADDR_NOTAVAIL, .name = *name};
+		ol_list_init(&peer->ops);
+		ol_list_init(&peer->requests);
+		ol_list_init(&peer->replies);
+		ol_list_init(&peer->streams);
+		ol_list_init(&peer->sinks);
+		ol_list_init(&peer->busy_node);
+		ol_list_init(&peer->watch_node);
+		ol_chore_init(&peer->teardown, run_teardown);
+		HASH_ADD(hh, port->peers, id, sizeof(id), peer);
+		if (ol_hash_added(peer))
+			return peer;
+	}
+	free(peer);
+	ol_fail_system(ENOMEM, "keep track of a peer");
+	return NULL;
+}
+
+int ol_peer_resolve(struct ol_port *port, fi_addr_t address, struct ol_peer **peer)
+{
+	const struct ol_name *name = ol_directory_name(port->directory, address);
+
+	if (!name)
+		return ol_fail(FI_EINVAL, "address %lld is not in the address vector",
+			       (long long)address);
+	if (address >= port->address_count) {
+		/* From calloc, so that the pages of unused addresses are never touched. */
+		struct ol_peer **table = calloc(port->directory->capacity, sizeof(void *));
+
+		if (!table)
+			return ol_fail_system(ENOMEM, "keep track of a peer");
+		for (struct ol_peer *known = port->peers; known; known = known->hh.next)
+			if (known->address != FI_ADDR_NOTAVAIL)
+				table[known->address] = known;
+		free(port->by_address);
+		port->by_address = table;
+		port->address_count = port->directory->capacity;
+	}
+	*peer = port->by_address[address] = ol_peer_get(port, name);
+	if (!*peer)
+		return -FI_ENOMEM;
+	(*peer)->address = address;
+	return 0;
+}
+
+void ol_peer_release(struct ol_peer *peer)
+{
+	if (peer->state != OL_PEER_IDLE || peer->address != FI_ADDR_NOTAVAIL)
+		return;
+	HASH_DEL(peer->port->peers, peer);
+	free(peer);
+}
+
+void ol_peer_fail(struct ol_peer *peer, int error, const char *format, ...)
+{
+	char name[OL_NAME_TEXT_MAX];
+	char text[512];
+	va_list arguments;
+	int length = 0;
+
+	if (peer->state == OL_PEER_FAILING)
+		return;
+	if (peer->stats && peer->stats->rank >= 0)
+		length = snprintf(text, sizeof(text), "rank %d on %s, ", peer->stats->rank,
+				  peer->stats->host);
+	length += snprintf(text + length, sizeof(text) - length,
+			   "peer %s: ", ol_name_text(&peer->name, name));
+	va_start(arguments, format);
+	vsnprintf(text + length, sizeof(text) - length, format, arguments);
+	va_end(arguments);
+	/* FI_ENOTCONN is an orderly close. */
+	if (error != FI_ENOTCONN && !peer->port->closing) {
+		ol_warn("%s", text);
+		peer->port->stats->peer_failures++;
+	}
+	peer->error = error;
+	peer->cause = ol_detail_make(text, strlen(text) + 1);
+	peer->state = OL_PEER_FAILING;
+	peer->direct_limit = 0;
+	ol_task_defer(&peer->port->core->task, &peer->teardown);
+}
+
+void ol_peer_reject(struct ol_peer *peer, const char *what)
+{
+	ol_peer_fail(peer, FI_EIO, "it sent %s", what);
+}
+
+static void stop_channel(struct ol_peer *peer)
+{
+	if (!peer->bottom)
+		return;
+	peer->link->ops->stop(peer->bottom);
+	if (peer->channel && peer->channel != peer->bottom)
+		ol_pipe_close(peer->channel);
+	peer->channel = NULL;
+}
+
+static void destroy_channel(struct ol_peer *peer)
+{
+	struct ol_task *task = &peer->port->core->task;
+	struct ol_channel *bottom = peer->bottom;
+	const bool in_chore = task->chore_running;
+	bool was_engine = false;
+
+	if (!bottom)
+		return;
+	peer->bottom = NULL;
+	if (in_chore)
+		ol_task_step_out(task, &was_engine);
+	peer->link->ops->destroy(bottom);
+	if (in_chore)
+		ol_task_step_in(task, was_engine);
+}
+
+static void close_stats(struct ol_peer *peer)
+{
+	if (peer->stats)
+		ol_stats_close_peer(peer->port->stats, peer->stats);
+	peer->stats = NULL;
+}
+
+void ol_peer_drop_channel(struct ol_peer *peer)
+{
+	stop_channel(peer);
+	destroy_channel(peer);
+	close_stats(peer);
+}
+
+void ol_peer_tear_down(struct ol_peer *peer)
+{
+	struct ol_list doomed;
+
+	ol_connect_abandon(peer);
+	stop_channel(peer);
+	ol_outbox_stop(peer);
+	ol_list_remove(&peer->watch_node);
+	/* Operations that are posted while we are outside the baton are not among these. */
+	ol_list_init(&doomed);
+	ol_list_splice(&doomed, &peer->ops);
+	destroy_channel(peer);
+	while (!ol_list_empty(&doomed)) {
+		struct ol_op *op = ol_list_first(&doomed, struct ol_op, held);
+
+		/* Its copy, if it had one, went with the channel. */
+		op->busy = false;
+		ol_op_finish(op, peer->error);
+	}
+	close_stats(peer);
+	free(peer->cause);
+	peer->cause = NULL;
+	peer->token = peer->throttle_serial = peer->told_serial = 0;
+	peer->throttle = peer->told_throttle = OL_THROTTLE_NONE;
+	peer->unreadable = false;
+	if (peer->port->options.socket_names) {
+		/* Another process may take the address over. */
+		peer->name = ol_name_socket_form(&peer->name);
+		peer->gone = false;
+	}
+	ol_chore_cancel(&peer->teardown);
+	peer->state = OL_PEER_IDLE;
+}

@@ -1,0 +1,100 @@
+/* What a port knows of another endpoint. It exists only once one has sent to the other. */
+#ifndef OL_PROTO_PEER_H
+#define OL_PROTO_PEER_H
+
+#include "base/hash.h"
+#include "proto/port.h"
+
+enum ol_peer_state {
+	OL_PEER_IDLE,
+	OL_PEER_WAITING,    /* for its turn to dial */
+	OL_PEER_DIALLING,   /* sent HELLO */
+	OL_PEER_CONFIRMING, /* made its half of a channel, and sent CONFIRM */
+	OL_PEER_JOINED,	    /* has both halves, and sent ACCEPT */
+	OL_PEER_PROBING,    /* both have joined; sent a first frame */
+	OL_PEER_READY,
+	OL_PEER_FAILING, /* its teardown is queued or running */
+};
+
+struct ol_peer {
+	struct ol_channel *channel; /* the top of the pipe */
+	/* A message shorter than this may bypass the outbox; 0 while anything stands in its way. */
+	size_t direct_limit;
+	struct ol_stats_peer *stats;
+	struct ol_port *port;
+	uint64_t id; /* the incarnation, or the socket form's */
+	fi_addr_t address;
+	uint8_t state;
+	bool heard; /* since the last sweep */
+	bool native_keys;
+	bool unreadable;       /* the link's read_now is denied */
+	bool gone;	       /* for good: its incarnation has ended */
+	uint8_t throttle;      /* that it has put on us */
+	uint8_t told_throttle; /* that we have put on it */
+	uint32_t eager_max;
+	uint32_t token;
+	uint32_t remote_token; /* outlasts the connection, to date cookies */
+	uint32_t throttle_serial;
+	uint32_t told_serial;
+	struct ol_link *link;
+	struct ol_channel *bottom;
+
+	struct ol_list ops; /* all of them, oldest first */
+	/* The outbox. Only requests are ordered, fenced or throttled. */
+	struct ol_list requests;
+	struct ol_list replies;
+	struct ol_list streams;
+	struct ol_list sinks; /* that may read the peer's memory themselves */
+	struct ol_list busy_node;
+	uint32_t queued_requests;
+	uint32_t open_requests; /* begun and not yet finished */
+	uint32_t barriers;	/* open requests that later ones wait for */
+	bool stalled;
+	bool data_came; /* since the sinks were last looked at */
+	uint64_t quiet_since;
+
+	struct ol_list watch_node; /* in the port's watched peers, or its waiting dials */
+	uint64_t heard_at;
+	struct ol_handshake *handshake;
+	struct ol_chore teardown;
+	int error;
+	struct ol_detail *cause;
+	struct ol_name name;
+	UT_hash_handle hh;
+};
+
+/* The id under which this port knows the owner of a name. */
+uint64_t ol_peer_id(const struct ol_port *port, const struct ol_name *name);
+
+struct ol_peer *ol_peer_find(const struct ol_port *port, uint64_t id);
+
+/* Finds or makes one. NULL without memory. */
+struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name);
+
+int ol_peer_resolve(struct ol_port *port, fi_addr_t address, struct ol_peer **peer);
+
+OL_INLINE struct ol_peer *ol_peer_cached(const struct ol_port *port, fi_addr_t address)
+{
+	return ol_likely(address < port->address_count) ? port->by_address[address] : NULL;
+}
+
+/* Frees a peer that is idle and that no address refers to. */
+void ol_peer_release(struct ol_peer *peer);
+
+/*
+ * Ends the connection soon, and with it every operation, giving `error` and the cause. Safe to call
+ * anywhere and repeatedly; the first cause stands.
+ */
+OL_COLD OL_PRINTF(3, 4) void ol_peer_fail(struct ol_peer *peer, int error, const char *format, ...);
+
+/* For a frame that breaks the protocol. */
+OL_COLD void ol_peer_reject(struct ol_peer *peer, const char *what);
+
+/* These two run in a chore, or when the port closes. */
+void ol_peer_tear_down(struct ol_peer *peer);
+void ol_peer_drop_channel(struct ol_peer *peer);
+
+/* The channel's `deliver`. */
+void ol_peer_deliver(void *owner, const void *frame, size_t length);
+
+#endif

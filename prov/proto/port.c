@@ -1,0 +1,191 @@
+#include "proto/port.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "link/shm/shm.h"
+#include "link/udp/udp.h"
+#include "link/verbs/verbs.h"
+#include "proto/connect.h"
+#include "proto/liveness.h"
+#include "proto/outbox.h"
+#include "proto/unexpected.h"
+#include "stats/stats.h"
+
+#define BYE_TIME (50 * OL_MS) /* a farewell only saves the peer from finding out by itself */
+#define LINGER_SPIN OL_MS
+
+static void close_links(struct ol_port *port)
+{
+	for (enum ol_link_kind kind = 0; kind < OL_LINK_KINDS; kind++)
+		if (port->links[kind])
+			port->links[kind]->ops->close(port->links[kind]);
+}
+
+/* With the default list, whatever works will do; a link that was asked for must open. */
+static int open_links(struct ol_port *port)
+{
+	const struct ol_settings *settings = &port->core->settings;
+	struct ol_link **links = port->links;
+	struct ol_reason reason;
+	int error = ol_udp_open(&port->host, &port->options.address, &links[OL_LINK_UDP]);
+
+	if (!error && ol_settings_allow(settings, OL_LINK_SHM))
+		error = ol_shm_open(&port->host, &links[OL_LINK_SHM]);
+	if (error || !port->core->device)
+		return error;
+	error = ol_verbs_open(&port->host, port->core->device, &links[OL_LINK_UD],
+			      &links[OL_LINK_RC], &reason);
+	if (!error)
+		return 0;
+	links[OL_LINK_UD] = links[OL_LINK_RC] = NULL;
+	ol_alert("an endpoint cannot use the RDMA device: %s", reason.text);
+	return settings->links_given ? error : 0;
+}
+
+int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_port_options *options)
+{
+	const uint64_t incarnation = ol_random();
+
+	*port = (struct ol_port){
+		.core = core,
+		.options = *options,
+		.stats = ol_stats_open_endpoint(incarnation),
+	};
+	if (!port->stats)
+		return ol_fail_system(ENOMEM, "open an endpoint");
+	port->host = (struct ol_link_host){
+		.task = &core->task,
+		.settings = &core->settings,
+		.stats = port->stats,
+		.name = {.version = OL_NAME_VERSION,
+			 .flags = core->settings.engine ? 0 : OL_NAME_CALLER,
+			 .incarnation = incarnation},
+	};
+	ol_outbox_init(port);
+	ol_liveness_init(port);
+	ol_answer_init(port);
+	ol_task_await_chore(&core->task);
+
+	const int error = open_links(port);
+	if (error) {
+		close_links(port);
+		ol_stats_close_endpoint(port->stats);
+		return error;
+	}
+	ol_list_append(&core->ports, &port->node);
+	return 0;
+}
+
+int ol_port_start(struct ol_port *port, struct ol_directory *directory,
+		  const struct ol_recipe *recipe, bool listens)
+{
+	port->directory = directory;
+	port->recipe = *recipe;
+	port->host.listens = listens;
+	return ol_pipeline_open(&port->core->task, recipe, port->stats, &port->pipeline);
+}
+
+void ol_port_forget(struct ol_port *port, fi_addr_t address)
+{
+	struct ol_peer *peer = ol_peer_cached(port, address);
+
+	if (!peer)
+		return;
+	port->by_address[address] = NULL;
+	peer->address = FI_ADDR_NOTAVAIL;
+	ol_peer_release(peer);
+}
+
+/* Offers that were not fetched, and answers that have not come, are abandoned. */
+static bool owes(struct ol_peer *peer)
+{
+	if (peer->state == OL_PEER_IDLE || peer->state == OL_PEER_FAILING)
+		return false;
+	if (!ol_list_empty(&peer->requests))
+		return true;
+	if (peer->state != OL_PEER_READY)
+		return false;
+	/* A write that the adapter has not finished may be an inject. */
+	ol_list_for_each(node, &peer->ops)
+		if (ol_container_of(node, struct ol_op, held)->busy)
+			return true;
+	return !ol_outbox_empty(peer) || !peer->channel->drained(peer->channel);
+}
+
+/* Returns a peer that is still owed something at the deadline, or NULL. */
+static struct ol_peer *linger(struct ol_port *port, uint64_t patience)
+{
+	struct ol_task *task = &port->core->task;
+	const uint64_t start = ol_now();
+	uint64_t worked_at = start;
+
+	for (;;) {
+		struct ol_peer *owed = NULL;
+
+		for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next) {
+			if (owes(peer)) {
+				owed = peer;
+				ol_liveness_watch(peer);
+			}
+		}
+		const uint64_t now = ol_now();
+		if (!owed || now > start + patience)
+			return owed;
+		ol_task_woke(task);
+		ol_baton_give(&task->baton);
+		if (ol_task_poll(task))
+			worked_at = now;
+		else if (now > worked_at + LINGER_SPIN)
+			usleep(200);
+		ol_baton_take(&task->baton);
+	}
+}
+
+static void say_goodbye(struct ol_port *port)
+{
+	const struct ol_peer *owed = linger(port, port->core->settings.peer_timeout);
+	char name[OL_NAME_TEXT_MAX];
+
+	if (owed)
+		ol_alert("an endpoint is closing with messages undelivered: peer %s has not taken "
+			 "them within FI_ONLOAD_PEER_TIMEOUT",
+			 ol_name_text(&owed->name, name));
+	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+		if (peer->state == OL_PEER_READY)
+			ol_send_control(peer, OL_BYE, 0, 0);
+	linger(port, BYE_TIME);
+}
+
+void ol_port_close(struct ol_port *port)
+{
+	port->closing = true;
+	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++)
+		if (port->contexts[i])
+			ol_unexpected_purge(port->contexts[i]);
+	say_goodbye(port);
+	ol_task_await_chore(&port->core->task);
+
+	port->host.closing = true;
+	/* All first, because stopping one channel may deliver frames on others. */
+	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+		ol_peer_fail(peer, peer->state == OL_PEER_READY ? FI_ENOTCONN : FI_ECONNABORTED,
+			     "this endpoint is closing");
+	while (port->peers) {
+		struct ol_peer *peer = port->peers;
+
+		ol_peer_tear_down(peer);
+		HASH_DEL(port->peers, peer);
+		free(peer);
+	}
+	close_links(port);
+	ol_answer_stop(port);
+	ol_timer_cancel(&port->sweep);
+	ol_timer_cancel(&port->retry);
+	ol_task_remove_poller(&port->worker);
+	if (port->pipeline)
+		ol_pipeline_close(port->pipeline);
+	ol_list_remove(&port->node);
+	ol_stats_close_endpoint(port->stats);
+	free(port->by_address);
+}

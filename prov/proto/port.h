@@ -1,0 +1,90 @@
+/* An endpoint, as the protocols see it: one name, its links and its peers. Used with the baton. */
+#ifndef OL_PROTO_PORT_H
+#define OL_PROTO_PORT_H
+
+#include "proto/core.h"
+#include "proto/directory.h"
+#include "proto/request.h"
+
+#define OL_CONTEXTS_MAX 16
+#define OL_SEND_OVERHEAD 128 /* what a message costs its receiver besides its payload */
+
+struct ol_port_options {
+	union ol_sockaddr address;
+	bool socket_names; /* peers are known by socket address, whatever their incarnation */
+	bool datagram;
+	bool strict_order; /* reads and writes keep their order with everything else */
+	bool reports_source;
+	bool reports_unknown_source;
+};
+
+struct ol_port {
+	struct ol_core *core;
+	struct ol_directory *directory;
+	struct ol_peer **by_address; /* filled in on first use */
+	size_t address_count;
+	struct ol_stats_endpoint *stats;
+	/* Bytes that may be sent before the next poll: a sender must hear that it is throttled. */
+	int64_t send_credit;
+	struct ol_rx *contexts[OL_CONTEXTS_MAX];
+	struct ol_port_options options;
+	bool closing;
+
+	struct ol_list node;
+	struct ol_link_host host;
+	struct ol_link *links[OL_LINK_KINDS];
+	struct ol_recipe recipe;
+	struct ol_pipeline *pipeline;
+	struct ol_peer *peers; /* by id */
+
+	/* outbox.c */
+	struct ol_poller worker;
+	struct ol_list busy_peers;
+	struct ol_timer retry;
+	uint64_t retry_delay;
+
+	/* liveness.c */
+	struct ol_list watched_peers;
+	struct ol_timer sweep;
+	size_t peers_at_census;
+
+	/* connect.c */
+	struct ol_list greetings;
+	struct ol_chore greeter;
+	unsigned greeting_count;
+	struct ol_list waiting_dials;
+	unsigned dial_count;
+	uint8_t cookie_secret[16];
+
+	/* unexpected.c */
+	size_t unexpected_count;
+	size_t unexpected_bytes;
+	enum ol_throttle throttle;
+};
+
+/* Gives the port its name. It answers nobody until it is started. */
+int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_port_options *options);
+
+/* `listens`: see struct ol_link_host. */
+int ol_port_start(struct ol_port *port, struct ol_directory *directory,
+		  const struct ol_recipe *recipe, bool listens);
+
+/* Delivers what was accepted, for up to the peer timeout, and drops the rest without a word. */
+void ol_port_close(struct ol_port *port);
+
+/* Call it when an address has left the directory. */
+void ol_port_forget(struct ol_port *port, fi_addr_t address);
+
+/* Starts any transmit. */
+int ol_port_post(struct ol_port *port, const struct ol_request *request);
+
+/* True if a transmit with this context had not begun, and has now failed with FI_ECANCELED. */
+bool ol_port_cancel(struct ol_port *port, void *context);
+
+/* Call it after a post that has left `send_credit` negative. */
+void ol_port_catch_up(struct ol_port *port);
+
+/* Writes the port's queue depths and oldest operations to its counters. */
+void ol_port_publish(struct ol_port *port);
+
+#endif

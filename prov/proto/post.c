@@ -1,0 +1,138 @@
+/* Turns the application's transmits into operations. */
+#include "proto/connect.h"
+#include "proto/message.h"
+#include "proto/rma.h"
+
+/* Between two polls of a sender that only posts. */
+#define SEND_CREDIT ((int64_t)(256 * OL_KIB))
+
+void ol_port_catch_up(struct ol_port *port)
+{
+	port->send_credit = SEND_CREDIT;
+	ol_task_turn(&port->core->task);
+}
+
+static bool send_flush(struct ol_op *op)
+{
+	const struct ol_wire_control ping = {.header = {.type = OL_PING, .id = op->id}};
+	char *frame = ol_reserve(op->peer, sizeof(ping));
+
+	if (!frame)
+		return false;
+	ol_write(frame, &ping, sizeof(ping));
+	ol_commit(op->peer, sizeof(ping), OL_FRAME_URGENT);
+	ol_await(op, OL_AWAITS_DONE);
+	return true;
+}
+
+/* Plain sends complete before they are delivered, so a fence first waits for one round trip. */
+static bool post_flush(struct ol_peer *peer)
+{
+	struct ol_op *op = ol_op_new(peer);
+
+	if (!op)
+		return false;
+	op->request.kind = 0;
+	op->request.flags = FI_FENCE;
+	op->send = send_flush;
+	ol_outbox_request(op);
+	return true;
+}
+
+static void keep_copy(struct ol_vector *vector, char *copy)
+{
+	const size_t length = vector->length;
+
+	ol_vector_gather(vector, 0, copy, length);
+	ol_vector_set(vector, copy, length);
+}
+
+void ol_request_keep_buffers(struct ol_request *request, char *copy)
+{
+	keep_copy(&request->local, copy);
+	if (request->kind & FI_ATOMIC)
+		keep_copy(&request->compare, copy + OL_INJECT_MAX);
+}
+
+static struct ol_op *make_op(struct ol_peer *peer, const struct ol_request *request)
+{
+	const bool atomic = request->kind & FI_ATOMIC;
+	struct ol_op *op = ol_op_new(peer);
+
+	if (!op)
+		return NULL;
+	memcpy(&op->request, request, offsetof(struct ol_request, ranges[1]));
+	for (unsigned i = 1; i < request->range_count; i++)
+		op->request.ranges[i] = request->ranges[i];
+	op->length = request->local.length;
+	if (atomic) {
+		op->request.result = request->result;
+		op->request.compare = request->compare;
+		op->length = ol_max(op->length, request->result.length);
+	}
+	if (request->flags & FI_INJECT) {
+		op->inject_copy = ol_pool_get(&peer->port->core->inject_copies);
+		if (!op->inject_copy) {
+			ol_op_finish(op, FI_ENOMEM);
+			return NULL;
+		}
+		ol_request_keep_buffers(&op->request, op->inject_copy);
+	}
+	op->posted = true;
+	op->report = ol_op_report;
+	op->send = atomic		     ? ol_atomic_send
+		   : request->kind & FI_SEND ? ol_message_send
+		   : request->kind & FI_READ ? ol_read_send
+					     : ol_write_send;
+	return op;
+}
+
+static bool must_wait(const struct ol_peer *peer, const struct ol_request *request)
+{
+	return !(request->flags & OL_TRIGGERED) &&
+	       (peer->queued_requests >= OL_OUTBOX_MAX ||
+		peer->port->core->op_count >= OL_OPS_MAX / 2 ||
+		(peer->throttle == OL_THROTTLE_HOLD && (request->kind & FI_SEND)));
+}
+
+int ol_port_post(struct ol_port *port, const struct ol_request *request)
+{
+	struct ol_peer *peer = ol_peer_cached(port, request->address);
+
+	if (ol_unlikely(!peer)) {
+		const int error = ol_peer_resolve(port, request->address, &peer);
+
+		if (error)
+			return error;
+	}
+	if (ol_unlikely(must_wait(peer, request))) {
+		port->send_credit = -1;
+		return -FI_EAGAIN;
+	}
+	if (ol_unlikely(request->flags & FI_FENCE) && !port->options.datagram && !post_flush(peer))
+		return -FI_ENOMEM;
+	struct ol_op *op = make_op(peer, request);
+	if (!op)
+		return -FI_ENOMEM;
+	if ((request->kind & FI_SEND) && op->length <= peer->eager_max)
+		port->send_credit -= (int64_t)op->length + OL_SEND_OVERHEAD;
+	ol_outbox_request(op);
+	if (ol_unlikely(peer->state == OL_PEER_IDLE))
+		ol_connect(peer);
+	return 0;
+}
+
+bool ol_port_cancel(struct ol_port *port, void *context)
+{
+	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next) {
+		ol_list_for_each(node, &peer->requests) {
+			struct ol_op *op = ol_container_of(node, struct ol_op, queued);
+
+			if (op->posted && !op->begun && op->request.context == context) {
+				ol_op_finish(op, FI_ECANCELED);
+				return true;
+			}
+		}
+	}
+	return false;
+}

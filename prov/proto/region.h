@@ -1,0 +1,49 @@
+/* The regions that peers may read and write. A key is looked up anew for every operation. */
+#ifndef OL_PROTO_REGION_H
+#define OL_PROTO_REGION_H
+
+#include "proto/op.h"
+
+struct ol_region {
+	uint64_t key;
+	char *memory;
+	size_t length;
+	uint64_t access;
+	struct ol_counter *counter; /* of remote writes; may be NULL */
+	struct ol_pin *pin;	    /* if the adapter serves it too */
+	UT_hash_handle hh;
+};
+
+/* What a peer's ranges stand for here. */
+struct ol_target {
+	struct ol_vector memory;
+	unsigned region_count;
+	struct ol_region *regions[OL_VECTOR_MAX];
+};
+
+/* Both without the baton. `key` is taken as asked for, unless the domain has provider keys. */
+int ol_region_open(struct ol_core *core, struct ol_region *region);
+void ol_region_close(struct ol_core *core, struct ol_region *region);
+
+/* False if a key, range or permission is wrong. */
+bool ol_regions_resolve(struct ol_core *core, const struct ol_range *ranges, unsigned count,
+			uint64_t access, struct ol_target *target);
+
+/* Gives an operation the target's memory, and has it ended if one of the regions closes. */
+void ol_regions_hold(struct ol_op *op, const struct ol_target *target);
+
+/*
+ * A provider key that the adapter can serve has the adapter's key above, and a check of it below.
+ * So a mistyped key goes to the target and fails there alone, without breaking the queue pair.
+ */
+static inline uint64_t ol_native_key(uint32_t remote_key)
+{
+	return (uint64_t)remote_key << 32 | (uint32_t)(remote_key * 0x9e3779b1U + 0x7f4a7c15U);
+}
+
+static inline bool ol_key_is_native(uint64_t key)
+{
+	return key >> 32 && key == ol_native_key((uint32_t)(key >> 32));
+}
+
+#endif

@@ -1,0 +1,178 @@
+#include "proto/outbox.h"
+#include "proto/transfer.h"
+
+#define STREAM_BATCH (64 * OL_KIB)
+
+static void pin_next_part(struct ol_chore *chore)
+{
+	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
+	struct ol_pin *pin;
+
+	if (!ol_pin_slowly(op, op->request.local.part[op->pin_count], &pin))
+		return;
+	if (!pin) {
+		ol_op_drop_pins(op);
+		op->unpinnable = true;
+	}
+	ol_outbox_wake(op->peer);
+}
+
+/* False while a chore is at it. */
+static bool pin_parts(struct ol_op *op, unsigned access)
+{
+	struct ol_link *link = op->peer->link;
+	const struct ol_vector *memory = &op->request.local;
+
+	if (op->busy || !ol_list_empty(&op->chore.node))
+		return false;
+	while (op->pin_count < memory->count && !op->unpinnable) {
+		const struct iovec *part = &memory->part[op->pin_count];
+		struct ol_pin *pin =
+			link->ops->find_pin(link, part->iov_base, part->iov_len, access);
+
+		if (!pin) {
+			op->pin_access = access;
+			op->chore.run = pin_next_part;
+			ol_task_defer(ol_op_task(op), &op->chore);
+			return false;
+		}
+		op->pins[op->pin_count++] = pin;
+	}
+	return true;
+}
+
+bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, unsigned access,
+		   unsigned awaits)
+{
+	struct ol_peer *peer = op->peer;
+	const struct ol_link *link = peer->link;
+	const struct ol_vector *memory = &op->request.local;
+	size_t count = 0;
+
+	if (link->ops->copy && op->length > link->staged_max) {
+		if (!pin_parts(op, access))
+			return false;
+		count = op->pin_count;
+	} else if (link->ops->read_now && access == OL_PIN_REMOTE_READ) {
+		count = memory->count;
+	}
+	const size_t length = header_length + count * sizeof(struct ol_range);
+	char *frame = ol_reserve(peer, length);
+	if (!frame)
+		return false;
+	frame = ol_write(frame, header, header_length);
+	for (size_t i = 0; i < count; i++) {
+		const struct ol_range span = {(uintptr_t)memory->part[i].iov_base,
+					      memory->part[i].iov_len,
+					      op->pin_count ? op->pins[i]->remote_key : 0};
+
+		frame = ol_write(frame, &span, sizeof(span));
+	}
+	ol_commit(peer, length, OL_FRAME_URGENT | ol_more(op->request.flags));
+	ol_await(op, awaits);
+	if (op->length >= OL_BULK_LENGTH && !link->ops->copy && !link->ops->read_now)
+		ol_task_hasten(ol_op_task(op));
+	return true;
+}
+
+bool ol_offer_read(struct ol_reader *reader, uint32_t id, uint64_t length,
+		   struct ol_transfer_offer *offer)
+{
+	uint64_t left = length;
+
+	offer->id = id;
+	offer->span_count = 0;
+	while (reader->left) {
+		struct ol_range *span = &offer->spans[offer->span_count];
+
+		if (offer->span_count++ == OL_VECTOR_MAX || !ol_read(reader, span, sizeof(*span)) ||
+		    span->length > left || span->address + span->length < span->address)
+			return false;
+		left -= span->length;
+	}
+	return id && length <= OL_LENGTH_MAX && !(offer->span_count && left);
+}
+
+char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uint64_t offset,
+		      size_t length)
+{
+	const struct ol_wire_piece piece = {
+		.header = {.type = OL_DATA, .id = id}, .bytes = offset, .sender_id = sender_id};
+	char *frame = ol_reserve(peer, sizeof(piece) + length);
+
+	return frame ? ol_write(frame, &piece, sizeof(piece)) : NULL;
+}
+
+/* A transfer is cut in at least four, so that the two sides' copies overlap. */
+static size_t piece_size(const struct ol_op *op)
+{
+	const size_t best = op->peer->channel->frame_best - sizeof(struct ol_wire_piece);
+
+	if (op->peer->link->kind != OL_LINK_SHM)
+		return best;
+	return ol_min(best & ~(size_t)(OL_CACHE_LINE - 1),
+		      ol_max(4 * OL_KIB, ol_round_up(op->length / 4, OL_CACHE_LINE)));
+}
+
+static bool send_data(struct ol_op *op)
+{
+	struct ol_peer *peer = op->peer;
+	const uint64_t start = op->cursor;
+	const size_t piece = piece_size(op);
+	/* A sink that awaits a whole read has left nothing for its engine to do. */
+	const unsigned flags = op->length > piece ? OL_FRAME_URGENT : OL_FRAME_REPLY;
+
+	while (op->cursor < op->length && op->cursor - start < STREAM_BATCH) {
+		const size_t length = ol_min(piece, op->length - op->cursor);
+		char *payload = ol_data_reserve(peer, op->remote_id, op->id, op->cursor, length);
+
+		if (!payload)
+			break;
+		ol_vector_gather(&op->request.local, op->cursor, payload, length);
+		op->cursor += length;
+		ol_commit(peer, sizeof(struct ol_wire_piece) + length,
+			  flags | (op->cursor < op->length ? OL_FRAME_MORE : 0));
+	}
+	if (op->cursor < op->length) {
+		if (op->cursor > start)
+			ol_task_expect(ol_op_task(op), ol_op_need(op));
+		return op->cursor > start;
+	}
+	ol_outbox_remove(op);
+	if (!op->awaits) {
+		/* The data is the answer. */
+		op->answers = false;
+		ol_op_finish(op, 0);
+	}
+	return true;
+}
+
+void ol_source_stream(struct ol_op *op)
+{
+	if (op->length <= op->peer->eager_max)
+		ol_outbox_reply(op, send_data);
+	else
+		ol_outbox_stream(op, send_data);
+}
+
+void ol_stream_request_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_reader reader = {frame, length};
+	struct ol_wire_piece request;
+
+	if (!ol_read(&reader, &request, sizeof(request))) {
+		ol_peer_reject(peer, "a malformed request for data");
+		return;
+	}
+	struct ol_op *op = ol_op_find(peer, request.header.id, OL_AWAITS_STREAM);
+	if (!op)
+		return;
+	if (request.bytes > op->length) {
+		ol_peer_reject(peer, "a request for more than was offered");
+		return;
+	}
+	op->awaits = OL_AWAITS_DONE;
+	op->remote_id = request.sender_id;
+	op->length = request.bytes;
+	ol_source_stream(op);
+}

@@ -1,0 +1,253 @@
+#include "proto/unexpected.h"
+
+#include <stdlib.h>
+
+#include "proto/message.h"
+#include "proto/outbox.h"
+
+#define POOLED_BYTES (OL_INJECT_MAX / 4)
+
+struct arrival {
+	struct ol_unexpected match; /* once claimed, `order` is in the queue's claimed list */
+	struct ol_rx *rx;
+	uint64_t data;
+	uint64_t length;
+	void *claimant;
+	uint32_t kind;
+	uint32_t stored; /* bytes in `body` */
+	uint32_t token;	 /* of the connection on which it was offered; 0: it came whole */
+	_Alignas(8) char body[];
+};
+
+_Static_assert(sizeof(struct arrival) + POOLED_BYTES <= 3 * OL_CACHE_LINE, "a million are kept");
+
+void ol_unexpected_pool_init(struct ol_pool *pool)
+{
+	ol_pool_init(pool, sizeof(struct arrival) + POOLED_BYTES);
+}
+
+static void tell(struct ol_peer *peer, enum ol_throttle throttle)
+{
+	peer->told_throttle = throttle;
+	ol_send_control(peer, OL_THROTTLE, ++peer->told_serial, throttle);
+}
+
+/* Senders hear of it late, so payload is curbed at half its limit. */
+static void tighten(struct ol_port *port)
+{
+	const struct ol_settings *settings = &port->core->settings;
+
+	if (port->unexpected_count >= settings->unexpected_count) {
+		if (port->throttle != OL_THROTTLE_HOLD)
+			ol_alert(
+				"%zu messages have no receive, so senders are held back until some "
+				"are received; if the job stalls, raise FI_ONLOAD_UNEXPECTED_COUNT",
+				settings->unexpected_count);
+		port->throttle = OL_THROTTLE_HOLD;
+	} else if (port->unexpected_bytes >= settings->unexpected_bytes / 2 && !port->throttle) {
+		port->throttle = OL_THROTTLE_OFFERS;
+	}
+}
+
+static void loosen(struct ol_port *port)
+{
+	const struct ol_settings *settings = &port->core->settings;
+	enum ol_throttle throttle = port->throttle;
+
+	if (port->unexpected_count < settings->unexpected_count - settings->unexpected_count / 8)
+		throttle = port->unexpected_bytes > settings->unexpected_bytes / 4
+				   ? OL_THROTTLE_OFFERS
+				   : OL_THROTTLE_NONE;
+	if (throttle >= port->throttle)
+		return;
+	port->throttle = throttle;
+	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+		if (peer->told_throttle > throttle)
+			tell(peer, throttle);
+}
+
+bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_envelope *envelope,
+			const void *payload, const struct ol_transfer_offer *offer)
+{
+	struct ol_port *port = peer->port;
+	const size_t stored = offer ? ol_transfer_offer_size(offer) : envelope->length;
+
+	if (port->closing || (port->options.datagram && port->throttle))
+		return true;
+	struct arrival *arrival = stored <= POOLED_BYTES ? ol_pool_get(&port->core->arrivals)
+							 : malloc(sizeof(*arrival) + stored);
+	if (!arrival) {
+		ol_peer_fail(peer, -ol_fail_system(ENOMEM, "keep a message that has no receive"),
+			     "there is no memory here for its messages");
+		return false;
+	}
+	arrival->match.tag = envelope->tag;
+	arrival->match.source = envelope->source;
+	arrival->rx = rx;
+	arrival->data = envelope->data;
+	arrival->length = envelope->length;
+	arrival->kind = (uint32_t)envelope->kind;
+	arrival->stored = (uint32_t)stored;
+	arrival->token = offer ? peer->token : 0;
+	ol_copy_bytes(arrival->body, offer ? offer : payload, stored);
+	ol_match_keep(ol_matcher_for(rx->queue, envelope->kind), &arrival->match);
+
+	port->unexpected_count++;
+	port->unexpected_bytes += offer ? 0 : stored;
+	tighten(port);
+	if (port->throttle > peer->told_throttle && !port->options.datagram)
+		tell(peer, port->throttle);
+	return true;
+}
+
+/* It is in no list. */
+static void release(struct arrival *arrival)
+{
+	struct ol_port *port = arrival->rx->port;
+
+	port->unexpected_count--;
+	port->unexpected_bytes -= arrival->token ? 0 : arrival->stored;
+	if (arrival->stored <= POOLED_BYTES)
+		ol_pool_put(&port->core->arrivals, arrival);
+	else
+		free(arrival);
+	if (port->throttle)
+		loosen(port);
+}
+
+static struct ol_envelope envelope_of(const struct arrival *arrival)
+{
+	return (struct ol_envelope){arrival->kind, arrival->match.tag, arrival->data,
+				    arrival->length, arrival->match.source};
+}
+
+/* The peer whose offer this is, or NULL if that connection has ended. */
+static struct ol_peer *offerer(const struct arrival *arrival, struct ol_transfer_offer *offer)
+{
+	struct ol_peer *peer = ol_peer_find(arrival->rx->port, arrival->match.source);
+
+	memcpy(offer, arrival->body, arrival->stored);
+	return peer && peer->token == arrival->token && peer->state == OL_PEER_READY ? peer : NULL;
+}
+
+static void consume(struct arrival *arrival, struct ol_receive *receive)
+{
+	const struct ol_envelope envelope = envelope_of(arrival);
+	struct ol_transfer_offer offer;
+
+	if (arrival->token)
+		ol_message_fetch(offerer(arrival, &offer), arrival->rx, receive, &envelope, &offer);
+	else
+		ol_receive_fill(arrival->rx, receive, &envelope, arrival->body);
+	release(arrival);
+}
+
+static void discard(struct arrival *arrival)
+{
+	struct ol_transfer_offer offer;
+	struct ol_peer *peer = arrival->token ? offerer(arrival, &offer) : NULL;
+
+	if (peer)
+		ol_send_done(peer, offer.id, arrival->rx->port->closing ? FI_ENOTCONN : 0);
+	release(arrival);
+}
+
+void ol_unexpected_feed(struct ol_receive_queue *queue, struct ol_receive *receive)
+{
+	struct ol_matcher *matcher = ol_matcher_for(queue, receive->flags);
+	const struct ol_pattern pattern = receive->match.pattern;
+	/* While this holds, the receive is still posted. */
+	const size_t posted = matcher->posted_count;
+
+	for (struct ol_unexpected *message;
+	     matcher->posted_count == posted && (message = ol_match_search(matcher, &pattern));) {
+		ol_match_drop(matcher, message);
+		consume(ol_container_of(message, struct arrival, match), receive);
+	}
+}
+
+static struct arrival *take_claimed(struct ol_receive_queue *queue, const void *context)
+{
+	ol_list_for_each(node, &queue->claimed) {
+		struct arrival *arrival = ol_container_of(node, struct arrival, match.order);
+
+		if (arrival->claimant == context) {
+			ol_list_unlink(node);
+			return arrival;
+		}
+	}
+	ol_warn("FI_CLAIM: no message was claimed with this context");
+	return NULL;
+}
+
+int ol_unexpected_claim(struct ol_receive_queue *queue, struct ol_receive *receive)
+{
+	struct arrival *arrival = take_claimed(queue, receive->context);
+
+	if (!arrival)
+		return -FI_EINVAL;
+	consume(arrival, receive);
+	return 0;
+}
+
+int ol_unexpected_inspect(struct ol_rx *rx, const struct ol_request *request,
+			  const struct ol_pattern *pattern)
+{
+	struct ol_matcher *matcher = ol_matcher_for(rx->queue, request->kind);
+	struct ol_event event = {.entry = {.op_context = request->context}};
+	struct arrival *arrival;
+
+	if (request->flags & FI_PEEK) {
+		struct ol_unexpected *message = ol_match_search(matcher, pattern);
+
+		if (!message) {
+			event.entry.flags = request->kind;
+			event.entry.tag = request->tag;
+			event.error = FI_ENOMSG;
+			ol_rx_push(rx, event, 0);
+			return 0;
+		}
+		if (request->flags & (FI_CLAIM | FI_DISCARD))
+			ol_match_drop(matcher, message);
+		arrival = ol_container_of(message, struct arrival, match);
+	} else if (!(arrival = take_claimed(rx->queue, request->context))) {
+		return -FI_EINVAL;
+	}
+	event.entry.flags = arrival->kind;
+	event.entry.len = arrival->length;
+	event.entry.data = arrival->data;
+	event.entry.tag = arrival->match.tag;
+	ol_rx_push(arrival->rx, event, arrival->match.source);
+	if (request->flags & FI_DISCARD) {
+		discard(arrival);
+	} else if (request->flags & FI_CLAIM) {
+		arrival->claimant = request->context;
+		ol_list_append(&rx->queue->claimed, &arrival->match.order);
+	}
+	return 0;
+}
+
+/* `matcher` is NULL for the claimed list. */
+static void purge_list(struct ol_list *list, struct ol_matcher *matcher, const struct ol_rx *rx)
+{
+	ol_list_for_each_safe(node, list) {
+		struct arrival *arrival = ol_container_of(node, struct arrival, match.order);
+
+		if (arrival->rx != rx)
+			continue;
+		if (matcher)
+			ol_match_drop(matcher, &arrival->match);
+		else
+			ol_list_unlink(node);
+		discard(arrival);
+	}
+}
+
+void ol_unexpected_purge(struct ol_rx *rx)
+{
+	struct ol_receive_queue *queue = rx->queue;
+
+	for (size_t i = 0; i < ol_count_of(queue->matchers); i++)
+		purge_list(&queue->matchers[i].unexpected, &queue->matchers[i], rx);
+	purge_list(&queue->claimed, NULL, rx);
+}

@@ -1,0 +1,170 @@
+/* What the protocols put on the wire; docs/wire.md describes it. All of it is little-endian. */
+#ifndef OL_PROTO_WIRE_H
+#define OL_PROTO_WIRE_H
+
+#include "link/link.h"
+#include "stage/pipe.h"
+
+#define OL_WIRE_VERSION 1
+#define OL_WIRE_MAGIC 0x646c6e6f /* "onld" */
+
+enum ol_greeting_type {
+	OL_GREET_HELLO,	    /* initiator: a fresh nonce */
+	OL_GREET_CHALLENGE, /* responder: a cookie and its links; it keeps no state */
+	OL_GREET_CONFIRM,   /* initiator: the cookie and an offer */
+	OL_GREET_ACCEPT,    /* either: has joined the offer with token `echo`; its own offer */
+	OL_GREET_REFUSE,
+	OL_GREET_RESET, /* either: has dropped the connection with token `echo` */
+};
+
+enum ol_refusal {
+	OL_REFUSE_VERSION,
+	OL_REFUSE_KEY,
+	OL_REFUSE_STRANGER, /* this is another endpoint than the one named */
+	OL_REFUSE_TERMS,
+	OL_REFUSE_LINK, /* try another */
+	OL_REFUSE_CLOSING,
+};
+
+enum {
+	OL_GREET_NATIVE_KEYS = 1 << 0, /* the sender's region keys may carry the adapter's */
+	OL_GREET_DATAGRAM = 1 << 1,    /* the sender is an FI_EP_DGRAM endpoint */
+};
+
+/* Every handshake message has this one size, so an answer is never larger than its question. */
+struct ol_greeting {
+	/* The fields up to `nonce` keep their place in every version. */
+	uint32_t magic;
+	uint16_t version;
+	uint8_t type;
+	uint8_t refusal;
+	struct ol_name from;
+	uint64_t nonce;
+
+	uint64_t to; /* an incarnation; 0: whoever has the socket address */
+	uint64_t cookie;
+	uint32_t echo;
+	int32_t rank;
+	uint8_t link;
+	uint8_t links; /* a bit for each that the sender could use */
+	uint8_t flags;
+	uint8_t reserved[5];
+	struct ol_recipe_terms terms;
+	struct ol_offer offer;
+	char host[OL_STATS_HOST_MAX];
+	uint8_t proof[32]; /* BLAKE2b of all the above, keyed with the job key */
+};
+
+enum ol_frame_type {
+	OL_MESSAGE,	  /* ol_wire_message, payload */
+	OL_MESSAGE_OFFER, /* ol_wire_message, uint64_t length, spans */
+	OL_WRITE,	  /* ol_wire_access, ranges, payload */
+	OL_WRITE_OFFER,	  /* ol_wire_access, ranges, spans */
+	OL_READ,	  /* ol_wire_access, ranges, spans for the target to write to */
+	OL_ATOMIC,	  /* ol_wire_access, ranges, ol_wire_atomic, operands, values to compare */
+	OL_STREAM,	  /* ol_wire_piece: send the first `bytes` of an offer as OL_DATA */
+	OL_DATA,	  /* ol_wire_piece, payload that belongs at offset `bytes` */
+	OL_DONE,	  /* ol_wire_control: the operation has ended, with error `value` */
+	OL_PING,	  /* ol_wire_control: answer with OL_DONE, or with OL_PONG if `id` is 0 */
+	OL_PONG,
+	OL_THROTTLE, /* ol_wire_control: enum ol_throttle in `value`, numbered by `id` */
+	OL_BYE,
+	OL_FRAME_TYPES,
+};
+
+enum {
+	OL_WIRE_TAGGED = 1 << 0,
+	OL_WIRE_DATA = 1 << 1,	/* `data` is remote CQ data */
+	OL_WIRE_FETCH = 1 << 2, /* of an atomic: return the old values */
+	OL_WIRE_LAST = 1 << 3,	/* of an atomic: the last piece */
+};
+
+enum ol_throttle {
+	OL_THROTTLE_NONE,
+	OL_THROTTLE_OFFERS, /* offer messages instead of sending them, except injects */
+	OL_THROTTLE_HOLD,   /* send no message */
+};
+
+struct ol_wire_header {
+	uint8_t type;
+	uint8_t flags;
+	uint8_t context; /* the receive context of a scalable endpoint */
+	uint8_t ranges;
+	/* In a request, the sender's operation (0: no answer wanted); in an answer, the receiver's.
+	 */
+	uint32_t id;
+};
+
+struct ol_wire_message {
+	struct ol_wire_header header;
+	uint64_t tag;
+	uint64_t data;
+};
+
+struct ol_wire_access {
+	struct ol_wire_header header;
+	uint64_t data;
+};
+
+/* A range of a region, with the region's key; or a span of memory, with the link's. */
+struct ol_range {
+	uint64_t address;
+	uint64_t length;
+	uint64_t key;
+};
+
+struct ol_wire_atomic {
+	uint8_t datatype;
+	uint8_t operation;
+	uint16_t length; /* bytes of this piece */
+	uint32_t offset; /* within the ranges */
+};
+
+struct ol_wire_piece {
+	struct ol_wire_header header;
+	uint64_t bytes;
+	uint32_t sender_id;
+	uint32_t reserved;
+};
+
+struct ol_wire_control {
+	struct ol_wire_header header;
+	uint32_t value;
+};
+
+/* No frame has more than this before its payload. */
+#define OL_WIRE_HEADER_MAX 128
+
+_Static_assert(sizeof(struct ol_greeting) == 264, "part of the wire format");
+_Static_assert(sizeof(struct ol_greeting) <= OL_CONTACT_MAX, "links must carry it");
+_Static_assert(sizeof(struct ol_wire_message) == 24, "part of the wire format");
+_Static_assert(sizeof(struct ol_wire_access) == 16, "part of the wire format");
+_Static_assert(sizeof(struct ol_wire_piece) == 24, "part of the wire format");
+_Static_assert(sizeof(struct ol_wire_control) == 12, "part of the wire format");
+
+/* A frame being decoded. Each field is copied out once, since a peer may be rewriting it. */
+struct ol_reader {
+	const char *at;
+	size_t left;
+};
+
+OL_INLINE bool ol_read(struct ol_reader *reader, void *to, size_t length)
+{
+	if (ol_unlikely(length > reader->left))
+		return false;
+	__builtin_memcpy(to, reader->at, length);
+	/* Keeps the compiler from reading the frame again in place of the copy. */
+	__asm__ volatile("" : "+r"(reader->at));
+	reader->at += length;
+	reader->left -= length;
+	return true;
+}
+
+/* Returns the place after what it wrote. */
+OL_INLINE char *ol_write(void *to, const void *from, size_t length)
+{
+	__builtin_memcpy(to, from, length);
+	return (char *)to + length;
+}
+
+#endif

@@ -156,7 +156,7 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 
 	if (!device)
 		return ol_explain(reason, FI_ENOMEM, "out of memory while opening an RDMA device");
-	int error = ol_port_open(settings, &device->port, &device->context, reason);
+	int error = ol_hca_port_open(settings, &device->port, &device->context, reason);
 	if (error) {
 		free(device);
 		return error;

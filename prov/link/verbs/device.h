@@ -8,7 +8,7 @@
 struct ol_device {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
-	struct ol_port port;
+	struct ol_hca_port port;
 	struct ibv_device_attr limits;
 
 	struct ol_task *task;

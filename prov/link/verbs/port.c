@@ -17,7 +17,7 @@
 
 struct candidate {
 	struct ol_port_report report;
-	struct ol_port port;
+	struct ol_hca_port port;
 	struct ibv_device *device;
 	bool excluded; /* by FI_ONLOAD_DEVICE */
 	uint64_t merit;
@@ -117,7 +117,7 @@ static int check_port(const struct ol_settings *settings, struct ibv_context *co
 		      const struct ibv_port_attr *attributes, struct candidate *candidate)
 {
 	struct ol_reason *reason = &candidate->report.reason;
-	struct ol_port *port = &candidate->port;
+	struct ol_hca_port *port = &candidate->port;
 
 	if (attributes->state == IBV_PORT_INIT || attributes->state == IBV_PORT_ARMED ||
 	    (attributes->state == IBV_PORT_ACTIVE && !port->ethernet && !port->lid))
@@ -162,7 +162,7 @@ static void examine_port(struct survey *survey, const struct adapter *adapter,
 			 struct candidate candidate, uint8_t number)
 {
 	struct ol_port_report *report = &candidate.report;
-	struct ol_port *port = &candidate.port;
+	struct ol_hca_port *port = &candidate.port;
 	struct ibv_port_attr attributes;
 	const int error = ibv_query_port(adapter->context, number, &attributes);
 
@@ -391,8 +391,8 @@ int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason
 	return ol_device_survey(settings, NULL, NULL, reason);
 }
 
-int ol_port_open(const struct ol_settings *settings, struct ol_port *port,
-		 struct ibv_context **context, struct ol_reason *reason)
+int ol_hca_port_open(const struct ol_settings *settings, struct ol_hca_port *port,
+		     struct ibv_context **context, struct ol_reason *reason)
 {
 	struct survey survey = {.settings = settings};
 	struct candidate *best;
@@ -412,7 +412,7 @@ int ol_port_open(const struct ol_settings *settings, struct ol_port *port,
 	return error;
 }
 
-bool ol_port_reaches(const struct ol_port *port, const struct ol_name *peer)
+bool ol_hca_port_reaches(const struct ol_hca_port *port, const struct ol_name *peer)
 {
 	if (!(peer->flags & OL_NAME_VERBS) || !(peer->flags & OL_NAME_ETHERNET) == port->ethernet ||
 	    peer->mtu < IBV_MTU_512 || peer->mtu > IBV_MTU_4096 || !ol_qpn_valid(peer->qpn))
@@ -424,7 +424,7 @@ bool ol_port_reaches(const struct ol_port *port, const struct ol_name *peer)
 	       !memcmp(peer->gid, port->gid.raw, sizeof(port->gid.global.subnet_prefix));
 }
 
-struct ibv_ah_attr ol_port_path(const struct ol_port *port, const struct ol_name *peer)
+struct ibv_ah_attr ol_hca_port_path(const struct ol_hca_port *port, const struct ol_name *peer)
 {
 	struct ibv_ah_attr path = {
 		.dlid = port->ethernet ? 0 : peer->lid,

@@ -7,7 +7,7 @@
 #include "base/settings.h"
 #include "link/name.h"
 
-struct ol_port {
+struct ol_hca_port {
 	char device[IBV_SYSFS_NAME_MAX];
 	union ibv_gid gid;
 	uint32_t message_max;
@@ -23,16 +23,17 @@ struct ol_port {
 };
 
 /* Picks a port and opens its device. Failures are as for ol_device_probe. */
-int ol_port_open(const struct ol_settings *settings, struct ol_port *port,
-		 struct ibv_context **context, struct ol_reason *reason);
+int ol_hca_port_open(const struct ol_settings *settings, struct ol_hca_port *port,
+		     struct ibv_context **context, struct ol_reason *reason);
 
 /* Whether the name, which may come from the wire, is one that this port can address. */
-bool ol_port_reaches(const struct ol_port *port, const struct ol_name *peer);
+bool ol_hca_port_reaches(const struct ol_hca_port *port, const struct ol_name *peer);
 
-struct ibv_ah_attr ol_port_path(const struct ol_port *port, const struct ol_name *peer);
+struct ibv_ah_attr ol_hca_port_path(const struct ol_hca_port *port, const struct ol_name *peer);
 
 /* The lesser of both ends' MTUs. */
-static inline enum ibv_mtu ol_port_path_mtu(const struct ol_port *port, const struct ol_name *peer)
+static inline enum ibv_mtu ol_hca_port_path_mtu(const struct ol_hca_port *port,
+						const struct ol_name *peer)
 {
 	return (enum ibv_mtu)ol_min(port->mtu, peer->mtu);
 }

@@ -257,7 +257,7 @@ static int connect_to_task(struct ol_rail *rail)
 
 static void publish(const struct ol_rail *rail)
 {
-	const struct ol_port *port = &rail->device->port;
+	const struct ol_hca_port *port = &rail->device->port;
 	struct ol_stats_endpoint *stats = rail->host->stats;
 	struct ol_name *name = &rail->host->name;
 

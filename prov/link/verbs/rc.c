@@ -95,7 +95,7 @@ static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 	const struct ol_rail *rail = rail_of(link);
 	const struct ol_settings *settings = link->host->settings;
 
-	if (!ol_port_reaches(&rail->device->port, peer))
+	if (!ol_hca_port_reaches(&rail->device->port, peer))
 		return false;
 	if (rail->rc.pairs < settings->queue_pairs || !ol_settings_allow(settings, OL_LINK_UD))
 		return true;
@@ -140,7 +140,7 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 {
 	struct ol_rail *rail = rail_of(link);
 
-	if (!ol_port_reaches(&rail->device->port, peer))
+	if (!ol_hca_port_reaches(&rail->device->port, peer))
 		return -FI_EHOSTUNREACH;
 	struct rc_channel *channel = calloc(1, sizeof(*channel));
 	struct ol_name *name = malloc(sizeof(*name));
@@ -204,11 +204,11 @@ static int join(struct ol_channel *base, const struct ol_offer *offer,
 	/* Sequence numbers start from the tokens, so an earlier connection's packets do not fit. */
 	struct ibv_qp_attr attributes = {
 		.qp_state = IBV_QPS_RTR,
-		.path_mtu = ol_port_path_mtu(&device->port, channel->peer),
+		.path_mtu = ol_hca_port_path_mtu(&device->port, channel->peer),
 		.rq_psn = offer->token & OL_QPN_MASK,
 		.sq_psn = channel->lane.token & OL_QPN_MASK,
 		.dest_qp_num = theirs.qpn,
-		.ah_attr = ol_port_path(&device->port, channel->peer),
+		.ah_attr = ol_hca_port_path(&device->port, channel->peer),
 		.max_rd_atomic =
 			(uint8_t)ol_min(theirs.reads_served, device->limits.max_qp_init_rd_atom),
 		.max_dest_rd_atomic = reads_served(rail),

@@ -60,7 +60,7 @@ static struct ol_route *add(struct ol_routes *routes, const struct ol_name *peer
 
 static void resolve(struct ol_routes *routes, struct ol_route *route, const struct ol_name *peer)
 {
-	struct ibv_ah_attr path = ol_port_path(&routes->device->port, peer);
+	struct ibv_ah_attr path = ol_hca_port_path(&routes->device->port, peer);
 	struct ibv_ah *handle = ibv_create_ah(routes->device->pd, &path);
 	const int error = errno;
 	char text[OL_NAME_TEXT_MAX];

@@ -127,7 +127,7 @@ static int contact(struct ol_link *link, const struct ol_name *to, const void *m
 	struct ol_ud *ud = &rail->ud;
 	struct ibv_ah *handle;
 
-	if (!ol_port_reaches(&rail->device->port, to))
+	if (!ol_hca_port_reaches(&rail->device->port, to))
 		return -FI_EHOSTUNREACH;
 	const int error = ol_routes_find(&ud->routes, to, &handle);
 	if (error != -FI_ENOENT)
@@ -148,7 +148,7 @@ static int contact(struct ol_link *link, const struct ol_name *to, const void *m
 
 static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 {
-	return ol_port_reaches(&rail_of(link)->device->port, peer);
+	return ol_hca_port_reaches(&rail_of(link)->device->port, peer);
 }
 
 /* The names hold all that the two ends need, so an offer is only its token. */
@@ -167,7 +167,7 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 		free(channel);
 		return -FI_EHOSTUNREACH;
 	}
-	const uint32_t mtu = ol_mtu_bytes(ol_port_path_mtu(&rail->device->port, peer));
+	const uint32_t mtu = ol_mtu_bytes(ol_hca_port_path_mtu(&rail->device->port, peer));
 	channel->lane = (struct ol_lane){
 		.channel = {.reserve = reserve,
 			    .commit = commit,

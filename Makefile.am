@@ -22,6 +22,8 @@ include lib/build.am
 include util/onload-bench/build.am
 include util/onload-info/build.am
 include util/onload-monitor/build.am
+include util/onload-profile/build.am
 include util/onload-run/build.am
+include util/onload-top/build.am
 include examples/build.am
 include tests/build.am

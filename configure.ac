@@ -31,6 +31,16 @@ ONLOAD_OPTIONAL([CMOCKA], [cmocka], [the tests])
 ONLOAD_OPTIONAL([HWLOC], [hwloc >= 2], [onload-run and onload-info])
 
 ONLOAD_OPTIONAL([JANSSON], [jansson], [onload-bench, onload-top and onload-monitor])
+ONLOAD_OPTIONAL([CURSES], [ncursesw], [onload-top])
+ONLOAD_OPTIONAL([MONITOR], [libmicrohttpd >= 0.9.74 libcurl sqlite3 >= 3.33 libibnetdisc libibmad libibumad],
+	[onload-monitor])
+
+dnl ONLOAD_SCRIPT(VARIABLE, DEFAULT, WHAT): where onload-monitor finds a library of its page.
+AC_DEFUN([ONLOAD_SCRIPT], [
+	AC_ARG_VAR([$1], [path of $3 for onload-monitor's page; default: $2])
+	AC_DEFINE_UNQUOTED([$1], ["${$1:-$2}"], [Path of $3.])])
+ONLOAD_SCRIPT([D3_JS], [/usr/share/nodejs/d3/dist/d3.min.js], [D3 5])
+ONLOAD_SCRIPT([CHART_JS], [/usr/share/javascript/chart.js/chart.min.js], [Chart.js 3])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

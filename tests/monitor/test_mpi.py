@@ -1,0 +1,67 @@
+"""Real MPI jobs on the provider, seen from outside by their unprivileged owner."""
+
+import unittest
+
+from support import WATCHDOG, Job, Monitor, eventually, only, output_of, top
+
+# What an MPI may send of its own accord, to start and to end.
+OVERHEAD = 4096
+
+
+class Mpi(unittest.TestCase):
+    def check_volume(self, ranks, messages, size):
+        self.assertEqual([rank["rank"] for rank in ranks], [0, 1])
+        for rank in ranks:
+            peer = only(rank["peers"], rank=1 - rank["rank"])
+            self.assertEqual(peer["link"], "shm")
+            self.assertAlmostEqual(peer["tx_bytes"] - messages * size * (1 + rank["rank"]), OVERHEAD / 2, delta=OVERHEAD / 2)
+            self.assertAlmostEqual(peer["rx_bytes"] - messages * size * (2 - rank["rank"]), OVERHEAD / 2, delta=OVERHEAD / 2)
+
+    def two_jobs(self, hanging, holding):
+        monitor = Monitor(self.addCleanup, "--stall-threshold", "100ms", prefix=["unprivileged"])
+        jobs = [Job(self.addCleanup, hanging, 2, [100, 30000, "hang"]), Job(self.addCleanup, holding, 2, [7, 1000000, "hold"])]
+        for job in jobs:
+            job.ready()
+        self.assertRegex(monitor.alert(kind="stalled")["text"], "^rank 1 of job .* a tagged receive from rank 0 with tag 99$")
+        hung, held = sorted(top("unprivileged")["jobs"], key=lambda job: job["tx_bytes"])
+        self.check_volume(hung["ranks"], 100, 30000)
+        self.check_volume(held["ranks"], 7, 1000000)
+        waiting = hung["ranks"][1]["waiting"][0]
+        self.assertEqual((waiting["rank"], waiting["mpi_tag"]), (0, 99))
+        self.assertEqual([rank["stalled_seconds"] for rank in [hung["ranks"][0], *held["ranks"]]], [0, 0, 0])
+        eventually(lambda: hung["id"] in output_of("onload-top", "--once") and only(top()["jobs"], id=hung["id"])["ranks"][1]["unexpected_messages"] == 1)
+
+    def test_two_jobs_show_their_bytes_and_open_mpi_its_wrong_tag(self):
+        self.two_jobs("openmpi4", "openmpi4")
+
+    def test_two_jobs_show_their_bytes_and_mpich_its_wrong_tag(self):
+        self.two_jobs("mpich", "openmpi5")
+
+    def short_profiled_job(self, mpi):
+        """No sample is taken while the job lives: the only one after it is at the monitor's exit."""
+        first = Monitor(self.addCleanup, "--interval", "60min")
+        self.assertEqual(Job(self.addCleanup, mpi, 2, [20, 50000, "profile"], profile=True).wait(WATCHDOG), 0)
+        eventually(lambda: only(first.ask("jobs")["jobs"], tx_bytes=0))
+        first.terminate()
+        self.assertEqual(first.wait(WATCHDOG), 0)
+        monitor = Monitor(self.addCleanup, folder=first.folder)
+        job = monitor.ask("job", job=only(monitor.ask("jobs")["past"], name=f"traffic-{mpi}")["key"])
+        (_, forward), (back, _) = job["matrix"]["bytes"]
+        self.assertEqual((forward // 50000, back // 50000), (20, 40))
+        functions = job["mpi"]["functions"]
+        self.assertEqual({name: (functions[name]["calls"], functions[name]["bytes"])
+                          for name in ("MPI_Sendrecv", "MPI_Send", "MPI_Allreduce", "MPI_Allgather", "MPI_Gather", "MPI_Put")},
+                         {"MPI_Sendrecv": (40, 3000000), "MPI_Send": (2, 0), "MPI_Allreduce": (2, 16000),
+                          "MPI_Allgather": (2, 16), "MPI_Gather": (2, 4), "MPI_Put": (2, 1600)})
+        self.assertEqual({name: group["bytes"] for name, group in job["mpi"]["groups"].items()},
+                         {"point_to_point": 3000000, "collective": 16020, "one_sided": 1600, "other": 0})
+        self.assertGreater(functions["MPI_Sendrecv"]["seconds"], 0)
+
+    def test_a_job_shorter_than_a_sample_is_counted_and_profiled_under_open_mpi_4(self):
+        self.short_profiled_job("openmpi4")
+
+    def test_a_job_shorter_than_a_sample_is_counted_and_profiled_under_open_mpi_5(self):
+        self.short_profiled_job("openmpi5")
+
+    def test_a_job_shorter_than_a_sample_is_counted_and_profiled_under_mpich(self):
+        self.short_profiled_job("mpich")

@@ -1,0 +1,6 @@
+#!/bin/bash
+# Published counters, onload-top, and onload-monitor's server, history and local ports.
+# shellcheck source=tests/monitor/run.sh
+. "$ONLOAD_SOURCE/tests/monitor/run.sh"
+
+run_tests test_counters test_server test_adapters

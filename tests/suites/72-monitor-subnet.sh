@@ -1,0 +1,7 @@
+#!/bin/bash
+# onload-monitor on a simulated InfiniBand fat tree.
+# shellcheck source=tests/monitor/run.sh
+. "$ONLOAD_SOURCE/tests/monitor/run.sh"
+
+build_traffic openmpi4
+run_tests test_subnet

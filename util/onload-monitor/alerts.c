@@ -1,0 +1,294 @@
+#include "util/onload-monitor/alerts.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "util/onload-monitor/history.h"
+#include "util/onload-monitor/jobs/describe.h"
+#include "util/onload-monitor/join.h"
+
+/* One rank that hangs soon stops all the others, which need not each be listed. */
+#define RANK_ALERTS_PER_JOB 16
+#define RANK_ALERTS_MAX 1024
+#define JOBS_PER_ALERT 64
+#define CABLE_NAME_MAX (2 * PORT_NAME_MAX + 8)
+
+struct review {
+	const struct monitor *monitor;
+	json_t *alerts;
+};
+
+/*
+ * Takes `text`, which becomes a Prometheus label and so holds nothing that changes while the alert
+ * lasts: that goes in `value`. Jobs that an alert has named stay named.
+ */
+static json_t *raise_alert(struct review *review, const char *kind, const char *subject,
+			   double value, json_t *text)
+{
+	char key[2 * PORT_ID_MAX + JOB_KEY_MAX];
+
+	snprintf(key, sizeof(key), "%s %s", kind, subject);
+	json_t *alert = json_incref(json_object_get(review->monitor->alerts, key));
+	if (!alert)
+		alert = json_pack("{ss ss ss sf s[]}", "kind", kind, "subject", subject, "monitor",
+				  review->monitor->host, "raised", wall_seconds(), "jobs");
+	json_object_set_new(alert, "text", text);
+	json_object_set_new(alert, "value", json_measure(value));
+	json_object_set_new(review->alerts, key, alert);
+	return alert;
+}
+
+static void blame(json_t *alert, const struct job *job, json_t *hosts)
+{
+	json_t *jobs = json_object_get(alert, "jobs");
+	size_t index;
+	json_t *named;
+
+	json_array_foreach(jobs, index, named)
+		if (!strcmp(json_text(named, "key"), job->key))
+			return;
+	if (json_array_size(jobs) == JOBS_PER_ALERT)
+		return;
+	named = name_job(job);
+	json_object_set_new(named, "hosts", hosts ? json_incref(hosts) : json_array());
+	json_array_append_new(jobs, named);
+}
+
+static const char *cable_name(const struct fabric *fabric, int port, char name[CABLE_NAME_MAX])
+{
+	char near[PORT_NAME_MAX];
+	char far[PORT_NAME_MAX];
+	const int peer = fabric->ports[port].peer;
+
+	port_name(fabric, port, near);
+	if (peer == NONE)
+		snprintf(name, CABLE_NAME_MAX, "%s", near);
+	else
+		snprintf(name, CABLE_NAME_MAX, "%s (to %s)", near, port_name(fabric, peer, far));
+	return name;
+}
+
+/* Takes `text`, and adds the alert to the port's own list. */
+static void raise_on_port(struct review *review, const struct fabric *fabric, int port,
+			  json_t **list, const char *kind, double value, json_t *text)
+{
+	char id[PORT_ID_MAX];
+	char name[CABLE_NAME_MAX];
+	json_t *alert = raise_alert(
+		review, kind, port_id(fabric, port, id), value,
+		json_sprintf("%s %s", cable_name(fabric, port, name), json_string_value(text)));
+
+	json_decref(text);
+	json_object_set_new(alert, "port", json_string(id));
+	if (!*list)
+		*list = json_array();
+	json_array_append(*list, alert);
+}
+
+static json_t *list_counters(const char *before, uint32_t mask)
+{
+	char names[COUNTERS * 24] = "";
+
+	for (enum counter_name name = 0; name < COUNTERS; name++)
+		if (mask & 1U << name)
+			snprintf(names + strlen(names), sizeof(names) - strlen(names), "%s%s",
+				 *names ? ", " : "", counter_types[name].name);
+	return json_sprintf("%s: %s", before, names);
+}
+
+static uint32_t congested_counters(const struct port_counters *counters, double wait_threshold)
+{
+	/* Any discard is a lost packet, whereas RoCE sends a few notices in normal running. */
+	const double thresholds[COUNTERS] = {
+		[COUNTER_TX_WAIT] = wait_threshold,
+		[COUNTER_CONGESTION_NOTICES] = 1000,
+	};
+	uint32_t mask = 0;
+
+	for (enum counter_name name = 0; name < COUNTERS; name++)
+		if (counter_types[name].meaning == MEANS_CONGESTION &&
+		    counter_rate(counters, name) > thresholds[name])
+			mask |= 1U << name;
+	return mask;
+}
+
+static uint32_t saturated_counters(const struct port_counters *counters)
+{
+	uint32_t mask = 0;
+
+	for (enum counter_name name = 0; name < COUNTERS; name++)
+		if (counters->each[name].known && counters->each[name].saturated &&
+		    counter_types[name].meaning == MEANS_DAMAGE)
+			mask |= 1U << name;
+	return mask;
+}
+
+/* What both ends of a cable see is told once, by the first end that is known. */
+static bool speaks_for_cable(const struct fabric *fabric, int index)
+{
+	const struct port *port = &fabric->ports[index];
+
+	return port->peer == NONE ||
+	       (port->state != PORT_UNKNOWN &&
+		(index < port->peer || fabric->ports[port->peer].state == PORT_UNKNOWN));
+}
+
+/* Returns the port's alerts, or NULL. */
+static json_t *review_port(struct review *review, const struct fabric *fabric, int index)
+{
+	const struct options *options = &review->monitor->options;
+	const struct port *port = &fabric->ports[index];
+	const struct port_counters *counters = &port->counters;
+	const uint32_t congested = congested_counters(counters, (double)options->wait_threshold);
+	const uint32_t saturated = saturated_counters(counters);
+	json_t *list = NULL;
+
+	if (port->cabled_at > 0 && port->state != PORT_ACTIVE && speaks_for_cable(fabric, index))
+		raise_on_port(
+			review, fabric, index, &list, "link_down", 1,
+			json_string(port->state == PORT_TRAINED ? "is not active" : "is down"));
+	if (port_is_narrow(port) && speaks_for_cable(fabric, index))
+		raise_on_port(
+			review, fabric, index, &list, "link_narrow", port->lanes,
+			json_sprintf("runs on %u of %u lanes", port->lanes, port->expected_lanes));
+	if (counters->damage >= options->error_threshold)
+		raise_on_port(review, fabric, index, &list, "errors", (double)counters->damage,
+			      list_counters("has errors", counters->damaged));
+	if (congested && port->state == PORT_ACTIVE)
+		raise_on_port(review, fabric, index, &list, "congestion",
+			      counters_rate_of(counters, MEANS_CONGESTION),
+			      list_counters("is congested", congested));
+	if (saturated)
+		raise_on_port(review, fabric, index, &list, "saturated", 1,
+			      list_counters("counts no more errors until it is reset", saturated));
+	return list;
+}
+
+static void blame_crossing_jobs(const struct join *join, const struct ledger *ledger,
+				json_t **alerts)
+{
+	const int ports = join->fabric->port_count;
+	json_t **crossings = allocate((size_t)ports, sizeof(json_t *));
+
+	for (int i = 0; i < ports; i++)
+		crossings[i] = alerts[i] ? json_object() : NULL;
+	join_jobs(join, ledger, crossings);
+	for (int i = 0; i < ports; i++) {
+		const char *key;
+		json_t *crossing;
+		size_t index;
+		json_t *alert;
+
+		json_array_foreach(alerts[i], index, alert) {
+			const double raised = json_number_value(json_object_get(alert, "raised"));
+
+			if (join->routes == ROUTES_BEFORE &&
+			    strcmp(json_text(alert, "kind"), "link_down") != 0)
+				continue;
+			json_object_foreach(crossings[i], key, crossing) {
+				const struct job *job = ledger_find(ledger, key);
+
+				/* A job that began after a cut was never on the routes from before
+				 * it. */
+				if (join->routes == ROUTES_NOW || job->started < raised)
+					blame(alert, job, json_object_get(crossing, "hosts"));
+			}
+		}
+		json_decref(crossings[i]);
+	}
+	free(crossings);
+}
+
+static void review_fabric(struct review *review, const struct fabric *fabric)
+{
+	const struct monitor *monitor = review->monitor;
+	json_t **alerts = allocate((size_t)fabric->port_count, sizeof(json_t *));
+	bool any = false;
+
+	for (int i = 0; i < fabric->port_count; i++) {
+		alerts[i] = port_is_watched(fabric, i) ? review_port(review, fabric, i) : NULL;
+		any |= alerts[i] != NULL;
+	}
+	for (enum routes set = 0; any && set < ROUTE_SETS; set++) {
+		const struct join join = {fabric, set, monitor->options.ipoib};
+
+		blame_crossing_jobs(&join, &monitor->sampler.ledger, alerts);
+		blame_crossing_jobs(&join, &monitor->cluster.ledger, alerts);
+	}
+	for (int i = 0; i < fabric->port_count; i++)
+		json_decref(alerts[i]);
+	free(alerts);
+
+	for (int i = 0; i < fabric->node_count; i++) {
+		const struct node *node = &fabric->nodes[i];
+		char guid[17];
+
+		if (!node->is_switch || !node->silent)
+			continue;
+		snprintf(guid, sizeof(guid), "%016" PRIx64, node->guid);
+		raise_alert(review, "unreachable", guid, 1,
+			    json_sprintf("switch %s does not answer, so its counters are unknown",
+					 node->name));
+	}
+}
+
+/* Returns how many alerts the rank has. */
+static unsigned review_rank(struct review *review, const struct rank *rank)
+{
+	const struct ledger *ledger = &review->monitor->sampler.ledger;
+	const struct job *job = rank->job;
+	const double stalled = stalled_seconds(ledger, rank);
+	const bool is_stalled = stalled >= review->monitor->options.stall_threshold;
+	const bool lost_peer =
+		rank->lost_peer_at && ledger_age(ledger, rank->lost_peer_at) < DAMAGE_HELD_SECONDS;
+	char subject[JOB_KEY_MAX + OL_STATS_HOST_MAX + 32];
+	char who[2 * OL_STATS_NAME_MAX + 48];
+	char what[WAITING_TEXT_MAX];
+
+	if (!is_stalled && !lost_peer)
+		return 0;
+	const bool numbered = rank->key.number >= 0;
+	const int number = numbered ? rank->key.number : rank->key.pid;
+	snprintf(subject, sizeof(subject), "%s/%s/%d", job->key, rank->key.host, number);
+	snprintf(who, sizeof(who), "%s %d of job %s on %s", numbered ? "rank" : "process", number,
+		 job->id, rank->key.host);
+	if (is_stalled)
+		blame(raise_alert(review, "stalled", subject, stalled,
+				  json_sprintf("%s waits for %s", who,
+					       waiting_text(&rank->levels.waiting[0], what))),
+		      job, NULL);
+	if (lost_peer)
+		blame(raise_alert(review, "peer_failed", subject,
+				  (double)rank->counters.peer_failures,
+				  json_sprintf("%s has lost a peer", who)),
+		      job, NULL);
+	return is_stalled + lost_peer;
+}
+
+void alerts_update(struct monitor *monitor)
+{
+	struct review review = {monitor, json_object()};
+	unsigned in_all = 0;
+	const char *key;
+	json_t *alert;
+
+	for (enum fabric_kind kind = 0; kind < FABRICS; kind++)
+		if (monitor->fabrics[kind])
+			review_fabric(&review, monitor->fabrics[kind]);
+	for_each_item(const struct job, job, monitor->sampler.ledger.jobs) {
+		unsigned in_job = 0;
+
+		for_each_item(const struct rank, rank, job->ranks)
+			if (in_job < RANK_ALERTS_PER_JOB && in_all < RANK_ALERTS_MAX)
+				in_job += review_rank(&review, rank);
+		in_all += in_job;
+	}
+	json_object_foreach(monitor->alerts, key, alert) {
+		if (!json_object_get(review.alerts, key)) {
+			json_object_set_new(alert, "cleared", json_real(wall_seconds()));
+			history_keep(monitor->history, RECORD_ALERT, key, alert, NULL);
+		}
+	}
+	json_decref(monitor->alerts);
+	monitor->alerts = review.alerts;
+}

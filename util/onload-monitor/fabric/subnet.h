@@ -1,0 +1,27 @@
+/* Reads an InfiniBand subnet through libibnetdisc and libibmad. One thread uses it. */
+#ifndef ONLOAD_MONITOR_SUBNET_H
+#define ONLOAD_MONITOR_SUBNET_H
+
+#include "util/onload-monitor/fabric/fabric.h"
+
+struct ibmad_port;
+
+struct subnet {
+	char *device; /* NULL: the first active one */
+	int device_port;
+	struct ibmad_port *management;
+	struct fabric *fabric;
+};
+
+/*
+ * Replaces `fabric` with the present topology and forwarding tables. Counters carry over, and so
+ * for a day do the nodes and cables that have gone. Returns NULL, or why it failed.
+ */
+const char *subnet_discover(struct subnet *subnet);
+
+/* Reads the counters of every cabled port. True if they suggest that the topology has changed. */
+bool subnet_sweep(struct subnet *subnet);
+
+void subnet_close(struct subnet *subnet);
+
+#endif

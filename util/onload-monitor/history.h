@@ -1,0 +1,64 @@
+/*
+ * Past rates, jobs and alerts, in SQLite. The oldest go when the file reaches its limit. A failure
+ * to write is reported and otherwise ignored: the present matters more. Use it under one lock.
+ */
+#ifndef ONLOAD_MONITOR_HISTORY_H
+#define ONLOAD_MONITOR_HISTORY_H
+
+#include "util/onload-monitor/support.h"
+
+#define HISTORY_POINTS_MAX 600
+#define HISTORY_RANGE_MAX (366 * 86400)
+
+/* The numbers of these two are stored. */
+enum series {
+	SERIES_JOB,
+	SERIES_RANK,
+	SERIES_NODE,
+	SERIES_PORT,
+	SERIES_ADAPTER,
+	SERIES_KINDS,
+};
+
+enum record {
+	RECORD_JOB,
+	RECORD_ALERT,
+};
+
+extern const char *const series_names[SERIES_KINDS];
+
+/* Each is per second, and may be UNKNOWN. */
+struct point {
+	double tx;
+	double rx;
+	double congestion;
+	double errors;
+};
+
+/* NULL `path`: the default place. Exits if the file cannot be used, leaving it as it was. */
+struct history *history_open(const char *path, const char *host, size_t limit);
+void history_close(struct history *history);
+
+/* The last failure to write, or "" if the last write worked. */
+const char *history_problem(const struct history *history);
+
+/* All the points of one kind and one instant are written together, or not at all. */
+void history_begin(struct history *history, enum series series, double time);
+void history_add(struct history *history, const char *subject, struct point point);
+void history_commit(struct history *history);
+
+/* Rows of [time, tx, rx, congestion, errors], averaged down to HISTORY_POINTS_MAX. */
+json_t *history_points(struct history *history, enum series series, const char *subject,
+		       double from, double to);
+
+/* Stores something that is over, as it is listed and, unless NULL, as it is shown alone. */
+void history_keep(struct history *history, enum record record, const char *key, const json_t *brief,
+		  const json_t *full);
+
+/* The latest brief forms, newest first. */
+json_t *history_list(struct history *history, enum record record, int limit);
+
+/* The latest full form with this key, or NULL. */
+json_t *history_find(struct history *history, enum record record, const char *key);
+
+#endif

@@ -1,0 +1,100 @@
+#include "util/onload-monitor/record.h"
+
+#include "util/onload-monitor/api/api.h"
+#include "util/onload-monitor/history.h"
+#include "util/onload-monitor/jobs/describe.h"
+
+#define SUBJECT_MAX (JOB_KEY_MAX + 16)
+
+static const char *subject_of(enum series series, const struct rank *rank, char text[SUBJECT_MAX])
+{
+	if (series == SERIES_JOB)
+		return rank->job->key;
+	if (series == SERIES_NODE)
+		return rank->key.host;
+	if (rank->key.number >= 0)
+		snprintf(text, SUBJECT_MAX, "%s/%d", rank->job->key, rank->key.number);
+	else
+		snprintf(text, SUBJECT_MAX, "%s/pid%d", rank->job->key, rank->key.pid);
+	return text;
+}
+
+static double rate_in(const json_t *sums, const char *key)
+{
+	const json_t *rate = json_object_get(sums, key);
+
+	return json_is_number(rate) ? json_number_value(rate) : UNKNOWN;
+}
+
+static void record_series(struct monitor *monitor, enum series series, double now)
+{
+	json_t *subjects = json_object();
+	char text[SUBJECT_MAX];
+	const char *subject;
+	json_t *sums;
+
+	for_each_item(const struct job, job, monitor->sampler.ledger.jobs) {
+		for_each_item(const struct rank, rank, job->archived ? NULL : job->ranks) {
+			sums = json_member(subjects, subject_of(series, rank, text), json_object);
+			json_add_rate(sums, "tx", rank->levels.tx_rate);
+			json_add_rate(sums, "rx", rank->levels.rx_rate);
+		}
+	}
+	if (json_object_size(subjects)) {
+		history_begin(monitor->history, series, now);
+		json_object_foreach(subjects, subject, sums)
+			history_add(monitor->history, subject,
+				    (struct point){rate_in(sums, "tx"), rate_in(sums, "rx"),
+						   UNKNOWN, UNKNOWN});
+		history_commit(monitor->history);
+	}
+	json_decref(subjects);
+}
+
+static void archive(struct monitor *monitor, struct job *job)
+{
+	const struct ledger *ledger = &monitor->sampler.ledger;
+
+	/* What is kept must not look as if it still moved. */
+	job_clear_levels(job);
+	json_t *brief = describe_job(ledger, job, BRIEF);
+	json_t *full = view_job(monitor, ledger, job);
+	history_keep(monitor->history, RECORD_JOB, job->key, brief, full);
+	json_decref(brief);
+	json_decref(full);
+	job->archived = true;
+}
+
+void record_jobs(struct monitor *monitor)
+{
+	const double now = wall_seconds();
+
+	for (enum series series = SERIES_JOB; series <= SERIES_NODE; series++)
+		record_series(monitor, series, now);
+	for_each_item(struct job, job, monitor->sampler.ledger.jobs)
+		if (!job->sources && !job->archived)
+			archive(monitor, job);
+}
+
+void record_ports(struct monitor *monitor, const struct fabric *fabric)
+{
+	char id[PORT_ID_MAX];
+
+	if (!fabric->port_count)
+		return;
+	history_begin(monitor->history, fabric->is_local ? SERIES_ADAPTER : SERIES_PORT,
+		      fabric->swept_at);
+	for (int i = 0; i < fabric->port_count; i++) {
+		const struct port_counters *counters = &fabric->ports[i].counters;
+
+		if (port_is_watched(fabric, i))
+			history_add(monitor->history, port_id(fabric, i, id),
+				    (struct point){
+					    counter_rate(counters, COUNTER_TX_BYTES),
+					    counter_rate(counters, COUNTER_RX_BYTES),
+					    counters_rate_of(counters, MEANS_CONGESTION),
+					    counters_rate_of(counters, MEANS_DAMAGE),
+				    });
+	}
+	history_commit(monitor->history);
+}

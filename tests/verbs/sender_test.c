@@ -211,6 +211,17 @@ static void an_awaited_send_arms_for_every_completion(void **state)
 	assert_false(mock.solicited_only);
 }
 
+static void a_probe_leaves_a_channel_drained(void **state)
+{
+	connect_peers(1);
+	pairs[0]->stalled = true;
+	assert_true(rig->rc->ops->alive(ends[0].channel));
+	assert_int_equal(mock.requests, 1);
+	assert_true(ends[0].channel->drained(ends[0].channel));
+	end_send(&ends[0], 8, 0);
+	assert_false(ends[0].channel->drained(ends[0].channel));
+}
+
 static void ud_is_reset_after_an_error(void **state)
 {
 	connect_peers(0);
@@ -243,6 +254,7 @@ int main(void)
 		TEST(a_stopped_channel_makes_no_call),
 		TEST(a_refused_post_fails_from_a_later_pass),
 		TEST(an_awaited_send_arms_for_every_completion),
+		TEST(a_probe_leaves_a_channel_drained),
 		TEST(ud_is_reset_after_an_error),
 	};
 

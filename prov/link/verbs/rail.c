@@ -220,6 +220,7 @@ static int assemble(struct ol_rail *rail, struct ol_reason *reason)
 	rail->channel = rail->buckets ? ibv_create_comp_channel(device->context) : NULL;
 	if (!rail->channel)
 		return ol_explain_verbs(reason, errno, "make a completion channel");
+	rail->watch = (struct ol_watch){rail->channel->fd, read_notices};
 	ol_device_adopt(rail->channel->fd);
 	/* Endpoints spread their interrupts over the device's vectors. */
 	rail->completions =
@@ -240,9 +241,8 @@ static int assemble(struct ol_rail *rail, struct ol_reason *reason)
 static int connect_to_task(struct ol_rail *rail)
 {
 	struct ol_task *task = rail->host->task;
-
-	rail->watch = (struct ol_watch){rail->channel->fd, read_notices};
 	int error = ol_task_watch(task, &rail->watch);
+
 	if (error)
 		return error;
 	error = ol_device_attach(rail->device, task, &rail->node);

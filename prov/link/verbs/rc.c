@@ -65,7 +65,9 @@ static bool drained(struct ol_channel *channel)
 {
 	struct ol_queue *queue = &channel_of(channel)->queue;
 
-	return ol_queue_passed(queue, ol_queue_serial(queue));
+	/* A probe is no frame. If it counted, whoever probes until drained would never stop. */
+	return ol_queue_outstanding(queue) == queue->probing ||
+	       ol_queue_passed(queue, ol_queue_serial(queue));
 }
 
 static int copy(struct ol_channel *channel, struct ol_copy *request)
@@ -78,7 +80,12 @@ static bool alive(struct ol_channel *channel)
 {
 	struct ol_queue *queue = &channel_of(channel)->queue;
 
-	ol_queue_probe(queue);
+	if (ol_queue_outstanding(queue)) {
+		ol_queue_nudge(queue);
+	} else {
+		ol_queue_probe(queue);
+		queue->probing = ol_queue_outstanding(queue);
+	}
 	return !queue->broken;
 }
 
@@ -259,8 +266,10 @@ static void stop(struct ol_channel *base)
 	struct ol_rail *rail = channel->lane.rail;
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
 
-	if (!channel->started)
+	if (!channel->started) {
+		ol_queue_silence(&channel->queue);
 		return;
+	}
 	ol_rail_drain(rail);
 	ol_queue_silence(&channel->queue);
 	/*

@@ -116,7 +116,7 @@ static bool takes_spare(const struct ol_queue *queue)
 }
 
 /* An empty write needs no key, and ud's peers ignore an empty message. */
-static void post_empty(struct ol_queue *queue)
+void ol_queue_probe(struct ol_queue *queue)
 {
 	struct ol_request *request = next_request(queue);
 
@@ -138,16 +138,8 @@ void ol_queue_nudge(struct ol_queue *queue)
 		queue->sender->chain_awaited = true;
 		ring(queue->sender);
 	} else if (unsignalled(queue)) {
-		post_empty(queue);
+		ol_queue_probe(queue);
 	}
-}
-
-void ol_queue_probe(struct ol_queue *queue)
-{
-	if (ol_queue_outstanding(queue))
-		ol_queue_nudge(queue);
-	else
-		post_empty(queue);
 }
 
 static void await(struct ol_queue *queue)
@@ -362,6 +354,7 @@ OL_INLINE void finish(struct ol_queue *queue, uint16_t serial, bool flushed)
 
 	sender->room += (uint16_t)(serial - queue->finished);
 	queue->finished = serial;
+	queue->probing = false;
 	while ((ticket = queue->oldest) && (int16_t)(serial - ticket->serial) >= 0 &&
 	       (flushed || !ticket->needs_flush)) {
 		struct ol_copy *copy = ticket->copy;

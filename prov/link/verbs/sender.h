@@ -49,6 +49,7 @@ struct ol_queue {
 	uint16_t finished; /* this and the next two are serial numbers */
 	uint16_t signalled;
 	uint16_t flushing;
+	bool probing; /* the oldest outstanding request only asks whether the peer lives */
 	bool owes_flush;
 	bool broken;
 	bool post_failed;
@@ -129,7 +130,7 @@ void ol_queue_reclaim(struct ol_queue *queue);
 /* Sees to it that a completion will cover all requests so far. */
 void ol_queue_nudge(struct ol_queue *queue);
 
-/* Also on an idle queue, so that a peer that is gone shows as an error. */
+/* Posts a signalled request that does nothing, if there is room. */
 void ol_queue_probe(struct ol_queue *queue);
 
 /* Whether the request with this serial number has finished. If not, a wake-up will come. */

@@ -36,7 +36,7 @@ int ol_device_survey(const struct ol_settings *settings,
 int ol_pin_cache_probe(struct ol_reason *reason);
 
 /* These four need no baton. Failures are as for ol_device_probe. */
-int ol_device_open(const struct ol_settings *settings, struct ol_device **device,
+int ol_device_open(const struct ol_settings *settings, struct ol_device **opened,
 		   struct ol_reason *reason);
 void ol_device_close(struct ol_device *device);
 

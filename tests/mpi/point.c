@@ -1,4 +1,7 @@
 /* Point-to-point calls. */
+#define _DEFAULT_SOURCE
+#include <sys/mman.h>
+
 #include "test.h"
 
 #define GUARD 0xa5
@@ -278,6 +281,29 @@ static void test_communicators(void)
 	MPI_Comm_free(&other);
 }
 
+/* Open MPI hooks these calls for its own registrations, and the provider must see them too. */
+static void test_fresh_pages(void)
+{
+	const size_t size = 2 * (size_t)largest;
+
+	for (int round = 0; round < 3; round++) {
+		uint8_t *out = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+				    -1, 0);
+
+		expect(out != MAP_FAILED);
+		for (int seed = 2 * round; seed < 2 * round + 2; seed++) {
+			fill(out, largest, rank + seed);
+			MPI_Sendrecv(out, largest, MPI_BYTE, right, 0, out + largest, largest,
+				     MPI_BYTE, left, 0, WORLD, MPI_STATUS_IGNORE);
+			expect_filled(out + largest, largest, left + seed);
+			if (seed % 2)
+				munmap(out, size);
+			else
+				madvise(out, size, MADV_DONTNEED);
+		}
+	}
+}
+
 const struct test point_tests[] = {
 	{"point-expected", test_expected},
 	{"point-unexpected", test_unexpected},
@@ -291,5 +317,6 @@ const struct test point_tests[] = {
 	{"point-truncation", test_truncation},
 	{"point-strided", test_strided},
 	{"point-communicators", test_communicators},
+	{"point-fresh-pages", test_fresh_pages},
 	{0},
 };

@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "tests/verbs/rig.h"
+#include "tests/api/support/test.h"
 
 #define PART (CHANGE_SIZE / 4)
 
@@ -126,4 +126,4 @@ const struct change changes[] = {
 	{"truncation of its file", obtain_file, truncate_file, unmap},
 };
 
-const size_t change_count = ol_count_of(changes);
+const size_t change_count = COUNT(changes);

@@ -8,7 +8,6 @@
 #include "link/verbs/cache.h"
 #include "link/verbs/memlock.h"
 
-#define POLL_BATCH 16
 #define BUCKETS_FIRST 16
 
 OL_INLINE struct ol_lane *find_lane(const struct ol_rail *rail, uint32_t token, uint32_t qpn)
@@ -107,27 +106,31 @@ OL_INLINE void serve(struct ol_rail *rail, const struct ibv_wc *completion)
 	ol_receiver_recycle(&rail->receiver, receive);
 }
 
+static OL_NOINLINE int serve_all(struct ol_rail *rail, int count)
+{
+	for (const struct ibv_wc *next = rail->polled; next < rail->polled + count; next++)
+		serve(rail, next);
+	if (ol_unlikely(rail->sender.owes))
+		ol_sender_catch_up(&rail->sender);
+	return count ? count : 1;
+}
+
 static int poll_rail(struct ol_poller *poller)
 {
 	struct ol_rail *rail = ol_container_of(poller, struct ol_rail, poller);
-	struct ibv_wc completions[POLL_BATCH];
-	const int count = ibv_poll_cq(rail->completions, POLL_BATCH, completions);
+	const int count = ibv_poll_cq(rail->completions, OL_POLL_BATCH, rail->polled);
 
-	for (int i = 0; i < count; i++)
-		serve(rail, &completions[i]);
-	if (ol_unlikely(rail->sender.owes)) {
-		ol_sender_catch_up(&rail->sender);
-		return count > 0 ? count : 1;
-	}
-	return count > 0 ? count : 0;
+	if (count > 0)
+		return serve_all(rail, count);
+	return rail->sender.owes ? serve_all(rail, 0) : 0;
 }
 
 void ol_rail_drain(struct ol_rail *rail)
 {
 	int left = rail->completions->cqe;
 
-	while (left > 0 && poll_rail(&rail->poller) == POLL_BATCH)
-		left -= POLL_BATCH;
+	while (left > 0 && poll_rail(&rail->poller) == OL_POLL_BATCH)
+		left -= OL_POLL_BATCH;
 }
 
 static void arm(struct ol_poller *poller, enum ol_arm level)

@@ -11,6 +11,8 @@
 #include "link/verbs/route.h"
 #include "link/verbs/sender.h"
 
+#define OL_POLL_BATCH 16
+
 /* The part of a channel that both links have. */
 struct ol_lane {
 	struct ol_channel channel;
@@ -47,6 +49,7 @@ struct ol_rail {
 	uint32_t bucket_mask;
 	uint32_t ud_qpn;
 	struct ol_receiver receiver;
+	struct ibv_wc polled[OL_POLL_BATCH];
 	struct ol_sender sender;
 
 	struct ol_link_host *host;

@@ -170,17 +170,21 @@ static void owe(struct ol_queue *queue)
 }
 
 /* The peer's adapter answers a read only after the writes before it have reached memory. */
+static void describe_flush(struct ol_sender *sender, struct ol_request *request)
+{
+	describe(request, IBV_WR_RDMA_READ, IBV_SEND_SIGNALED, &sender->word, sizeof(sender->word),
+		 sender->word_pin->local_key);
+}
+
 static void flush(struct ol_queue *queue)
 {
-	struct ol_sender *sender = queue->sender;
 	struct ol_request *request = next_request(queue);
 
 	if (!takes_spare(queue)) {
 		owe(queue);
 		return;
 	}
-	describe(request, IBV_WR_RDMA_READ, IBV_SEND_SIGNALED, &sender->word, sizeof(sender->word),
-		 sender->word_pin->local_key);
+	describe_flush(queue->sender, request);
 	aim(request, queue->flush_word.address, queue->flush_word.key);
 	queue->owes_flush = false;
 	append(queue, request, false);
@@ -241,8 +245,8 @@ OL_INLINE void hold(struct ol_queue *queue, struct ol_ticket *ticket, struct ol_
 }
 
 /* Describes the request as using the first free buffer, and takes that. */
-static struct ol_ticket *take_buffer(struct ol_queue *queue, struct ol_request *request,
-				     enum ibv_wr_opcode opcode, size_t length)
+OL_INLINE struct ol_ticket *take_buffer(struct ol_queue *queue, struct ol_request *request,
+					enum ibv_wr_opcode opcode, size_t length)
 {
 	struct ol_sender *sender = queue->sender;
 	struct ol_ticket *ticket = sender->buffers;
@@ -278,50 +282,58 @@ void ol_queue_commit_slowly(struct ol_queue *queue, size_t length, unsigned flag
 	append(queue, request, flags & OL_FRAME_MORE);
 }
 
-/* NULL if there is no room for the copy now. */
-OL_INLINE struct ol_ticket *describe_copy(struct ol_queue *queue, struct ol_request *request,
-					  const struct ol_copy *copy, bool posted_at_once)
+OL_INLINE bool is_inlined(const struct ol_queue *queue, const struct ol_copy *copy)
 {
-	const bool writes = copy->flags & OL_COPY_WRITE;
-	const enum ibv_wr_opcode opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
-	const bool inlined = writes && copy->length <= queue->inline_max;
-
-	if (!admits(queue, !inlined && !copy->pin))
-		return NULL;
-	if (inlined) {
-		const void *data = posted_at_once
-					   ? copy->local
-					   : memcpy(request->data, copy->local, copy->length);
-
-		describe(request, opcode, IBV_SEND_INLINE, data, copy->length, 0);
-	} else if (copy->pin) {
-		describe(request, opcode, 0, copy->local, copy->length, copy->pin->local_key);
-	} else {
-		struct ol_ticket *ticket = take_buffer(queue, request, opcode, copy->length);
-
-		if (writes)
-			memcpy(ticket->buffer, copy->local, copy->length);
-		return ticket;
-	}
-	return ol_pool_get(&queue->sender->tickets);
+	return (copy->flags & OL_COPY_WRITE) && copy->length <= queue->inline_max;
 }
 
-int ol_queue_copy(struct ol_queue *queue, struct ol_copy *copy)
+OL_INLINE bool wants_flush(const struct ol_copy *copy)
 {
-	const unsigned visible_write = OL_COPY_WRITE | OL_COPY_VISIBLE;
-	const bool needs_flush = (copy->flags & visible_write) == visible_write;
+	return (copy->flags & (OL_COPY_WRITE | OL_COPY_VISIBLE)) ==
+	       (OL_COPY_WRITE | OL_COPY_VISIBLE);
+}
+
+/* Makes the request that is about to be appended. Inline data stays in the caller's memory. */
+OL_INLINE void prepare_copy(struct ol_queue *queue, struct ol_request *request,
+			    struct ol_copy *copy, bool with_buffer)
+{
+	struct ol_sender *sender = queue->sender;
+	const bool writes = copy->flags & OL_COPY_WRITE;
+	const enum ibv_wr_opcode opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+	struct ol_ticket *ticket;
+
+	if (with_buffer) {
+		ticket = take_buffer(queue, request, opcode, copy->length);
+	} else {
+		ticket = ol_pool_get(&sender->tickets);
+		if (is_inlined(queue, copy))
+			describe(request, opcode, IBV_SEND_INLINE, copy->local, copy->length, 0);
+		else
+			describe(request, opcode, 0, copy->local, copy->length,
+				 copy->pin->local_key);
+	}
+	aim(request, copy->remote_address, copy->remote_key);
+	hold(queue, ticket, copy, wants_flush(copy));
+	sender->copies++;
+	if (with_buffer && writes)
+		memcpy(ticket->buffer, copy->local, copy->length);
+}
+
+static OL_NOINLINE int copy_slowly(struct ol_queue *queue, struct ol_copy *copy)
+{
+	const bool with_buffer = !copy->pin && !is_inlined(queue, copy);
 	const bool more = copy->flags & OL_COPY_MORE;
 	struct ol_sender *sender = queue->sender;
 	struct ol_request *request = next_request(queue);
-	struct ol_ticket *ticket = describe_copy(queue, request, copy, !more && !needs_flush);
 
-	if (ol_unlikely(!ticket))
+	if (!admits(queue, with_buffer) ||
+	    (!sender->tickets.free && !ol_pool_grow(&sender->tickets)))
 		return -FI_EAGAIN;
-	aim(request, copy->remote_address, copy->remote_key);
-	hold(queue, ticket, copy, needs_flush);
-	sender->copies++;
 	ol_task_expect(sender->task, copy->length < BULK_COPY ? OL_NEED_PROMPT : OL_NEED_BULK);
-	if (!needs_flush) {
+	prepare_copy(queue, request, copy, with_buffer);
+	if (is_inlined(queue, copy))
+		request->piece.addr = (uintptr_t)memcpy(request->data, copy->local, copy->length);
+	if (!wants_flush(copy)) {
 		sender->chain_awaited = true;
 		append(queue, request, more);
 		return 0;
@@ -335,6 +347,48 @@ int ol_queue_copy(struct ol_queue *queue, struct ol_copy *copy)
 	else
 		owe(queue);
 	return 0;
+}
+
+/* For a small copy that has room and joins no chain. */
+OL_INLINE int copy_quickly(struct ol_queue *queue, struct ol_copy *copy, bool with_buffer)
+{
+	struct ol_sender *sender = queue->sender;
+	struct ibv_send_wr *work = &sender->chain[0].work;
+
+	prepare_copy(queue, &sender->chain[0], copy, with_buffer);
+	work->wr_id = ol_queue_next_id(queue);
+	if (wants_flush(copy)) {
+		work->next = &sender->flush.work;
+		aim(&sender->flush, queue->flush_word.address, queue->flush_word.key);
+		sender->flush.work.wr_id = ol_queue_next_id(queue);
+		queue->flushing = ol_queue_serial(queue);
+		queue->quiet--;
+	} else {
+		work->next = NULL;
+		work->send_flags |= IBV_SEND_SIGNALED;
+	}
+	queue->quiet--;
+	queue->signalled = ol_queue_serial(queue);
+	ol_queue_post(queue, work);
+	ol_task_expect(sender->task, OL_NEED_PROMPT);
+	return 0;
+}
+
+int ol_queue_copy(struct ol_queue *queue, struct ol_copy *copy)
+{
+	const struct ol_sender *sender = queue->sender;
+
+	if ((copy->flags & OL_COPY_MORE) || queue->quiet < 2 ||
+	    !ol_queue_is_quick(queue, copy->length))
+		return copy_slowly(queue, copy);
+	if (!(copy->flags & OL_COPY_WRITE)) {
+		if (!copy->pin && queue->buffers < sender->buffer_count)
+			return copy_quickly(queue, copy, true);
+	} else if (sender->tickets.free &&
+		   !(wants_flush(copy) && is_outstanding(queue, queue->flushing))) {
+		return copy_quickly(queue, copy, false);
+	}
+	return copy_slowly(queue, copy);
 }
 
 /* Completions */
@@ -553,7 +607,11 @@ int ol_sender_open(struct ol_sender *sender, struct ol_link_host *host, struct i
 	ol_pool_init(&sender->tickets, sizeof(struct ol_ticket));
 	sender->word_pin = ol_pin_exact(pd, &sender->word, sizeof(sender->word),
 					OL_PIN_LOCAL_WRITE | OL_PIN_REMOTE_READ);
-	return sender->word_pin ? ol_stock_open(&sender->stock, BUFFERS_FIRST) : errno;
+	if (!sender->word_pin)
+		return errno;
+	sender->flush.work.sg_list = &sender->flush.piece;
+	describe_flush(sender, &sender->flush);
+	return ol_stock_open(&sender->stock, BUFFERS_FIRST);
 }
 
 void ol_sender_close(struct ol_sender *sender)

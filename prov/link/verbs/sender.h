@@ -79,6 +79,7 @@ struct ol_sender {
 	/* The short path's request, for chain[0].data. ud keeps its destination here. */
 	struct ibv_send_wr quick;
 	struct ibv_sge quick_piece;
+	struct ol_request flush; /* prebuilt, to follow a lone write */
 
 	/* Requests that wait for one doorbell; all for one queue. */
 	struct ol_queue *chained;

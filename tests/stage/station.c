@@ -50,7 +50,7 @@ int station_open(struct station *station, const char *ip)
 	*station = (struct station){.settings = station->settings};
 	station->host = (struct ol_link_host){&station->task, &station->settings, &station->stats,
 					      .name.incarnation = 1, .contacted = take_contact};
-	error = ol_task_open(&station->task, &station->settings, true);
+	error = ol_task_open(&station->task, &station->settings, true, NULL);
 	if (error)
 		return error;
 	station->task.timers.clock = still_clock;

@@ -48,7 +48,7 @@ struct rig *rig_open(void)
 					  .settings = &rig->settings,
 					  .stats = &rig->stats,
 					  .contacted = contacted};
-	assert_int_equal(ol_task_open(&rig->task, &rig->settings, true), 0);
+	assert_int_equal(ol_task_open(&rig->task, &rig->settings, true, NULL), 0);
 	ol_baton_take(&rig->task.baton);
 	replace_rig(NULL, rig);
 	if (ol_device_open(&rig->settings, &rig->device, &reason) ||

@@ -2,10 +2,9 @@
 #ifndef OL_BASE_VECTOR_H
 #define OL_BASE_VECTOR_H
 
-#include <string.h>
 #include <sys/uio.h>
 
-#include "base/compiler.h"
+#include "base/copy.h"
 
 #define OL_VECTOR_MAX 4
 
@@ -43,27 +42,6 @@ static inline struct iovec ol_vector_at(const struct ol_vector *vector, size_t o
 	for (; offset >= part->iov_len; part++)
 		offset -= part->iov_len;
 	return (struct iovec){(char *)part->iov_base + offset, part->iov_len - offset};
-}
-
-/* Like memcpy, but short lengths take no call, and with no bytes the pointers may be NULL. */
-OL_INLINE void ol_copy_bytes(void *to, const void *from, size_t length)
-{
-	char *target = to;
-	const char *source = from;
-
-	if (length - 8 <= 8) {
-		memcpy(target, source, 8);
-		memcpy(target + length - 8, source + length - 8, 8);
-	} else if (length > 16) {
-		memcpy(target, source, length);
-	} else if (length >= 4) {
-		memcpy(target, source, 4);
-		memcpy(target + length - 4, source + length - 4, 4);
-	} else if (length) {
-		target[0] = source[0];
-		target[length / 2] = source[length / 2];
-		target[length - 1] = source[length - 1];
-	}
 }
 
 /* The `length` bytes from `offset` on lie within the vector. */

@@ -15,6 +15,7 @@
 /* How often a polling caller looks at the descriptors, when the engine does not. */
 #define SERVICE_IDLE (50 * OL_US)
 #define SERVICE_BUSY OL_MS
+#define BACKLOG_PER_NS 32 /* bytes; faster than any link, so a lease is a fraction of the work */
 #define WAITING_INTERVAL (100 * OL_MS)
 
 void ol_task_set_timer(int fd, uint64_t deadline)
@@ -61,13 +62,26 @@ static void timers_moved(struct ol_timers *timers)
 
 static void renew_lease(struct ol_task *task, uint64_t now)
 {
-	const uint64_t span = now < task->bulk_until ? OL_LEASE_SHORT : OL_LEASE_LONG;
+	const uint64_t bulk_span = ol_max(task->backlog / BACKLOG_PER_NS, OL_LEASE_SHORT);
+	const uint64_t span = ol_min(now < task->bulk_until ? bulk_span : OL_NEVER, OL_LEASE_LONG);
 
 	if (engine_is_awake(task) ||
-	    (task->lease_until > now + span / 4 && task->lease_until <= now + span))
+	    (task->lease_until > now + span / 4 && task->lease_until <= now + 3 * span / 2))
 		return;
 	task->lease_until = now + span;
 	ol_task_set_timer(task->lease_fd, task->lease_until);
+}
+
+void ol_task_will_be_busy(struct ol_task *task, uint64_t duration)
+{
+	if (task->engine_holds || !task->lease_until)
+		return;
+	const uint64_t end = ol_now() + duration;
+
+	if (task->lease_until < end) {
+		task->lease_until = end + OL_LEASE_SHORT / 2;
+		ol_task_set_timer(task->lease_fd, task->lease_until);
+	}
 }
 
 void ol_task_raise(struct ol_task *task, enum ol_need need)
@@ -121,7 +135,10 @@ bool ol_task_settle(struct ol_task *task)
 	/* In this order: an old ring is read before arming, and what came before arming is seen. */
 	ol_task_service(task, now);
 	arm_pollers(task);
-	if (ol_task_pass(task) + ol_timers_run(&task->timers, now))
+	task->settling = true;
+	const int work = ol_task_pass(task) + ol_timers_run(&task->timers, now);
+	task->settling = false;
+	if (work)
 		return false;
 	set_alarm(task, task->timers.next);
 	if (task->lease_until > now)

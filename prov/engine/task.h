@@ -63,9 +63,11 @@ struct ol_task {
 	enum ol_need need;   /* the highest raised since the last tick */
 	bool worked;	     /* since the last tick */
 	bool engine_holds;
+	bool settling; /* this pass is the last before a sleep */
 	bool chore_running;
 	_Atomic uint64_t polls; /* by callers; the engine reads it to see whether they are there */
 	struct ol_timers timers;
+	uint64_t backlog; /* bytes being fetched: the more, the less a late take-over matters */
 
 	/* The rest is private to engine/. */
 	unsigned listeners; /* blocked callers and triggers, for which every frame counts */
@@ -144,6 +146,9 @@ static inline void ol_task_hasten(struct ol_task *task)
 	if (task->lease_until)
 		ol_task_expect(task, OL_NEED_BULK);
 }
+
+/* Before a step that may outlast the lease: the engine would wake only to find the caller there. */
+void ol_task_will_be_busy(struct ol_task *task, uint64_t duration);
 
 /* Counts someone in or out who needs every arrival to cause a wake-up. */
 void ol_task_add_listener(struct ol_task *task);

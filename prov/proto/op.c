@@ -89,6 +89,7 @@ void ol_op_finish(struct ol_op *op, int error)
 	ol_list_unlink(&op->held);
 	op->peer = NULL;
 	core->op_count--;
+	core->task.backlog -= op->backlog;
 	ol_pool_put(&core->ops, op);
 	/* The operation is free, so an answer that must wait finds room to wait in. */
 	if (op->answers)

@@ -51,6 +51,7 @@ struct ol_op {
 	void *inject_copy;
 	void *buffer; /* allocated, and freed with it */
 	uint64_t serial;
+	uint64_t backlog; /* its part of the task's */
 
 	/* The fields from here on are set only by those who use them. */
 	struct ol_request
@@ -66,7 +67,9 @@ struct ol_op {
 	struct ol_receive *receive;
 	struct ol_rx *rx;
 	uint64_t message_length;
-	bool streaming; /* a sink has asked for OL_DATA */
+	uint64_t read_time; /* that a sink has spent reading */
+	bool decided;	    /* whether to stream */
+	bool streaming;	    /* a sink has asked for OL_DATA */
 	struct ol_list region_node;
 	struct ol_region *regions[OL_VECTOR_MAX];
 };

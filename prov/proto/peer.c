@@ -8,7 +8,7 @@
 #include "proto/outbox.h"
 #include "stats/stats.h"
 
-_Static_assert(sizeof(struct ol_peer) <= 400, "an active peer has 1 KiB, with its stages and link");
+_Static_assert(sizeof(struct ol_peer) <= 448, "an active peer has 1 KiB, with its stages and link");
 
 uint64_t ol_peer_id(const struct ol_port *port, const struct ol_name *name)
 {

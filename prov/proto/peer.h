@@ -3,6 +3,7 @@
 #define OL_PROTO_PEER_H
 
 #include "base/hash.h"
+#include "proto/gauge.h"
 #include "proto/port.h"
 
 enum ol_peer_state {
@@ -52,6 +53,8 @@ struct ol_peer {
 	bool stalled;
 	bool data_came; /* since the sinks were last looked at */
 	uint64_t quiet_since;
+	uint64_t first_sink_since;
+	struct ol_gauge gauge;
 
 	struct ol_list watch_node; /* in the port's watched peers, or its waiting dials */
 	uint64_t heard_at;

@@ -2,8 +2,10 @@
  * The fetching side of a transfer.
  *
  * Over shm, a stream lets two cores copy at once but needs the sender to be there, while reading
- * its memory needs only us. So a caller asks for a stream, which fills the buffer from the front,
- * and whenever the stream is quiet we read from the back. The engine only reads.
+ * its memory needs only us. So a caller usually asks for a stream, which fills the buffer from the
+ * front, and whenever the stream is quiet we read from the back. The engine spares the sender's
+ * core and only reads, unless the transfer is so long that reading, page by page, is the slower
+ * way.
  */
 #include "proto/liveness.h"
 #include "proto/outbox.h"
@@ -11,6 +13,28 @@
 
 #define QUIET_TIME (15 * OL_US) /* a sender that is polling has answered by then */
 #define READ_PIECE (512 * OL_KIB)
+#define READ_BYTES_PER_NS 4 /* at the least */
+#define LONG_TRANSFER                                                                              \
+	(4 * OL_MIB) /* source, ring and target no longer fit a core's share of cache */
+
+static struct ol_op *sink_of(struct ol_list *node)
+{
+	return ol_container_of(node, struct ol_op, queued);
+}
+
+static void finish(struct ol_op *op)
+{
+	struct ol_peer *peer = op->peer;
+
+	if (peer->sinks.next == &op->queued && op->decided) {
+		const uint64_t now = ol_now();
+
+		ol_gauge_record(&peer->gauge, op->streaming, op->length,
+				op->streaming ? now - peer->first_sink_since : op->read_time);
+		peer->first_sink_since = now;
+	}
+	ol_op_finish(op, 0);
+}
 
 static bool can_read(const struct ol_op *op)
 {
@@ -52,7 +76,7 @@ static void stop_reading(struct ol_peer *peer)
 	}
 	peer->unreadable = true;
 	while (!ol_list_empty(&peer->sinks)) {
-		struct ol_op *op = ol_list_first(&peer->sinks, struct ol_op, queued);
+		struct ol_op *op = sink_of(peer->sinks.next);
 
 		ol_outbox_remove(op);
 		if (!op->streaming)
@@ -86,50 +110,68 @@ static void read_tail(struct ol_chore *chore)
 	void *local = ol_vector_at(&op->request.local, start).iov_base;
 	const uint64_t remote = ol_span_at(op->spans, start).address;
 	const size_t length = op->cursor - start;
+	const uint64_t began = ol_now();
 	bool was_engine;
 
+	ol_task_will_be_busy(task, length / READ_BYTES_PER_NS);
 	op->busy = true;
 	ol_task_step_out(task, &was_engine);
 	const int error = peer->link->ops->read_now(peer->bottom, local, remote, length);
 	ol_task_step_in(task, was_engine);
 	if (!ol_op_resume(op))
 		return;
+	op->read_time += ol_now() - began;
 	if (error == -FI_EACCES)
 		stop_reading(peer);
 	else if (error == -FI_ECONNRESET)
 		ol_peer_fail(peer, FI_ECONNRESET, "its process has ended");
-	else if (error || (op->cursor = start) <= op->moved)
+	else if (error)
 		ol_op_finish(op, -error);
-	ol_task_expect(task, OL_NEED_BULK);
+	else if ((op->cursor = start) <= op->moved)
+		finish(op);
+	ol_task_expect(task, OL_NEED_PROMPT);
+}
+
+static void decide_new_sinks(struct ol_peer *peer, bool caller_polls)
+{
+	struct ol_list *node = &peer->sinks;
+
+	while (node->prev != &peer->sinks && !sink_of(node->prev)->decided)
+		node = node->prev;
+	for (; node != &peer->sinks; node = node->next) {
+		struct ol_op *op = sink_of(node);
+		const bool is_long = op->length >= LONG_TRANSFER;
+		const bool streams =
+			caller_polls ? ol_gauge_prefers_stream(&peer->gauge, op->length) : is_long;
+
+		if (streams && !put_stream_request(op, is_long ? OL_FRAME_URGENT : 0))
+			break;
+		op->decided = true;
+		if (node == peer->sinks.next)
+			peer->first_sink_since = peer->quiet_since = ol_now();
+	}
 }
 
 int ol_sinks_poll(struct ol_peer *peer)
 {
-	struct ol_op *op = ol_list_first(&peer->sinks, struct ol_op, queued);
+	struct ol_op *op = sink_of(peer->sinks.next);
 	struct ol_task *task = ol_op_task(op);
-	const bool caller_polls = !task->engine_holds && !task->listeners;
+	/* Anyone else sleeps when a pass finds no work, so for them waiting counts as work. */
+	const bool caller_polls = !task->engine_holds && !task->settling;
 
 	ol_task_expect(task, ol_op_need(op));
-	if (caller_polls) {
-		/* The newest are the ones that have not asked yet. */
-		struct ol_list *node = &peer->sinks;
-
-		while (node->prev != &peer->sinks &&
-		       !ol_container_of(node->prev, struct ol_op, queued)->streaming)
-			node = node->prev;
-		for (; node != &peer->sinks; node = node->next) {
-			if (!put_stream_request(ol_container_of(node, struct ol_op, queued), 0))
-				break;
-			peer->data_came = true;
-		}
-	}
-	if (peer->data_came) {
-		peer->data_came = false;
-		peer->quiet_since = ol_now();
-		return !caller_polls;
-	}
-	if (op->busy || (caller_polls && ol_now() < peer->quiet_since + QUIET_TIME))
+	decide_new_sinks(peer, caller_polls);
+	if (op->busy)
 		return 0;
+	if (op->streaming) {
+		const uint64_t now = ol_now();
+
+		if (peer->data_came)
+			peer->quiet_since = now;
+		peer->data_came = false;
+		if (now < peer->quiet_since + QUIET_TIME)
+			return !caller_polls;
+	}
 	op->chore.run = read_tail;
 	ol_task_defer(task, &op->chore);
 	return 1;
@@ -142,11 +184,13 @@ void ol_sink_start(struct ol_op *op, const struct ol_transfer_offer *offer)
 	op->answers = true;
 	op->remote_id = offer->id;
 	op->cursor = op->length;
-	op->streaming = false;
+	op->streaming = op->decided = false;
+	op->read_time = 0;
 	if (!op->length) {
 		ol_op_finish(op, 0);
 		return;
 	}
+	ol_op_task(op)->backlog += op->backlog = op->length;
 	ol_task_expect(ol_op_task(op), ol_op_need(op));
 	ol_mover_prepare(op, offer->spans, offer->span_count, 0);
 	if (offer->span_count && peer->link->ops->copy) {
@@ -162,6 +206,18 @@ void ol_sink_start(struct ol_op *op, const struct ol_transfer_offer *offer)
 		ol_liveness_watch(peer);
 		ol_outbox_reply(op, send_stream_request);
 	}
+}
+
+static void store(const struct ol_op *op, uint64_t offset, const void *data, size_t length)
+{
+	const struct ol_vector *memory = &op->request.local;
+
+	if (op->posted && (op->request.kind & FI_ATOMIC))
+		ol_vector_scatter(&op->request.result, offset, data, length);
+	else if (op->length >= 2 * LONG_TRANSFER && memory->count == 1)
+		ol_copy_past_cache((char *)memory->part[0].iov_base + offset, data, length);
+	else
+		ol_vector_scatter(memory, offset, data, length);
 }
 
 void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length)
@@ -181,14 +237,11 @@ void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		ol_peer_reject(peer, "data that lies outside its buffer");
 		return;
 	}
-	const bool fetches = op->posted && (op->request.kind & FI_ATOMIC);
-
-	ol_vector_scatter(fetches ? &op->request.result : &op->request.local, piece.bytes,
-			  reader.at, reader.left);
+	store(op, piece.bytes, reader.at, reader.left);
 	op->moved += reader.left;
 	peer->data_came = true;
 	if (op->moved >= (op->answers ? op->cursor : op->length))
-		ol_op_finish(op, 0);
+		finish(op);
 	else
 		ol_task_expect(ol_op_task(op), ol_op_need(op));
 }

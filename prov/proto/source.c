@@ -103,15 +103,23 @@ char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uin
 	return frame ? ol_write(frame, &piece, sizeof(piece)) : NULL;
 }
 
-/* A transfer is cut in at least four, so that the two sides' copies overlap. */
+/* Over shm a lone transfer is cut in at least four, so that the two sides' copies overlap. */
 static size_t piece_size(const struct ol_op *op)
 {
 	const size_t best = op->peer->channel->frame_best - sizeof(struct ol_wire_piece);
+	const size_t even = best & ~(4 * OL_KIB - 1);
 
-	if (op->peer->link->kind != OL_LINK_SHM)
+	if (op->peer->link->kind != OL_LINK_SHM || !even)
 		return best;
-	return ol_min(best & ~(size_t)(OL_CACHE_LINE - 1),
-		      ol_max(4 * OL_KIB, ol_round_up(op->length / 4, OL_CACHE_LINE)));
+	if (op->peer->open_requests > 2)
+		return even;
+	return ol_min(even, ol_round_up((op->length + 3) / 4, 4 * OL_KIB));
+}
+
+/* A sink that can read our memory needs no engine here. */
+static enum ol_need stream_need(const struct ol_op *op)
+{
+	return op->awaits && op->peer->link->ops->read_now ? OL_NEED_PROMPT : ol_op_need(op);
 }
 
 static bool send_data(struct ol_op *op)
@@ -135,7 +143,7 @@ static bool send_data(struct ol_op *op)
 	}
 	if (op->cursor < op->length) {
 		if (op->cursor > start)
-			ol_task_expect(ol_op_task(op), ol_op_need(op));
+			ol_task_expect(ol_op_task(op), stream_need(op));
 		return op->cursor > start;
 	}
 	ol_outbox_remove(op);

@@ -22,10 +22,10 @@ OL_INLINE const void *frame_of(const struct ol_shm_channel *channel, uint64_t wo
 
 	if (ol_likely(length <= OL_SHM_INLINE_MAX))
 		return &channel->in->bytes[channel->head % OL_SHM_RING_SIZE + 8];
-	if (length > OL_SHM_CELL_SIZE || cell >= OL_SHM_CELLS ||
+	if (length > OL_SHM_FRAME_MAX || cell >= OL_SHM_CELLS ||
 	    atomic_load_explicit(&channel->in->revoked, memory_order_relaxed))
 		return NULL;
-	return channel->peer_segment->cells[cell];
+	return channel->peer_segment->cells[cell] + OL_SHM_CELL_LEAD;
 }
 
 static OL_NOINLINE int consume(struct ol_shm_channel *channel)

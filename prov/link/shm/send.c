@@ -88,7 +88,7 @@ void *ol_shm_reserve(struct ol_channel *base, size_t length)
 		return NULL;
 	if (ol_likely(length <= OL_SHM_INLINE_MAX))
 		return &channel->out->bytes[channel->tail % OL_SHM_RING_SIZE + 8];
-	return channel->link->segment->cells[channel->link->free_cell];
+	return channel->link->segment->cells[channel->link->free_cell] + OL_SHM_CELL_LEAD;
 }
 
 static uint8_t take_cell(struct ol_shm_channel *channel)

@@ -51,8 +51,8 @@ static int create(struct ol_link *base, const struct ol_name *peer, struct ol_of
 		.base = {.reserve = ol_shm_reserve,
 			 .commit = ol_shm_commit,
 			 .drained = drained,
-			 .frame_max = OL_SHM_CELL_SIZE,
-			 .frame_best = OL_SHM_CELL_SIZE,
+			 .frame_max = OL_SHM_FRAME_MAX,
+			 .frame_best = OL_SHM_FRAME_MAX,
 			 .gives = OL_RELIABLE | OL_NO_DUPLICATES | OL_ORDERED | OL_INTACT |
 				  OL_PACED},
 		.link = link,

@@ -1,0 +1,48 @@
+/*
+ * Whether a same-node peer's transfers are faster streamed or read. Between cores that share a
+ * cache a stream is twice as fast, and between distant ones it is slower. The kernel may move
+ * either process, and a guest is not told where it runs, so the two are timed.
+ */
+#ifndef OL_PROTO_GAUGE_H
+#define OL_PROTO_GAUGE_H
+
+#include "base/compiler.h"
+
+#define OL_GAUGE_TRIALS 4 /* in a row, of the way that seems slower */
+
+struct ol_gauge {
+	struct ol_gauge_class {
+		uint16_t cost[2]; /* nanoseconds per KiB, read and streamed; 0: not known */
+		uint16_t transfers;
+	} classes[3];
+};
+
+static inline struct ol_gauge_class *ol_gauge_class(struct ol_gauge *gauge, uint64_t length)
+{
+	return &gauge->classes[(length >= 128 * OL_KIB) + (length >= 4 * OL_MIB)];
+}
+
+static inline bool ol_gauge_prefers_stream(struct ol_gauge *gauge, uint64_t length)
+{
+	struct ol_gauge_class *class = ol_gauge_class(gauge, length);
+	const bool stream = !class->cost[0] || class->cost[1] <= class->cost[0];
+	/* A read costs the same wherever the peer runs, so it is tried again less often. */
+	const unsigned period = stream ? 1024 : 128;
+
+	return class->transfers++ % period / OL_GAUGE_TRIALS == 2 ? !stream : stream;
+}
+
+static inline void ol_gauge_record(struct ol_gauge *gauge, bool streamed, uint64_t length,
+				   uint64_t duration)
+{
+	uint16_t *cost = &ol_gauge_class(gauge, length)->cost[streamed];
+	const uint64_t sample = ol_min(duration * OL_KIB / length + 1, UINT16_MAX);
+
+	/* Page faults and preemption only ever add time, so bad news is believed more slowly. */
+	if (!*cost || sample <= *cost)
+		*cost = (uint16_t)(*cost ? (*cost + sample) / 2 : sample);
+	else
+		*cost += (uint16_t)((ol_min(sample, 2 * (uint64_t)*cost) - *cost + 7) / 8);
+}
+
+#endif

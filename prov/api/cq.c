@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "api/unsupported.h"
+#include "base/copy.h"
 
 /* Every format is a prefix of the tagged one. */
 OL_INLINE ssize_t take_entries(struct ol_api_cq *cq, char *entries, size_t count,
@@ -16,7 +17,11 @@ OL_INLINE ssize_t take_entries(struct ol_api_cq *cq, char *entries, size_t count
 			return taken ? (ssize_t)taken : -FI_EAVAIL;
 		if (taken == count)
 			return (ssize_t)taken;
-		memcpy(entries + taken * entry_size, &event->entry, entry_size);
+			/* Word by word, for the reason given at ol_cq_complete. */
+#pragma GCC unroll 6
+		for (size_t at = 0; at < entry_size; at += sizeof(uint64_t))
+			ol_copy_word(entries + taken * entry_size + at,
+				     (const char *)&event->entry + at);
 		if (sources)
 			sources[taken] = event->source;
 		ol_cq_pop(&cq->queue);

@@ -50,24 +50,17 @@ OL_INLINE bool send_plain(struct ol_endpoint *endpoint, const void *buffer, size
 			  fi_addr_t address, uint64_t tag, uint64_t data, void *context,
 			  uint64_t class, uint64_t flags)
 {
-	const struct ol_wire_message header = {
-		.header = {.type = OL_MESSAGE,
-			   .flags = (class & FI_TAGGED ? OL_WIRE_TAGGED : 0) |
-				    (flags & FI_REMOTE_CQ_DATA ? OL_WIRE_DATA : 0)},
-		.tag = tag,
-		.data = data,
-	};
+	const uint8_t wire_flags = (class & FI_TAGGED ? OL_WIRE_TAGGED : 0) |
+				   (flags & FI_REMOTE_CQ_DATA ? OL_WIRE_DATA : 0);
 	struct ol_port *port = endpoint->port;
 	struct ol_peer *peer = ol_peer_cached(port, address);
 
-	if (ol_unlikely(!peer ||
-			!ol_message_send_plain(peer, header, buffer, length, ol_more(flags))))
+	if (ol_unlikely(!peer || !ol_message_send_plain(peer, wire_flags, tag, data, buffer, length,
+							ol_more(flags))))
 		return false;
 	if (!(flags & OL_SILENT) && endpoint->tx.cq &&
 	    (!endpoint->tx.selective || (flags & FI_COMPLETION)))
-		ol_cq_push(endpoint->tx.cq, (struct ol_event){.entry = {.op_context = context,
-									.flags = class | FI_SEND},
-							      .source = FI_ADDR_NOTAVAIL});
+		ol_cq_complete(endpoint->tx.cq, context, class | FI_SEND, 0, NULL, 0, 0);
 	ol_counter_count(endpoint->tx.sends, false);
 	port->send_credit -= (int64_t)length + OL_SEND_OVERHEAD;
 	if (ol_unlikely(port->send_credit < 0))

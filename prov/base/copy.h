@@ -14,6 +14,16 @@ void ol_copy_long(void *to, const void *from, size_t length);
 /* For part of a transfer too large to stay in the cache: spares reading the target first. */
 void ol_copy_past_cache(void *to, const void *from, size_t length);
 
+/* Eight bytes, which the compiler may not merge with their neighbours. */
+OL_INLINE void ol_copy_word(void *to, const void *from)
+{
+	uint64_t word;
+
+	memcpy(&word, from, sizeof(word));
+	__asm__("" : "+r"(word));
+	memcpy(to, &word, sizeof(word));
+}
+
 /* Like memcpy, but short lengths take no call, and with no bytes the pointers may be NULL. */
 OL_INLINE void ol_copy_bytes(void *to, const void *from, size_t length)
 {

@@ -29,7 +29,7 @@ void ol_cq_destroy(struct ol_cq *cq)
 	ol_waitlist_destroy(&cq->waitlist);
 }
 
-void ol_cq_spill(struct ol_cq *cq, const struct ol_event *event)
+static OL_COLD void spill_event(struct ol_cq *cq, const struct ol_event *event)
 {
 	const uint32_t count = atomic_load(&cq->spilled);
 
@@ -49,6 +49,20 @@ void ol_cq_spill(struct ol_cq *cq, const struct ol_event *event)
 	}
 	cq->spill[count] = *event;
 	atomic_store(&cq->spilled, count + 1);
+}
+
+void ol_cq_push(struct ol_cq *cq, struct ol_event event)
+{
+	struct ol_event *vacancy = ol_cq_vacancy(cq);
+
+	if (vacancy) {
+		*vacancy = event;
+		ol_cq_publish(cq);
+		return;
+	}
+	spill_event(cq, &event);
+	if (cq->waitlist.occupied)
+		ol_waitlist_wake(&cq->waitlist);
 }
 
 const struct ol_event *ol_cq_adopt_spill(struct ol_cq *cq)

@@ -40,28 +40,56 @@ struct ol_cq {
 
 int ol_cq_init(struct ol_cq *cq, struct ol_task *task);
 void ol_cq_destroy(struct ol_cq *cq);
-OL_COLD void ol_cq_spill(struct ol_cq *cq, const struct ol_event *event);
+void ol_cq_push(struct ol_cq *cq, struct ol_event event);
 OL_COLD const struct ol_event *ol_cq_adopt_spill(struct ol_cq *cq);
 
 /* NULL without memory: the error is then reported without it. */
 struct ol_detail *ol_detail_make(const void *bytes, size_t size);
 
-OL_INLINE void ol_cq_push(struct ol_cq *cq, struct ol_event event)
+/* Where the next event goes; NULL if it must be spilled. */
+OL_INLINE struct ol_event *ol_cq_vacancy(struct ol_cq *cq)
 {
 	const uint32_t tail = atomic_load_explicit(&cq->tail, memory_order_relaxed);
 
 	if (ol_unlikely(tail - atomic_load_explicit(&cq->head, memory_order_acquire) == cq->size ||
-			atomic_load_explicit(&cq->spilled, memory_order_relaxed))) {
-		const struct ol_event copy = event;
+			atomic_load_explicit(&cq->spilled, memory_order_relaxed)))
+		return NULL;
+	return &cq->ring[tail & (cq->size - 1)];
+}
 
-		ol_cq_spill(cq, &copy);
-	} else {
-		cq->ring[tail & (cq->size - 1)] = event;
-		/* Also publishes the received data. */
-		atomic_store_explicit(&cq->tail, tail + 1, memory_order_release);
-	}
+OL_INLINE void ol_cq_publish(struct ol_cq *cq)
+{
+	/* Also publishes the received data. */
+	atomic_store_explicit(&cq->tail, atomic_load_explicit(&cq->tail, memory_order_relaxed) + 1,
+			      memory_order_release);
 	if (ol_unlikely(cq->waitlist.occupied))
 		ol_waitlist_wake(&cq->waitlist);
+}
+
+/*
+ * ol_cq_push of a success with no source. The short path moves fields one by one: a wide load of
+ * narrow stores waits for the store buffer to drain, and so for any miss on a shared ring.
+ */
+OL_INLINE void ol_cq_complete(struct ol_cq *cq, void *context, uint64_t flags, size_t length,
+			      void *buffer, uint64_t data, uint64_t tag)
+{
+	struct ol_event *event = ol_cq_vacancy(cq);
+
+	if (ol_unlikely(!event)) {
+		ol_cq_push(cq,
+			   (struct ol_event){.entry = {context, flags, length, buffer, data, tag},
+					     .source = FI_ADDR_NOTAVAIL});
+		return;
+	}
+	event->entry.op_context = context;
+	event->entry.flags = flags;
+	event->entry.len = length;
+	event->entry.buf = buffer;
+	event->entry.data = data;
+	event->entry.tag = tag;
+	event->source = FI_ADDR_NOTAVAIL;
+	event->error = 0;
+	ol_cq_publish(cq);
 }
 
 /* Any thread may ask. */

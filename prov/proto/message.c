@@ -68,18 +68,18 @@ bool ol_message_send(struct ol_op *op)
 	return send_offer(op);
 }
 
-OL_INLINE struct ol_envelope open_envelope(struct ol_peer *peer,
-					   const struct ol_wire_message *message, uint64_t length)
+OL_INLINE struct ol_envelope open_envelope(struct ol_peer *peer, unsigned flags, uint64_t tag,
+					   uint64_t data, uint64_t length)
 {
-	const bool tagged = message->header.flags & OL_WIRE_TAGGED;
-	const bool has_data = message->header.flags & OL_WIRE_DATA;
+	const bool tagged = flags & OL_WIRE_TAGGED;
+	const bool has_data = flags & OL_WIRE_DATA;
 
 	ol_stats_count(&peer->stats->rx[tagged], length);
 	return (struct ol_envelope){
 		.kind = FI_RECV | (tagged ? FI_TAGGED : FI_MSG) |
 			(has_data ? FI_REMOTE_CQ_DATA : 0),
-		.tag = tagged ? message->tag : 0,
-		.data = has_data ? message->data : 0,
+		.tag = tagged ? tag : 0,
+		.data = has_data ? data : 0,
 		.length = length,
 		.source = peer->id,
 	};
@@ -107,44 +107,55 @@ OL_INLINE bool fill_plain(struct ol_rx *rx, struct ol_receive *receive,
 
 	ol_copy_bytes(buffer, payload, envelope->length);
 	ol_match_unpost(ol_matcher_for(rx->queue, envelope->kind), &receive->match);
-	ol_cq_push(rx->cq, (struct ol_event){
-				   .entry = {receive->context, envelope->kind, envelope->length,
-					     buffer, envelope->data, envelope->tag},
-				   .source = FI_ADDR_NOTAVAIL,
-			   });
+	ol_cq_complete(rx->cq, receive->context, envelope->kind, envelope->length, buffer,
+		       envelope->data, envelope->tag);
 	ol_counter_count(rx->counter, false);
 	ol_pool_put(&rx->queue->core->receives, receive);
 	return true;
 }
 
+static OL_NOINLINE void arrive_slowly(struct ol_peer *peer, struct ol_rx *rx, uint32_t id,
+				      struct ol_receive *receive,
+				      const struct ol_envelope *envelope, const void *payload)
+{
+	if (receive)
+		ol_receive_fill(rx, receive, envelope, payload);
+	else if (!ol_unexpected_keep(peer, rx, envelope, payload, NULL))
+		return;
+	if (id) {
+		ol_send_done(peer, id, 0);
+		ol_task_expect(&peer->port->core->task, OL_NEED_PROMPT);
+	}
+}
+
 void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_reader reader = {frame, length};
-	struct ol_wire_message message;
+	struct ol_wire_header header;
+	uint64_t tag;
+	uint64_t data;
 
-	if (!ol_read(&reader, &message, sizeof(message))) {
+	if (ol_unlikely(length < sizeof(struct ol_wire_message))) {
 		ol_peer_reject(peer, "a message without its header");
 		return;
 	}
-	struct ol_rx *rx = ol_rx_for(peer, message.header.context);
+	ol_read(&reader, &header, sizeof(header));
+	ol_read(&reader, &tag, sizeof(tag));
+	ol_read(&reader, &data, sizeof(data));
+
+	struct ol_rx *rx = ol_rx_for(peer, header.context);
 	if (ol_unlikely(!rx))
 		return;
-	const struct ol_envelope envelope = open_envelope(peer, &message, reader.left);
+	const struct ol_envelope envelope =
+		open_envelope(peer, header.flags, tag, data, reader.left);
 	struct ol_receive *receive = peer->port->closing ? NULL : find_receive(rx, &envelope);
 
-	if (!receive || !fill_plain(rx, receive, &envelope, reader.at)) {
-		/* A copy, so that the short path's stays in registers. */
-		const struct ol_envelope stored = envelope;
-
-		if (receive)
-			ol_receive_fill(rx, receive, &stored, reader.at);
-		else if (!ol_unexpected_keep(peer, rx, &stored, reader.at, NULL))
-			return;
-	}
-	if (ol_unlikely(message.header.id)) {
-		ol_send_done(peer, message.header.id, 0);
-		ol_task_expect(&peer->port->core->task, OL_NEED_PROMPT);
-	}
+	/* With a copy of the envelope, so that the short path's stays in registers. */
+	if (ol_unlikely(!receive || header.id || !fill_plain(rx, receive, &envelope, reader.at)))
+		arrive_slowly(peer, rx, header.id, receive,
+			      &(struct ol_envelope){envelope.kind, envelope.tag, envelope.data,
+						    envelope.length, envelope.source},
+			      reader.at);
 }
 
 static void report_fetched(struct ol_op *op, int error)
@@ -197,7 +208,8 @@ void ol_message_offer_arrive(struct ol_peer *peer, const void *frame, size_t len
 	struct ol_rx *rx = ol_rx_for(peer, message.header.context);
 	if (!rx)
 		return;
-	const struct ol_envelope envelope = open_envelope(peer, &message, total);
+	const struct ol_envelope envelope =
+		open_envelope(peer, message.header.flags, message.tag, message.data, total);
 	struct ol_receive *receive = peer->port->closing ? NULL : find_receive(rx, &envelope);
 
 	if (receive)

@@ -18,17 +18,25 @@ void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive 
 		      const struct ol_envelope *envelope, const struct ol_transfer_offer *offer);
 
 /* The short path, for a message that wants no answer. False if it must go through the outbox. */
-OL_INLINE bool ol_message_send_plain(struct ol_peer *peer, struct ol_wire_message header,
-				     const void *payload, size_t length, unsigned frame_flags)
+OL_INLINE bool ol_message_send_plain(struct ol_peer *peer, uint8_t flags, uint64_t tag,
+				     uint64_t data, const void *payload, size_t length,
+				     unsigned frame_flags)
 {
+	const size_t frame_length = sizeof(struct ol_wire_message) + length;
+	const uint64_t header = OL_MESSAGE | flags << 8 * offsetof(struct ol_wire_header, flags);
+
 	if (ol_unlikely(length >= peer->direct_limit))
 		return false;
-	char *frame = ol_reserve(peer, sizeof(header) + length);
+	char *frame = ol_reserve(peer, frame_length);
 	if (ol_unlikely(!frame))
 		return false;
-	ol_copy_bytes(ol_write(frame, &header, sizeof(header)), payload, length);
-	ol_commit(peer, sizeof(header) + length, frame_flags);
-	ol_stats_count(&peer->stats->tx[header.header.flags & OL_WIRE_TAGGED], length);
+	/* Word by word, for the reason given at ol_cq_complete. */
+	frame = ol_write(frame, &header, sizeof(header));
+	frame = ol_write(frame, &tag, sizeof(tag));
+	frame = ol_write(frame, &data, sizeof(data));
+	ol_copy_bytes(frame, payload, length);
+	ol_commit(peer, frame_length, frame_flags);
+	ol_stats_count(&peer->stats->tx[flags & OL_WIRE_TAGGED], length);
 	ol_stats_count_size(peer->port->stats, length);
 	return true;
 }

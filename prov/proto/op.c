@@ -126,17 +126,14 @@ void ol_op_report(struct ol_op *op, int error)
 
 	if (op->peer->port->closing)
 		return;
-	if (request->cq && (error || (request->flags & FI_COMPLETION))) {
-		struct ol_event event = {
-			.entry = {.op_context = request->context, .flags = request->kind},
-			.source = FI_ADDR_NOTAVAIL,
-			.error = error,
-		};
-
-		if (error)
-			event.detail = ol_error_detail(op->peer, error);
-		ol_cq_push(request->cq, event);
-	}
+	if (request->cq && error)
+		ol_cq_push(request->cq,
+			   (struct ol_event){.entry = {.op_context = request->context,
+						       .flags = request->kind},
+					     .detail = ol_error_detail(op->peer, error),
+					     .error = error});
+	else if (request->cq && (request->flags & FI_COMPLETION))
+		ol_cq_complete(request->cq, request->context, request->kind, 0, NULL, 0, 0);
 	ol_counter_count(request->counter, error);
 	ol_counter_count(request->deferred_counter, error);
 }

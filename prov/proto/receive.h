@@ -103,7 +103,9 @@ OL_INLINE bool ol_receive_post_plain(struct ol_receive_queue *queue, void *buffe
 		return false;
 	struct ol_receive *receive = ol_pool_get(pool);
 
-	receive->match.pattern = pattern;
+	receive->match.pattern.tag = pattern.tag;
+	receive->match.pattern.ignore = pattern.ignore;
+	receive->match.pattern.source = pattern.source;
 	receive->context = context;
 	receive->flags = flags;
 	receive->deferred_counter = NULL;

@@ -19,6 +19,7 @@ struct ol_core {
 	size_t op_count;
 	uint64_t op_serial;
 	struct ol_list ports;
+	unsigned sleepers; /* callers in a blocking wait */
 
 	struct ol_region *regions;
 	struct ol_region *last_region;

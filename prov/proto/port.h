@@ -87,4 +87,7 @@ void ol_port_catch_up(struct ol_port *port);
 /* Writes the port's queue depths and oldest operations to its counters. */
 void ol_port_publish(struct ol_port *port);
 
+/* When the last blocked caller wakes: from now on, what was published grows old again. */
+void ol_core_age_published(struct ol_core *core);
+
 #endif

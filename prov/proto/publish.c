@@ -99,5 +99,13 @@ void ol_port_publish(struct ol_port *port)
 	stats->pending_operations = pending;
 	stats->unexpected_messages = port->unexpected_count;
 	stats->unexpected_bytes = port->unexpected_bytes;
-	stats->refreshed_at = snapshot.now;
+	stats->refreshed_at = port->core->sleepers ? OL_NEVER : snapshot.now;
+}
+
+void ol_core_age_published(struct ol_core *core)
+{
+	const uint64_t now = ol_now();
+
+	ol_list_for_each(node, &core->ports)
+		ol_container_of(node, struct ol_port, node)->stats->refreshed_at = now;
 }

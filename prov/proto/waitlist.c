@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include "proto/port.h"
+
 void ol_waitlist_init(struct ol_waitlist *list, struct ol_task *task)
 {
 	list->task = task;
@@ -24,6 +26,7 @@ void ol_waitlist_join(struct ol_waitlist *list, struct ol_sleeper *sleeper)
 	pthread_mutex_unlock(&list->mutex);
 	list->occupied = true;
 	ol_task_add_listener(list->task);
+	ol_container_of(list->task, struct ol_core, task)->sleepers++;
 }
 
 void ol_waitlist_leave(struct ol_waitlist *list, struct ol_sleeper *sleeper)
@@ -35,6 +38,10 @@ void ol_waitlist_leave(struct ol_waitlist *list, struct ol_sleeper *sleeper)
 	pthread_mutex_unlock(&list->mutex);
 	list->occupied = !ol_list_empty(&list->sleepers);
 	ol_task_remove_listener(list->task);
+
+	struct ol_core *core = ol_container_of(list->task, struct ol_core, task);
+	if (!--core->sleepers)
+		ol_core_age_published(core);
 }
 
 void ol_waitlist_nudge(struct ol_waitlist *list)

@@ -1,14 +1,24 @@
 """Real MPI jobs on the provider, seen from outside by their unprivileged owner."""
 
+import os
 import unittest
 
-from support import WATCHDOG, Job, Monitor, eventually, only, output_of, top
+from support import WATCHDOG, Job, Monitor, Process, eventually, only, output_of, top
 
 # What an MPI may send of its own accord, to start and to end.
 OVERHEAD = 4096
 
 
 class Mpi(unittest.TestCase):
+    def test_a_blocked_process_is_shown_waiting_until_it_wakes(self):
+        for progress in ("onload", "caller"):
+            for timeout in (-1, 100):
+                Process(self.addCleanup, [f"{os.environ['ONLOAD_BUILD']}/tests/monitor/sleeper", timeout],
+                        {"SLURM_JOB_ID": f"{progress} {timeout}", "FI_ONLOAD_PROGRESS": progress})
+        # Entries that nobody refreshes are believed for 3 s.
+        eventually(lambda: {job["id"]: min(job["stalled_seconds"], 3.2) for job in top()["jobs"]}
+                   == {"onload -1": 3.2, "caller -1": 3.2, "onload 100": 0, "caller 100": 0})
+
     def check_volume(self, ranks, messages, size):
         self.assertEqual([rank["rank"] for rank in ranks], [0, 1])
         for rank in ranks:

@@ -1,4 +1,9 @@
-"""An InfiniBand fat tree in ibsim, routed by opensm. It needs a network namespace of its own."""
+"""
+An InfiniBand subnet in ibsim, routed by opensm. It needs a network namespace of its own.
+
+ibsim's library frees only one agent of each port that is closed, and has 32. libibnetdisc registers
+two, so one process can discover a simulated subnet only about 30 times.
+"""
 
 import glob
 import os

@@ -81,7 +81,7 @@ class Subnet(unittest.TestCase):
         self.assertEqual([(pair["from_rank"], pair["to_rank"]) for pair in crossing["pairs"]], [(0, 5), (5, 0)])
 
     def test_faults_name_the_port_and_the_mpi_jobs_routed_over_it(self):
-        self.start("--ipoib", "--discover-interval", "100ms")
+        self.start("--ipoib")
         jobs = [Job(self.addCleanup, "openmpi4", 2, [10, 100000, "hold"], hosts, env={"SLURM_JOB_ID": name, "FI_ONLOAD_LINKS": "udp"})
                 for name, hosts in (("far", ["node3", "node16"]), ("near", ["node5", "node6"]))]
         for job in jobs:
@@ -102,6 +102,8 @@ class Subnet(unittest.TestCase):
         self.monitor.send_signal(signal.SIGSTOP)
         self.simulator.command(f'Unlink "{node_of(route[2])}"[{route[2]["number"]}]')
         self.simulator.route()
+        # A real port counts this by itself, and that is what prompts a discovery.
+        self.simulator.set_counter(node_of(route[2]), route[2]["number"], "PortCounters.LinkDownedCounter", 1)
         self.monitor.send_signal(signal.SIGCONT)
         alert = self.monitor.alert(kind="link_down")
         self.assertIn(route[2]["name"], alert["text"])
@@ -111,7 +113,13 @@ class Subnet(unittest.TestCase):
 
         self.simulator.command(f'ReLink "{node_of(route[2])}"[{route[2]["number"]}]')
         self.simulator.route()
+        self.simulator.set_counter(node_of(route[2]), route[2]["number"], "PortCounters.LinkDownedCounter", 2)
         eventually(lambda: only(self.monitor.ask("alerts")["past"], kind="link_down"))
+
+    def test_a_cut_that_no_counter_shows_is_found_by_the_next_discovery(self):
+        self.start("--discover-interval", "1s")
+        self.simulator.command('Unlink "core4"[4]')
+        self.assertIn("core4 port 4", self.monitor.alert(kind="link_down")["text"])
 
     def test_an_unreachable_switch_is_unknown_and_a_narrow_link_is_named(self):
         self.start(narrow=["node7"])

@@ -57,7 +57,7 @@ int main(int argc, char **argv)
 		call_each_kind(rank, size);
 	if (!strcmp(ending, "hang") && rank == 0)
 		MPI_Send(out, 0, MPI_BYTE, 1, 98, MPI_COMM_WORLD);
-	puts("ready");
+	fputs("ready\n", stdout);
 	fflush(stdout);
 	if (!strcmp(ending, "hang") && rank == 1)
 		MPI_Recv(in, 1, MPI_BYTE, 0, 99, MPI_COMM_WORLD, MPI_STATUS_IGNORE);

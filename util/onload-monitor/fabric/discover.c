@@ -13,6 +13,8 @@
 /* Subnet management packets have no flow control, and a switch drops what it cannot hold. */
 #define MANAGEMENT_WINDOW 4
 
+static int management_classes[] = {IB_SMI_DIRECT_CLASS, IB_PERFORMANCE_CLASS};
+
 enum {
 	STATE_DOWN = 1,
 	STATE_ACTIVE = 4
@@ -367,14 +369,17 @@ static const char *probe_port(const struct subnet *subnet)
 
 static void close_management(struct subnet *subnet)
 {
-	if (subnet->management)
-		mad_rpc_close_port(subnet->management);
+	if (!subnet->management)
+		return;
+	for (size_t i = 0; i < ol_count_of(management_classes); i++)
+		umad_unregister(mad_rpc_portid(subnet->management),
+				mad_rpc_class_agent(subnet->management, management_classes[i]));
+	mad_rpc_close_port(subnet->management);
 	subnet->management = NULL;
 }
 
 const char *subnet_discover(struct subnet *subnet)
 {
-	int classes[] = {IB_SMI_DIRECT_CLASS, IB_PERFORMANCE_CLASS};
 	ibnd_config_t config = {
 		.max_smps = MANAGEMENT_WINDOW,
 		.timeout_ms = QUERY_TIMEOUT_MS,
@@ -390,8 +395,8 @@ const char *subnet_discover(struct subnet *subnet)
 		ibnd_discover_fabric(subnet->device, subnet->device_port, NULL, &config);
 	if (!found)
 		return "discovery failed";
-	subnet->management = mad_rpc_open_port(subnet->device, subnet->device_port, classes,
-					       ol_count_of(classes));
+	subnet->management = mad_rpc_open_port(subnet->device, subnet->device_port,
+					       management_classes, ol_count_of(management_classes));
 	if (subnet->management) {
 		struct fabric *fabric = build_fabric(subnet, found);
 

@@ -14,6 +14,8 @@ enum {
 	FI_OPT_ONLOAD_PIPELINE = -0x4f4c0001,
 	/* struct fi_onload_traffic[FI_ONLOAD_LINK_COUNT], indexed by link. Read only. */
 	FI_OPT_ONLOAD_TRAFFIC = -0x4f4c0002,
+	/* A size_t, at first 1. With 0, fi_close drops what is undelivered instead of waiting. */
+	FI_OPT_ONLOAD_LINGER = -0x4f4c0003,
 };
 
 enum fi_onload_link {

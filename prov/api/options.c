@@ -58,6 +58,9 @@ static int get_option(fid_t fid, int level, int option, void *value, size_t *len
 		return give(value, length, &endpoint->rx.queue->min_multi_recv, sizeof(size_t));
 	case FI_OPT_ONLOAD_PIPELINE:
 		return give(value, length, endpoint->pipeline, strlen(endpoint->pipeline) + 1);
+	case FI_OPT_ONLOAD_LINGER:
+		return give(value, length, &(size_t){!endpoint->port->closes_abruptly},
+			    sizeof(size_t));
 	case FI_OPT_ONLOAD_TRAFFIC:
 		ol_domain_enter(endpoint->domain);
 		ol_stats_traffic(endpoint->port->stats, traffic);
@@ -87,7 +90,8 @@ static int set_pipeline(struct ol_endpoint *endpoint, const char *value, size_t 
 static int set_option(fid_t fid, int level, int option, const void *value, size_t length)
 {
 	struct ol_endpoint *endpoint = ol_endpoint(fid);
-	const bool takes_size = option == FI_OPT_MIN_MULTI_RECV || is_size_option(option);
+	const bool takes_size = option == FI_OPT_MIN_MULTI_RECV || option == FI_OPT_ONLOAD_LINGER ||
+				is_size_option(option);
 	size_t size;
 
 	if (level != FI_OPT_ENDPOINT || !(takes_size || option == FI_OPT_ONLOAD_PIPELINE))
@@ -102,6 +106,8 @@ static int set_option(fid_t fid, int level, int option, const void *value, size_
 		ol_domain_enter(endpoint->domain);
 		endpoint->rx.queue->min_multi_recv = size;
 		ol_domain_leave(endpoint->domain);
+	} else if (option == FI_OPT_ONLOAD_LINGER) {
+		endpoint->port->closes_abruptly = !size;
 	} else if (size > size_limit(endpoint, option)) {
 		return ol_fail(FI_EINVAL, "option %d can be at most %zu", option,
 			       size_limit(endpoint, option));

@@ -163,7 +163,8 @@ void ol_port_close(struct ol_port *port)
 	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++)
 		if (port->contexts[i])
 			ol_unexpected_purge(port->contexts[i]);
-	say_goodbye(port);
+	if (!port->closes_abruptly)
+		say_goodbye(port);
 	ol_task_await_chore(&port->core->task);
 
 	port->host.closing = true;

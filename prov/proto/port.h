@@ -29,6 +29,7 @@ struct ol_port {
 	struct ol_rx *contexts[OL_CONTEXTS_MAX];
 	struct ol_port_options options;
 	bool closing;
+	bool closes_abruptly;
 
 	struct ol_list node;
 	struct ol_link_host host;

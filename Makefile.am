@@ -26,4 +26,5 @@ include util/onload-profile/build.am
 include util/onload-run/build.am
 include util/onload-top/build.am
 include examples/build.am
+include packaging/build.am
 include tests/build.am

@@ -42,5 +42,5 @@ AC_DEFUN([ONLOAD_SCRIPT], [
 ONLOAD_SCRIPT([D3_JS], [/usr/share/nodejs/d3/dist/d3.min.js], [D3 5])
 ONLOAD_SCRIPT([CHART_JS], [/usr/share/javascript/chart.js/chart.min.js], [Chart.js 3])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile lib/lwrdma.pc])
 AC_OUTPUT

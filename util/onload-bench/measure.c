@@ -8,6 +8,7 @@ static const struct family {
 	{"matching", matching_measures}, {"overlap", overlap_measures},
 	{"idle", idle_measures},	 {"scale", scale_measures},
 	{"cores", thread_measures},	 {"counted", counted_measures},
+	{"light", light_measures},
 };
 
 static const struct measure *find(size_t index, const char **family)

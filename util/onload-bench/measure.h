@@ -38,7 +38,7 @@ struct measure {
 	const char *summary;
 	void (*run)(struct rank *rank); /* on every rank; rank 0 leaves the figures */
 	int variant;			/* for a function that serves several measures */
-	size_t ranks;
+	unsigned ranks;
 	enum placement placement;
 	enum parameter parameter;
 	const char *defaults;
@@ -49,7 +49,7 @@ struct measure {
 /* Each ends with an entry that has no name. */
 extern const struct measure message_measures[], onesided_measures[], matching_measures[],
 	overlap_measures[], idle_measures[], scale_measures[], thread_measures[],
-	counted_measures[];
+	counted_measures[], light_measures[];
 
 /* NULL past the last. */
 const struct measure *measure_at(size_t index);

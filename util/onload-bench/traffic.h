@@ -100,6 +100,20 @@ OL_INLINE void post_get(struct endpoint *endpoint, size_t nth)
 	endpoint->sends++;
 }
 
+/* Adds the first outgoing word to the peer's first incoming one. */
+OL_INLINE void post_fetch_add(struct endpoint *endpoint)
+{
+	while (endpoint_must_retry(
+		endpoint,
+		fi_fetch_atomic(endpoint->ep, endpoint->outgoing, 1, endpoint->descriptor,
+				endpoint->incoming, endpoint->descriptor, endpoint->peer,
+				endpoint->peer_card.address, endpoint->peer_card.key, FI_UINT64,
+				FI_SUM, endpoint_context(endpoint)),
+		"fi_fetch_atomic"))
+		continue;
+	endpoint->sends++;
+}
+
 /* A signal is a one-byte message that paces the two sides. */
 
 OL_INLINE void send_signal(struct endpoint *endpoint)

@@ -55,19 +55,6 @@ static void post_accumulate(struct endpoint *endpoint)
 	endpoint->sends++;
 }
 
-static void post_fetch_add(struct endpoint *endpoint)
-{
-	while (endpoint_must_retry(
-		endpoint,
-		fi_fetch_atomic(endpoint->ep, endpoint->outgoing, 1, endpoint->descriptor,
-				endpoint->incoming, endpoint->descriptor, endpoint->peer,
-				endpoint->peer_card.address, endpoint->peer_card.key, FI_UINT64,
-				FI_SUM, endpoint_context(endpoint)),
-		"fi_fetch_atomic"))
-		continue;
-	endpoint->sends++;
-}
-
 static void drain_patiently(struct endpoint *endpoint)
 {
 	for (unsigned polls = 1; endpoint->sends; polls++) {

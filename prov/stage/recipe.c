@@ -220,7 +220,8 @@ int ol_recipe_make(struct ol_recipe *recipe, const char *text, unsigned usual, u
 		return 0;
 	}
 	if (read_list(recipe, copy, &cause) || check_list(&recipe->terms, least, &cause))
-		return ol_explain(reason, FI_EINVAL, "FI_ONLOAD_PIPELINE: %s", cause.text);
+		return ol_explain(reason, FI_EINVAL, "FI_ONLOAD_PIPELINE=%.48s: %s", text,
+				  cause.text);
 	return 0;
 }
 

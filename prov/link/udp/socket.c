@@ -1,6 +1,7 @@
 /* The endpoint's socket, and what the kernel knows about a route. */
 #include <errno.h>
 #include <netinet/udp.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -94,6 +95,18 @@ static void tune(struct ol_udp *udp, int family)
 	udp->offload = set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
 }
 
+static int fail_to_bind(const union ol_sockaddr *address)
+{
+	const int error = errno;
+	char action[OL_NAME_TEXT_MAX + 32];
+	char text[OL_NAME_TEXT_MAX];
+	struct ol_name name;
+
+	ol_name_from_sockaddr(&name, address);
+	snprintf(action, sizeof(action), "bind UDP address %s", ol_name_text(&name, text));
+	return ol_fail_system(error, action);
+}
+
 /* Starts at a random port, so that the ranks of a node do not all walk the same ones. */
 static int bind_in_range(int fd, union ol_sockaddr address, const struct ol_settings *settings)
 {
@@ -105,7 +118,7 @@ static int bind_in_range(int fd, union ol_sockaddr address, const struct ol_sett
 		if (!bind(fd, &address.any, ol_udp_address_length(&address)))
 			return 0;
 		if (errno != EADDRINUSE && errno != EACCES)
-			return ol_fail_system(errno, "bind a UDP port");
+			return fail_to_bind(&address);
 	}
 	ol_alert("no UDP port from %u to %u is free; each endpoint needs one, so widen "
 		 "FI_ONLOAD_PORTS",
@@ -129,7 +142,7 @@ int ol_udp_bind(struct ol_udp *udp, const union ol_sockaddr *address)
 	if (!*port_of(&udp->address) && settings->port_low)
 		error = bind_in_range(udp->watch.fd, udp->address, settings);
 	else if (bind(udp->watch.fd, &udp->address.any, length))
-		error = ol_fail_system(errno, "bind the endpoint's UDP address");
+		error = fail_to_bind(&udp->address);
 	if (!error && getsockname(udp->watch.fd, &udp->address.any, &length))
 		error = ol_fail_system(errno, "read the UDP socket's address");
 	if (error)

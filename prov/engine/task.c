@@ -8,7 +8,7 @@
 #include "base/system.h"
 #include "engine/engine.h"
 
-#define TICK_POLLS 32
+#define TICK_POLLS 128
 /* How long a need lasts: renewing a lease is cheaper than a ring and a wake-up. */
 #define BULK_HOLD (300 * OL_US)
 #define PROMPT_HOLD (2 * OL_MS)

@@ -7,6 +7,26 @@
 #define FIRST_BUCKETS 128
 #define SHORT_QUEUE 8 /* is searched faster than it is indexed */
 
+static struct ol_shape shape_of(const struct ol_pattern *pattern)
+{
+	return (struct ol_shape){~pattern->ignore, pattern->source ? UINT64_MAX : 0};
+}
+
+static bool same_shape(struct ol_shape a, struct ol_shape b)
+{
+	return a.tag_mask == b.tag_mask && a.source_mask == b.source_mask;
+}
+
+static struct ol_list *bucket_of(const struct ol_buckets *buckets, struct ol_shape shape,
+				 uint64_t tag, uint64_t source)
+{
+	tag &= shape.tag_mask;
+	/* Runs of consecutive tags get neighbouring buckets, which caches reward. */
+	const uint64_t rest = (tag >> 6) ^ (tag >> 38) ^ (source & shape.source_mask);
+
+	return &buckets->heads[((rest * 0x9e3779b97f4a7c15 >> 32) + tag) & buckets->mask];
+}
+
 /* At least twice as many buckets as entries. On failure the old ones stay, which is only slower. */
 static bool resize(struct ol_buckets *buckets, size_t entries)
 {
@@ -45,10 +65,14 @@ void ol_matcher_destroy(struct ol_matcher *matcher)
 	free(matcher->buckets.heads);
 }
 
-unsigned ol_matcher_new_shape(struct ol_matcher *matcher, struct ol_shape shape)
+/* OL_POSTED_SHAPES if it has no place and gets none. */
+static unsigned place_of_shape(struct ol_matcher *matcher, struct ol_shape shape)
 {
-	unsigned index = matcher->shape_count;
+	unsigned index = 0;
 
+	for (; index < matcher->shape_count; index++)
+		if (same_shape(matcher->shapes[index], shape))
+			return index;
 	/* Shapes that are out of use stay while there is room, since they tend to come back. */
 	if (index < OL_POSTED_SHAPES)
 		matcher->shape_count++;
@@ -60,17 +84,45 @@ unsigned ol_matcher_new_shape(struct ol_matcher *matcher, struct ol_shape shape)
 	return index;
 }
 
-void ol_matcher_grow(struct ol_matcher *matcher)
+static struct ol_posted *posted_of(struct ol_list *node)
+{
+	return ol_container_of(node, struct ol_posted, order);
+}
+
+static void add_to_bucket(struct ol_matcher *matcher, struct ol_posted *receive)
+{
+	ol_list_append(bucket_of(&matcher->buckets, matcher->shapes[receive->shape],
+				 receive->pattern.tag, receive->pattern.source),
+		       &receive->chain);
+}
+
+static void grow(struct ol_matcher *matcher)
 {
 	if (!resize(&matcher->buckets, matcher->posted_count))
 		return;
-	ol_list_for_each(node, &matcher->posted) {
-		struct ol_posted *receive = ol_container_of(node, struct ol_posted, order);
+	ol_list_for_each(node, &matcher->posted)
+		if (posted_of(node)->serial && posted_of(node)->shape < OL_POSTED_SHAPES)
+			add_to_bucket(matcher, posted_of(node));
+}
 
+void ol_matcher_catch_up(struct ol_matcher *matcher)
+{
+	struct ol_list *node = matcher->posted.prev;
+
+	if (matcher->posted_count > matcher->buckets.mask)
+		grow(matcher);
+	while (node != &matcher->posted && !posted_of(node)->serial)
+		node = node->prev;
+	while ((node = node->next) != &matcher->posted) {
+		struct ol_posted *receive = posted_of(node);
+
+		receive->serial = ++matcher->serial;
+		receive->shape = place_of_shape(matcher, shape_of(&receive->pattern));
+		matcher->shape_uses[receive->shape]++;
 		if (receive->shape < OL_POSTED_SHAPES)
-			ol_list_append(ol_bucket(&matcher->buckets, matcher->shapes[receive->shape],
-						 receive->pattern.tag, receive->pattern.source),
-				       &receive->chain);
+			add_to_bucket(matcher, receive);
+		else
+			ol_list_append(&matcher->shapeless, &receive->chain);
 	}
 }
 
@@ -92,17 +144,18 @@ struct ol_posted *ol_match_lookup(struct ol_matcher *matcher, uint64_t tag, uint
 {
 	struct ol_posted *best = NULL;
 
+	ol_matcher_catch_up(matcher);
 	for (unsigned i = 0; i < matcher->shape_count; i++)
 		if (matcher->shape_uses[i])
 			best = older_match(
-				ol_bucket(&matcher->buckets, matcher->shapes[i], tag, source), tag,
+				bucket_of(&matcher->buckets, matcher->shapes[i], tag, source), tag,
 				source, best);
 	return older_match(&matcher->shapeless, tag, source, best);
 }
 
 static void add_to_index(struct ol_matcher *matcher, unsigned index, struct ol_unexpected *message)
 {
-	ol_list_append(ol_bucket(&matcher->indexes[index].buckets, matcher->indexes[index].shape,
+	ol_list_append(bucket_of(&matcher->indexes[index].buckets, matcher->indexes[index].shape,
 				 message->tag, message->source),
 		       &message->chains[index]);
 }
@@ -141,7 +194,7 @@ static unsigned index_for(struct ol_matcher *matcher, struct ol_shape shape)
 	unsigned index = 0;
 
 	for (; index < matcher->index_count; index++)
-		if (ol_same_shape(matcher->indexes[index].shape, shape))
+		if (same_shape(matcher->indexes[index].shape, shape))
 			return index;
 	if (index == OL_UNEXPECTED_SHAPES || matcher->unexpected_count <= SHORT_QUEUE)
 		return OL_UNEXPECTED_SHAPES;
@@ -172,12 +225,12 @@ struct ol_unexpected *ol_match_search(struct ol_matcher *matcher, const struct o
 	if (ol_pattern_accepts(pattern, oldest->tag, oldest->source))
 		return oldest;
 
-	const struct ol_shape shape = ol_shape_of(pattern);
+	const struct ol_shape shape = shape_of(pattern);
 	const unsigned index = index_for(matcher, shape);
 	if (index == OL_UNEXPECTED_SHAPES)
 		return first_match(&matcher->unexpected, offsetof(struct ol_unexpected, order),
 				   pattern);
 	return first_match(
-		ol_bucket(&matcher->indexes[index].buckets, shape, pattern->tag, pattern->source),
+		bucket_of(&matcher->indexes[index].buckets, shape, pattern->tag, pattern->source),
 		offsetof(struct ol_unexpected, chains) + index * sizeof(struct ol_list), pattern);
 }

@@ -34,10 +34,11 @@ static void consider(struct snapshot *snapshot, struct ol_stats_waiting entry, u
 	snapshot->count += snapshot->count < OL_STATS_WAITING;
 }
 
-static void add_receives(struct snapshot *snapshot, const struct ol_matcher *matcher, bool tagged)
+static void add_receives(struct snapshot *snapshot, struct ol_matcher *matcher, bool tagged)
 {
 	unsigned looked_at = 0;
 
+	ol_matcher_catch_up(matcher);
 	ol_list_for_each(node, &matcher->posted) {
 		const struct ol_receive *receive =
 			ol_container_of(node, struct ol_receive, match.order);
@@ -80,8 +81,7 @@ void ol_port_publish(struct ol_port *port)
 
 	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++) {
 		for (int tagged = 1; port->contexts[i] && tagged >= 0; tagged--) {
-			const struct ol_matcher *matcher =
-				&port->contexts[i]->queue->matchers[tagged];
+			struct ol_matcher *matcher = &port->contexts[i]->queue->matchers[tagged];
 
 			add_receives(&snapshot, matcher, tagged);
 			posted += matcher->posted_count;

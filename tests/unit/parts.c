@@ -10,8 +10,16 @@
 static void sizes_are_read_as_typed(void **state)
 {
 	static const char *const good[] = {"65536", "64k", " 64 KiB ", "64KB", "064K"};
-	static const char *const bad[] = {"", "k", "-1", "1.5M", "64 kilo", "6 4", "0x10", "64k1",
-					  "99999999999999999999", "17179869184G"};
+	static const char *const bad[] = {"",
+					  "k",
+					  "-1",
+					  "1.5M",
+					  "64 kilo",
+					  "6 4",
+					  "0x10",
+					  "64k1",
+					  "99999999999999999999",
+					  "17179869184G"};
 	size_t size;
 
 	for (size_t i = 0; i < ol_count_of(good); i++) {
@@ -110,7 +118,9 @@ static unsigned transfer(struct ol_gauge *gauge, uint64_t stream_time, uint64_t 
 
 		/* Now and then the process is preempted. */
 		ol_gauge_record(gauge, stream, OL_MIB,
-				i % 100 == 50 ? 3 * OL_MS : stream ? stream_time : read_time);
+				i % 100 == 50 ? 3 * OL_MS
+				: stream      ? stream_time
+					      : read_time);
 		streamed += stream;
 	}
 	return streamed;

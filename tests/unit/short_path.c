@@ -1,0 +1,87 @@
+/* Sends 8-byte tagged messages to itself, for callgrind to count: short_path MESSAGES */
+#include <rdma/fi_cm.h>
+#include <rdma/fi_tagged.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/compiler.h"
+
+#define WINDOW 16
+
+static struct fid_ep *ep;
+static struct fid_cq *cq;
+
+static void must(ssize_t result)
+{
+	if (result >= 0)
+		return;
+	fprintf(stderr, "short_path: %s\n", fi_strerror((int)-result));
+	exit(1);
+}
+
+static void open_endpoint(void)
+{
+	struct fi_info *hints = fi_allocinfo();
+	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
+	struct fi_av_attr av_attr = {0};
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fi_info *info;
+	struct fid_av *av;
+	char name[FI_NAME_MAX];
+	size_t length = sizeof(name);
+
+	hints->caps = FI_TAGGED | FI_DIRECTED_RECV;
+	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->fabric_attr->prov_name = strdup("onload");
+	must(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
+	must(fi_fabric(info->fabric_attr, &fabric, NULL));
+	must(fi_domain(fabric, info, &domain, NULL));
+	must(fi_av_open(domain, &av_attr, &av, NULL));
+	must(fi_cq_open(domain, &cq_attr, &cq, NULL));
+	must(fi_endpoint(domain, info, &ep, NULL));
+	must(fi_ep_bind(ep, &av->fid, 0));
+	must(fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV));
+	must(fi_enable(ep));
+	must(fi_getname(&ep->fid, name, &length));
+	must(fi_av_insert(av, name, 1, NULL, 0, NULL));
+	fi_freeinfo(hints);
+	fi_freeinfo(info);
+}
+
+OL_INLINE void exchange_window(uint64_t first)
+{
+	struct fi_cq_tagged_entry entries[WINDOW];
+	uint64_t received[WINDOW];
+
+	for (uint64_t i = 0; i < WINDOW; i++)
+		must(fi_trecv(ep, &received[i], sizeof(*received), NULL, 0, i, 0, NULL));
+	for (uint64_t i = 0; i < WINDOW; i++)
+		must(fi_tinject(ep, &(uint64_t){first + i}, sizeof(*received), 0, i));
+	for (ssize_t left = WINDOW, count; left; left -= count) {
+		count = fi_cq_read(cq, entries, WINDOW);
+		count = count == -FI_EAGAIN ? 0 : count;
+		must(count);
+	}
+	must(received[WINDOW - 1] == first + WINDOW - 1 ? 0 : -FI_ECRC);
+}
+
+static OL_NOINLINE void counted(uint64_t messages)
+{
+	for (uint64_t sent = 0; sent < messages; sent += WINDOW)
+		exchange_window(sent);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 2)
+		return 2;
+	open_endpoint();
+	exchange_window(0);
+	/* Until the timers that connecting left behind have run out. */
+	for (const uint64_t until = ol_now() + 700 * OL_MS; ol_now() < until;)
+		exchange_window(0);
+	counted(strtoull(argv[1], NULL, 10));
+	return 0;
+}

@@ -37,6 +37,8 @@ void ol_stats_cleanup(void);
 OL_INLINE void ol_stats_count(struct ol_stats_flow *flow, uint64_t bytes)
 {
 	flow->messages++;
+	/* Keeps the two additions apart: as one vector they take seven instructions. */
+	__asm__("" : "+m"(flow->messages));
 	flow->bytes += bytes;
 }
 

@@ -211,8 +211,10 @@ void history_add(struct history *history, const char *subject, struct point poin
 static void coarsen(struct history *history)
 {
 	static const char *const steps[] = {
-		"REPLACE INTO points SELECT ?1, series, subject, avg(tx), avg(rx), avg(congestion),"
-		" avg(errors) FROM points WHERE time >= ?1 AND time < ?2 GROUP BY series, subject",
+		("REPLACE INTO points SELECT ?1, series, subject, avg(tx), avg(rx), "
+		 "avg(congestion),"
+		 " avg(errors) FROM points WHERE time >= ?1 AND time < ?2 GROUP BY series, "
+		 "subject"),
 		"DELETE FROM points WHERE time > ?1 AND time < ?2",
 		"DELETE FROM ticks WHERE coarse = 0 AND time >= ?1 AND time < ?2",
 		"REPLACE INTO ticks SELECT DISTINCT series, ?1, 1 FROM points WHERE time = ?1",

@@ -40,7 +40,8 @@ static int describe(struct ol_request *request, const struct fi_msg_atomic *mess
 		    uint64_t flags, const struct ol_range *sole)
 {
 	if (!is_supported(message->datatype, message->op, result, compare))
-		return ol_fail(FI_EOPNOTSUPP, "this call does not take operation %d on datatype %d",
+		return ol_fail(FI_EOPNOTSUPP,
+			       "this atomic call does not take operation %d on datatype %d",
 			       message->op, message->datatype);
 	ol_request_init(request, FI_ATOMIC | (result ? FI_READ : FI_WRITE), flags, message->addr,
 			message->context, message->data);

@@ -25,7 +25,8 @@ static void record(struct ol_av *av, struct results *results, const struct ol_na
 
 	if (name) {
 		ol_domain_enter(av->domain);
-		error = ol_directory_insert(&av->directory, name, &address);
+		error = av->shared ? ol_shared_av_insert(av->shared, &av->directory, name, &address)
+				   : ol_directory_insert(&av->directory, name, &address);
 		ol_domain_leave(av->domain);
 	}
 	if (results->addresses)
@@ -160,6 +161,9 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *addresses, size_t cou
 
 	if (error)
 		return error;
+	if (av->shared)
+		return ol_fail(FI_ENOSYS,
+			       "addresses cannot be removed from a shared address vector");
 	if (count && !addresses)
 		return ol_fail(FI_EINVAL, "fi_av_remove needs addresses");
 	ol_domain_enter(av->domain);
@@ -179,6 +183,7 @@ static int look_up(struct fid_av *fid, fi_addr_t address, void *bytes, size_t *l
 	if (!length)
 		return ol_fail(FI_EINVAL, "fi_av_lookup needs a length");
 	ol_domain_enter(av->domain);
+	ol_av_catch_up(av);
 	const struct ol_name *name = ol_directory_name(&av->directory, ol_av_index(av, address));
 	if (name)
 		ol_address_give(av->domain->address_format, name, bytes, length);
@@ -213,6 +218,8 @@ static int close_av(struct fid *fid)
 
 	if (error)
 		return error;
+	if (av->shared)
+		ol_shared_av_close(av->shared);
 	ol_directory_destroy(&av->directory);
 	atomic_fetch_sub(&av->domain->users, 1);
 	free(av);
@@ -239,15 +246,24 @@ int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **
 	if ((size_t)attr->type > FI_AV_TABLE || (size_t)attr->rx_ctx_bits > CONTEXT_BITS_MAX)
 		return ol_fail(FI_EINVAL, "fi_av_open: unknown type, or rx_ctx_bits above %d",
 			       CONTEXT_BITS_MAX);
-	if (attr->name || (attr->flags & FI_EVENT))
+	if (attr->flags & FI_EVENT)
+		return ol_fail(FI_ENOSYS, "insertion is synchronous, so FI_EVENT is not supported");
+	if (attr->name && !ol_domain(fid)->shares_avs)
 		return ol_fail(FI_ENOSYS,
-			       "named and asynchronous address vectors are not supported");
-	const int error = ol_check_flags(attr->flags, FI_SYMMETRIC, "fi_av_open");
+			       "a named address vector needs a domain with FI_SHARED_AV");
+	int error = ol_check_flags(attr->flags, FI_SYMMETRIC | (attr->name ? FI_READ : 0),
+				   "fi_av_open");
 	if (error)
 		return error;
 	struct ol_av *av = calloc(1, sizeof(*av));
 	if (!av)
 		return ol_fail_system(ENOMEM, "open an address vector");
+	if (attr->name &&
+	    (error = ol_shared_av_open(attr, ol_format_is_socket(ol_domain(fid)->address_format),
+				       &av->shared))) {
+		free(av);
+		return error;
+	}
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, &fid_ops}, &av_ops};

@@ -3,7 +3,7 @@
 #define OL_API_AV_H
 
 #include "api/domain.h"
-#include "proto/directory.h"
+#include "api/shared_av.h"
 
 struct ol_av {
 	struct fid_av fid;
@@ -11,7 +11,15 @@ struct ol_av {
 	atomic_uint users;
 	unsigned context_bits; /* at the top of an fi_addr_t */
 	struct ol_directory directory;
+	struct ol_shared_av *shared; /* NULL unless it has a name */
 };
+
+/* With the baton, before an address is used: another process may have inserted it. */
+static inline void ol_av_catch_up(struct ol_av *av)
+{
+	if (ol_unlikely(av->shared))
+		ol_shared_av_catch_up(av->shared, &av->directory);
+}
 
 static inline struct ol_av *ol_av(struct fid *fid)
 {

@@ -87,12 +87,42 @@ static int bind_av(struct ol_endpoint *endpoint, struct ol_av *av, uint64_t flag
 	return error;
 }
 
-int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
+static int bind_shared(struct ol_endpoint *endpoint, struct fid *other)
 {
-	struct ol_endpoint *endpoint = ol_endpoint(fid);
+	const bool receives = other->fclass == FI_CLASS_SRX_CTX;
+	struct ol_endpoint *shared = receives ? ol_endpoint(other) : NULL;
+	atomic_uint *users =
+		receives ? &shared->users : ol_shared_tx_users(other, endpoint->domain);
 
-	if (endpoint->enabled)
-		return ol_fail(FI_EOPBADSTATE, "fi_ep_bind must come before fi_enable");
+	if (!users || (receives && shared->domain != endpoint->domain))
+		return ol_fail(FI_EDOMAIN, "the shared context belongs to another domain");
+	if (ol_endpoint_class(endpoint) != FI_CLASS_EP ||
+	    (receives ? !!endpoint->shared_rx : !!endpoint->shared_tx_users))
+		return ol_fail(FI_EINVAL,
+			       "only a plain endpoint binds a shared context, one of each kind");
+	if (receives) {
+		endpoint->shared_rx = shared;
+		endpoint->rx.queue = shared->rx.queue;
+	} else {
+		endpoint->shared_tx_users = users;
+	}
+	atomic_fetch_add(users, 1);
+	return 0;
+}
+
+void ol_endpoint_inherit(struct ol_endpoint *heir, const struct ol_endpoint *endpoint)
+{
+	if (!heir->av && endpoint->av)
+		bind_av(heir, endpoint->av, 0);
+	if (!heir->rx.cq && endpoint->rx.cq && ol_endpoint_takes(heir, FI_RECV))
+		bind_cq(heir, cq_of(endpoint->rx.cq),
+			FI_RECV | (endpoint->rx.selective ? FI_SELECTIVE_COMPLETION : 0));
+	if (!heir->rx.counter && endpoint->rx.counter && ol_endpoint_takes(heir, FI_RECV))
+		bind_counter(heir, ol_cntr_of(endpoint->rx.counter), FI_RECV);
+}
+
+static int bind_any(struct ol_endpoint *endpoint, struct fid *other, uint64_t flags)
+{
 	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
 	case FI_CLASS_CQ:
 		return bind_cq(endpoint, ol_api_cq(other), flags);
@@ -100,6 +130,10 @@ int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		return bind_counter(endpoint, ol_cntr(other), flags);
 	case FI_CLASS_AV:
 		return bind_av(endpoint, ol_av(other), flags);
+	case FI_CLASS_STX_CTX:
+	case FI_CLASS_SRX_CTX:
+		return flags ? ol_check_flags(flags, 0, "fi_ep_bind")
+			     : bind_shared(endpoint, other);
 	case FI_CLASS_EQ:
 		if (endpoint->eq_users)
 			return ol_fail(FI_EINVAL, "an event queue is bound already");
@@ -107,29 +141,53 @@ int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		atomic_fetch_add(endpoint->eq_users, 1);
 		return 0;
 	default:
-		return ol_fail(FI_EINVAL,
-			       "an endpoint binds queues, counters and an address vector");
+		return ol_fail(FI_EINVAL, "an endpoint binds queues, counters, shared contexts and "
+					  "an address vector");
 	}
+}
+
+int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ol_endpoint *endpoint = ol_endpoint(fid);
+
+	/* A shared receive context takes receives from the start. */
+	if (endpoint->enabled && endpoint->port)
+		return ol_fail(FI_EOPBADSTATE, "fi_ep_bind must come before fi_enable");
+	/* Messages reach a receive context before it is enabled. */
+	ol_domain_enter(endpoint->domain);
+	const int error = bind_any(endpoint, other, flags);
+	ol_domain_leave(endpoint->domain);
+	return error;
 }
 
 void ol_endpoint_unbind(struct ol_endpoint *endpoint)
 {
-	for (size_t i = 0; i < COUNTER_SLOTS; i++)
+	atomic_uint *const users[] = {
+		endpoint->tx.cq ? &cq_of(endpoint->tx.cq)->users : NULL,
+		endpoint->rx.cq ? &cq_of(endpoint->rx.cq)->users : NULL,
+		endpoint->av ? &endpoint->av->users : NULL,
+		endpoint->shared_rx ? &endpoint->shared_rx->users : NULL,
+		endpoint->shared_tx_users,
+		endpoint->eq_users,
+	};
+
+	for (size_t i = 0; i < COUNTER_SLOTS; i++) {
 		if (*counter_slot(endpoint, i))
 			atomic_fetch_sub(&ol_cntr_of(*counter_slot(endpoint, i))->users, 1);
-	if (endpoint->tx.cq)
-		atomic_fetch_sub(&cq_of(endpoint->tx.cq)->users, 1);
-	if (endpoint->rx.cq)
-		atomic_fetch_sub(&cq_of(endpoint->rx.cq)->users, 1);
-	if (endpoint->av)
-		atomic_fetch_sub(&endpoint->av->users, 1);
-	if (endpoint->eq_users)
-		atomic_fetch_sub(endpoint->eq_users, 1);
+		*counter_slot(endpoint, i) = NULL;
+	}
+	for (size_t i = 0; i < ol_count_of(users); i++)
+		if (users[i])
+			atomic_fetch_sub(users[i], 1);
+	endpoint->tx.cq = endpoint->rx.cq = NULL;
+	endpoint->av = NULL;
+	endpoint->eq_users = NULL;
 }
 
 bool ol_endpoint_listens(const struct ol_endpoint *endpoint)
 {
-	return (endpoint->caps & FI_TRIGGER) ||
+	/* A scalable endpoint's contexts may be bound later. */
+	return (endpoint->caps & FI_TRIGGER) || ol_endpoint_class(endpoint) == FI_CLASS_SEP ||
 	       (endpoint->rx.cq && ol_waitable_sleeps(&cq_of(endpoint->rx.cq)->waitable)) ||
 	       (endpoint->rx.counter &&
 		ol_waitable_sleeps(&ol_cntr_of(endpoint->rx.counter)->waitable));

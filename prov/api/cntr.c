@@ -156,6 +156,10 @@ int ol_cntr_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct fid_c
 		return error;
 	}
 	atomic_fetch_add(&domain->users, 1);
-	*opened = &cntr->fid;
-	return 0;
+	error = ol_waitable_join(&cntr->waitable, &cntr->fid.fid, attr->wait_set);
+	if (error)
+		close_cntr(&cntr->fid.fid);
+	else
+		*opened = &cntr->fid;
+	return error;
 }

@@ -258,6 +258,10 @@ int ol_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **
 	}
 	pthread_mutex_init(&cq->reader, NULL);
 	atomic_fetch_add(&domain->users, 1);
-	*opened = &cq->fid;
-	return 0;
+	error = ol_waitable_join(&cq->waitable, &cq->fid.fid, attr->wait_set);
+	if (error)
+		close_cq(&cq->fid.fid);
+	else
+		*opened = &cq->fid;
+	return error;
 }

@@ -49,6 +49,10 @@ static int control_domain(struct fid *fid, int command, void *argument)
 		return ol_work_cancel(domain_of(fid), argument);
 	case FI_FLUSH_WORK:
 		return ol_work_flush(domain_of(fid), argument);
+	case FI_MAP_RAW_MR:
+		return ol_mr_map_raw(argument);
+	case FI_UNMAP_KEY:
+		return 0;
 	default:
 		return -FI_ENOSYS;
 	}
@@ -61,11 +65,11 @@ static struct fi_ops_domain domain_ops = {
 	.av_open = ol_av_open,
 	.cq_open = ol_cq_open,
 	.endpoint = ol_endpoint_open,
-	.scalable_ep = OL_UNSUPPORTED,
+	.scalable_ep = ol_scalable_open,
 	.cntr_open = ol_cntr_open,
-	.poll_open = OL_UNSUPPORTED,
-	.stx_ctx = OL_UNSUPPORTED,
-	.srx_ctx = OL_UNSUPPORTED,
+	.poll_open = ol_poll_set_open,
+	.stx_ctx = ol_shared_tx_open,
+	.srx_ctx = ol_shared_rx_open,
 	.query_atomic = ol_query_atomic,
 };
 
@@ -97,6 +101,7 @@ int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_d
 		.fid = {{FI_CLASS_DOMAIN, context, &fid_ops}, &domain_ops, &ol_mr_ops},
 		.fabric = ol_fabric(fabric),
 		.address_format = info->addr_format,
+		.shares_avs = (info->caps | info->domain_attr->caps) & FI_SHARED_AV,
 		.shared_queues = threading != FI_THREAD_DOMAIN && threading != FI_THREAD_COMPLETION,
 		.core = {.provider_keys = mr_mode & (FI_MR_PROV_KEY | OL_MR_BASIC),
 			 .virtual_addresses = mr_mode & (FI_MR_VIRT_ADDR | OL_MR_BASIC)},

@@ -14,6 +14,7 @@ struct ol_domain {
 	atomic_uint users;
 	atomic_uint *eq_users;
 	uint32_t address_format;
+	bool shares_avs;
 	bool shared_queues;	  /* several threads may read one completion queue */
 	struct ol_list triggered; /* work that waits for a counter; under the baton */
 	struct ol_core core;
@@ -29,6 +30,15 @@ int ol_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fi
 		 void *context);
 int ol_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 		     void *context);
+int ol_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+		     void *context);
+int ol_shared_tx_open(struct fid_domain *fid, struct fi_tx_attr *attr, struct fid_stx **opened,
+		      void *context);
+int ol_shared_rx_open(struct fid_domain *fid, struct fi_rx_attr *attr, struct fid_ep **opened,
+		      void *context);
+int ol_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr,
+		     struct fid_poll **opened);
+int ol_mr_map_raw(const struct fi_mr_map_raw *request);
 int ol_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op operation,
 		    struct fi_atomic_attr *attr, uint64_t flags);
 

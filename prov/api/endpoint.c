@@ -8,6 +8,7 @@
 #include "api/info.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
+#include "proto/op.h"
 
 int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
 				struct ol_reason *reason)
@@ -29,25 +30,62 @@ int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
 	return error;
 }
 
-static int enable(struct ol_endpoint *endpoint)
+static bool has_nowhere_to_report(const struct ol_endpoint *endpoint)
 {
-	if (endpoint->enabled)
-		return 0;
-	if (!endpoint->av)
-		return ol_fail(FI_ENOAV, "fi_enable: no address vector is bound");
-	if (!endpoint->tx.cq && !endpoint->rx.cq && !endpoint->tx.sends && !endpoint->tx.reads &&
-	    !endpoint->tx.writes && !endpoint->rx.counter &&
-	    (endpoint->caps & (FI_SEND | FI_RECV | FI_READ | FI_WRITE)))
-		return ol_fail(FI_ENOCQ, "fi_enable: no completion queue or counter is bound");
-	ol_domain_enter(endpoint->domain);
-	const int error = ol_port_start(endpoint->port, &endpoint->av->directory, &endpoint->recipe,
+	return ol_endpoint_class(endpoint) != FI_CLASS_SEP && !endpoint->tx.cq &&
+	       !endpoint->rx.cq && !endpoint->tx.sends && !endpoint->tx.reads &&
+	       !endpoint->tx.writes && !endpoint->rx.counter &&
+	       (endpoint->caps & (FI_SEND | FI_RECV | FI_READ | FI_WRITE));
+}
+
+static int start_port(struct ol_endpoint *endpoint)
+{
+	struct ol_port *port = endpoint->port;
+	const int error = ol_port_start(port, &endpoint->av->directory, &endpoint->recipe,
 					ol_endpoint_listens(endpoint));
-	if (!error) {
-		endpoint->port->contexts[0] = &endpoint->rx;
-		endpoint->enabled = true;
+
+	if (error)
+		return error;
+	port->contexts[0] = &endpoint->rx;
+	for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
+		port->contexts[i] = &endpoint->rx_contexts[i]->rx;
+	endpoint->enabled = true;
+	return 0;
+}
+
+/* With the baton. The first of its contexts to be enabled enables a scalable endpoint too. */
+static int start(struct ol_endpoint *endpoint)
+{
+	struct ol_endpoint *owner = endpoint->scalable ? endpoint->scalable : endpoint;
+	struct ol_endpoint *shared = endpoint->shared_rx;
+
+	if (!owner->av)
+		return ol_fail(FI_ENOAV, "fi_enable: no address vector is bound");
+	ol_endpoint_inherit(endpoint, shared ? shared : owner);
+	if (endpoint->av != owner->av)
+		return ol_fail(FI_EINVAL, "a context must use its endpoint's address vector");
+	if (has_nowhere_to_report(endpoint))
+		return ol_fail(FI_ENOCQ, "fi_enable: no completion queue or counter is bound");
+	const int error = owner->enabled ? 0 : start_port(owner);
+	if (error)
+		return error;
+	/* For its directed receives, and for those that it cancels or peeks at in vain. */
+	if (shared && !shared->av)
+		ol_endpoint_inherit(shared, endpoint);
+	endpoint->enabled = true;
+	if (ol_endpoint_takes(endpoint, FI_TRANSMIT)) {
 		endpoint->send_limit = endpoint->length_max + 1;
 		endpoint->inject_limit = OL_INJECT_MAX + 1;
 	}
+	if (ol_endpoint_takes(endpoint, FI_RECV))
+		endpoint->receive_limit = OL_BULK_LENGTH;
+	return 0;
+}
+
+static int enable(struct ol_endpoint *endpoint)
+{
+	ol_domain_enter(endpoint->domain);
+	const int error = endpoint->enabled ? 0 : start(endpoint);
 	ol_domain_leave(endpoint->domain);
 	return error;
 }
@@ -88,7 +126,7 @@ static int make_alias(const struct ol_ep *ep, const struct fi_alias *request)
 	if (!alias)
 		return ol_fail_system(ENOMEM, "make an alias");
 	*alias = copy;
-	atomic_fetch_add(&ep->endpoint->aliases, 1);
+	atomic_fetch_add(&ep->endpoint->users, 1);
 	*request->fid = &alias->fid.fid;
 	return 0;
 }
@@ -109,13 +147,52 @@ static int control_ep(struct fid *fid, int command, void *argument)
 					: set_flags(ep, *(const uint64_t *)argument);
 }
 
-static void destroy(struct ol_endpoint *endpoint)
+static int open_port(struct ol_domain *domain, const struct ol_port_options *options,
+		     struct ol_port **opened)
+{
+	struct ol_port *port = malloc(sizeof(*port));
+
+	if (!port)
+		return ol_fail_system(ENOMEM, "open an endpoint");
+	ol_domain_enter(domain);
+	const int error = ol_port_open(port, &domain->core, options);
+	ol_domain_leave(domain);
+	if (error)
+		free(port);
+	else
+		*opened = port;
+	return error;
+}
+
+static void close_port(struct ol_domain *domain, struct ol_port *port)
+{
+	ol_domain_enter(domain);
+	ol_port_close(port);
+	ol_domain_leave(domain);
+	free(port);
+}
+
+int ol_endpoint_move(struct ol_endpoint *endpoint, const struct ol_name *name)
+{
+	struct ol_port *old = endpoint->port;
+	struct ol_port_options options = old->options;
+
+	if (name->incarnation == ol_name_socket_form(&old->host.name).incarnation)
+		return 0;
+	ol_name_to_sockaddr(name, &options.address);
+	const int error = open_port(endpoint->domain, &options, &endpoint->port);
+	if (error)
+		return error;
+	endpoint->rx.port = endpoint->port;
+	close_port(endpoint->domain, old);
+	return 0;
+}
+
+void ol_endpoint_free(struct ol_endpoint *endpoint)
 {
 	struct ol_domain *domain = endpoint->domain;
 
 	ol_domain_enter(domain);
-	ol_triggers_forget_endpoint(endpoint);
-	ol_port_close(endpoint->port);
 	ol_receive_queue_destroy(&endpoint->own_queue);
 	ol_domain_leave(domain);
 	ol_endpoint_unbind(endpoint);
@@ -123,18 +200,30 @@ static void destroy(struct ol_endpoint *endpoint)
 	free(endpoint);
 }
 
+static void destroy(struct ol_endpoint *endpoint)
+{
+	ol_domain_enter(endpoint->domain);
+	ol_triggers_forget_endpoint(endpoint);
+	ol_domain_leave(endpoint->domain);
+	if (endpoint->port)
+		close_port(endpoint->domain, endpoint->port);
+	for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
+		ol_endpoint_free(endpoint->rx_contexts[i]);
+	ol_endpoint_free(endpoint);
+}
+
 static int close_ep(struct fid *fid)
 {
 	struct ol_endpoint *endpoint = ol_endpoint(fid);
 
 	if (fid != &endpoint->handle.fid.fid) {
-		atomic_fetch_sub(&endpoint->aliases, 1);
+		atomic_fetch_sub(&endpoint->users, 1);
 		free(ol_container_of(fid, struct ol_ep, fid.fid));
 		return 0;
 	}
-	const int error = ol_check_unused(&endpoint->aliases, "an endpoint");
+	const int error = ol_check_unused(&endpoint->users, "an endpoint");
 	if (!error)
-		destroy(endpoint);
+		(endpoint->scalable ? ol_context_close : destroy)(endpoint);
 	return error;
 }
 
@@ -160,19 +249,33 @@ static int find_options(const struct ol_domain *domain, const struct fi_info *in
 	return 0;
 }
 
-static int open_parts(struct ol_endpoint *endpoint, const struct ol_port_options *options)
+int ol_endpoint_new(struct ol_domain *domain, size_t class, struct ol_endpoint **made)
 {
-	struct ol_domain *domain = endpoint->domain;
-	int error = ol_receive_queue_init(&endpoint->own_queue, &domain->core);
+	struct ol_endpoint *endpoint = malloc(sizeof(*endpoint));
 
-	if (error)
+	if (!endpoint)
+		return ol_fail_system(ENOMEM, "open an endpoint");
+	*endpoint = (struct ol_endpoint){
+		.handle = {.fid = {{class, NULL, &fid_ops},
+				   &ol_ep_ops,
+				   &ol_cm_ops,
+				   &ol_msg_ops,
+				   &ol_rma_ops,
+				   &ol_tagged_ops,
+				   &ol_atomic_ops,
+				   &ol_no_collectives},
+			   .endpoint = endpoint},
+		.domain = domain,
+		.rx.queue = &endpoint->own_queue,
+	};
+	const int error = ol_receive_queue_init(&endpoint->own_queue, &domain->core);
+	if (error) {
+		free(endpoint);
 		return error;
-	ol_domain_enter(domain);
-	error = ol_port_open(endpoint->port, &domain->core, options);
-	if (error)
-		ol_receive_queue_destroy(&endpoint->own_queue);
-	ol_domain_leave(domain);
-	return error;
+	}
+	atomic_fetch_add(&domain->users, 1);
+	*made = endpoint;
+	return 0;
 }
 
 int ol_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
@@ -187,44 +290,27 @@ int ol_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep
 			       "fi_endpoint needs an fi_info and a place for its result");
 	const struct fi_tx_attr tx = info->tx_attr ? *info->tx_attr : (struct fi_tx_attr){0};
 	const struct fi_rx_attr rx = info->rx_attr ? *info->rx_attr : (struct fi_rx_attr){0};
+	struct ol_endpoint *endpoint;
 	int error = find_options(domain, info, tx.msg_order | rx.msg_order, &options);
-	if (error)
+
+	if (error || (error = ol_endpoint_new(domain, FI_CLASS_EP, &endpoint)))
 		return error;
-	struct ol_endpoint *endpoint = malloc(sizeof(*endpoint));
-	if (!endpoint)
-		return ol_fail_system(ENOMEM, "open an endpoint");
-	*endpoint = (struct ol_endpoint){
-		.handle = {.fid = {{FI_CLASS_EP, context, &fid_ops},
-				   &ol_ep_ops,
-				   &ol_cm_ops,
-				   &ol_msg_ops,
-				   &ol_rma_ops,
-				   &ol_tagged_ops,
-				   &ol_atomic_ops,
-				   &ol_no_collectives},
-			   .endpoint = endpoint,
-			   .tx_flags = tx.op_flags,
-			   .rx_flags = rx.op_flags & OL_RX_OP_FLAGS},
-		.domain = domain,
-		.port = &endpoint->own_port,
-		.rx = {.queue = &endpoint->own_queue, .port = &endpoint->own_port},
-		.caps = info->caps,
-		.order = tx.msg_order | rx.msg_order,
-		.length_max = options.datagram ? OL_DATAGRAM_MAX : OL_LENGTH_MAX,
-	};
-	error = open_parts(endpoint, &options);
-	if (error) {
-		free(endpoint);
-		return error;
-	}
-	atomic_fetch_add(&domain->users, 1);
+	endpoint->handle.fid.fid.context = context;
+	endpoint->handle.tx_flags = tx.op_flags;
+	endpoint->handle.rx_flags = rx.op_flags & OL_RX_OP_FLAGS;
+	endpoint->caps = info->caps;
+	endpoint->order = tx.msg_order | rx.msg_order;
+	endpoint->length_max = options.datagram ? OL_DATAGRAM_MAX : OL_LENGTH_MAX;
 	ol_endpoint_init_sizes(endpoint);
-	error = ol_endpoint_choose_pipeline(endpoint, domain->core.settings.pipeline, &reason);
-	if (error) {
+	error = open_port(domain, &options, &endpoint->port);
+	if (!error && (error = ol_endpoint_choose_pipeline(endpoint, domain->core.settings.pipeline,
+							   &reason)))
 		ol_alert("%s", reason.text);
+	if (error) {
 		destroy(endpoint);
 		return error;
 	}
+	endpoint->rx.port = endpoint->port;
 	*opened = &endpoint->handle.fid;
 	return 0;
 }

@@ -24,14 +24,17 @@ struct ol_ep {
 	uint64_t rx_flags;
 };
 
+/* Also a scalable endpoint, one of its contexts, or a shared receive context, by its fid's class.
+ */
 struct ol_endpoint {
 	struct ol_ep handle;
 	struct ol_domain *domain;
-	struct ol_port *port;
+	struct ol_port *port; /* NULL for a shared receive context */
 	struct ol_av *av;
 	/* Messages shorter than these may take the short path; 0 until it is enabled. */
 	size_t send_limit;
 	size_t inject_limit;
+	size_t receive_limit;
 	struct ol_tx tx;
 	struct ol_rx rx;
 	uint64_t caps;
@@ -39,12 +42,18 @@ struct ol_endpoint {
 	size_t length_max;
 	size_t sizes[8]; /* the size options */
 	bool enabled;
-	atomic_uint aliases;
+	bool handed_out;   /* a context that the application has open */
+	atomic_uint users; /* aliases, open contexts, or the endpoints that share it */
 	atomic_uint *eq_users;
+	atomic_uint *shared_tx_users;
+	struct ol_endpoint *shared_rx;
+	struct ol_endpoint *scalable; /* whose context this is */
+	/* Of a scalable endpoint. */
+	size_t tx_context_count;
+	struct ol_endpoint *rx_contexts[OL_CONTEXTS_MAX];
 	struct ol_recipe recipe;
 	char pipeline[OL_PIPELINE_TEXT_MAX];
 	struct ol_receive_queue own_queue;
-	struct ol_port own_port;
 };
 
 static inline struct ol_ep *ol_ep(struct fid_ep *fid)
@@ -57,6 +66,28 @@ static inline struct ol_endpoint *ol_endpoint(struct fid *fid)
 	return ol_container_of(fid, struct ol_ep, fid.fid)->endpoint;
 }
 
+static inline size_t ol_endpoint_class(const struct ol_endpoint *endpoint)
+{
+	return endpoint->handle.fid.fid.fclass;
+}
+
+/* `direction` is FI_RECV or FI_TRANSMIT. */
+static inline bool ol_endpoint_takes(const struct ol_endpoint *endpoint, uint64_t direction)
+{
+	const size_t class = ol_endpoint_class(endpoint);
+
+	if (class == FI_CLASS_EP || class == FI_CLASS_SEP)
+		return class == FI_CLASS_EP;
+	return (class == FI_CLASS_TX_CTX) == (direction == FI_TRANSMIT);
+}
+
+/* Without the baton: one with no port and no bindings, and the end of such a one. */
+int ol_endpoint_new(struct ol_domain *domain, size_t class, struct ol_endpoint **made);
+void ol_endpoint_free(struct ol_endpoint *endpoint);
+
+/* Gives an endpoint that is not yet enabled another address. */
+int ol_endpoint_move(struct ol_endpoint *endpoint, const struct ol_name *name);
+
 /* Checks a pipeline against what the endpoint promises, and makes it the endpoint's. */
 int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
 				struct ol_reason *reason);
@@ -64,8 +95,20 @@ int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
 /* options.c */
 void ol_endpoint_init_sizes(struct ol_endpoint *endpoint);
 
+/* context.c */
+int ol_tx_context_open(struct fid_ep *fid, int index, struct fi_tx_attr *attr,
+		       struct fid_ep **opened, void *context);
+int ol_rx_context_open(struct fid_ep *fid, int index, struct fi_rx_attr *attr,
+		       struct fid_ep **opened, void *context);
+void ol_context_close(struct ol_endpoint *endpoint);
+/* NULL if it belongs to another domain. */
+atomic_uint *ol_shared_tx_users(struct fid *fid, const struct ol_domain *domain);
+
 /* bind.c */
 int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
+/* With the baton: binds `heir` to whatever `endpoint` receives with, where it has none of its own.
+ */
+void ol_endpoint_inherit(struct ol_endpoint *heir, const struct ol_endpoint *endpoint);
 void ol_endpoint_unbind(struct ol_endpoint *endpoint);
 /* Whether a thread may sleep, or a trigger wait, until a message comes. */
 bool ol_endpoint_listens(const struct ol_endpoint *endpoint);

@@ -1,6 +1,5 @@
 /* Event queues. Every control call is synchronous, so they hold only what the application writes.
  */
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -24,6 +23,7 @@ struct ol_eq {
 	int fd; /* readable while there are events; -1 with FI_WAIT_NONE */
 	pthread_mutex_t mutex;
 	struct ol_list events;
+	struct ol_wait_member member;
 };
 
 static struct ol_eq *eq_of(struct fid *fid)
@@ -105,19 +105,16 @@ static ssize_t write_eq(struct fid_eq *fid, uint32_t type, const void *buffer, s
 static ssize_t wait_eq(struct fid_eq *fid, uint32_t *type, void *buffer, size_t length, int timeout,
 		       uint64_t flags)
 {
-	struct pollfd readable = {eq_of(&fid->fid)->fd, POLLIN, 0};
+	const int fd = eq_of(&fid->fid)->fd;
 	const uint64_t deadline = ol_deadline(timeout);
 
-	if (readable.fd < 0)
+	if (fd < 0)
 		return ol_fail(FI_EINVAL, "fi_eq_sread needs a queue with a wait object");
 	for (;;) {
 		const ssize_t result = read_eq(fid, type, buffer, length, flags);
-		const uint64_t now = ol_now();
 
-		if (result != -FI_EAGAIN || now >= deadline)
+		if (result != -FI_EAGAIN || !ol_sleep_on(fd, deadline))
 			return result;
-		const struct timespec left = ol_timespec(deadline - now);
-		ppoll(&readable, 1, deadline == OL_NEVER ? NULL : &left, NULL);
 	}
 }
 
@@ -156,6 +153,7 @@ static int close_eq(struct fid *fid)
 
 	if (error)
 		return error;
+	ol_wait_set_leave(&eq->member);
 	ol_list_for_each_safe(node, &eq->events)
 		free(ol_container_of(node, struct event, node));
 	ol_fd_close(&eq->fd);
@@ -187,8 +185,8 @@ int ol_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq
 	if (fd)
 		return fd;
 	if (wait != FI_WAIT_NONE && wait != FI_WAIT_UNSPEC && wait != FI_WAIT_FD &&
-	    wait != FI_WAIT_YIELD)
-		return ol_fail(FI_ENOSYS, "wait object %d is not supported; use FI_WAIT_FD", wait);
+	    wait != FI_WAIT_YIELD && wait != FI_WAIT_SET)
+		return ol_refuse_wait_object(wait);
 	fd = -1;
 	if (wait != FI_WAIT_NONE &&
 	    (fd = ol_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "open an event queue")) < 0)
@@ -205,6 +203,12 @@ int ol_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq
 	pthread_mutex_init(&eq->mutex, NULL);
 	ol_list_init(&eq->events);
 	atomic_fetch_add(&eq->fabric->users, 1);
-	*opened = &eq->fid;
-	return 0;
+	const int error = wait == FI_WAIT_SET
+				  ? ol_wait_set_join(attr->wait_set, &eq->member, &eq->fid.fid, fd)
+				  : 0;
+	if (error)
+		close_eq(&eq->fid.fid);
+	else
+		*opened = &eq->fid;
+	return error;
 }

@@ -24,7 +24,7 @@ static struct fi_ops_fabric fabric_ops = {
 	.domain = ol_domain_open,
 	.passive_ep = OL_UNSUPPORTED,
 	.eq_open = ol_eq_open,
-	.wait_open = OL_UNSUPPORTED,
+	.wait_open = ol_wait_set_open,
 	.trywait = ol_trywait,
 };
 

@@ -72,14 +72,18 @@ static bool refuses_endpoint(const struct fi_info *hints, bool datagram, struct 
 		return ol_explain(reason, FI_ENODATA, "ep_attr->protocol is another provider's");
 	/* Applications ask for SIZE_MAX to mean no limit, which no buffer can tell from ours. */
 	return LIMIT(ep_attr, max_msg_size, datagram ? OL_DATAGRAM_MAX : SIZE_MAX) ||
-	       LIMIT(ep_attr, protocol_version, OL_WIRE_VERSION) || LIMIT(ep_attr, tx_ctx_cnt, 1) ||
-	       LIMIT(ep_attr, rx_ctx_cnt, 1) || LIMIT(ep_attr, auth_key_size, 0);
+	       LIMIT(ep_attr, protocol_version, OL_WIRE_VERSION) ||
+	       (hints->ep_attr->tx_ctx_cnt != FI_SHARED_CONTEXT &&
+		LIMIT(ep_attr, tx_ctx_cnt, OL_CONTEXTS_MAX)) ||
+	       (hints->ep_attr->rx_ctx_cnt != FI_SHARED_CONTEXT &&
+		LIMIT(ep_attr, rx_ctx_cnt, OL_CONTEXTS_MAX)) ||
+	       LIMIT(ep_attr, auth_key_size, 0);
 }
 
 static bool refuses_domain(const struct fi_info *hints, struct ol_reason *reason)
 {
 	return check_name("domain_attr->name", hints->domain_attr->name, reason) ||
-	       BITS(domain_attr, caps, OL_COMM_CAPS, FI_TYPE_CAPS) ||
+	       BITS(domain_attr, caps, OL_COMM_CAPS | FI_SHARED_AV, FI_TYPE_CAPS) ||
 	       LIMIT(domain_attr, threading, FI_THREAD_ENDPOINT) ||
 	       LIMIT(domain_attr, control_progress, PROGRESS_CONTROL_UNIFIED) ||
 	       LIMIT(domain_attr, data_progress, PROGRESS_CONTROL_UNIFIED) ||
@@ -90,8 +94,10 @@ static bool refuses_domain(const struct fi_info *hints, struct ol_reason *reason
 	       LIMIT(domain_attr, cq_cnt, OL_OBJECTS_MAX) ||
 	       LIMIT(domain_attr, ep_cnt, OL_OBJECTS_MAX) ||
 	       LIMIT(domain_attr, cntr_cnt, OL_OBJECTS_MAX) ||
-	       LIMIT(domain_attr, max_ep_tx_ctx, 1) || LIMIT(domain_attr, max_ep_rx_ctx, 1) ||
-	       LIMIT(domain_attr, max_ep_stx_ctx, 0) || LIMIT(domain_attr, max_ep_srx_ctx, 0) ||
+	       LIMIT(domain_attr, max_ep_tx_ctx, OL_CONTEXTS_MAX) ||
+	       LIMIT(domain_attr, max_ep_rx_ctx, OL_CONTEXTS_MAX) ||
+	       LIMIT(domain_attr, max_ep_stx_ctx, OL_OBJECTS_MAX) ||
+	       LIMIT(domain_attr, max_ep_srx_ctx, OL_OBJECTS_MAX) ||
 	       LIMIT(domain_attr, mr_iov_limit, 1) || LIMIT(domain_attr, auth_key_size, 0) ||
 	       LIMIT(domain_attr, max_err_data, OL_ERR_DATA_MAX);
 }
@@ -101,7 +107,8 @@ int ol_info_check_hints(const struct fi_info *hints, struct ol_reason *reason)
 	if (!hints)
 		return 0;
 	const bool datagram = hints->ep_attr && hints->ep_attr->type == FI_EP_DGRAM;
-	const uint64_t caps = datagram ? OL_DATAGRAM_CAPS : OL_USUAL_CAPS | OL_HINTED_CAPS;
+	const uint64_t caps = datagram ? OL_DATAGRAM_CAPS
+				       : OL_USUAL_CAPS | OL_HINTED_CAPS | OL_HINTED_ADDRESS_CAPS;
 
 	if (hints->addr_format != FI_FORMAT_UNSPEC && !ol_format_is_socket(hints->addr_format))
 		return ol_explain(reason, FI_ENODATA,

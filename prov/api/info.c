@@ -13,6 +13,7 @@
 struct wishes {
 	bool given;
 	uint64_t caps;
+	uint64_t mode;
 	struct fi_tx_attr tx;
 	struct fi_rx_attr rx;
 	struct fi_ep_attr ep;
@@ -33,7 +34,8 @@ static struct wishes wishes_of(const struct fi_info *hints)
 		wishes.ep = *hints->ep_attr;
 	if (hints->domain_attr)
 		wishes.domain = *hints->domain_attr;
-	wishes.caps = hints->caps | wishes.tx.caps | wishes.rx.caps;
+	wishes.caps = hints->caps | wishes.tx.caps | wishes.rx.caps | wishes.domain.caps;
+	wishes.mode = hints->mode;
 	return wishes;
 }
 
@@ -106,8 +108,29 @@ static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, boo
 	/* Any split of the 64 bits works, so the application's own is as good as ours. */
 	info->ep_attr->mem_tag_format =
 		wishes->ep.mem_tag_format ? wishes->ep.mem_tag_format : 0xaaaaaaaaaaaaaaaa;
-	info->ep_attr->tx_ctx_cnt = 1;
-	info->ep_attr->rx_ctx_cnt = 1;
+	/* Some applications insist on the mode that they offer. The prefix has no bytes. */
+	info->mode = info->tx_attr->mode = info->rx_attr->mode = wishes->mode & FI_MSG_PREFIX;
+}
+
+/* MPIs change their paths when they see several contexts or shared ones, so those need a hint. */
+static void fill_contexts(struct fi_info *info, const struct wishes *wishes)
+{
+	const size_t tx = ol_max(wishes->ep.tx_ctx_cnt, 1);
+	const size_t rx = ol_max(wishes->ep.rx_ctx_cnt, 1);
+	const struct fi_domain_attr *asked = &wishes->domain;
+	struct fi_domain_attr *domain = info->domain_attr;
+	const bool scalable = (wishes->caps & FI_NAMED_RX_CTX) ||
+			      (tx > 1 && tx != FI_SHARED_CONTEXT) ||
+			      (rx > 1 && rx != FI_SHARED_CONTEXT) || asked->max_ep_tx_ctx > 1 ||
+			      asked->max_ep_rx_ctx > 1;
+
+	info->ep_attr->tx_ctx_cnt = tx;
+	info->ep_attr->rx_ctx_cnt = rx;
+	domain->max_ep_tx_ctx = domain->max_ep_rx_ctx = scalable ? OL_CONTEXTS_MAX : 1;
+	domain->max_ep_stx_ctx =
+		tx == FI_SHARED_CONTEXT || asked->max_ep_stx_ctx ? OL_OBJECTS_MAX : 0;
+	domain->max_ep_srx_ctx =
+		rx == FI_SHARED_CONTEXT || asked->max_ep_srx_ctx ? OL_OBJECTS_MAX : 0;
 }
 
 static void fill_domain(struct fi_domain_attr *domain, const struct fi_domain_attr *asked,
@@ -125,10 +148,8 @@ static void fill_domain(struct fi_domain_attr *domain, const struct fi_domain_at
 	domain->cq_data_size = sizeof(uint64_t);
 	domain->cq_cnt = domain->ep_cnt = domain->cntr_cnt = OL_OBJECTS_MAX;
 	domain->tx_ctx_cnt = domain->rx_ctx_cnt = OL_OBJECTS_MAX;
-	domain->max_ep_tx_ctx = domain->max_ep_rx_ctx = 1;
 	domain->mr_iov_limit = 1;
 	domain->mr_cnt = UINT32_MAX;
-	domain->caps = OL_COMM_CAPS;
 	domain->max_err_data = OL_ERR_DATA_MAX;
 	domain->tclass = asked->tclass;
 }
@@ -151,6 +172,8 @@ static struct fi_info *make_info(const struct wishes *wishes, const struct ol_ro
 		return NULL;
 	fill_endpoint(info, wishes, datagram);
 	fill_domain(info->domain_attr, &wishes->domain, engine);
+	fill_contexts(info, wishes);
+	info->domain_attr->caps = info->caps & (OL_COMM_CAPS | FI_SHARED_AV);
 	info->domain_attr->mr_mode = mr_mode;
 	info->domain_attr->name = strdup(OL_NAME);
 	info->fabric_attr->name = strdup(OL_NAME);

@@ -14,12 +14,13 @@
 #define OL_COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 /* MPICH asks back for all that it is shown and changes its paths, so these need a hint. */
 #define OL_HINTED_CAPS (FI_RMA_EVENT | FI_SOURCE | FI_SOURCE_ERR | FI_TRIGGER)
+#define OL_HINTED_ADDRESS_CAPS (FI_NAMED_RX_CTX | FI_SHARED_AV)
 #define OL_USUAL_CAPS                                                                              \
 	(OL_CLASS_CAPS | OL_ACCESS_CAPS | OL_COMM_CAPS | FI_SEND | FI_RECV | FI_MULTI_RECV |       \
 	 FI_DIRECTED_RECV | FI_FENCE)
 #define OL_DATAGRAM_CAPS                                                                           \
 	(FI_MSG | FI_TAGGED | OL_COMM_CAPS | FI_SEND | FI_RECV | FI_MULTI_RECV |                   \
-	 FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR)
+	 FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | OL_HINTED_ADDRESS_CAPS)
 #define OL_TX_CAPS                                                                                 \
 	(OL_CLASS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER | FI_NAMED_RX_CTX)
 #define OL_RX_CAPS                                                                                 \

@@ -113,8 +113,8 @@ OL_INLINE ssize_t receive_one(struct fid_ep *fid, void *buffer, size_t length, f
 {
 	struct ol_endpoint *endpoint = ol_ep(fid)->endpoint;
 
-	if (ol_likely(endpoint->enabled && length < OL_BULK_LENGTH &&
-		      !(flags & SPECIAL_RECEIVE_FLAGS) && (buffer || !length))) {
+	if (ol_likely(length < endpoint->receive_limit && !(flags & SPECIAL_RECEIVE_FLAGS) &&
+		      (buffer || !length))) {
 		struct ol_baton *baton = &endpoint->domain->core.task.baton;
 
 		ol_baton_take(baton);

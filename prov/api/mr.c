@@ -9,6 +9,8 @@
 /* Applications pass capabilities as access, and only the remote ones mean anything here. */
 #define ACCESS_FLAGS (OL_CLASS_CAPS | OL_ACCESS_CAPS | FI_SEND | FI_RECV | FI_COLLECTIVE)
 
+#define BASE_MR_OFFSET 96 /* in struct fi_mr_attr, from libfabric 2.0 */
+
 struct ol_mr {
 	struct fid_mr fid;
 	struct ol_domain *domain;
@@ -38,7 +40,8 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 
 	/* A region belongs to its domain, so every endpoint has it already. */
 	if (other && other->fclass != FI_CLASS_CNTR)
-		return other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP
+		return other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP ||
+				       other->fclass == FI_CLASS_RX_CTX
 			       ? 0
 			       : ol_fail(FI_EINVAL, "a region binds counters and endpoints only");
 	struct ol_cntr *cntr = ol_cntr_check(mr->domain, other);
@@ -56,8 +59,34 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 	return 0;
 }
 
+/* A raw key is the key's own bytes. */
+static int give_raw_key(const struct ol_mr *mr, const struct fi_mr_raw_attr *raw)
+{
+	if (!raw || !raw->key_size || !raw->base_addr)
+		return ol_fail(FI_EINVAL, "fi_mr_raw_attr needs places for its results");
+	const bool fits = raw->raw_key && *raw->key_size >= sizeof(mr->region.key);
+
+	*raw->key_size = sizeof(mr->region.key);
+	if (!fits)
+		return -FI_ETOOSMALL;
+	memcpy(raw->raw_key, &mr->region.key, sizeof(mr->region.key));
+	*raw->base_addr = mr->domain->core.virtual_addresses ? (uintptr_t)mr->region.memory : 0;
+	return ol_check_flags(raw->flags, 0, "fi_mr_raw_attr");
+}
+
+int ol_mr_map_raw(const struct fi_mr_map_raw *request)
+{
+	if (!request || !request->key || !request->raw_key ||
+	    request->key_size != sizeof(*request->key))
+		return ol_fail(FI_EINVAL, "fi_mr_map_raw needs a raw key of 8 bytes");
+	memcpy(request->key, request->raw_key, request->key_size);
+	return ol_check_flags(request->flags, 0, "fi_mr_map_raw");
+}
+
 static int control_mr(struct fid *fid, int command, void *argument)
 {
+	if (command == FI_GET_RAW_MR)
+		return give_raw_key(mr_of(fid), argument);
 	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
 }
 
@@ -73,9 +102,8 @@ static int register_vector(struct fid *fid, const struct iovec *parts, size_t co
 	if (error)
 		return error;
 	if (!opened || count != 1 || !parts || offset)
-		return ol_fail(FI_EINVAL,
-			       "fi_mr_reg takes one buffer, offset 0 and a place for its "
-			       "result");
+		return ol_fail(FI_EINVAL, "fi_mr_reg takes one buffer (mr_iov_limit), offset 0 and "
+					  "a place for its result");
 	if (access & ~ACCESS_FLAGS)
 		return ol_fail(FI_EINVAL, "fi_mr_reg does not know the access bits %#llx",
 			       (unsigned long long)(access & ~ACCESS_FLAGS));
@@ -118,6 +146,8 @@ static int register_attributes(struct fid *fid, const struct fi_mr_attr *attr, u
 	/* The structure has the size that the application's headers gave it. */
 	if (version >= FI_VERSION(1, 10) && attr->iface != FI_HMEM_SYSTEM)
 		return ol_fail(FI_ENOSYS, "device memory is not supported");
+	if (version >= FI_VERSION(2, 0) && *(void *const *)((const char *)attr + BASE_MR_OFFSET))
+		return ol_fail(FI_ENOSYS, "a region cannot have a base_mr");
 	if (version >= FI_VERSION(1, 5) && attr->auth_key_size)
 		return ol_fail(FI_EINVAL, "a region takes no auth_key; see FI_ONLOAD_JOB_KEY");
 	return register_vector(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,

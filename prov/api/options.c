@@ -27,7 +27,7 @@ static size_t size_limit(const struct ol_endpoint *endpoint, int option)
 		return OL_INJECT_MAX;
 	if (option == OPTION_MAX_SIZE + CLASS_ATOMIC)
 		return OL_ATOMIC_LENGTH_MAX;
-	return endpoint->port->options.datagram ? endpoint->length_max : SIZE_MAX;
+	return endpoint->length_max < OL_LENGTH_MAX ? endpoint->length_max : SIZE_MAX;
 }
 
 static int give(void *value, size_t *length, const void *bytes, size_t size)
@@ -46,7 +46,7 @@ static int get_option(fid_t fid, int level, int option, void *value, size_t *len
 	struct ol_endpoint *endpoint = ol_endpoint(fid);
 	struct fi_onload_traffic traffic[FI_ONLOAD_LINK_COUNT];
 
-	if (level != FI_OPT_ENDPOINT)
+	if (level != FI_OPT_ENDPOINT || (!endpoint->port && option != FI_OPT_MIN_MULTI_RECV))
 		return -FI_ENOPROTOOPT;
 	if (!length)
 		return ol_fail(FI_EINVAL, "fi_getopt needs a length");
@@ -76,6 +76,8 @@ static int set_pipeline(struct ol_endpoint *endpoint, const char *value, size_t 
 	char text[OL_PIPELINE_TEXT_MAX];
 	struct ol_reason reason;
 
+	if (endpoint->scalable)
+		return ol_fail(FI_EINVAL, "a context has the pipeline of its scalable endpoint");
 	if (endpoint->enabled)
 		return ol_fail(FI_EOPBADSTATE, "the pipeline must be set before fi_enable");
 	length = strnlen(value, length);
@@ -131,7 +133,7 @@ static ssize_t cancel(fid_t fid, void *context)
 
 	ol_domain_enter(endpoint->domain);
 	if (!ol_receive_cancel(&endpoint->rx, context) && context &&
-	    !ol_trigger_cancel(endpoint, context))
+	    !ol_trigger_cancel(endpoint, context) && endpoint->port)
 		ol_port_cancel(endpoint->port, context);
 	ol_domain_leave(endpoint->domain);
 	return 0;
@@ -141,12 +143,29 @@ static int get_name(fid_t fid, void *address, size_t *length)
 {
 	const struct ol_endpoint *endpoint = ol_endpoint(fid);
 
-	if (!length)
-		return ol_fail(FI_EINVAL, "fi_getname needs a length");
+	if (!length || !endpoint->port)
+		return ol_fail(FI_EINVAL, "fi_getname needs an endpoint and a length");
 	return ol_address_give(endpoint->domain->address_format, &endpoint->port->host.name,
 			       address, length)
 		       ? 0
 		       : -FI_ETOOSMALL;
+}
+
+static int set_name(fid_t fid, void *address, size_t length)
+{
+	struct ol_endpoint *endpoint = ol_endpoint(fid);
+	const uint32_t format = endpoint->domain->address_format;
+	struct ol_name name;
+
+	if (ol_endpoint_class(endpoint) != FI_CLASS_EP || !ol_format_is_socket(format))
+		return ol_fail(FI_ENOSYS,
+			       "fi_setname needs a plain endpoint with a socket address");
+	if (endpoint->enabled)
+		return ol_fail(FI_EOPBADSTATE, "fi_setname must come before fi_enable");
+	if (!address || length < ol_address_length(format, address) ||
+	    !ol_address_read(format, address, &name))
+		return ol_fail(FI_EINVAL, "the address does not fit addr_format");
+	return ol_endpoint_move(endpoint, &name);
 }
 
 struct fi_ops_ep ol_ep_ops = {
@@ -154,15 +173,15 @@ struct fi_ops_ep ol_ep_ops = {
 	.cancel = cancel,
 	.getopt = get_option,
 	.setopt = set_option,
-	.tx_ctx = OL_UNSUPPORTED,
-	.rx_ctx = OL_UNSUPPORTED,
+	.tx_ctx = ol_tx_context_open,
+	.rx_ctx = ol_rx_context_open,
 	.rx_size_left = OL_UNSUPPORTED,
 	.tx_size_left = OL_UNSUPPORTED,
 };
 
 struct fi_ops_cm ol_cm_ops = {
 	.size = sizeof(struct fi_ops_cm),
-	.setname = OL_UNSUPPORTED,
+	.setname = set_name,
 	.getname = get_name,
 	.getpeer = OL_UNSUPPORTED,
 	.connect = OL_UNSUPPORTED,

@@ -11,7 +11,7 @@ int ol_describe_vector(struct ol_vector *vector, const void *parts, size_t count
 {
 	ol_vector_clear(vector);
 	if (count > OL_VECTOR_MAX || (count && !parts))
-		return ol_fail(FI_EINVAL, "a vector is NULL or has more than %d parts",
+		return ol_fail(FI_EINVAL, "a vector is NULL or has more parts than iov_limit, %d",
 			       OL_VECTOR_MAX);
 	for (size_t i = 0; i < count; i++) {
 		struct iovec part;
@@ -34,7 +34,8 @@ int ol_describe_ranges(struct ol_request *request, const void *ranges, size_t co
 	bool fits = true;
 
 	if (count > OL_VECTOR_MAX || (count && !ranges))
-		return ol_fail(FI_EINVAL, "the remote vector is NULL or has more than %d parts",
+		return ol_fail(FI_EINVAL,
+			       "the remote vector is NULL or has more parts than rma_iov_limit, %d",
 			       OL_VECTOR_MAX);
 	request->range_count = (uint8_t)count;
 	for (size_t i = 0; fits && i < count; i++) {
@@ -82,6 +83,7 @@ static int bind_transmit(const struct ol_endpoint *endpoint, struct ol_request *
 			       (unsigned long long)request->address);
 	request->receive_context = (uint8_t)context;
 	request->address = ol_av_index(endpoint->av, request->address);
+	request->sender = tx;
 	request->cq = tx->cq;
 	if (!tx->selective && !(request->flags & (OL_SILENT | OL_DEFERRED)))
 		request->flags |= FI_COMPLETION;
@@ -98,19 +100,30 @@ int ol_request_bind(const struct ol_endpoint *endpoint, struct ol_request *reque
 {
 	if (ol_unlikely(!endpoint->enabled))
 		return ol_fail(FI_EOPBADSTATE, "the endpoint is not enabled");
+	if (ol_unlikely(
+		    !ol_endpoint_takes(endpoint, request->kind & FI_RECV ? FI_RECV : FI_TRANSMIT)))
+		return ol_fail(FI_EOPNOTSUPP, "this operation needs a %s context",
+			       request->kind & FI_RECV ? "receive" : "transmit");
 	if (!(request->kind & FI_RECV))
 		return bind_transmit(endpoint, request);
 	/* A claimed message has its source already, and Open MPI passes 0. */
 	if (!(endpoint->caps & FI_DIRECTED_RECV) ||
 	    (request->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM)
 		request->address = FI_ADDR_UNSPEC;
-	if (request->address != FI_ADDR_UNSPEC)
-		request->address = ol_av_index(endpoint->av, request->address);
+	if (request->address == FI_ADDR_UNSPEC)
+		return 0;
+	if (!endpoint->av)
+		return ol_fail(
+			FI_ENOAV,
+			"a directed receive needs an enabled endpoint on its shared context");
+	request->address = ol_av_index(endpoint->av, request->address);
 	return 0;
 }
 
 int ol_request_start(struct ol_endpoint *endpoint, const struct ol_request *request)
 {
+	if (endpoint->av)
+		ol_av_catch_up(endpoint->av);
 	if (!(request->kind & FI_RECV))
 		return ol_port_post(endpoint->port, request);
 	if (request->address == FI_ADDR_UNSPEC)
@@ -137,7 +150,7 @@ ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request)
 		ol_task_poll(&domain->core.task);
 	ol_domain_enter(domain);
 	result = ol_request_start(endpoint, request);
-	if (ol_unlikely(endpoint->port->send_credit < 0))
+	if (endpoint->port && ol_unlikely(endpoint->port->send_credit < 0))
 		ol_port_catch_up(endpoint->port);
 	ol_domain_leave(domain);
 	if (ol_unlikely(result == -FI_EAGAIN))

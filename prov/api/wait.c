@@ -41,8 +41,8 @@ int ol_waitable_open(struct ol_waitable *waitable, struct ol_domain *domain,
 	ol_list_init(&waitable->sleeper.node);
 	if (kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC || kind == FI_WAIT_YIELD)
 		return 0;
-	if (kind != FI_WAIT_FD)
-		return ol_fail(FI_ENOSYS, "wait object %d is not supported; use FI_WAIT_FD", kind);
+	if (kind != FI_WAIT_FD && kind != FI_WAIT_SET)
+		return ol_refuse_wait_object(kind);
 
 	const int error = open_descriptor(waitable);
 	if (error)
@@ -50,8 +50,28 @@ int ol_waitable_open(struct ol_waitable *waitable, struct ol_domain *domain,
 	return error;
 }
 
+int ol_waitable_join(struct ol_waitable *waitable, struct fid *fid, struct fid_wait *set)
+{
+	return waitable->kind == FI_WAIT_SET
+		       ? ol_wait_set_join(set, &waitable->member, fid, waitable->fd)
+		       : 0;
+}
+
+struct ol_waitable *ol_waitable_of(struct fid *fid)
+{
+	if (fid && fid->fclass == FI_CLASS_CQ)
+		return &ol_api_cq(fid)->waitable;
+	return fid && fid->fclass == FI_CLASS_CNTR ? &ol_cntr(fid)->waitable : NULL;
+}
+
+int ol_refuse_wait_object(enum fi_wait_obj kind)
+{
+	return ol_fail(FI_ENOSYS, "wait object %d is not supported; use FI_WAIT_FD", kind);
+}
+
 void ol_waitable_close(struct ol_waitable *waitable)
 {
+	ol_wait_set_leave(&waitable->member);
 	ol_domain_enter(waitable->domain);
 	ol_waitlist_leave(waitable->list, &waitable->sleeper);
 	ol_domain_leave(waitable->domain);
@@ -78,6 +98,18 @@ int ol_waitable_control(struct ol_waitable *waitable, int command, void *argumen
 uint64_t ol_deadline(int timeout)
 {
 	return timeout < 0 ? OL_NEVER : ol_now() + (uint64_t)timeout * OL_MS;
+}
+
+bool ol_sleep_on(int fd, uint64_t deadline)
+{
+	const uint64_t now = ol_now();
+
+	if (now >= deadline)
+		return false;
+	const struct timespec left = ol_timespec(deadline - now);
+
+	ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, deadline == OL_NEVER ? NULL : &left, NULL);
+	return true;
 }
 
 /* Whatever happens after this makes the sleeper's descriptor, or the task's, readable. */
@@ -149,7 +181,7 @@ bool ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), 
 
 static int try_one(struct ol_waitable *waitable)
 {
-	if (waitable->kind != FI_WAIT_FD)
+	if (waitable->fd < 0)
 		return ol_fail(FI_EINVAL, "fi_trywait needs objects opened with FI_WAIT_FD");
 	if (waitable->has_news(waitable))
 		return -FI_EAGAIN;
@@ -166,14 +198,15 @@ int ol_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
 	for (int i = 0; i < count && !result; i++) {
 		const size_t class = fids[i] ? fids[i]->fclass : FI_CLASS_UNSPEC;
 
-		if (class == FI_CLASS_CQ)
-			result = try_one(&ol_api_cq(fids[i])->waitable);
-		else if (class == FI_CLASS_CNTR)
-			result = try_one(&ol_cntr(fids[i])->waitable);
+		if (class == FI_CLASS_CQ || class == FI_CLASS_CNTR)
+			result = try_one(ol_waitable_of(fids[i]));
+		else if (class == FI_CLASS_WAIT)
+			result = ol_wait_set_trywait(fids[i]);
 		else if (class == FI_CLASS_EQ)
 			result = ol_eq_trywait(fids[i]);
 		else
-			result = ol_fail(FI_EINVAL, "fi_trywait takes only queues and counters");
+			result = ol_fail(FI_EINVAL,
+					 "fi_trywait takes only queues, counters and wait sets");
 	}
 	return result;
 }

@@ -82,6 +82,12 @@ int ol_port_post(struct ol_port *port, const struct ol_request *request);
 /* True if a transmit with this context had not begun, and has now failed with FI_ECANCELED. */
 bool ol_port_cancel(struct ol_port *port, void *context);
 
+/*
+ * For a context that is closing, and reports nowhere any more. Its injects still go; on return no
+ * other operation of `sender` or `rx` uses the application's memory.
+ */
+void ol_port_disown(struct ol_port *port, const void *sender, struct ol_rx *rx);
+
 /* Call it after a post that has left `send_credit` negative. */
 void ol_port_catch_up(struct ol_port *port);
 

@@ -19,14 +19,31 @@ int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_core *core)
 	return error;
 }
 
-void ol_receive_queue_destroy(struct ol_receive_queue *queue)
+static void exhaust(struct ol_receive_queue *queue, struct ol_receive *receive)
+{
+	ol_match_unpost(ol_matcher_for(queue, receive->flags), &receive->match);
+	receive->exhausted = true;
+}
+
+void ol_receive_queue_clear(struct ol_receive_queue *queue)
 {
 	for (size_t i = 0; i < ol_count_of(queue->matchers); i++) {
-		ol_list_for_each_safe(node, &queue->matchers[i].posted)
-			ol_pool_put(&queue->core->receives,
-				    ol_container_of(node, struct ol_receive, match.order));
-		ol_matcher_destroy(&queue->matchers[i]);
+		ol_list_for_each_safe(node, &queue->matchers[i].posted) {
+			struct ol_receive *receive =
+				ol_container_of(node, struct ol_receive, match.order);
+
+			exhaust(queue, receive);
+			if (!(receive->flags & FI_MULTI_RECV) || !receive->pieces)
+				ol_pool_put(&queue->core->receives, receive);
+		}
 	}
+}
+
+void ol_receive_queue_destroy(struct ol_receive_queue *queue)
+{
+	ol_receive_queue_clear(queue);
+	for (size_t i = 0; i < ol_count_of(queue->matchers); i++)
+		ol_matcher_destroy(&queue->matchers[i]);
 }
 
 static struct ol_detail *address_detail(const struct ol_port *port, uint64_t source)
@@ -61,12 +78,6 @@ void ol_rx_push(struct ol_rx *rx, struct ol_event event, uint64_t source)
 		}
 	}
 	ol_cq_push(rx->cq, event);
-}
-
-static void exhaust(struct ol_receive_queue *queue, struct ol_receive *receive)
-{
-	ol_match_unpost(ol_matcher_for(queue, receive->flags), &receive->match);
-	receive->exhausted = true;
 }
 
 void ol_receive_take(struct ol_receive_queue *queue, struct ol_receive *receive, size_t length,

@@ -48,7 +48,10 @@ struct ol_envelope {
 
 int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_core *core);
 
-/* Drops the posted receives without completions. Its ports have closed. */
+/* Drops the posted receives without completions. */
+void ol_receive_queue_clear(struct ol_receive_queue *queue);
+
+/* Likewise, for good. Its ports have closed. */
 void ol_receive_queue_destroy(struct ol_receive_queue *queue);
 
 /* Any receive, peek or claim. `source` is an id, or OL_ANY_SOURCE. */

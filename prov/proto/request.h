@@ -20,8 +20,9 @@ struct ol_request {
 	uint64_t tag;
 	uint64_t ignore;
 	uint64_t data;
-	struct ol_cq *cq;		     /* of a transmit; may be NULL */
-	struct ol_counter *counter;	     /* of a transmit; may be NULL */
+	const void *sender;	    /* of a transmit: tells apart the contexts of one port */
+	struct ol_cq *cq;	    /* of a transmit; may be NULL */
+	struct ol_counter *counter; /* of a transmit; may be NULL */
 	struct ol_counter *deferred_counter; /* may be NULL */
 	uint8_t receive_context;
 	uint8_t range_count;

@@ -133,7 +133,7 @@ TEST(taken_port_is_reported, SILENT)
 		result = fi_enable(ep);
 	}
 	GIVES(result, -FI_EADDRINUSE);
-	assert_one_message(place.service);
+	assert_one_message("in use");
 	fi_freeinfo(info);
 }
 

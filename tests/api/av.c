@@ -1,5 +1,6 @@
 /* fi_av(3). */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "tests/api/support/support.h"
 
@@ -181,7 +182,7 @@ TEST(unknown_source_can_be_answered, PLAIN)
 
 static void name_the_table(char name[32], int socket)
 {
-	snprintf(name, 32, "api-test-%lld", (long long)now_ms());
+	snprintf(name, 32, "api-test-%d", (int)getpid());
 	tell(socket, name, 32);
 }
 
@@ -213,6 +214,25 @@ TEST(table_is_shared_by_name, ALONE)
 	DONE(target, RECEIVED);
 	meet(child.socket);
 	HERE(join(child));
+}
+
+TEST(writers_of_a_shared_table_agree, PLAIN)
+{
+	char name[32];
+
+	snprintf(name, sizeof(name), "api-test-%d", (int)getpid());
+	PAIR(a, b, .more_caps = FI_SHARED_AV, .av.name = name);
+	struct peer *reader =
+		PEER(.more_caps = FI_SHARED_AV, .av = {.name = name, .flags = FI_READ});
+	char own_name[NAME_BYTES];
+
+	assert_int_equal(address_of(a, a), address_of(b, a));
+	assert_int_equal(address_of(b, b), address_of(a, b));
+	HERE(assert_holds(reader->av, address_of(a, b), b));
+	name_of(reader, own_name);
+	REFUSED(fi_av_insert(reader->av, own_name, 1, NULL, 0, NULL), 0, "FI_READ");
+	REFUSED(fi_av_remove(a->av, &(fi_addr_t){0}, 1, 0), -FI_ENOSYS, "shared");
+	ARRIVE(a, b);
 }
 
 /* MPICH before 5 tries this first, and would read its peers from the table. */

@@ -207,3 +207,37 @@ TEST(scalable_endpoints, PLAIN)
 		assert_pattern(region.data, SMALL, round);
 	}
 }
+
+TEST(contexts_keep_to_their_direction, SILENT)
+{
+	const struct scalable a = open_scalable();
+	const fi_addr_t self = address_of(a.peer, a.peer);
+	struct fid_ep *again;
+
+	REFUSED(try_send(a.rx[0], self, MESSAGE(.tag = 1)), -FI_EOPNOTSUPP, "transmit");
+	REFUSED(try_send(a.peer->ep, self, MESSAGE(.tag = 1)), -FI_EOPNOTSUPP, "transmit");
+	REFUSED(try_receive(a.tx[0], self, MESSAGE(.tag = 1)), -FI_EOPNOTSUPP, "receive");
+	REFUSED(fi_rx_context(a.peer->ep, 0, NULL, &again, NULL), -FI_EBUSY, "open");
+}
+
+TEST(closed_context_lets_go_of_its_buffers, PLAIN)
+{
+	const struct scalable a = open_scalable(), b = open_scalable();
+	const fi_addr_t to = address_of(a.peer, b.peer);
+	void *untouched = blank(SMALL);
+
+	POST(try_receive(b.rx[1], FI_ADDR_UNSPEC, MESSAGE(untouched, SMALL)));
+	release(b.peer, &b.rx[1]->fid);
+	release(b.peer, &b.received[1]->fid);
+	POST(fi_tinject(a.tx[1], "message", 8, fi_rx_addr(to, 1, CONTEXT_BITS), 0));
+	POST(fi_tinject(a.tx[1], NULL, 0, to, 1));
+	release(a.peer, &a.tx[1]->fid);
+	POST(try_receive(b.rx[0], FI_ADDR_UNSPEC, MESSAGE(.tag = 1)));
+	assert_int_equal(HERE(next_in(b.received[0])).entry.err, 0);
+	assert_blank(untouched, SMALL);
+
+	/* One that was offered and never fetched does not hold up the close, or complete. */
+	POST(try_send(a.tx[0], to, MESSAGE(blank(LARGE), LARGE)));
+	release(a.peer, &a.tx[0]->fid);
+	settle();
+}

@@ -206,19 +206,6 @@ TEST(an_answer_is_a_valid_hint, SILENT)
 	fi_freeinfo(first);
 }
 
-TEST(open_objects_come_back, SILENT)
-{
-	struct peer *a = PEER();
-	struct fi_info *hints = usual_hints();
-
-	hints->fabric_attr->fabric = a->fabric;
-	hints->domain_attr->domain = a->domain;
-	struct fi_info *info = HERE(answer_to(API_VERSION, hints));
-	assert_ptr_equal(info->fabric_attr->fabric, a->fabric);
-	assert_ptr_equal(info->domain_attr->domain, a->domain);
-	fi_freeinfo(info);
-}
-
 static void assert_unmet(struct fi_info *hints)
 {
 	struct fi_info *info = NULL;

@@ -97,9 +97,9 @@ TEST(broken_promises_are_refused, PLAIN)
 		PEER(.caps = FI_RMA | FI_RMA_EVENT, .unordered = true, .state = BOUND);
 
 	REFUSED(choose(ordered, "exactly-once"), -FI_EINVAL, "order");
-	REFUSED(choose(unordered, "at-least-once"), -FI_EINVAL, "at-least-once");
-	REFUSED(choose(counted, "at-least-once"), -FI_EINVAL, "at-least-once");
-	REFUSED(choose(unordered, "datagram"), -FI_EINVAL, "datagram");
+	REFUSED(choose(unordered, "at-least-once"), -FI_EINVAL, "exactly-once");
+	REFUSED(choose(counted, "at-least-once"), -FI_EINVAL, "exactly-once");
+	REFUSED(choose(unordered, "datagram"), -FI_EINVAL, "exactly-once");
 	REFUSED(choose(ordered, "sequence,teleport"), -FI_EINVAL, "teleport");
 	OK(fi_enable(ordered->ep));
 	OK(fi_enable(unordered->ep));

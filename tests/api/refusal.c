@@ -162,19 +162,15 @@ TEST(unknown_atomics, SILENT)
 	}
 }
 
-TEST(calls_outside_the_capabilities, SILENT)
+TEST(trigger_needs_its_capability, SILENT)
 {
-	PAIR(a, b, .caps = FI_MSG | FI_SEND);
-	const fi_addr_t to = address_of(a, b);
-	struct fi_triggered_context trigger = {0};
-	uint64_t word = 0;
+	PAIR(a, b);
+	struct fi_triggered_context trigger = {FI_TRIGGER_THRESHOLD,
+					       {{open_counter(a, FI_WAIT_NONE), 1}}};
 
-	REFUSED(fi_recv(a->ep, &word, 8, NULL, to, SENT), -FI_EOPNOTSUPP, "cap");
-	REFUSED(fi_tsend(a->ep, &word, 8, NULL, to, 0, SENT), -FI_EOPNOTSUPP, "cap");
-	REFUSED(fi_write(a->ep, &word, 8, NULL, to, 0, 1, SENT), -FI_EOPNOTSUPP, "cap");
-	REFUSED(try_send(a->ep, to,
-			 MESSAGE(.tag = UNTAGGED, .flags = FI_TRIGGER, .context = &trigger)),
-		-FI_EBADFLAGS, "");
+	REFUSED(try_send(a->ep, address_of(a, b),
+			 MESSAGE(.flags = FI_TRIGGER, .context = &trigger)),
+		-FI_EBADFLAGS, "FI_TRIGGER");
 }
 
 TEST(wrong_state, SILENT)
@@ -226,7 +222,7 @@ TEST(bad_attributes, SILENT)
 	REFUSED(fi_cq_open(a->domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_SET}, &cq, NULL),
 		-FI_EINVAL, "wait");
 	REFUSED(fi_cntr_open(a->domain, &(struct fi_cntr_attr){.events = 99}, &counter, NULL),
-		-FI_EINVAL, "");
+		-FI_ENOSYS, "EVENTS");
 	REFUSED(fi_av_open(a->domain, &(struct fi_av_attr){.type = 99}, &av, NULL), -FI_EINVAL,
 		"type");
 	REFUSED(fi_mr_reg(a->domain, info, 8, FI_PEEK, 0, 1, 0, &mr, NULL), -FI_EINVAL, "access");

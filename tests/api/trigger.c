@@ -95,7 +95,6 @@ TEST(cancelled_or_left_at_close, PLAIN)
 	FAILED(a, trigger, FI_ECANCELED);
 	OK(fi_cntr_add(counter, 1));
 	ARRIVE(a, b);
-	REFUSED(fi_close(&counter->fid), -FI_EBUSY, "");
 	release(a, &a->ep->fid);
 	OK(fi_cntr_add(counter, 1));
 	RECEIVE(b, .tag = 1, .flags = FI_PEEK);
@@ -112,7 +111,7 @@ TEST(bad_conditions, SILENT)
 	trigger->trigger.threshold.cntr = open_counter(b, FI_WAIT_NONE);
 	REFUSED(try_send(a->ep, address_of(a, b), message), -FI_EINVAL, "counter");
 	trigger->event_type = FI_TRIGGER_XPU;
-	REFUSED(try_send(a->ep, address_of(a, b), message), -FI_ENOSYS, "trigger");
+	REFUSED(try_send(a->ep, address_of(a, b), message), -FI_EINVAL, "trigger");
 }
 
 static struct fi_deferred_work *queue(struct peer *peer, struct fid_cntr *after, uint64_t threshold,

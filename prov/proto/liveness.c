@@ -62,7 +62,9 @@ static void sweep(struct ol_timer *timer)
 			peer->heard_at = now;
 		if (!peer->heard)
 			check(peer, now);
-		if (peer->state == OL_PEER_READY && !peer->heard && ol_list_empty(&peer->ops) &&
+		/* Over an unreliable link the next send would only start the watch again. */
+		if (peer->state == OL_PEER_READY && ol_list_empty(&peer->ops) &&
+		    (!peer->heard || (peer->bottom->gives & OL_RELIABLE)) &&
 		    peer->channel->drained(peer->channel)) {
 			ol_list_remove(node);
 			ol_outbox_update_gate(peer);

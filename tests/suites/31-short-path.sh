@@ -4,7 +4,7 @@
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"
 
 messages=200000
-instructions_max=520
+instructions_max=570
 
 # Leaves "INSTRUCTIONS ATOMICS" in the file counts.PROGRESS.
 stays_short() {

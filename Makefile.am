@@ -12,10 +12,10 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 include_HEADERS =
-dist_man_MANS =
+dist_man_MANS = docs/fi_onload.7
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE README.md
 
 include prov/build.am
 include lib/build.am

@@ -3,6 +3,7 @@
 #define LW_CONNECTION_H
 
 #include <rdma/fi_endpoint.h>
+#include <string.h>
 
 #include "site.h"
 
@@ -87,6 +88,29 @@ OL_INLINE struct lw_connection *lw_connection_of(lwrdma *handle)
 		return ol_container_of(handle, struct lw_connection, handle);
 	lw_explain(LWRDMA_EINVAL, "the handle is not a connection");
 	return NULL;
+}
+
+/* Where the next message is, or will be. */
+OL_INLINE struct lw_slot *lw_next_slot(struct lw_connection *connection)
+{
+	return &connection->inbox[connection->taken % LW_INBOX_SLOTS];
+}
+
+OL_INLINE void lw_release_slot(struct lw_connection *connection)
+{
+	lw_next_slot(connection)->filled = false;
+	connection->taken++;
+}
+
+/* Copies out the next message, which is short and fits. Returns its size. */
+OL_INLINE int64_t lw_take_short(struct lw_connection *connection, void *buffer)
+{
+	const struct lw_slot *const slot = lw_next_slot(connection);
+
+	if (buffer)
+		memcpy(buffer, slot->bytes, slot->size);
+	lw_release_slot(connection);
+	return (int64_t)slot->size;
 }
 
 /* connection.c */

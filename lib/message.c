@@ -84,18 +84,6 @@ static int64_t start_receive(struct lw_connection *connection, void *buffer, siz
 	return ticket;
 }
 
-static void cancel_last_receive(struct lw_connection *connection)
-{
-	struct lw_request *const request = connection->last_queued;
-	struct lw_request **link = &connection->first_queued;
-
-	for (; *link != request; link = &(*link)->next)
-		connection->last_queued = *link;
-	*link = NULL;
-	request->state = LW_FREE;
-	connection->receives--;
-}
-
 int64_t lwrdma_recv(lwrdma *connection, void *buffer, size_t size, int timeout)
 {
 	struct lw_connection *const self = lw_connection_of(connection);
@@ -104,16 +92,16 @@ int64_t lwrdma_recv(lwrdma *connection, void *buffer, size_t size, int timeout)
 
 	if (error)
 		return error;
-	const int64_t ticket = start_receive(self, buffer, size);
+	/* No request exists until the message does, so a timeout has nothing to take back. */
+	while (self->first_queued || !lw_next_slot(self)->filled) {
+		const int outcome = lw_wait_step(self, &wait);
 
-	while (ticket > 0 && lw_request_at(self, ticket)->state == LW_QUEUED) {
-		if (lw_wait_step(self, &wait) == LWRDMA_ETIMEDOUT &&
-		    lw_request_at(self, ticket)->state == LW_QUEUED) {
-			cancel_last_receive(self);
-			return lw_leave(self, LWRDMA_ETIMEDOUT);
-		}
+		if (outcome)
+			return lw_leave(self, outcome);
 	}
-	return lw_leave(self, lw_complete(self, ticket));
+	if (!lw_next_slot(self)->announces && lw_next_slot(self)->size <= size)
+		return lw_leave(self, lw_take_short(self, buffer));
+	return lw_leave(self, lw_complete(self, start_receive(self, buffer, size)));
 }
 
 int64_t lwrdma_irecv(lwrdma *connection, void *buffer, size_t size)

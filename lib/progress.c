@@ -82,24 +82,20 @@ void lw_match(struct lw_connection *connection)
 {
 	for (struct lw_request *request; (request = connection->first_queued);
 	     connection->first_queued = request->next) {
-		struct lw_slot *const slot = &connection->inbox[connection->taken % LW_INBOX_SLOTS];
+		const struct lw_slot *const slot = lw_next_slot(connection);
 
 		if (!slot->filled)
 			return;
 		if (slot->size > request->size) {
 			request->size = slot->size;
 			lw_finish(connection, request, LWRDMA_ESIZE);
-			continue;
-		}
-		if (!slot->announces) {
-			if (slot->size)
-				memcpy(request->buffer, slot->bytes, slot->size);
-			lw_finish(connection, request, (int64_t)slot->size);
-		} else if (!receive_long(connection, request, slot->size)) {
+		} else if (!slot->announces) {
+			lw_finish(connection, request, lw_take_short(connection, request->buffer));
+		} else if (receive_long(connection, request, slot->size)) {
+			lw_release_slot(connection);
+		} else {
 			return;
 		}
-		slot->filled = false;
-		connection->taken++;
 	}
 }
 

@@ -16,11 +16,6 @@
 #define GRACE_CLOSED (2 * OL_SECOND)
 #define GRACE_DEAD (50 * OL_MS)
 
-static bool has_message(const struct lw_connection *connection)
-{
-	return connection->inbox[connection->taken % LW_INBOX_SLOTS].filled;
-}
-
 static bool may_sleep(struct lw_connection *connection)
 {
 	struct fid *queue = &connection->cq->fid;
@@ -29,14 +24,14 @@ static bool may_sleep(struct lw_connection *connection)
 	       fi_trywait(connection->handle.site->fabric, &queue, 1) == FI_SUCCESS;
 }
 
-static bool expects_more(const struct lw_connection *connection)
+static bool expects_more(struct lw_connection *connection)
 {
 	if (!connection->ep)
 		return false;
 	return connection->ended != LWRDMA_ECLOSED || connection->moving ||
 	       connection->seen.notifications < connection->promised.notifications ||
 	       (connection->seen.messages < connection->promised.messages &&
-		!has_message(connection));
+		!lw_next_slot(connection)->filled);
 }
 
 /* What came before the peer's end is still handed over; the error comes after it. */
@@ -109,10 +104,10 @@ int lw_transfer_step(struct lw_connection *connection, struct lw_wait *wait)
 		       wait->timeout);
 }
 
-static bool has_news(const struct lw_connection *connection)
+static bool has_news(struct lw_connection *connection)
 {
 	return connection->ended || connection->finished || connection->notification_count ||
-	       has_message(connection);
+	       lw_next_slot(connection)->filled;
 }
 
 void lw_update_poller(struct lw_connection *connection)

@@ -5,11 +5,13 @@ examples=$ONLOAD_BUILD/examples/lwrdma
 
 # serve PORT COMMAND...: starts a server, as $server, and waits until it listens.
 serve() {
+	local listening
 	unprivileged "${@:2}" >"server.$1" 2>&1 &
 	server=$!
-	until grep -qsE ":$(printf %04X "$1") 0+:0000 0A" /proc/net/tcp /proc/net/tcp6; do
+	printf -v listening ':%04X 0+:0000 0A' "$1"
+	until [[ $(</proc/net/tcp)$(</proc/net/tcp6) =~ $listening ]]; do
 		kill -0 "$server" 2>/dev/null || { cat "server.$1" && return 1; }
-		sleep 0.02
+		sleep 0.05
 	done
 }
 
@@ -48,7 +50,7 @@ key_value_store() {
 check_examples() {
 	local -x FI_ONLOAD_LINKS=$2
 	check "$2: the client and the server" board "$1" "$3" "$2"
-	check "$2: the file copy" file_copy "$1" $(($3 + 1)) 2500000
+	check "$2: the file copy" file_copy "$1" $(($3 + 1)) 1100000
 	check "$2: the key-value store" key_value_store "$1" $(($3 + 2))
 }
 

@@ -84,16 +84,19 @@ static void give_error(struct ol_api_cq *cq, const struct ol_event *event,
 
 	memcpy(entry, &event->entry, sizeof(event->entry));
 	entry->olen = event->error == FI_ETRUNC ? event->excess : 0;
-	entry->err = entry->prov_errno = event->error;
+	entry->err = event->error;
+	/* Its sign tells fi_cq_strerror whether err_data holds text. */
+	const bool has_text = detail && event->error != FI_EADDRNOTAVAIL;
+	entry->prov_errno = has_text ? event->error : -event->error;
 	free(cq->lent);
 	cq->lent = detail;
 	if (sized && entry->err_data_size && entry->err_data) {
+		/* Programs that expect no detail pass an entry that they never initialised. */
 		entry->err_data_size = detail ? ol_min(entry->err_data_size, detail->size) : 0;
 		if (detail)
 			memcpy(entry->err_data, detail->bytes, entry->err_data_size);
-		/* So that fi_cq_strerror finds text that ends, or none. */
-		if (event->error != FI_EADDRNOTAVAIL)
-			((char *)entry->err_data)[detail ? entry->err_data_size - 1 : 0] = '\0';
+		if (has_text)
+			((char *)entry->err_data)[entry->err_data_size - 1] = '\0';
 		return;
 	}
 	entry->err_data = detail ? detail->bytes : NULL;
@@ -178,8 +181,8 @@ static int signal_cq(struct fid_cq *fid)
 static const char *describe_error(struct fid_cq *fid, int error, const void *data, char *buffer,
 				  size_t length)
 {
-	const bool is_text = data && error != FI_EADDRNOTAVAIL && *(const char *)data;
-	const char *text = is_text ? data : fi_strerror(error);
+	const bool is_text = data && error > 0 && *(const char *)data;
+	const char *text = is_text ? data : fi_strerror(abs(error));
 
 	if (!buffer || !length)
 		return text;

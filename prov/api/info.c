@@ -89,7 +89,7 @@ static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, boo
 	info->tx_attr->inject_size = OL_INJECT_MAX;
 	info->tx_attr->size = wishes->tx.size ? wishes->tx.size : OL_OUTBOX_MAX;
 	info->tx_attr->iov_limit = OL_VECTOR_MAX;
-	info->tx_attr->rma_iov_limit = datagram ? 0 : OL_VECTOR_MAX;
+	info->tx_attr->rma_iov_limit = OL_VECTOR_MAX;
 	info->tx_attr->tclass = wishes->tx.tclass;
 
 	info->rx_attr->caps = info->caps & OL_RX_CAPS;

@@ -18,9 +18,12 @@
 #define OL_USUAL_CAPS                                                                              \
 	(OL_CLASS_CAPS | OL_ACCESS_CAPS | OL_COMM_CAPS | FI_SEND | FI_RECV | FI_MULTI_RECV |       \
 	 FI_DIRECTED_RECV | FI_FENCE)
+/* A write may be lost like a message, but a read would then never complete. */
+#define OL_DATAGRAM_RMA_CAPS (FI_RMA | FI_WRITE | FI_REMOTE_WRITE)
 #define OL_DATAGRAM_CAPS                                                                           \
 	(FI_MSG | FI_TAGGED | OL_COMM_CAPS | FI_SEND | FI_RECV | FI_MULTI_RECV |                   \
-	 FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | OL_HINTED_ADDRESS_CAPS)
+	 FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | OL_HINTED_ADDRESS_CAPS |                   \
+	 OL_DATAGRAM_RMA_CAPS)
 #define OL_TX_CAPS                                                                                 \
 	(OL_CLASS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER | FI_NAMED_RX_CTX)
 #define OL_RX_CAPS                                                                                 \
@@ -46,8 +49,8 @@
 #define OL_MR_SCALABLE 2
 #define OL_MR_NATIVE (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
 
-#define OL_DATAGRAM_MAX 960 /* fits the smallest usual InfiniBand MTU */
-#define OL_QUEUE_SIZE 65536 /* as advertised; queues grow as needed */
+#define OL_DATAGRAM_MAX 1024 /* with its headers, fits the smallest UDP frame */
+#define OL_QUEUE_SIZE 65536  /* as advertised; queues grow as needed */
 #define OL_OBJECTS_MAX 65536
 #define OL_ERR_DATA_MAX 512
 

@@ -68,8 +68,8 @@ static int bind_transmit(const struct ol_endpoint *endpoint, struct ol_request *
 	const unsigned context = ol_av_context(endpoint->av, request->address);
 	const bool reads = request->kind & FI_READ;
 
-	if (!(request->kind & FI_SEND) && endpoint->port->options.datagram)
-		return ol_fail(FI_EOPNOTSUPP, "a datagram endpoint has no RMA or atomics");
+	if ((request->kind & (FI_READ | FI_ATOMIC)) && endpoint->port->options.datagram)
+		return ol_fail(FI_EOPNOTSUPP, "a datagram endpoint has no reads or atomics");
 	if (request->local.length > endpoint->length_max)
 		return ol_fail(FI_EMSGSIZE, "%zu bytes are more than max_msg_size, %zu",
 			       request->local.length, endpoint->length_max);

@@ -5,6 +5,7 @@
 #include "stats/stats.h"
 
 #define QUEUED_MAX 64 /* further messages are dropped, and their senders repeat them */
+#define MTU_1024 3    /* as enum ibv_mtu */
 #define EAGER_MAX (16 * OL_KIB)
 /* A peer that answers this often and for this long, but not over the link, cannot be reached so. */
 #define BROKEN_ACCEPTS 8
@@ -30,6 +31,14 @@ static void refuse(struct ol_port *port, const struct received *message, enum ol
 	ol_greeting_send(port, message->carrier, &question->from, &answer, NULL);
 }
 
+/* Datagrams are never cut, and the longest does not fit a packet of 1024 bytes. */
+static bool too_narrow(const struct ol_port *port, enum ol_link_kind kind,
+		       const struct ol_name *other)
+{
+	return kind == OL_LINK_UD && port->options.datagram &&
+	       ol_min(port->host.name.mtu, other->mtu) <= MTU_1024;
+}
+
 static unsigned usable_links(const struct ol_port *port, const struct received *message)
 {
 	unsigned links = 0;
@@ -39,6 +48,7 @@ static unsigned usable_links(const struct ol_port *port, const struct received *
 
 		if (link && ol_settings_allow(&port->core->settings, kind) &&
 		    (kind != OL_LINK_SHM || (message->carrier == link && !message->fds.foreign)) &&
+		    !too_narrow(port, kind, &message->greeting.from) &&
 		    link->ops->reaches(link, &message->greeting.from))
 			links |= 1U << kind;
 	}

@@ -38,8 +38,13 @@ static bool send_write_whole(struct ol_op *op)
 {
 	struct ol_access_header header;
 	const size_t header_length = ol_access_header_make(op, OL_WRITE, &header);
-	char *frame = ol_reserve(op->peer, header_length + op->length);
 
+	/* Only a datagram's path can be this narrow. */
+	if (header_length + op->length > op->peer->channel->frame_max) {
+		ol_op_finish(op, FI_EMSGSIZE);
+		return true;
+	}
+	char *frame = ol_reserve(op->peer, header_length + op->length);
 	if (!frame)
 		return false;
 	ol_vector_gather(&op->request.local, 0, ol_write(frame, &header, header_length),
@@ -47,7 +52,10 @@ static bool send_write_whole(struct ol_op *op)
 	ol_commit(op->peer, header_length + op->length,
 		  OL_FRAME_URGENT | ol_more(op->request.flags) |
 			  (op->request.flags & FI_REMOTE_CQ_DATA ? 0 : OL_FRAME_REPEATABLE));
-	ol_await(op, OL_AWAITS_DONE);
+	if (op->peer->port->options.datagram)
+		ol_op_finish(op, 0);
+	else
+		ol_await(op, OL_AWAITS_DONE);
 	return true;
 }
 
@@ -61,6 +69,8 @@ static bool send_write_offer(struct ol_op *op)
 
 bool ol_write_send(struct ol_op *op)
 {
+	if (op->peer->port->options.datagram)
+		return send_write_whole(op);
 	if (go_native(op, OL_COPY_WRITE | OL_COPY_VISIBLE))
 		return ol_mover_send(op);
 	if (op->length <= op->peer->eager_max) {
@@ -173,7 +183,8 @@ void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	ol_vector_scatter(&access.target.memory, 0, access.rest.at, access.length);
 	ol_access_report(peer, access.rx, FI_RMA | FI_REMOTE_WRITE | ol_access_data_flag(&access),
 			 access.header.access.data, &access.target);
-	ol_send_done(peer, access.header.access.header.id, 0);
+	if (!peer->port->options.datagram)
+		ol_send_done(peer, access.header.access.header.id, 0);
 }
 
 static void report_served(struct ol_op *op, int error)

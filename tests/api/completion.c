@@ -245,6 +245,21 @@ TEST(error_entry_fits_the_version, SILENT)
 	}
 }
 
+/* Some programs pass an entry that they never initialised. */
+TEST(error_without_details_touches_no_buffer, SILENT)
+{
+	struct peer *a = PEER();
+	void *leftover = patterned(8, 1);
+	struct fi_cq_err_entry entry = {.err_data = leftover, .err_data_size = 8};
+
+	cause_error(a);
+	GIVES(fi_cq_readerr(a->cq, &entry, 0), 1);
+	assert_int_equal(entry.err_data_size, 0);
+	assert_pattern(leftover, 8, 1);
+	assert_string_equal(fi_cq_strerror(a->cq, entry.prov_errno, entry.err_data, NULL, 0),
+			    fi_strerror(FI_ECANCELED));
+}
+
 TEST(error_details_stay_in_the_callers_buffer, PLAIN)
 {
 	PAIR(a, b);

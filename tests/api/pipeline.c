@@ -21,7 +21,7 @@ TEST(datagrams, PLAIN)
 	const size_t most = a->info->ep_attr->max_msg_size;
 	const size_t sizes[] = {0, 1, SMALL, most - 1, most};
 
-	assert_in_range(most, 256, 65536);
+	assert_in_range(most, 1024, 65536);
 	FOR_EACH(size, sizes)
 	{
 		HERE(exchange(a, b, *size));
@@ -32,6 +32,22 @@ TEST(datagrams, PLAIN)
 	RECEIVE(b, blank(4), 4, .tag = UNTAGGED);
 	POST(fi_inject(a->ep, "message", 8, address_of(a, b)));
 	assert_int_equal(FAILED(b, RECEIVED, FI_ETRUNC).olen, 4);
+}
+
+TEST(datagram_writes, KEYS)
+{
+	PAIR(a, b, .type = FI_EP_DGRAM, .caps = FI_MSG | FI_RMA);
+	const size_t most = a->info->ep_attr->max_msg_size;
+	const struct region region = expose(b, most);
+
+	assert_false(a->info->caps & (FI_READ | FI_REMOTE_READ));
+	WRITE(a, b, &region, 0, patterned(most, 1), most, .cq_data = 5, .flags = FI_REMOTE_CQ_DATA);
+	DONE(a, SENT);
+	assert_int_equal(DONE(b, NULL).data, 5);
+	assert_pattern(region.data, most, 1);
+	REFUSED(fi_read(a->ep, blank(8), 8, NULL, address_of(a, b), region.address, region.key,
+			SENT),
+		-FI_EOPNOTSUPP, "datagram");
 }
 
 TEST(datagram_sender_never_waits_for_its_peer, PLAIN)

@@ -5,7 +5,8 @@
 
 #include "base/clock.h"
 
-#define PATIENCE_MIN (OL_US / 2)
+#define RECHECK_YIELDS 32
+#define PATIENCE_MIN (OL_US / 8)
 #define PATIENCE_CROWDED (4 * OL_US)
 #define PATIENCE_MAX (128 * OL_US)
 #define SWITCH_TIME_MIN OL_US /* a quicker yield cannot have run another thread */
@@ -15,6 +16,7 @@ static _Thread_local struct {
 	uint64_t patience; /* short after a yield that ran someone, doubling with each that did not
 			    */
 	long switches;
+	unsigned yields;
 } thread = {.patience = PATIENCE_MAX / 4};
 
 struct ol_pace ol_pace_check(uint64_t now, bool worked)
@@ -43,7 +45,11 @@ void ol_pace_give_way(void)
 
 	sched_yield();
 	thread.useful_at = ol_now();
-	if (thread.useful_at - before > SWITCH_TIME_MIN && was_switched_out())
+	/* Once the core is known to be shared, asking the kernel every time would slow each turn.
+	 */
+	if (thread.useful_at - before > SWITCH_TIME_MIN &&
+	    ((thread.patience == PATIENCE_MIN && ++thread.yields % RECHECK_YIELDS) ||
+	     was_switched_out()))
 		thread.patience = PATIENCE_MIN;
 	else
 		thread.patience = ol_min(2 * thread.patience, PATIENCE_MAX);

@@ -14,8 +14,9 @@ void ol_directory_destroy(struct ol_directory *directory)
 
 static uint32_t *bucket_of(const struct ol_directory *directory, uint64_t incarnation)
 {
-	return &directory->buckets[(incarnation * 0x9e3779b97f4a7c15 >> 32) &
-				   (directory->capacity - 1)];
+	/* The top of the product, which every bit of the incarnation reaches. */
+	return &directory->buckets[incarnation * 0x9e3779b97f4a7c15 >>
+				   (64 - __builtin_ctz(directory->capacity))];
 }
 
 static void link_entry(struct ol_directory *directory, uint32_t index)

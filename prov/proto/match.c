@@ -22,7 +22,9 @@ static struct ol_list *bucket_of(const struct ol_buckets *buckets, struct ol_sha
 {
 	tag &= shape.tag_mask;
 	/* Runs of consecutive tags get neighbouring buckets, which caches reward. */
-	const uint64_t rest = (tag >> 6) ^ (tag >> 38) ^ (source & shape.source_mask);
+	uint64_t rest = (tag >> 6) ^ (source & shape.source_mask);
+
+	rest ^= rest >> 32;
 
 	return &buckets->heads[((rest * 0x9e3779b97f4a7c15 >> 32) + tag) & buckets->mask];
 }

@@ -132,13 +132,18 @@ static void read_tail(struct ol_chore *chore)
 	ol_task_expect(task, OL_NEED_PROMPT);
 }
 
+/* Streams are asked for ahead, but not past a read: each is timed when it ends first in line. */
 static void decide_new_sinks(struct ol_peer *peer, bool caller_polls)
 {
-	struct ol_list *node = &peer->sinks;
+	const struct ol_op *first = sink_of(peer->sinks.next);
+	struct ol_list *node = first->streaming ? &peer->sinks : peer->sinks.next;
 
+	if (first->decided && !first->streaming)
+		return;
 	while (node->prev != &peer->sinks && !sink_of(node->prev)->decided)
 		node = node->prev;
-	for (; node != &peer->sinks; node = node->next) {
+	for (; node != &peer->sinks && (node == peer->sinks.next || sink_of(node->prev)->streaming);
+	     node = node->next) {
 		struct ol_op *op = sink_of(node);
 		const bool is_long = op->length >= LONG_TRANSFER;
 		const bool streams =

@@ -108,6 +108,23 @@ static void directory_reuses_the_lowest_address(void **state)
 	ol_directory_destroy(&directory);
 }
 
+static void directory_spreads_names_that_differ_in_any_bits(void **state)
+{
+	for (unsigned shift = 0; shift <= 52; shift += 4) {
+		struct ol_directory directory = {0};
+		unsigned used = 0;
+		fi_addr_t address;
+
+		for (uint64_t i = 1; i < 4096; i++)
+			ol_directory_insert(&directory,
+					    &(struct ol_name){.incarnation = i << shift}, &address);
+		for (unsigned i = 0; i < directory.capacity; i++)
+			used += directory.buckets[i] != 0;
+		assert_in_range(used, 512, 4096);
+		ol_directory_destroy(&directory);
+	}
+}
+
 /* Returns how many of 2,000 transfers were streamed. */
 static unsigned transfer(struct ol_gauge *gauge, uint64_t stream_time, uint64_t read_time)
 {
@@ -143,6 +160,7 @@ int main(void)
 		cmocka_unit_test(cpu_lists_are_read_as_typed),
 		cmocka_unit_test(copies_touch_exactly_their_bytes),
 		cmocka_unit_test(directory_reuses_the_lowest_address),
+		cmocka_unit_test(directory_spreads_names_that_differ_in_any_bits),
 		cmocka_unit_test(gauge_follows_the_faster_way),
 	};
 

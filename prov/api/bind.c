@@ -160,13 +160,39 @@ int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return error;
 }
 
+void ol_endpoint_lend(struct ol_endpoint *endpoint)
+{
+	struct ol_endpoint *shared = endpoint->shared_rx;
+
+	if (!shared->av)
+		bind_av(shared, endpoint->av, 0);
+	if (!shared->rx.cq && endpoint->rx.cq)
+		shared->borrows_cq = !bind_cq(shared, cq_of(endpoint->rx.cq), FI_RECV);
+}
+
+/* Applications close queues and address vectors after the endpoints, but before this context. */
+static void leave_shared_rx(struct ol_endpoint *shared)
+{
+	ol_domain_enter(shared->domain);
+	if (atomic_fetch_sub(&shared->users, 1) == 1) {
+		if (shared->av)
+			atomic_fetch_sub(&shared->av->users, 1);
+		if (shared->borrows_cq) {
+			atomic_fetch_sub(&cq_of(shared->rx.cq)->users, 1);
+			shared->rx.cq = NULL;
+		}
+		shared->av = NULL;
+		shared->borrows_cq = false;
+	}
+	ol_domain_leave(shared->domain);
+}
+
 void ol_endpoint_unbind(struct ol_endpoint *endpoint)
 {
 	atomic_uint *const users[] = {
 		endpoint->tx.cq ? &cq_of(endpoint->tx.cq)->users : NULL,
 		endpoint->rx.cq ? &cq_of(endpoint->rx.cq)->users : NULL,
 		endpoint->av ? &endpoint->av->users : NULL,
-		endpoint->shared_rx ? &endpoint->shared_rx->users : NULL,
 		endpoint->shared_tx_users,
 		endpoint->eq_users,
 	};
@@ -179,6 +205,8 @@ void ol_endpoint_unbind(struct ol_endpoint *endpoint)
 	for (size_t i = 0; i < ol_count_of(users); i++)
 		if (users[i])
 			atomic_fetch_sub(users[i], 1);
+	if (endpoint->shared_rx)
+		leave_shared_rx(endpoint->shared_rx);
 	endpoint->tx.cq = endpoint->rx.cq = NULL;
 	endpoint->av = NULL;
 	endpoint->eq_users = NULL;

@@ -61,7 +61,8 @@ static int start(struct ol_endpoint *endpoint)
 
 	if (!owner->av)
 		return ol_fail(FI_ENOAV, "fi_enable: no address vector is bound");
-	ol_endpoint_inherit(endpoint, shared ? shared : owner);
+	if (!shared || !shared->borrows_cq)
+		ol_endpoint_inherit(endpoint, shared ? shared : owner);
 	if (endpoint->av != owner->av)
 		return ol_fail(FI_EINVAL, "a context must use its endpoint's address vector");
 	if (has_nowhere_to_report(endpoint))
@@ -69,9 +70,8 @@ static int start(struct ol_endpoint *endpoint)
 	const int error = owner->enabled ? 0 : start_port(owner);
 	if (error)
 		return error;
-	/* For its directed receives, and for those that it cancels or peeks at in vain. */
-	if (shared && !shared->av)
-		ol_endpoint_inherit(shared, endpoint);
+	if (shared)
+		ol_endpoint_lend(endpoint);
 	endpoint->enabled = true;
 	if (ol_endpoint_takes(endpoint, FI_TRANSMIT)) {
 		endpoint->send_limit = endpoint->length_max + 1;

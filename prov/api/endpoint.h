@@ -43,6 +43,7 @@ struct ol_endpoint {
 	size_t sizes[8]; /* the size options */
 	bool enabled;
 	bool handed_out;   /* a context that the application has open */
+	bool borrows_cq;   /* a shared receive context, from one of its endpoints */
 	atomic_uint users; /* aliases, open contexts, or the endpoints that share it */
 	atomic_uint *eq_users;
 	atomic_uint *shared_tx_users;
@@ -109,6 +110,8 @@ int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
 /* With the baton: binds `heir` to whatever `endpoint` receives with, where it has none of its own.
  */
 void ol_endpoint_inherit(struct ol_endpoint *heir, const struct ol_endpoint *endpoint);
+/* With the baton: gives its shared receive context what directed receives and cancels need. */
+void ol_endpoint_lend(struct ol_endpoint *endpoint);
 void ol_endpoint_unbind(struct ol_endpoint *endpoint);
 /* Whether a thread may sleep, or a trigger wait, until a message comes. */
 bool ol_endpoint_listens(const struct ol_endpoint *endpoint);

@@ -143,6 +143,15 @@ TEST(shared_contexts, PLAIN)
 	}
 	GIVES(fi_close(&shared_rx->fid), -FI_EBUSY);
 	GIVES(fi_close(&shared_tx->fid), -FI_EBUSY);
+	POST(try_receive(shared_rx, address_of(a, b), MESSAGE(.tag = 1)));
+	OK(fi_cancel(&shared_rx->fid, RECEIVED));
+	FAILED(a, RECEIVED, FI_ECANCELED);
+	/* Only the endpoints were bound to these. */
+	release(a, &eps[0]->fid);
+	release(a, &eps[1]->fid);
+	release(a, &a->av->fid);
+	release(a, &a->cq->fid);
+	a->cq = open_cq(a, (struct fi_cq_attr){0});
 }
 
 enum {

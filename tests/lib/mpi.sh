@@ -27,6 +27,17 @@ mpi_program() {
 	echo "$ONLOAD_BUILD/mpi/$1/$2"
 }
 
+# mpi_without MPI: what to put in MPI_TEST_WITHOUT. Open MPI 4.1's osc/rdma crashes when a rank
+# calls MPI_Compare_and_swap on its own window, over any transport; osc/pt2pt runs that test.
+mpi_without() {
+	[[ $1 != openmpi4 ]] || echo window-swap-with-owner
+}
+
+# mpi_test_over LINK MPI RANKS ARGUMENT...: mpi_over, for the MPI test program.
+mpi_test_over() {
+	MPI_TEST_WITHOUT=$(mpi_without "$2") mpi_over "${@:1:3}" "$(mpi_program "$2" mpi-test)" "${@:4}"
+}
+
 # mpi_compile MPI OUTPUT SOURCE...
 mpi_compile() {
 	OMPI_CC=gcc MPICH_CC=gcc "$(mpi_tool "$1" mpicc)" -O2 -g -o "$2" "${@:3}" -lm \

@@ -67,6 +67,10 @@ void check_filled(const char *file, int line, const uint8_t *bytes, int size, in
 
 static bool is_wanted(const char *name, char **prefixes)
 {
+	const char *left_out = getenv("MPI_TEST_WITHOUT");
+
+	if (left_out && !strcmp(name, left_out))
+		return false;
 	for (char **prefix = prefixes; *prefix; prefix++)
 		if (!strncmp(name, *prefix, strlen(*prefix)))
 			return true;
@@ -94,7 +98,7 @@ static int run_tests(const struct test *tests, char **prefixes)
 	return count;
 }
 
-/* mpi-test [--largest BYTES] [START OF A TEST'S NAME...] */
+/* [MPI_TEST_WITHOUT=NAME] mpi-test [--largest BYTES] [START OF A TEST'S NAME...] */
 int main(int count, char **arguments)
 {
 	MPI_Init(&count, &arguments);

@@ -219,14 +219,18 @@ static void test_fetch_and_add(void)
 	close_window(&window);
 }
 
-static void test_compare_and_swap(void)
+static void draw_by_swapping(bool owner_swaps)
 {
 	struct window window = open_window(CREATED);
 	int64_t tickets[ROUNDS];
 	int64_t guess = 0;
+	int drawn = 0;
 
 	MPI_Win_lock_all(0, window.handle);
-	for (int drawn = 0; drawn < ROUNDS;) {
+	for (; !rank && !owner_swaps && drawn < ROUNDS; drawn++)
+		tickets[drawn] = (*(int64_t *)window.memory)++;
+	meet(&window);
+	while (drawn < ROUNDS) {
 		int64_t next = guess + 1;
 		int64_t found;
 
@@ -239,6 +243,16 @@ static void test_compare_and_swap(void)
 	MPI_Win_unlock_all(window.handle);
 	expect_each_once(tickets);
 	close_window(&window);
+}
+
+static void test_compare_and_swap(void)
+{
+	draw_by_swapping(false);
+}
+
+static void test_swap_with_owner(void)
+{
+	draw_by_swapping(true);
 }
 
 static void test_exclusive_lock(void)
@@ -310,6 +324,7 @@ const struct test window_tests[] = {
 	{"window-accumulate-order", test_accumulate_order},
 	{"window-fetch-and-add", test_fetch_and_add},
 	{"window-compare-and-swap", test_compare_and_swap},
+	{"window-swap-with-owner", test_swap_with_owner},
 	{"window-exclusive-lock", test_exclusive_lock},
 	{"window-shared", test_shared},
 	{0},

@@ -6,15 +6,14 @@ export ONLOAD_JOB_SECONDS=400
 
 for mpi in "${mpis[@]}"; do
 	for link in rc ud; do
-		mpi_check "$mpi" "2 ranks over $link" \
-			mpi_over "$link" "$mpi" 2 "$(mpi_program "$mpi" mpi-test)" --largest 140000
+		mpi_check "$mpi" "2 ranks over $link" mpi_test_over "$link" "$mpi" 2 --largest 140000
 	done
 done
 check "hpcc at 2 ranks over rc" hpcc_over rc 2 100
 
 # Each rank makes five puts and five gets, and sends nothing long enough for a rendezvous.
 windows_use_rdma() {
-	mpi_over rc "$1" 2 "$(mpi_program "$1" mpi-test)" --largest 4096 window-flush &&
+	mpi_test_over rc "$1" 2 --largest 4096 window-flush &&
 		(($(report_values job.log rc rdma_operations | sort -n | sed -n 1p) >= 10))
 }
 for mpi in mpich openmpi5; do

@@ -7,9 +7,10 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 # across MPI RANKS-IN-EACH ARGUMENT...
 across() {
 	local shell=$ONLOAD_SOURCE/tests/lib/bin/on-peer hosts=guest1:$2,guest2:$2
-	local options=(--mca plm_rsh_agent "$shell" --host "$hosts")
+	local options=(--mca plm_rsh_agent "$shell" --host "$hosts" -x MPI_TEST_WITHOUT)
 	[[ $1 != mpich ]] || options=(-launcher rsh -launcher-exec "$shell" -hosts "$hosts")
-	timeout -k 5 400 onload-run --report "$(mpi_tool "$1" mpiexec)" "${options[@]}" -wdir / \
+	MPI_TEST_WITHOUT=$(mpi_without "$1") timeout -k 5 400 \
+		onload-run --report "$(mpi_tool "$1" mpiexec)" "${options[@]}" -wdir / \
 		-n $((2 * $2)) "$(mpi_program "$1" mpi-test)" "${@:3}" 2>&1 | tee job.log
 }
 

@@ -20,10 +20,53 @@ MAGIC = b"onldstat"
 AREA_BYTES = 2880 + 512 * 1920 + 65536 * 320
 
 
-class Counters(unittest.TestCase):
+class Base(unittest.TestCase):
     def publisher(self, *arguments, **options):
         return Publisher(self.addCleanup, *arguments, **options)
 
+
+class Budgets(Base):
+    """Apart, since these are too large for the sanitizers' builds."""
+
+    def test_totals_survive_closed_peers_and_a_full_table(self):
+        process = self.publisher("1", stderr=subprocess.PIPE)
+        for command in (("report",), ("endpoint", 0), ("peers", 70000, 1)):
+            process.do(*command)
+        self.assertEqual(top()["jobs"][0]["tx_bytes"], 70000)
+        area = next(path for path in pathlib.Path(f"/proc/{process.pid}/fd").iterdir() if "onload-stats" in os.readlink(path))
+        self.assertEqual(area.stat().st_size, AREA_BYTES)
+        self.assertLess(area.stat().st_blocks * 512, 1 << 20)
+        process.do("peers", 66000, 0)
+        self.assertTrue(Monitor(self.addCleanup, "--interval", "60min").ask("node", node=socket.gethostname())["ranks"][0]["incomplete"])
+        self.assertEqual(process.do("traffic"), 136000)
+        process.finish()
+        self.assertEqual(process.stderr.read(), f"onload: rank=0 pid={process.pid} link=udp tx_messages=136000 "
+                         "tx_bytes=136000 rx_messages=0 rx_bytes=0 rdma_operations=0\n")
+
+    def test_a_stopped_monitor_holds_nobody_up_and_catches_up(self):
+        monitor = Monitor(self.addCleanup)
+        monitor.send_signal(signal.SIGSTOP)
+        process = self.publisher("1").send(10)
+        for _ in range(69):
+            process.do("fork")
+            process.send(10)
+        process.stop()
+        monitor.send_signal(signal.SIGCONT)
+        eventually(lambda: only(monitor.ask("jobs")["jobs"], tx_bytes=700))
+
+    def test_one_user_cannot_crowd_out_another(self):
+        monitor = Monitor(self.addCleanup, "--interval", "300ms")
+        greedy = self.publisher("greedy")
+        for _ in range(8):
+            for command in (("fork",), ("endpoint", 0), ("peers", 65536, 0)):
+                greedy.do(*command)
+        self.publisher("modest", prefix=["unprivileged"]).send(5)
+        eventually(lambda: only(monitor.ask("jobs")["jobs"], id="modest", tx_bytes=5))
+        self.assertLess(only(monitor.ask("jobs")["jobs"], id="greedy")["tx_bytes"], 8 * 65536)
+        self.assertEqual(monitor.fetch("metrics")[1].count('\nonload_pair_bytes_total{job_id="greedy"'), 8193)
+
+
+class Counters(Base):
     def test_each_launcher_names_the_job_and_rank(self):
         launchers = {
             ("slurm", "71", 3): {"SLURM_JOB_ID": "71", "SLURM_PROCID": "3"},
@@ -61,32 +104,6 @@ class Counters(unittest.TestCase):
         self.assertEqual([job["tx_bytes"] for job in top("unprivileged")["jobs"]], [2])
         self.assertEqual(sorted(job["tx_bytes"] for job in top()["jobs"]), [1, 2])
 
-    def test_totals_survive_closed_peers_and_a_full_table(self):
-        process = self.publisher("1", stderr=subprocess.PIPE)
-        for command in (("report",), ("endpoint", 0), ("peers", 70000, 1)):
-            process.do(*command)
-        self.assertEqual(top()["jobs"][0]["tx_bytes"], 70000)
-        area = next(path for path in pathlib.Path(f"/proc/{process.pid}/fd").iterdir() if "onload-stats" in os.readlink(path))
-        self.assertEqual(area.stat().st_size, AREA_BYTES)
-        self.assertLess(area.stat().st_blocks * 512, 1 << 20)
-        process.do("peers", 66000, 0)
-        self.assertTrue(top()["jobs"][0]["ranks"][0]["incomplete"])
-        self.assertEqual(process.do("traffic"), 136000)
-        process.finish()
-        self.assertEqual(process.stderr.read(), f"onload: rank=0 pid={process.pid} link=udp tx_messages=136000 "
-                         "tx_bytes=136000 rx_messages=0 rx_bytes=0 rdma_operations=0\n")
-
-    def test_one_user_cannot_crowd_out_another(self):
-        monitor = Monitor(self.addCleanup, "--interval", "300ms")
-        greedy = self.publisher("greedy")
-        for _ in range(8):
-            for command in (("fork",), ("endpoint", 0), ("peers", 65536, 0)):
-                greedy.do(*command)
-        self.publisher("modest", prefix=["unprivileged"]).send(5)
-        eventually(lambda: only(monitor.ask("jobs")["jobs"], id="modest", tx_bytes=5))
-        self.assertLess(only(monitor.ask("jobs")["jobs"], id="greedy")["tx_bytes"], 8 * 65536)
-        self.assertEqual(monitor.fetch("metrics")[1].count('\nonload_pair_bytes_total{job_id="greedy"'), 8193)
-
     def test_a_forked_child_counts_apart(self):
         process = self.publisher("1", stderr=subprocess.PIPE).send(100)
         process.do("report")
@@ -103,17 +120,6 @@ class Counters(unittest.TestCase):
         self.assertEqual(top()["jobs"], [])
         eventually(lambda: only(monitor.ask("jobs")["jobs"], running=0, tx_bytes=42)["ended"])
         self.assertNotIn("onload-stats", output_of("ls", "-l", f"/proc/{monitor.pid}/fd"))
-
-    def test_a_stopped_monitor_holds_nobody_up_and_catches_up(self):
-        monitor = Monitor(self.addCleanup)
-        monitor.send_signal(signal.SIGSTOP)
-        process = self.publisher("1").send(10)
-        for _ in range(69):
-            process.do("fork")
-            process.send(10)
-        process.stop()
-        monitor.send_signal(signal.SIGCONT)
-        eventually(lambda: only(monitor.ask("jobs")["jobs"], tx_bytes=700))
 
     def test_counters_are_not_handed_to_a_listener_of_the_wrong_user(self):
         user = int(output_of("unprivileged", "id", "-u"))

@@ -18,6 +18,7 @@
 /* Times are stored in milliseconds. Points older than FINE_KEPT are averaged by the minute. */
 #define MINUTE 60000
 #define FINE_KEPT (15 * MINUTE)
+#define TRIM_SHARES 64
 
 /*
  * Points are ordered by time, so that writing and trimming touch few pages even with thousands of
@@ -236,25 +237,25 @@ static bool is_too_large(struct history *history)
 	return pages * run(history, "PRAGMA page_size") > (int64_t)history->limit;
 }
 
+/* Each step takes a small share of the time span, so few are needed even after a lower limit. */
 static void trim(struct history *history)
 {
+	static const char find_oldest[] =
+		"SELECT min(time) FROM (SELECT min(time) AS time FROM ticks WHERE coarse = 0"
+		" UNION ALL SELECT min(time) FROM ticks WHERE coarse = 1"
+		" UNION ALL SELECT min(time) FROM records)";
+	const int64_t now = (int64_t)(wall_seconds() * 1000);
+
 	while (is_too_large(history) && !history->failed) {
-		const int64_t oldest =
-			run(history, "SELECT min(time) FROM (SELECT min(time) AS time FROM ticks "
-				     "WHERE coarse = 0"
-				     " UNION ALL SELECT min(time) FROM ticks WHERE coarse = 1"
-				     " UNION ALL SELECT time FROM records WHERE rowid = (SELECT "
-				     "min(rowid) FROM records))");
+		const int64_t oldest = run(history, find_oldest);
+		const int64_t cut = oldest + (now > oldest ? (now - oldest) / TRIM_SHARES : 0);
 
 		if (oldest < 0)
 			return;
-		run_with(history, "DELETE FROM points WHERE time <= ?1", oldest, 0);
-		run_with(history, "DELETE FROM ticks WHERE coarse IN (0, 1) AND time <= ?1", oldest,
+		run_with(history, "DELETE FROM points WHERE time <= ?1", cut, 0);
+		run_with(history, "DELETE FROM ticks WHERE coarse IN (0, 1) AND time <= ?1", cut,
 			 0);
-		run_with(history,
-			 "DELETE FROM records WHERE rowid = (SELECT min(rowid) FROM records) AND "
-			 "time <= ?1",
-			 oldest, 0);
+		run_with(history, "DELETE FROM records WHERE time <= ?1", cut, 0);
 	}
 }
 

@@ -124,7 +124,7 @@ static void read_tail(struct ol_chore *chore)
 	if (error == -FI_EACCES)
 		stop_reading(peer);
 	else if (error == -FI_ECONNRESET)
-		ol_peer_fail(peer, FI_ECONNRESET, "its process has ended");
+		ol_peer_fail(peer, FI_ECONNRESET, "it has ended, or has dropped the connection");
 	else if (error)
 		ol_op_finish(op, -error);
 	else if ((op->cursor = start) <= op->moved)

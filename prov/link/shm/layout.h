@@ -52,6 +52,8 @@ struct ol_shm_ring {
 	_Atomic uint32_t wants_room;
 	/* The producer is reusing its cells: what is left in the ring must not be read. */
 	_Atomic uint32_t revoked;
+	/* The producer has ended the connection: memory that it offered must not be read. */
+	_Atomic uint32_t withdrawn;
 	OL_SHM_APART uint8_t bytes[OL_SHM_RING_SIZE + OL_SHM_INLINE_MAX + 8];
 };
 

@@ -128,6 +128,9 @@ static void stop(struct ol_channel *base)
 	if (!channel->started)
 		return;
 	ol_shm_retire(channel);
+	/* Before any completion hands a buffer back; pairs with the fence in read_now. */
+	atomic_store(&channel->out->withdrawn, 1);
+	atomic_thread_fence(memory_order_seq_cst);
 	/* A closing endpoint sends nothing more, so its last frames stay whole for the peer. */
 	if (!link->base.host->closing)
 		ol_shm_revoke(channel);
@@ -148,7 +151,9 @@ static int read_now(struct ol_channel *base, void *local, uint64_t remote, size_
 	if (!channel->peer_process)
 		return -FI_EACCES;
 	const ssize_t copied = process_vm_readv(channel->peer_process, to, 2, from, 2, 0);
-	if (copied < 0 && errno == ESRCH)
+	/* Checked afterwards, since the buffer may be handed back in the middle of the copy. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (atomic_load(&channel->in->withdrawn) || (copied < 0 && errno == ESRCH))
 		return -FI_ECONNRESET;
 	if (copied < 0 || proof != channel->peer_proof)
 		return -FI_EACCES;

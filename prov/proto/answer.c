@@ -298,6 +298,13 @@ static void on_accept(struct ol_peer *peer, const struct received *message)
 	}
 }
 
+static bool has_asked(const struct ol_peer *peer, uint64_t nonce)
+{
+	if (peer->handshake)
+		return peer->handshake->nonce == nonce;
+	return peer->state == OL_PEER_READY && peer->token == nonce;
+}
+
 /* Refusals carry no proof; the nonce shows that the sender saw our message. */
 static void on_refusal(struct ol_port *port, const struct received *message)
 {
@@ -305,8 +312,10 @@ static void on_refusal(struct ol_port *port, const struct received *message)
 	struct ol_peer *peer = port->peers;
 	struct ol_reason reason = {"its endpoint is of another type"};
 
-	while (peer && !(peer->handshake && peer->handshake->nonce == greeting->nonce))
+	while (peer && !has_asked(peer, greeting->nonce))
 		peer = peer->hh.next;
+	if (peer && peer->state == OL_PEER_READY && greeting->refusal == OL_REFUSE_STRANGER)
+		ol_peer_fail(peer, FI_ECONNRESET, "another process has taken its address");
 	if (!peer || (peer->state != OL_PEER_DIALLING && peer->state != OL_PEER_CONFIRMING))
 		return;
 	if (greeting->version != OL_WIRE_VERSION) {

@@ -1,5 +1,6 @@
 #include "proto/liveness.h"
 
+#include "proto/greeting.h"
 #include "proto/outbox.h"
 
 #define SWEEP_INTERVAL (250 * OL_MS)
@@ -28,6 +29,15 @@ void ol_liveness_start(struct ol_peer *peer)
 		arm(port, peer->heard_at);
 }
 
+/* A process that has taken the address over drops our frames unseen, but it refuses this. */
+static void ask_who_is_there(const struct ol_peer *peer)
+{
+	struct ol_greeting hello =
+		ol_greeting_make(peer->port, OL_GREET_HELLO, &peer->name, peer->token);
+
+	ol_greeting_send(peer->port, peer->link, &peer->name, &hello, NULL);
+}
+
 static void check(struct ol_peer *peer, uint64_t now)
 {
 	const uint64_t timeout = peer->port->core->settings.peer_timeout;
@@ -46,6 +56,9 @@ static void check(struct ol_peer *peer, uint64_t now)
 		   !ol_list_empty(&peer->ops)) {
 		ol_send_control(peer, OL_PING, 0, 0);
 	}
+	if (peer->link->kind == OL_LINK_UDP &&
+	    now > peer->heard_at + 2 * sweep_interval(peer->port))
+		ask_who_is_there(peer);
 }
 
 static void sweep(struct ol_timer *timer)

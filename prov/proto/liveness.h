@@ -18,10 +18,14 @@ OL_INLINE void ol_liveness_watch(struct ol_peer *peer)
 		ol_liveness_start(peer);
 }
 
-/* Whether even a plain send must start a watch: stages would resend to a dead peer for ever. */
+/*
+ * Whether even a plain send must start a watch. Stages would resend to a dead peer for ever, and a
+ * ring would swallow what is meant for the next process at the same socket address.
+ */
 static inline bool ol_liveness_needs_telling(const struct ol_peer *peer)
 {
-	return ol_list_empty(&peer->watch_node) && !(peer->bottom->gives & OL_RELIABLE);
+	return ol_list_empty(&peer->watch_node) &&
+	       (!(peer->bottom->gives & OL_RELIABLE) || peer->port->options.socket_names);
 }
 
 #endif

@@ -54,6 +54,7 @@ struct ol_shm_link {
 	} cells[OL_SHM_CELLS];
 
 	struct ol_watch socket;
+	int beacon_fd;
 	struct ol_timer ring_again;
 	int segment_fd;
 	uint64_t proof;

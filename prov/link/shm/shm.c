@@ -197,7 +197,7 @@ int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
 	link->base = (struct ol_link){.ops = &ops, .host = host, .kind = OL_LINK_SHM};
 	link->until_review = 1;
 	link->proof = ol_random();
-	link->segment_fd = -1;
+	link->segment_fd = link->beacon_fd = -1;
 	ol_poller_init(&link->poller, ol_shm_poll, ol_shm_arm);
 	ol_shm_cells_init(link);
 

@@ -1,7 +1,7 @@
 /*
- * The link's one socket carries the handshake with its descriptors, rings the bell and tells
- * whether a peer lives, so that a peer costs no descriptor. Its address is abstract: it is visible
- * only in this network namespace, and goes with the process.
+ * One socket carries the handshake with its descriptors and rings the bell. Another, the beacon,
+ * shows that this endpoint lives and looks for others'. So a peer costs no descriptor. The
+ * addresses are abstract: they are visible only in this network namespace, and go with the process.
  */
 #include <errno.h>
 #include <string.h>
@@ -64,19 +64,26 @@ static int knock(struct ol_shm_channel *channel)
 	return ol_shm_contact(&channel->link->base, &channel->peer, NULL, 0, NULL);
 }
 
+/* Not named after the port, which another process may have taken over. */
+static socklen_t beacon_of(uint64_t proof, struct sockaddr_un *address)
+{
+	static const char prefix[] = "\0onload:";
+	char *at = mempcpy(address->sun_path, prefix, sizeof(prefix) - 1);
+
+	address->sun_family = AF_UNIX;
+	at = mempcpy(at, &proof, sizeof(proof));
+	return (socklen_t)(at - (char *)address);
+}
+
 bool ol_shm_alive(struct ol_channel *base)
 {
 	const struct ol_shm_channel *channel = ol_shm_channel(base);
 	struct sockaddr_un address;
-	/* A socket of its own: connecting sends nothing, and works however full the queues are. */
-	const int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	const socklen_t length = beacon_of(channel->peer_proof, &address);
 
-	if (probe < 0)
-		return true;
-	const bool gone = connect(probe, (void *)&address, address_of(&channel->peer, &address)) &&
-			  errno == ECONNREFUSED;
-	close(probe);
-	return !gone;
+	/* Connecting sends nothing. A beacon that is itself connected elsewhere gives EPERM. */
+	return !connect(channel->link->beacon_fd, (void *)&address, length) ||
+	       errno != ECONNREFUSED;
 }
 
 static void knock_or_owe(struct ol_shm_channel *channel)
@@ -174,18 +181,27 @@ static void receive(struct ol_watch *watch)
 	}
 }
 
+static int open_socket(void)
+{
+	return ol_fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+			   "open the shm link's socket");
+}
+
 int ol_shm_socket_open(struct ol_shm_link *link)
 {
 	struct sockaddr_un address;
 	const int on = 1;
-	const int fd = ol_fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-				   "open the shm link's socket");
+	const int fd = open_socket();
 
 	ol_timer_init(&link->ring_again, ring_again);
 	link->socket = (struct ol_watch){.fd = fd, .ready = receive};
 	if (fd < 0)
 		return fd;
+	link->beacon_fd = open_socket();
+	if (link->beacon_fd < 0)
+		return link->beacon_fd;
 	if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) ||
+	    bind(link->beacon_fd, (void *)&address, beacon_of(link->proof, &address)) ||
 	    bind(fd, (void *)&address, address_of(&link->base.host->name, &address)))
 		return ol_fail_system(errno, "name the shm link's socket");
 	return ol_task_watch(link->base.host->task, &link->socket);
@@ -197,4 +213,5 @@ void ol_shm_socket_close(struct ol_shm_link *link)
 	if (link->socket.fd >= 0)
 		ol_task_unwatch(link->base.host->task, &link->socket);
 	ol_fd_close(&link->socket.fd);
+	ol_fd_close(&link->beacon_fd);
 }

@@ -1,5 +1,6 @@
 /* Hands each frame to its protocol, and handles the control frames. */
 #include "proto/connect.h"
+#include "proto/liveness.h"
 #include "proto/message.h"
 #include "proto/rma.h"
 
@@ -22,6 +23,8 @@ static void on_throttle(struct ol_peer *peer, const struct ol_wire_control *cont
 		return;
 	peer->throttle_serial = control->header.id;
 	peer->throttle = ol_min(control->value, OL_THROTTLE_HOLD);
+	if (peer->throttle == OL_THROTTLE_HOLD)
+		ol_liveness_watch(peer);
 	ol_outbox_update_gate(peer);
 }
 

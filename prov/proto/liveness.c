@@ -29,6 +29,12 @@ void ol_liveness_start(struct ol_peer *peer)
 		arm(port, peer->heard_at);
 }
 
+/* A peer that holds us back owes us the word to go on. */
+static bool is_awaited(const struct ol_peer *peer)
+{
+	return !ol_list_empty(&peer->ops) || peer->throttle == OL_THROTTLE_HOLD;
+}
+
 /* A process that has taken the address over drops our frames unseen, but it refuses this. */
 static void ask_who_is_there(const struct ol_peer *peer)
 {
@@ -53,7 +59,9 @@ static void check(struct ol_peer *peer, uint64_t now)
 		ol_peer_fail(peer, FI_ETIMEDOUT, "no answer for %.1f s (FI_ONLOAD_PEER_TIMEOUT)",
 			     (double)timeout / OL_SECOND);
 	} else if (peer->link->kind != OL_LINK_SHM && ol_list_empty(&peer->replies) &&
-		   !ol_list_empty(&peer->ops)) {
+		   (is_awaited(peer) ||
+		    (silence_counts && !peer->channel->drained(peer->channel)))) {
+		/* The stages' acknowledgements do not count as being heard. */
 		ol_send_control(peer, OL_PING, 0, 0);
 	}
 	if (peer->link->kind == OL_LINK_UDP &&
@@ -76,7 +84,7 @@ static void sweep(struct ol_timer *timer)
 		if (!peer->heard)
 			check(peer, now);
 		/* Over an unreliable link the next send would only start the watch again. */
-		if (peer->state == OL_PEER_READY && ol_list_empty(&peer->ops) &&
+		if (peer->state == OL_PEER_READY && !is_awaited(peer) &&
 		    (!peer->heard || (peer->bottom->gives & OL_RELIABLE)) &&
 		    peer->channel->drained(peer->channel)) {
 			ol_list_remove(node);

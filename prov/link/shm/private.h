@@ -56,6 +56,7 @@ struct ol_shm_link {
 	struct ol_watch socket;
 	int beacon_fd;
 	struct ol_timer ring_again;
+	struct ol_timer reclaim;
 	int segment_fd;
 	uint64_t proof;
 	unsigned started_count;

@@ -4,9 +4,29 @@
 #define CELLS_PER_PEER 16
 /* Past its share, a peer that has stopped reading could take the last cells from all the others. */
 #define CELLS_SHARED_LOW (OL_SHM_CELLS / 4)
+#define RECLAIM_DELAY (2 * OL_MS)
+
+/* Plain frames neither wake a peer nor have it watched, so nothing else would free their cells. */
+static void reclaim(struct ol_timer *timer)
+{
+	struct ol_shm_link *link = ol_container_of(timer, struct ol_shm_link, reclaim);
+
+	for (unsigned bit = 0; bit < link->channel_limit && !link->free_count; bit++) {
+		struct ol_shm_channel *channel = link->started[bit];
+
+		if (!channel || !channel->cell_count)
+			continue;
+		if (ol_shm_alive(&channel->base))
+			ol_shm_ring_bell(channel);
+		else
+			channel->base.fail(channel->base.owner, FI_ECONNRESET,
+					   "its process has ended");
+	}
+}
 
 void ol_shm_cells_init(struct ol_shm_link *link)
 {
+	ol_timer_init(&link->reclaim, reclaim);
 	for (unsigned cell = 0; cell < OL_SHM_CELLS; cell++)
 		link->cells[cell].next = cell + 1 < OL_SHM_CELLS ? cell + 1 : OL_SHM_NO_CELL;
 	link->free_cell = 0;
@@ -71,6 +91,9 @@ static OL_NOINLINE bool find_room(struct ol_shm_channel *channel, size_t length)
 				read_head(link->started[bit]);
 	if (has_room(channel, length))
 		return true;
+	if (!link->free_count && !ol_timer_armed(&link->reclaim))
+		ol_timer_arm(&link->base.host->task->timers, &link->reclaim,
+			     ol_now() + RECLAIM_DELAY);
 	/* This matters only to a sleeper, and the line is one that the consumer reads often. */
 	if (atomic_load_explicit(&link->segment->bell, memory_order_relaxed) == OL_SHM_BELL_ALL)
 		atomic_store(&channel->out->wants_room, 1);

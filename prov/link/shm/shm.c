@@ -165,6 +165,7 @@ static void close_link(struct ol_link *base)
 	struct ol_shm_link *link = ol_shm_link(base);
 
 	ol_task_remove_poller(&link->poller);
+	ol_timer_cancel(&link->reclaim);
 	ol_shm_socket_close(link);
 	if (link->segment)
 		munmap(link->segment, sizeof(*link->segment));

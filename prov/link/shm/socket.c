@@ -169,7 +169,9 @@ static void receive(struct ol_watch *watch)
 		fds.foreign = !read_control(&header, &fds);
 		if (header.msg_flags & MSG_CTRUNC)
 			ol_fail_system(EMFILE, "receive a peer's shared memory");
-		if (length && !(header.msg_flags & MSG_CTRUNC)) {
+		/* An offer that has lost its descriptors is refused, or it would be repeated for
+		 * ever. */
+		if (length) {
 			link->base.host->contacted(link->base.host, &link->base, message,
 						   (size_t)length, &fds);
 			continue;

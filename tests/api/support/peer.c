@@ -262,6 +262,11 @@ void close_peer(struct peer *peer)
 	peers[at] = peers[--peer_count];
 }
 
+void forget_peers(void)
+{
+	peer_count = 0;
+}
+
 uint64_t close_peers(void)
 {
 	for (size_t i = 0; i < peer_count; i++)

@@ -75,9 +75,14 @@ void forget_messages(void)
 	log_seen = lseek(log_fd, 0, SEEK_END);
 }
 
+const char *recent_messages(void)
+{
+	return log_from(log_seen);
+}
+
 void assert_one_message(const char *word)
 {
-	char *text = strdup(log_from(log_seen));
+	char *text = strdup(recent_messages());
 	char *rest = text;
 	unsigned count = 0;
 	bool named = false;

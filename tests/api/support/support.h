@@ -138,6 +138,8 @@ struct fi_onload_traffic traffic(struct fid_ep *ep, enum fi_onload_link link);
 void close_peer(struct peer *peer);
 /* Returns how many messages the peers of this test moved over the configured link. */
 uint64_t close_peers(void);
+/* For a forked child, which must not touch its parent's. */
+void forget_peers(void);
 
 /* Polls each peer once, taking no completion. */
 void progress(void);

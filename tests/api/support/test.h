@@ -59,6 +59,7 @@ void mark(const char *file, int line);
 
 /* Forgets what the provider has said so far. */
 void forget_messages(void);
+const char *recent_messages(void);
 
 /* Since then it must have said exactly one thing, which holds `word` in upper or lower case. */
 void assert_one_message(const char *word);

@@ -1,0 +1,63 @@
+/* What the field tests add to the API tests' support: peers in processes that can be mistreated. */
+#ifndef FIELD_FIELD_H
+#define FIELD_FIELD_H
+
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "tests/api/support/support.h"
+
+enum {
+	HUGE = 4 << 20
+};
+
+/* A peer in a child process, which waits for orders. */
+struct remote {
+	struct child child;
+	fi_addr_t address;
+	char name[NAME_BYTES];
+	struct region region; /* of HUGE bytes */
+};
+
+/* Runs in the child. `parent` is the address of the peer that it was introduced to. */
+typedef void order(struct peer *peer, fi_addr_t parent, size_t argument);
+
+/* Only before the test has opened a peer. The child opens its own when it is introduced. */
+struct remote start_remote(const struct options *options);
+#define REMOTE(...) start_remote(&(struct options){__VA_ARGS__})
+void introduce_remote(struct peer *peer, struct remote *remote);
+
+void begin_order(const struct remote *remote, order *body, size_t argument);
+void end_order(const struct remote *remote);
+#define ORDER(remote, body, argument) HERE((begin_order(remote, body, argument), end_order(remote)))
+
+/* Sends a message of this size there and back, and checks it. */
+void echo(struct peer *peer, const struct remote *remote, size_t size);
+#define ECHO(peer, remote, size) HERE(echo(peer, remote, size))
+
+/* Each returns when the process is in that state. */
+void stop_remote(const struct remote *remote);
+void kill_remote(const struct remote *remote);
+void finish_remote(const struct remote *remote);
+
+/* Waits for an error with this context, whose text names the remote. */
+void assert_lost(struct peer *peer, void *op_context, const struct remote *remote);
+
+/* Takes all completions, which must be the errors of injects. */
+void drop_failed_injects(struct peer *peer);
+
+/* Polls for this long, mostly asleep. */
+void idle(unsigned milliseconds);
+
+/* How often the processes of this test have written this text to stderr. */
+size_t times_said(const char *text);
+#define was_said(text) (times_said(text) > 0)
+
+/* Entries of a folder such as /proc/self/fd. */
+size_t count_entries(const char *folder);
+
+/* Bytes that the allocator has handed out. */
+size_t heap_in_use(void);
+
+#endif

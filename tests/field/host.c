@@ -1,0 +1,166 @@
+/* Living in someone else's process: forks, signals and sandboxes. */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stdatomic.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+
+#include "tests/field/field.h"
+
+/* As a container's profile does, for all threads of this process. */
+static void deny_cross_copy(struct peer *peer, fi_addr_t parent, size_t unused)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	OK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
+		   &(struct sock_fprog){COUNT(rules), rules}));
+}
+
+TEST(denied_cross_process_copy_falls_back, ALONE | NATIVE | NOT_UDP)
+{
+	static const size_t sizes[] = {8, LARGE, HUGE, 4 * HUGE};
+	struct remote remotes[] = {REMOTE(), REMOTE()};
+	struct peer *a = PEER();
+
+	for (size_t late = 0; late < COUNT(remotes); late++) {
+		struct remote *b = &remotes[late];
+
+		introduce_remote(a, b);
+		if (late)
+			ECHO(a, b, LARGE);
+		forget_messages();
+		ORDER(b, deny_cross_copy, 0);
+		/* A sender that is away is one whose memory is read. */
+		while (!was_said("process_vm_readv")) {
+			POST(fi_write(a->ep, blank(LARGE), LARGE, NULL, b->address,
+				      b->region.address, b->region.key, SENT));
+			pause_us(20000);
+			DONE(a, SENT);
+		}
+		FOR_EACH(size, sizes)
+		ECHO(a, b, *size);
+		assert_in_range(times_said("process_vm_readv"), 1, 2);
+		finish_remote(b);
+	}
+}
+
+static void leave_by_exit(void)
+{
+	exit(0);
+}
+
+static void leave_by_exec(void)
+{
+	execlp("true", "true", NULL);
+}
+
+static void use_fresh_endpoints(void)
+{
+	forget_peers();
+	PAIR(first, second);
+	HERE(exchange(first, second, LARGE));
+	close_peers();
+	_exit(0);
+}
+
+/* Sanitizers allow no new thread after such a fork, and take the parent's objects for leaks. */
+TEST(forks_leave_transfers_alone, ALONE | HEAVY)
+{
+	static void (*const children[])(void) = {leave_by_exit, leave_by_exec, use_fresh_endpoints};
+
+	PAIR(a, b);
+	FOR_EACH(child, children)
+	{
+		void *into = blank(HUGE);
+
+		RECEIVE(b, into, HUGE);
+		SEND(a, b, patterned(HUGE, 5), HUGE);
+		const pid_t pid = fork_dependent();
+		if (!pid) {
+			(*child)();
+			_exit(1);
+		}
+		HERE(join((struct child){pid, -1}));
+		DONE(a, SENT);
+		DONE(b, RECEIVED);
+		assert_pattern(into, HUGE, 5);
+		HERE(exchange(b, a, LARGE));
+	}
+}
+
+static void leave_an_orphan(struct peer *peer, fi_addr_t parent, size_t pipe_end)
+{
+	const pid_t pid = fork();
+
+	assert_true(pid >= 0);
+	if (!pid)
+		_exit(read((int)pipe_end, &(char){0}, 1) != 1);
+}
+
+TEST(a_forked_child_does_not_hide_a_death, ALONE | NATIVE)
+{
+	int ends[2];
+
+	OK(pipe(ends));
+	struct remote b = REMOTE();
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "60 min", 1);
+	struct peer *a = PEER();
+
+	introduce_remote(a, &b);
+	ECHO(a, &b, SMALL);
+	ORDER(&b, leave_an_orphan, ends[0]);
+	kill_remote(&b);
+	POST(fi_tsend(a->ep, blank(LARGE), LARGE, NULL, b.address, 1, SENT));
+	HERE(assert_lost(a, SENT, &b));
+	GIVES(write(ends[1], "", 1), 1);
+}
+
+static atomic_uint signals_here;
+static atomic_uint signals_elsewhere;
+
+static void count_signal(int number)
+{
+	atomic_fetch_add(gettid() == getpid() ? &signals_here : &signals_elsewhere, 1);
+}
+
+TEST(signals_stay_the_applications, ALONE)
+{
+	struct sigaction before[NSIG] = {0};
+	timer_t timer;
+	sigset_t ours;
+
+	/* Without SA_RESTART, so that system calls are interrupted. */
+	OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count_signal}, NULL));
+	for (int number = 1; number < NSIG; number++)
+		sigaction(number, NULL, &before[number]);
+	OK(timer_create(CLOCK_MONOTONIC,
+			&(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1},
+			&timer));
+	OK(timer_settime(timer, 0, &(struct itimerspec){{0, 500000}, {0, 1}}, NULL));
+	PAIR(a, b);
+	while (signals_here < 20)
+		HERE(exchange(a, b, LARGE));
+
+	/* Now only a thread of the provider could take it. */
+	sigemptyset(&ours);
+	sigaddset(&ours, SIGUSR1);
+	OK(pthread_sigmask(SIG_BLOCK, &ours, NULL));
+	idle(20);
+	HERE(exchange(b, a, LARGE));
+	OK(timer_delete(timer));
+	assert_int_equal(signals_elsewhere, 0);
+	for (int number = 1; number < NSIG; number++) {
+		struct sigaction after = {0};
+
+		sigaction(number, NULL, &after);
+		assert_true(after.sa_handler == before[number].sa_handler);
+	}
+}

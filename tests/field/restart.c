@@ -1,0 +1,140 @@
+/* Peers that come late, come back, or come and go. */
+#include <sys/wait.h>
+
+#include "tests/field/field.h"
+
+#define AT(port) .addr_format = FI_SOCKADDR_IN, .node = "127.0.0.1", .service = (port)
+
+/* Sends until one message is answered for. Returns how many failed first. */
+static unsigned reach(struct peer *a, fi_addr_t to)
+{
+	for (unsigned failures = 0;; failures++) {
+		POST(try_send(a->ep, to, MESSAGE(.tag = 1, .flags = FI_DELIVERY_COMPLETE)));
+		if (!HERE(outcome(a, SENT)).entry.err)
+			return failures;
+	}
+}
+
+TEST(a_late_peer_is_reached, ALONE | NATIVE)
+{
+	struct remote b = REMOTE(AT("7101"));
+	struct peer *a = PEER(AT("7100"));
+	fi_addr_t address;
+
+	GIVES(fi_av_insertsvc(a->av, "127.0.0.1", "7101", &address, 0, NULL), 1);
+	POST(try_send(a->ep, address, MESSAGE(.tag = 1)));
+	idle(50);
+	introduce_remote(a, &b);
+	assert_int_equal(b.address, address);
+	HERE(outcome(a, SENT));
+	ECHO(a, &b, LARGE);
+	finish_remote(&b);
+}
+
+static void assert_nothing_old(struct peer *peer, fi_addr_t parent, size_t tag)
+{
+	RECEIVE(peer, .tag = tag, .flags = FI_PEEK);
+	FAILED(peer, RECEIVED, FI_ENOMSG);
+}
+
+/* The second takes over the first's address before the survivor can notice anything. */
+static struct peer *survive_restart(struct remote *second)
+{
+	struct remote first = REMOTE(AT("7103"));
+
+	*second = REMOTE(AT("7103"));
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "2", 1);
+	struct peer *a = PEER(AT("7102"));
+
+	introduce_remote(a, &first);
+	ECHO(a, &first, SMALL);
+	idle(600);
+	kill_remote(&first);
+	introduce_remote(a, second);
+	assert_int_equal(second->address, first.address);
+	return a;
+}
+
+TEST(a_restarted_peer_is_reached, ALONE | NATIVE)
+{
+	struct remote b;
+	struct peer *a = survive_restart(&b);
+
+	POST(fi_tsend(a->ep, blank(LARGE), LARGE, NULL, b.address, 9, RECEIVED));
+	assert_int_not_equal(HERE(outcome(a, RECEIVED)).entry.err, 0);
+	assert_int_equal(reach(a, b.address), 0);
+	ECHO(a, &b, LARGE);
+	ORDER(&b, assert_nothing_old, 9);
+	finish_remote(&b);
+}
+
+static void receive_one(struct peer *peer, fi_addr_t parent, size_t tag)
+{
+	RECEIVE(peer, .tag = tag);
+	DONE(peer, RECEIVED);
+}
+
+/* Injects are never answered for, and these few do not fill a ring. */
+TEST(a_restarted_peer_is_reached_by_injects, ALONE | NATIVE | ENGINE)
+{
+	struct remote b;
+	struct peer *a = survive_restart(&b);
+
+	begin_order(&b, receive_one, 9);
+	for (int i = 0; i < 200 && !was_said("peer 127.0.0.1:7103"); i++) {
+		POST(fi_tinject(a->ep, NULL, 0, b.address, 9));
+		idle(100);
+	}
+	idle(50);
+	POST(fi_tinject(a->ep, NULL, 0, b.address, 9));
+	end_order(&b);
+	finish_remote(&b);
+	drop_failed_injects(a);
+}
+
+enum {
+	CLIENTS = 120
+};
+
+/* Each makes one request in a process of its own, and every other one leaves without a word. */
+static void run_clients(int socket)
+{
+	char server[NAME_BYTES];
+
+	hear(socket, server, sizeof(server));
+	for (int i = 0; i < CLIENTS; i++) {
+		const pid_t pid = fork_dependent();
+		int status;
+
+		if (!pid) {
+			struct peer *client = PEER();
+
+			assert_int_equal(reach(client, insert_name(client->av, server)), 0);
+			if (i % 2)
+				close_peers();
+			_exit(0);
+		}
+		assert_int_equal(waitpid(pid, &status, 0), pid);
+		assert_int_equal(status, 0);
+	}
+}
+
+TEST(short_lived_clients_leave_nothing_behind, ALONE | ENGINE | HEAVY | NATIVE)
+{
+	const struct child clients = spawn(run_clients);
+	struct peer *server = PEER(.cq = {.wait_obj = FI_WAIT_UNSPEC});
+	const size_t descriptors = count_entries("/proc/self/fd");
+	char name[NAME_BYTES] = {0};
+	struct fi_cq_tagged_entry entry;
+
+	OK(fi_getname(&server->ep->fid, name, &(size_t){NAME_BYTES}));
+	tell(clients.socket, name, sizeof(name));
+	for (int i = 0; i < CLIENTS; i++) {
+		RECEIVE(server, .tag = 1);
+		GIVES(fi_cq_sread(server->cq, &entry, 1, NULL, -1), 1);
+	}
+	HERE(join(clients));
+	assert_in_range(count_entries("/proc/self/fd"), 0, descriptors + 2);
+	/* Half of them were found to be dead, save those since the last census. */
+	UNTIL(times_said("peer 127.0.0.1") >= CLIENTS / 8);
+}

@@ -1,0 +1,26 @@
+#!/bin/bash
+# Dead peers, floods, sandboxes and exhaustion, over the links that need no RDMA device.
+# shellcheck source=tests/lib/suite.sh
+. "$ONLOAD_SOURCE/tests/lib/suite.sh"
+
+# field_over LINK PROGRESS [ARGUMENT...]
+field_over() {
+	FI_ONLOAD_LINKS=$1 FI_ONLOAD_PROGRESS=$2 isolated unprivileged \
+		"$ONLOAD_BUILD/tests/field/field-test" ${ONLOAD_SANITIZER:+-q} "${@:3}" >"$1-$2.tap" ||
+		fail "the field tests over $1 with progress by $2"
+}
+
+# Most of the time goes in waiting for timeouts, so the two links run side by side.
+for progress in onload caller; do
+	field_over shm "$progress" &
+	field_over udp "$progress"
+	wait
+	cat "shm-$progress.tap" "udp-$progress.tap"
+done
+
+if [[ ${ONLOAD_LONG:-} && -z ${ONLOAD_SANITIZER:-} ]]; then
+	for link in shm udp; do
+		CHAOS_SECONDS=900 field_over "$link" onload -w 1000 chaos
+		cat "$link-onload.tap"
+	done
+fi

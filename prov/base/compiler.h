@@ -41,6 +41,16 @@ static inline uint64_t ol_round_up(uint64_t value, uint64_t unit)
 	return (value + unit - 1) & ~(unit - 1);
 }
 
+static inline void ol_prefetch_for_writing(const void *address)
+{
+#if defined(__x86_64__)
+	/* The builtin fetches only for reading, unless the whole build assumes a newer CPU. */
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 static inline void ol_cpu_relax(void)
 {
 #if defined(__x86_64__)

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 
+#define SLICE_TIME (700 * OL_US)
 #define RECHECK_YIELDS 32
 #define PATIENCE_MIN (OL_US / 8)
 #define PATIENCE_CROWDED (4 * OL_US)
@@ -45,11 +46,18 @@ void ol_pace_give_way(void)
 
 	sched_yield();
 	thread.useful_at = ol_now();
-	/* Once the core is known to be shared, asking the kernel every time would slow each turn.
+	const uint64_t away = thread.useful_at - before;
+
+	/*
+	 * A thread that kept the core for a whole slice is computing, not waiting for us, and each
+	 * early yield to it would cost a slice. Otherwise, once the core is known to be shared,
+	 * asking the kernel every time would slow each turn.
 	 */
-	if (thread.useful_at - before > SWITCH_TIME_MIN &&
-	    ((thread.patience == PATIENCE_MIN && ++thread.yields % RECHECK_YIELDS) ||
-	     was_switched_out()))
+	if (away > SLICE_TIME)
+		thread.patience = PATIENCE_MAX;
+	else if (away > SWITCH_TIME_MIN &&
+		 ((thread.patience == PATIENCE_MIN && ++thread.yields % RECHECK_YIELDS) ||
+		  was_switched_out()))
 		thread.patience = PATIENCE_MIN;
 	else
 		thread.patience = ol_min(2 * thread.patience, PATIENCE_MAX);

@@ -152,19 +152,17 @@ bool ol_task_settle(struct ol_task *task)
 	return true;
 }
 
-/* Arms without waiting for quiet, which a stream of plain messages would never allow. */
+/* A pass is bounded, so if it found work, an urgent frame that rang no bell may lie behind. */
 static void end_lease(struct ol_task *task, uint64_t now)
 {
-	/* First, because the engine sets it whenever it stops listening. */
-	ol_task_set_timer(task->lease_fd, OL_NEVER);
-	task->lease_until = 0;
-	task->need = OL_NEED_NONE;
-	ol_task_service(task, now);
-	arm_pollers(task);
-	/* What remains of work found here raises a need, and so starts a new lease. */
-	task->worked |= ol_task_pass(task) != 0;
-	set_alarm(task, task->timers.next);
-	ol_engine_listen(task);
+	if (ol_task_settle(task)) {
+		/* Last, because the engine sets the lease timer whenever it stops listening. */
+		ol_engine_listen(task);
+		return;
+	}
+	task->worked = true;
+	atomic_store_explicit(&task->prompt_until, now + PROMPT_HOLD, memory_order_relaxed);
+	renew_lease(task, now);
 }
 
 void ol_task_hand_over(struct ol_task *task)

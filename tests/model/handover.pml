@@ -109,11 +109,12 @@ inline arm(thread)
 #endif
 }
 
+/* It is bounded: here, to one frame. */
 inline pass(thread)
 {
 	atomic {
 		worked = posted || consumed != LOAD(thread, PUBLISHED);
-		consumed = LOAD(thread, PUBLISHED);
+		consumed = consumed + (consumed != LOAD(thread, PUBLISHED));
 		posted = false
 	}
 }
@@ -129,17 +130,23 @@ inline renew_lease()
 
 inline end_lease()
 {
-#ifndef BREAK_CANCEL_FIRST
-	set_timer(CALLER, false);
-#endif
-	atomic { leased = false; need = false };
 	service(CALLER);
 	arm(CALLER);
 	pass(CALLER);
-	atomic { fence(CALLER); listening = true };
-#ifdef BREAK_CANCEL_FIRST
-	set_timer(CALLER, false)
+	if
+#ifndef BREAK_QUIET_FIRST
+	:: worked -> renew_lease()
 #endif
+	:: else ->
+#ifndef BREAK_CANCEL_FIRST
+		set_timer(CALLER, false);
+#endif
+		atomic { leased = false; need = false; summoned = false };
+		atomic { fence(CALLER); listening = true };
+#ifdef BREAK_CANCEL_FIRST
+		set_timer(CALLER, false)
+#endif
+	fi
 }
 
 inline tick()

@@ -20,6 +20,6 @@ fails_without() {
 }
 
 check "the hand-over has one holder and loses no wake-up" holds
-for safeguard in MEMBARRIER BIAS_UNDER_MUTEX SEND_FENCE ARM_FENCE RETRY CANCEL_FIRST; do
+for safeguard in MEMBARRIER BIAS_UNDER_MUTEX SEND_FENCE ARM_FENCE RETRY CANCEL_FIRST QUIET_FIRST; do
 	check "the model fails without $safeguard" fails_without "$safeguard"
 done

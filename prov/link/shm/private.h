@@ -25,6 +25,7 @@ struct ol_shm_channel {
 	bool peer_listens;
 	bool started;
 	bool ring_owed;
+	uint32_t burst; /* frames sent since one last came */
 	uint32_t rung_sleep;
 	uint16_t inbox_bit;
 	uint16_t peer_inbox_bit;

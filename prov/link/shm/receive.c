@@ -53,6 +53,7 @@ static OL_NOINLINE int consume(struct ol_shm_channel *channel)
 		bytes += length;
 	}
 	channel->activity += frames;
+	channel->burst = 0;
 	/* Unfenced, so it can be missed: the producer also has a timer. */
 	if (ol_unlikely(atomic_load_explicit(&ring->wants_room, memory_order_relaxed))) {
 		atomic_store_explicit(&ring->wants_room, 0, memory_order_relaxed);

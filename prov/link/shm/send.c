@@ -1,6 +1,7 @@
 /* The producer's side of a ring, and the cells that hold its longer frames. */
 #include "link/shm/private.h"
 
+#define BURST_FRAMES 3
 #define CELLS_PER_PEER 16
 /* Past its share, a peer that has stopped reading could take the last cells from all the others. */
 #define CELLS_SHARED_LOW (OL_SHM_CELLS / 4)
@@ -147,6 +148,12 @@ void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
 		atomic_store_explicit(ol_shm_word(ring, next), 0, memory_order_relaxed);
 	/* Pairs with the acquire in receive.c. */
 	atomic_store_explicit(ol_shm_word(ring, position), word, memory_order_release);
+	/*
+	 * In a burst, an MPI's next atomic would wait for each line's miss. Otherwise taking the
+	 * line early only makes the consumer miss when it looks past a frame.
+	 */
+	if (++channel->burst > BURST_FRAMES)
+		ol_prefetch_for_writing(ol_shm_word(ring, next + 3 * OL_CACHE_LINE));
 
 	if (ol_unlikely(!atomic_load_explicit(&ring->polled, memory_order_relaxed)))
 		ol_shm_mark_inbox(channel->peer_segment, channel->peer_inbox_bit);

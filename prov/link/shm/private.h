@@ -87,8 +87,8 @@ bool ol_shm_alive(struct ol_channel *channel);
 OL_COLD void ol_shm_ring_bell(struct ol_shm_channel *channel);
 
 /* send.c */
-void *ol_shm_reserve(struct ol_channel *channel, size_t length);
-void ol_shm_commit(struct ol_channel *channel, size_t length, unsigned flags);
+void *ol_shm_reserve(struct ol_channel *base, size_t length);
+void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags);
 void ol_shm_cells_init(struct ol_shm_link *link);
 void ol_shm_revoke(struct ol_shm_channel *channel);
 

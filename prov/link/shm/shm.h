@@ -5,6 +5,6 @@
 #include "link/link.h"
 
 /* The name's ip and port must be set. */
-int ol_shm_open(struct ol_link_host *host, struct ol_link **link);
+int ol_shm_open(struct ol_link_host *host, struct ol_link **opened);
 
 #endif

@@ -121,6 +121,7 @@ void ol_peer_fail(struct ol_peer *peer, int error, const char *format, ...)
 		peer->port->stats->peer_failures++;
 	}
 	peer->error = error;
+	peer->failed_after = peer->port->core->op_serial;
 	peer->cause = ol_detail_make(text, strlen(text) + 1);
 	peer->state = OL_PEER_FAILING;
 	peer->direct_limit = 0;
@@ -181,9 +182,16 @@ void ol_peer_tear_down(struct ol_peer *peer)
 	stop_channel(peer);
 	ol_outbox_stop(peer);
 	ol_list_remove(&peer->watch_node);
-	/* Operations that are posted while we are outside the baton are not among these. */
 	ol_list_init(&doomed);
-	ol_list_splice(&doomed, &peer->ops);
+	ol_list_for_each_safe(node, &peer->ops) {
+		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
+
+		/* What was posted since the failure, perhaps in answer to it, gets a new connection. */
+		if (op->in_requests && op->serial > peer->failed_after && !peer->port->closing)
+			continue;
+		ol_list_unlink(node);
+		ol_list_append(&doomed, node);
+	}
 	destroy_channel(peer);
 	while (!ol_list_empty(&doomed)) {
 		struct ol_op *op = ol_list_first(&doomed, struct ol_op, held);

@@ -62,6 +62,7 @@ struct ol_peer {
 	struct ol_chore teardown;
 	int error;
 	struct ol_detail *cause;
+	uint64_t failed_after; /* the serial number of the last operation before that */
 	struct ol_name name;
 	UT_hash_handle hh;
 };

@@ -112,6 +112,9 @@ static OL_NOINLINE int serve_all(struct ol_rail *rail, int count)
 		serve(rail, next);
 	if (ol_unlikely(rail->sender.owes))
 		ol_sender_catch_up(&rail->sender);
+	/* No wake-up will come for completions that are there already. */
+	if (ol_unlikely(count == OL_POLL_BATCH))
+		ol_task_expect(rail->host->task, OL_NEED_PROMPT);
 	return count ? count : 1;
 }
 

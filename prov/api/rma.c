@@ -1,4 +1,6 @@
 /* The read and write calls. */
+#include "proto/rma.h"
+
 #include "api/transfer.h"
 
 int ol_describe_rma(struct ol_request *request, const struct fi_msg_rma *message, uint64_t kind,
@@ -14,8 +16,42 @@ int ol_describe_rma(struct ol_request *request, const struct fi_msg_rma *message
 					  request->local.length);
 }
 
-static ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t kind,
-			    uint64_t flags)
+/* The short path, for one small buffer. False if the call must be submitted instead. */
+OL_INLINE bool post_plain(struct fid_ep *fid, struct iovec part, fi_addr_t address,
+			  struct ol_range remote, void *context, uint64_t kind, uint64_t flags)
+{
+	struct ol_endpoint *endpoint = ol_ep(fid)->endpoint;
+	const struct ol_tx *tx = &endpoint->tx;
+	const unsigned copy_flags = (kind == FI_WRITE ? OL_COPY_WRITE | OL_COPY_VISIBLE : 0) |
+				    (flags & FI_MORE ? OL_COPY_MORE : 0);
+
+	if (!endpoint->domain->core.device || !part.iov_base || !part.iov_len ||
+	    part.iov_len != remote.length || part.iov_len >= endpoint->inject_limit ||
+	    (flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)))
+		return false;
+	ol_domain_enter(endpoint->domain);
+	struct ol_peer *peer = ol_peer_cached(endpoint->port, address);
+	struct ol_op *op =
+		peer ? ol_rma_start_plain(peer, part.iov_base, remote, copy_flags) : NULL;
+	if (ol_likely(op)) {
+		struct ol_request *request = &op->request;
+
+		request->kind = FI_RMA | kind;
+		request->flags =
+			tx->selective || (flags & OL_SILENT) ? flags : flags | FI_COMPLETION;
+		request->context = context;
+		request->tag = 0;
+		request->sender = tx;
+		request->cq = tx->cq;
+		request->counter = kind == FI_WRITE ? tx->writes : tx->reads;
+		request->deferred_counter = NULL;
+	}
+	ol_domain_leave(endpoint->domain);
+	return op;
+}
+
+static OL_NOINLINE ssize_t submit_message(struct fid_ep *fid, const struct fi_msg_rma *message,
+					  uint64_t kind, uint64_t flags)
 {
 	struct ol_request request;
 	int error = ol_check_call_flags(flags, kind);
@@ -24,6 +60,22 @@ static ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *message
 		error = message ? ol_describe_rma(&request, message, kind, flags)
 				: ol_fail(FI_EINVAL, "the message is NULL");
 	return error ? error : ol_submit(ol_ep(fid)->endpoint, &request);
+}
+
+OL_INLINE ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t kind,
+			       uint64_t flags)
+{
+	const uint64_t plain_flags = FI_COMPLETION | FI_INJECT | FI_MORE | FI_INJECT_COMPLETE |
+				     FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+
+	if (message && !(flags & ~plain_flags) && message->iov_count == 1 && message->msg_iov &&
+	    message->rma_iov_count == 1 && message->rma_iov &&
+	    post_plain(fid, *message->msg_iov, message->addr,
+		       (struct ol_range){message->rma_iov->addr, message->rma_iov->len,
+					 message->rma_iov->key},
+		       message->context, kind, flags))
+		return 0;
+	return submit_message(fid, message, kind, flags);
 }
 
 /* For the calls that have one remote range, as long as their buffers. */
@@ -40,6 +92,18 @@ static ssize_t post(struct fid_ep *fid, const struct iovec *parts, size_t count,
 	return error ? error : ol_submit(ol_ep(fid)->endpoint, &request);
 }
 
+OL_INLINE ssize_t post_one(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer,
+			   uint64_t address, uint64_t key, void *context, uint64_t kind,
+			   uint64_t flags)
+{
+	const struct iovec part = {(void *)buffer, length};
+
+	if (post_plain(fid, part, peer, (struct ol_range){address, length, key}, context, kind,
+		       flags))
+		return 0;
+	return post(fid, &part, 1, peer, address, key, 0, context, kind, flags);
+}
+
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *parts, void **descriptors,
 			 size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
 			 void *context)
@@ -51,8 +115,8 @@ static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *parts, void **d
 static ssize_t rma_read(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
 			fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return rma_readv(fid, &(struct iovec){buffer, length}, NULL, 1, peer, address, key,
-			 context);
+	return post_one(fid, buffer, length, peer, address, key, context, FI_READ,
+			ol_ep(fid)->tx_flags);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t flags)
@@ -71,8 +135,8 @@ static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *parts, void **
 static ssize_t rma_write(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
 			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return rma_writev(fid, &(struct iovec){(void *)buffer, length}, NULL, 1, peer, address, key,
-			  context);
+	return post_one(fid, buffer, length, peer, address, key, context, FI_WRITE,
+			ol_ep(fid)->tx_flags);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t flags)
@@ -83,8 +147,7 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *message
 static ssize_t rma_inject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer,
 			  uint64_t address, uint64_t key)
 {
-	return post(fid, &(struct iovec){(void *)buffer, length}, 1, peer, address, key, 0, NULL,
-		    FI_WRITE, OL_INJECT_CALL);
+	return post_one(fid, buffer, length, peer, address, key, NULL, FI_WRITE, OL_INJECT_CALL);
 }
 
 static ssize_t rma_writedata(struct fid_ep *fid, const void *buffer, size_t length,

@@ -23,7 +23,7 @@ bool ol_pin_slowly(struct ol_op *op, struct iovec memory, struct ol_pin **pin)
 	return ol_op_resume(op);
 }
 
-static void copied(struct ol_copy *copy, int error)
+void ol_mover_copied(struct ol_copy *copy, int error)
 {
 	struct ol_op *op = ol_container_of(copy, struct ol_op, copy);
 
@@ -74,7 +74,7 @@ bool ol_mover_send(struct ol_op *op)
 	copy->remote_key = (uint32_t)remote.key;
 	copy->flags = op->moved + copy->length == op->length ? op->copy_flags
 							     : op->copy_flags & OL_COPY_WRITE;
-	copy->done = copied;
+	copy->done = ol_mover_copied;
 	if (copy->length > link->staged_max && !op->pin_count) {
 		op->pins[0] = link->ops->find_pin(link, copy->local, copy->length, op->pin_access);
 		if (!op->pins[0]) {

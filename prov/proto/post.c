@@ -119,6 +119,10 @@ int ol_port_post(struct ol_port *port, const struct ol_request *request)
 	ol_outbox_request(op);
 	if (ol_unlikely(peer->state == OL_PEER_IDLE))
 		ol_connect(peer);
+	/* An adapter's queue has room again only once its completions are polled. */
+	else if (peer->queued_requests && peer->state == OL_PEER_READY &&
+		 (peer->link->kind == OL_LINK_RC || peer->link->kind == OL_LINK_UD))
+		port->send_credit = -1;
 	return 0;
 }
 

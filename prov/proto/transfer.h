@@ -57,6 +57,9 @@ void ol_mover_prepare(struct ol_op *op, const struct ol_range *spans, unsigned c
 /* A `send` step. It finishes the operation when all is copied. */
 bool ol_mover_send(struct ol_op *op);
 
+/* The `done` of an operation's copy. */
+void ol_mover_copied(struct ol_copy *copy, int error);
+
 /* The span that holds `offset`, from there on. */
 static inline struct ol_range ol_span_at(const struct ol_range *span, uint64_t offset)
 {

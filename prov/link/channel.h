@@ -5,6 +5,8 @@
 #ifndef OL_LINK_CHANNEL_H
 #define OL_LINK_CHANNEL_H
 
+#include <sys/uio.h>
+
 #include "base/compiler.h"
 
 /* What a channel guarantees, or an endpoint needs. */
@@ -46,10 +48,12 @@ struct ol_channel {
 	bool (*drained)(struct ol_channel *channel);
 	/*
 	 * Optional: sends a frame from the caller's memory, and never refuses. The channel may
-	 * write OL_LEND_MARGIN bytes on either side, and is done with it before it next delivers or
-	 * stops.
+	 * write OL_LEND_MARGIN bytes on either side of `head`. If `tail` is not empty, the frame
+	 * goes on there, and both lengths are multiples of 4. The channel is done with the memory
+	 * before it next delivers, stops or returns from `drained`.
 	 */
-	void (*lend)(struct ol_channel *channel, void *frame, size_t length, unsigned flags);
+	void (*lend)(struct ol_channel *channel, void *head, size_t length, struct iovec tail,
+		     unsigned flags);
 
 	/* The owner sets these three. Both calls may send on any channel, but close none. */
 	void *owner;

@@ -76,6 +76,8 @@ void ol_op_finish(struct ol_op *op, int error)
 		return;
 
 	ol_op_drop_pins(op);
+	if (ol_unlikely(op->lends) && peer->channel)
+		ol_pipe_give_back(peer->channel, op);
 	if (op->report)
 		op->report(op, op->error);
 	if (op->region_count)

@@ -48,6 +48,7 @@ struct ol_op {
 	bool busy;    /* a copy, or a chore outside the baton, is using its memory */
 	bool ended;   /* while it was busy */
 	bool answers; /* when it finishes, the peer gets OL_DONE */
+	bool lends;   /* the peer's pipe may be reading its memory */
 	void *inject_copy;
 	void *buffer; /* allocated, and freed with it */
 	uint64_t serial;

@@ -122,6 +122,22 @@ static enum ol_need stream_need(const struct ol_op *op)
 	return op->awaits && op->peer->link->ops->read_now ? OL_NEED_PROMPT : ol_op_need(op);
 }
 
+/* Spares a copy where the operation lasts until the peer has the data anyway. */
+static bool lend_piece(struct ol_op *op, size_t length)
+{
+	const struct ol_peer *peer = op->peer;
+
+	if (!op->awaits || !peer->bottom->lend || peer->channel == peer->bottom)
+		return false;
+	const struct iovec part = ol_vector_at(&op->request.local, op->cursor);
+	if (part.iov_len < length ||
+	    !ol_pipe_borrow(peer->channel, sizeof(struct ol_wire_piece) + length,
+			    (struct iovec){part.iov_base, length}, op))
+		return false;
+	op->lends = true;
+	return true;
+}
+
 static bool send_data(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
@@ -136,7 +152,8 @@ static bool send_data(struct ol_op *op)
 
 		if (!payload)
 			break;
-		ol_vector_gather(&op->request.local, op->cursor, payload, length);
+		if (!lend_piece(op, length))
+			ol_vector_gather(&op->request.local, op->cursor, payload, length);
 		op->cursor += length;
 		ol_commit(peer, sizeof(struct ol_wire_piece) + length,
 			  flags | (op->cursor < op->length ? OL_FRAME_MORE : 0));

@@ -22,6 +22,9 @@ struct ol_buffer {
 			uint8_t missing;
 		};
 	};
+	const void *lender; /* of `tail` */
+	const void *tail;   /* where the packet's last `tail_bytes` are, instead of in here */
+	uint32_t tail_bytes;
 	uint16_t flags;
 	bool waiting;
 	uint8_t size_class;
@@ -65,6 +68,7 @@ static inline struct ol_buffer *ol_buffer_get(struct ol_buffers *buffers, size_t
 		return NULL;
 	struct ol_buffer *buffer = ol_buffer_of(spare->next);
 	ol_list_unlink(&buffer->node);
+	buffer->tail_bytes = 0;
 	buffers->in_use += ol_buffer_class_bytes(size_class);
 	return buffer;
 }

@@ -28,6 +28,7 @@ static const struct ol_stage checksum_stage = {
 	.bit = OL_CHECKSUM,
 	.gives = OL_INTACT,
 	.header_bytes = sizeof(uint32_t),
+	.reads_frames = true,
 	.down = checksum_down,
 	.up = checksum_up,
 };

@@ -34,6 +34,7 @@ const struct ol_stage *const ol_stages[OL_STAGES_MAX + 1] = {
 _Static_assert(OL_STAGES_MAX == 12, "ALL_PLACES must cover the table");
 
 #define OWN_PACKET_MAX 128
+#define BORROW_MIN OL_KIB /* a shorter copy costs less than another part in a system call */
 
 OL_INLINE size_t state_bytes(const struct ol_stage *stage, unsigned stages)
 {
@@ -109,7 +110,11 @@ OL_INLINE bool emit(struct ol_pipe *pipe, const struct ol_packet *packet)
 	struct ol_channel *bottom = pipe->bottom;
 
 	if (packet->buffer && bottom->lend) {
-		bottom->lend(bottom, packet->data, packet->length, packet->flags);
+		const struct iovec tail = {(void *)packet->buffer->tail,
+					   packet->buffer->tail_bytes};
+
+		bottom->lend(bottom, packet->data, packet->length - tail.iov_len, tail,
+			     packet->flags);
 	} else {
 		void *room = bottom->reserve(bottom, packet->length);
 
@@ -299,6 +304,37 @@ static bool drained(struct ol_channel *top)
 	return pipe->bottom->drained(pipe->bottom);
 }
 
+bool ol_pipe_borrow(struct ol_channel *top, size_t length, struct iovec tail, const void *lender)
+{
+	const struct ol_pipe *pipe = pipe_of(top);
+	struct ol_buffer *buffer = pipe->pipeline->reserved;
+
+	if (!pipe->borrows || tail.iov_len < BORROW_MIN || (length | tail.iov_len) % 4 ||
+	    length > ol_pipe_frame_best(pipe))
+		return false;
+	buffer->lender = lender;
+	buffer->tail = tail.iov_base;
+	buffer->tail_bytes = tail.iov_len;
+	return true;
+}
+
+void ol_pipe_give_back(struct ol_channel *top, const void *lender)
+{
+	struct ol_pipe *pipe = pipe_of(top);
+
+	ol_for_each_stage(stage)
+		if (pipe->stages & stage->bit && stage->give_back)
+			stage->give_back(pipe, state_of(pipe, stage, pipe->stages), lender);
+}
+
+static bool can_borrow(unsigned stages, const struct ol_channel *bottom)
+{
+	ol_for_each_stage(stage)
+		if (stages & stage->bit && stage->reads_frames)
+			return false;
+	return stages & OL_RESEND && bottom->lend;
+}
+
 static void link_failed(void *owner, int error, const char *cause)
 {
 	ol_pipe_fail(owner, error, cause);
@@ -339,6 +375,7 @@ int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
 		.pipeline = pipeline,
 		.stages = stages,
 		.header_bytes = ol_assembly_header_bytes(stages),
+		.borrows = can_borrow(stages, bottom),
 		.packet_max = ol_min(bottom->frame_max, OL_PACKET_MAX),
 	};
 	pipe->top.frame_max = pipe->packet_max - pipe->header_bytes;

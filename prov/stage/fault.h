@@ -114,6 +114,7 @@ static const struct ol_stage fault_stage = {
 	.name = "fault",
 	.bit = OL_FAULT,
 	.spoils = OL_RELIABLE | OL_NO_DUPLICATES | OL_ORDERED | OL_PACED,
+	.reads_frames = true,
 	.state_bytes = sizeof(struct fault),
 	.parameters =
 		{

@@ -60,6 +60,15 @@ int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
 /* For a `top` that is not its `bottom`, after that has stopped. Sends any acknowledgement owed. */
 void ol_pipe_close(struct ol_channel *top);
 
+/*
+ * For such a `top`, between reserve and commit of a frame of `length` bytes. If true, the frame's
+ * end need not be written: the pipe reads it from `tail`, until ol_pipe_give_back or ol_pipe_close.
+ */
+bool ol_pipe_borrow(struct ol_channel *top, size_t length, struct iovec tail, const void *lender);
+
+/* Copies what it still needs of all that it borrowed from `lender`. */
+void ol_pipe_give_back(struct ol_channel *top, const void *lender);
+
 /* What a connection's stages cost. The strings are static. */
 struct ol_pipe_description {
 	const char *assembly; /* the strongest one whose guarantees the connection has */

@@ -55,6 +55,15 @@ void ol_pipe_attend(struct ol_pipe *pipe)
 	ol_task_expect(pipeline->task, OL_NEED_PROMPT);
 }
 
+void ol_pipe_own_tail(struct ol_pipe *pipe, struct ol_buffer *buffer)
+{
+	/* The link may not have read it yet. */
+	pipe->bottom->drained(pipe->bottom);
+	memcpy(buffer->data + buffer->length - buffer->tail_bytes, buffer->tail,
+	       buffer->tail_bytes);
+	buffer->tail_bytes = 0;
+}
+
 void ol_pipe_fail(struct ol_pipe *pipe, int error, const char *cause)
 {
 	pipe->top.fail(pipe->top.owner, error, cause);

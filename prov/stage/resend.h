@@ -272,6 +272,13 @@ static bool resend_drained(struct ol_pipe *pipe, void *state)
 	return false;
 }
 
+static void resend_give_back(struct ol_pipe *pipe, void *state, const void *lender)
+{
+	ol_list_for_each(node, &((struct resend *)state)->kept)
+		if (ol_buffer_of(node)->tail_bytes && ol_buffer_of(node)->lender == lender)
+			ol_pipe_own_tail(pipe, ol_buffer_of(node));
+}
+
 static void resend_close(struct ol_pipe *pipe, void *state)
 {
 	struct resend *resend = state;
@@ -441,6 +448,7 @@ static const struct ol_stage resend_stage = {
 	.refused = resend_refused,
 	.serve = resend_serve,
 	.drained = resend_drained,
+	.give_back = resend_give_back,
 };
 
 #endif

@@ -79,7 +79,8 @@ struct ol_pipe {
 	struct ol_timer timer;
 	struct ol_list attention;
 	uint16_t stages;
-	uint16_t header_bytes;
+	uint8_t header_bytes;
+	bool borrows;
 	uint32_t packet_max; /* with headers */
 };
 
@@ -117,6 +118,7 @@ struct ol_stage {
 	unsigned needs;		/* other stages */
 	size_t header_bytes;	/* a multiple of 4 */
 	unsigned header_unless; /* a stage whose header does the job of this one's */
+	bool reads_frames;	/* on their way down, so no part of one may lie elsewhere */
 	size_t state_bytes;	/* zeroed at first */
 	struct ol_parameter parameters[OL_STAGE_PARAMETERS];
 
@@ -133,6 +135,8 @@ struct ol_stage {
 	/* Follows ol_pipe_attend or ol_pipe_wake_by, and must ask again for any later wake-up. */
 	void (*serve)(struct ol_pipe *pipe, void *state, uint64_t now);
 	bool (*drained)(struct ol_pipe *pipe, void *state);
+	/* Calls ol_pipe_own_tail for each buffer of this lender's that it keeps. */
+	void (*give_back)(struct ol_pipe *pipe, void *state, const void *lender);
 };
 
 /* From the top down, ending with NULL. */
@@ -151,6 +155,9 @@ void ol_pipe_serve(struct ol_pipe *pipe);
 
 /* Has them run on the task's next pass. */
 void ol_pipe_attend(struct ol_pipe *pipe);
+
+/* Copies a borrowed tail into its buffer. */
+void ol_pipe_own_tail(struct ol_pipe *pipe, struct ol_buffer *buffer);
 
 OL_COLD void ol_pipe_fail(struct ol_pipe *pipe, int error, const char *cause);
 

@@ -160,6 +160,17 @@ static void packets_follow_a_narrowing_path(void **state)
 	assert_in_range(sender->top->frame_best, 1100, 1200 - 20);
 }
 
+static void borrowed_frames_outlive_their_loans(void **state)
+{
+	struct path path = ethernet;
+
+	path.lends = true;
+	path.loss = 10;
+	begin(&path, "", 1000, 1400);
+	deliver_all();
+	assert_int_equal(sender->loans, 1000);
+}
+
 static void credits_are_rare_cheap_and_rouse_a_sleeper(void **state)
 {
 	begin(&rc, "", 70000, 8);
@@ -214,6 +225,7 @@ int main(void)
 		TEST(asking_whether_it_is_drained_hurries_the_report),
 		TEST(a_bottleneck_is_filled_but_not_flooded),
 		TEST(packets_follow_a_narrowing_path),
+		TEST(borrowed_frames_outlive_their_loans),
 		TEST(credits_are_rare_cheap_and_rouse_a_sleeper),
 		TEST(the_lesser_window_binds_both_ends),
 		TEST(one_end_can_ask_for_faults),

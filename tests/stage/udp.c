@@ -80,6 +80,16 @@ static void contact_needs_no_poller(void **state)
 	assert_int_equal(c.host.name.ip[12], 127);
 }
 
+/* In two parts where the length allows it, the second moved up a little. */
+static void lend(uint8_t *frame, size_t length, unsigned flags)
+{
+	const size_t head = length % 4 || length < 40 ? length : 40;
+	const struct iovec tail = {frame + head + OL_LEND_MARGIN, length - head};
+
+	memmove(tail.iov_base, frame + head, tail.iov_len);
+	a.channel->lend(a.channel, frame, head, tail, flags);
+}
+
 /* Frames of mixed lengths, copied and lent, in batches of mixed lengths. */
 static void send_mixed(size_t longest)
 {
@@ -98,7 +108,7 @@ static void send_mixed(size_t longest)
 				station_send(&a, length, flags);
 			} else {
 				station_fill(&a, kept[i] + OL_LEND_MARGIN, length);
-				a.channel->lend(a.channel, kept[i] + OL_LEND_MARGIN, length, flags);
+				lend(kept[i] + OL_LEND_MARGIN, length, flags);
 			}
 		}
 		receive_all_sent();

@@ -8,6 +8,7 @@
 
 #define FRAMES_MAX (1 << 18)
 #define PATTERN_OFFSETS 4096
+#define LOANS 5
 #define STEP OL_US
 #define RETRY (20 * OL_US) /* how soon a sender tries again after the link refused */
 
@@ -17,6 +18,7 @@ struct packet {
 	unsigned flags;
 	size_t length;
 	const void *lent;
+	struct iovec tail;
 	uint8_t *bytes; /* on its own, so that a sanitizer sees any read past either end */
 };
 
@@ -105,22 +107,29 @@ static void transmit(struct end *end, const void *bytes, size_t length, unsigned
 /* Lent frames are read as late as the contract allows. */
 static void flush(struct end *end)
 {
+	static uint8_t joined[sizeof(end->room)];
+
 	ol_list_for_each_safe(node, &end->lent) {
 		struct packet *packet = packet_of(node);
 
-		transmit(end, packet->lent, packet->length, packet->flags);
+		memcpy(joined, packet->lent, packet->length);
+		if (packet->tail.iov_len)
+			memcpy(joined + packet->length, packet->tail.iov_base,
+			       packet->tail.iov_len);
+		transmit(end, joined, packet->length + packet->tail.iov_len, packet->flags);
 		free_packet(packet);
 	}
 }
 
-static void link_lend(struct ol_channel *link, void *frame, size_t length, unsigned flags)
+static void link_lend(struct ol_channel *link, void *frame, size_t length, struct iovec tail,
+		      unsigned flags)
 {
 	struct packet *packet = malloc(sizeof(*packet));
 
 	assert(packet);
 	memset((char *)frame - OL_LEND_MARGIN, 0xee, OL_LEND_MARGIN);
 	memset((char *)frame + length, 0xee, OL_LEND_MARGIN);
-	*packet = (struct packet){.flags = flags, .length = length, .lent = frame};
+	*packet = (struct packet){.flags = flags, .length = length, .lent = frame, .tail = tail};
 	ol_list_append(&ol_container_of(link, struct end, link)->lent, &packet->node);
 }
 
@@ -141,6 +150,7 @@ static void link_commit(struct ol_channel *link, size_t length, unsigned flags)
 
 static bool link_drained(struct ol_channel *link)
 {
+	flush(ol_container_of(link, struct end, link));
 	return true;
 }
 
@@ -171,6 +181,23 @@ static bool wants_to_send(const struct end *end)
 	       (!end->asks || end->sent <= end->got.distinct);
 }
 
+/* Lends it where the pipe allows. Each loan ends, and is spoiled, a few loans later. */
+static void write_body(struct end *end, uint8_t *room, struct frame frame)
+{
+	static uint8_t loans[2][LOANS][sizeof(end->room)];
+	uint8_t *loan = loans[end < end->peer][end->loans % LOANS];
+	const size_t length = frame.length - sizeof(uint32_t);
+
+	if (end->top != &end->link &&
+	    ol_pipe_borrow(end->top, frame.length, (struct iovec){loan, length}, loan)) {
+		ol_pipe_give_back(end->top, loan);
+		memset(room, 0, length);
+		room = loan;
+		end->loans++;
+	}
+	memcpy(room, frame.body, length);
+}
+
 static bool send_frame(struct end *end)
 {
 	const uint32_t index = end->sent;
@@ -183,7 +210,7 @@ static bool send_frame(struct end *end)
 		return false;
 	assert(!((uintptr_t)room % 4) && index < FRAMES_MAX);
 	memcpy(room, &index, sizeof(index));
-	memcpy(room + sizeof(index), frame.body, frame.length - sizeof(index));
+	write_body(end, room + sizeof(index), frame);
 	end->sent++;
 	end->top->commit(end->top, frame.length, frame.flags);
 	return true;

@@ -51,6 +51,7 @@ struct end {
 
 	unsigned sent;
 	struct tally got;
+	unsigned loans;	  /* frames that the pipe borrowed */
 	unsigned packets; /* given to the link */
 	unsigned dropped; /* by a full queue */
 	size_t packet_bytes;

@@ -125,7 +125,8 @@ bool ol_udp_is_wildcard(const union ol_sockaddr *address);
 
 void *ol_udp_reserve(struct ol_channel *channel, size_t length);
 void ol_udp_commit(struct ol_channel *channel, size_t length, unsigned flags);
-void ol_udp_lend(struct ol_channel *channel, void *frame, size_t length, unsigned flags);
+void ol_udp_lend(struct ol_channel *channel, void *head, size_t length, struct iovec tail,
+		 unsigned flags);
 
 /* Empties the batch. What the kernel will not take is lost, as it might be on the way. */
 void ol_udp_flush(struct ol_udp *udp);

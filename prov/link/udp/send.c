@@ -149,7 +149,7 @@ static void make_room(struct ol_udp *udp, size_t bytes)
 	const struct ol_udp_batch *batch = &udp->batch;
 
 	if (batch->bytes + bytes > OL_UDP_DATAGRAM_MAX ||
-	    batch->run_count == OL_UDP_SEND_MESSAGES || batch->part_count == OL_UDP_SEND_PARTS)
+	    batch->run_count == OL_UDP_SEND_MESSAGES || batch->part_count + 2 > OL_UDP_SEND_PARTS)
 		ol_udp_flush(udp);
 }
 
@@ -175,10 +175,26 @@ static bool extend(struct ol_udp_run *run, size_t bytes)
 	return true;
 }
 
-static void append(struct ol_udp_channel *channel, uint8_t *record, size_t length)
+/* To the last run. */
+static void add_part(struct ol_udp_batch *batch, void *start, size_t bytes)
+{
+	struct msghdr *message = &batch->messages[batch->run_count - 1].msg_hdr;
+	struct iovec *part = &batch->parts[batch->part_count];
+
+	if (message->msg_iovlen && (char *)part[-1].iov_base + part[-1].iov_len == start) {
+		part[-1].iov_len += bytes;
+		return;
+	}
+	*part = (struct iovec){start, bytes};
+	batch->part_count++;
+	message->msg_iovlen++;
+}
+
+/* The frame's last `tail_bytes` are left for the caller to add. */
+static void append(struct ol_udp_channel *channel, uint8_t *record, size_t length,
+		   size_t tail_bytes)
 {
 	struct ol_udp_batch *batch = &channel->udp->batch;
-	struct iovec *part = &batch->parts[batch->part_count];
 	const size_t bytes = ol_udp_record_bytes(length);
 	const unsigned count = batch->run_count;
 
@@ -190,15 +206,10 @@ static void append(struct ol_udp_channel *channel, uint8_t *record, size_t lengt
 		batch->messages[count].msg_hdr =
 			(struct msghdr){.msg_name = &channel->address,
 					.msg_namelen = ol_udp_address_length(&channel->address),
-					.msg_iov = part};
+					.msg_iov = &batch->parts[batch->part_count]};
 		batch->run_count++;
-	} else if ((uint8_t *)part[-1].iov_base + part[-1].iov_len == record) {
-		part[-1].iov_len += bytes;
-		return;
 	}
-	*part = (struct iovec){record, bytes};
-	batch->part_count++;
-	batch->messages[batch->run_count - 1].msg_hdr.msg_iovlen++;
+	add_part(batch, record, bytes - tail_bytes);
 }
 
 /*
@@ -247,22 +258,27 @@ void ol_udp_commit(struct ol_channel *channel, size_t length, unsigned flags)
 	struct ol_udp_channel *own = ol_udp_channel_of(channel);
 	struct ol_udp_batch *batch = &own->udp->batch;
 
-	append(own, batch->copies + batch->copied, length);
+	append(own, batch->copies + batch->copied, length, 0);
 	batch->copied += ol_udp_record_bytes(length);
 	send_or_hold(own, flags);
 }
 
-void ol_udp_lend(struct ol_channel *channel, void *frame, size_t length, unsigned flags)
+void ol_udp_lend(struct ol_channel *channel, void *head, size_t length, struct iovec tail,
+		 unsigned flags)
 {
 	struct ol_udp_channel *own = ol_udp_channel_of(channel);
+	struct ol_udp_batch *batch = &own->udp->batch;
 
-	if (length <= COPY_MAX) {
-		memcpy(ol_udp_reserve(channel, length), frame, length);
+	if (length <= COPY_MAX && !tail.iov_len) {
+		memcpy(ol_udp_reserve(channel, length), head, length);
 		ol_udp_commit(channel, length, flags);
 		return;
 	}
+	length += tail.iov_len;
 	make_room(own->udp, ol_udp_record_bytes(length));
-	append(own, (uint8_t *)frame - sizeof(struct ol_udp_record), length);
-	own->lent_in = own->udp->batch.serial;
+	append(own, (uint8_t *)head - sizeof(struct ol_udp_record), length, tail.iov_len);
+	if (tail.iov_len)
+		add_part(batch, tail.iov_base, tail.iov_len);
+	own->lent_in = batch->serial;
 	send_or_hold(own, flags);
 }

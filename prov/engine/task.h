@@ -67,7 +67,7 @@ struct ol_task {
 	bool chore_running;
 	_Atomic uint64_t polls; /* by callers; the engine reads it to see whether they are there */
 	struct ol_timers timers;
-	uint64_t backlog; /* bytes being fetched: the more, the less a late take-over matters */
+	uint64_t backlog; /* bytes being moved: the more, the less a late take-over matters */
 
 	/* The rest is private to engine/. */
 	unsigned listeners; /* blocked callers and triggers, for which every frame counts */

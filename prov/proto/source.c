@@ -174,6 +174,8 @@ static bool send_data(struct ol_op *op)
 
 void ol_source_stream(struct ol_op *op)
 {
+	if (stream_need(op) == OL_NEED_BULK)
+		ol_op_task(op)->backlog += op->backlog = op->length;
 	if (op->length <= op->peer->eager_max)
 		ol_outbox_reply(op, send_data);
 	else

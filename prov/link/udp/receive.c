@@ -7,7 +7,6 @@
 
 #include "link/udp/internal.h"
 
-#define BULK_BYTES (32 * OL_KIB)
 #define BACKLOG_BATCHES 1024 /* bounds a look at all that has arrived, under a flood */
 #define ERRORS_AT_ONCE 64
 
@@ -69,7 +68,6 @@ int ol_udp_receive(struct ol_udp *udp)
 {
 	size_t lengths[OL_UDP_RECEIVE_SLOTS];
 	const int count = read_datagrams(udp, lengths);
-	size_t bytes = 0;
 
 	udp->flowing = count > 0;
 	if (count <= 0) {
@@ -79,16 +77,14 @@ int ol_udp_receive(struct ol_udp *udp)
 		return 1;
 	}
 	udp->receiving = true;
-	for (int i = 0; i < count; i++) {
+	for (int i = 0; i < count; i++)
 		ol_udp_decode(udp, udp->slots[i], lengths[i]);
-		bytes += lengths[i];
-	}
 	udp->receiving = false;
 	if (udp->batch.run_count)
 		ol_udp_flush(udp);
+	/* Without a lease, every datagram would wake the engine. */
 	if (udp->channels)
-		ol_task_expect(udp->link.host->task,
-			       bytes >= BULK_BYTES ? OL_NEED_BULK : OL_NEED_PROMPT);
+		ol_task_expect(udp->link.host->task, OL_NEED_PROMPT);
 	return count;
 }
 

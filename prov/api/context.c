@@ -67,11 +67,13 @@ int ol_shared_tx_open(struct fid_domain *fid, struct fi_tx_attr *attr, struct fi
 int ol_shared_rx_open(struct fid_domain *fid, struct fi_rx_attr *attr, struct fid_ep **opened,
 		      void *context)
 {
-	struct ol_endpoint *shared;
-	int error = check_attributes(NULL, attr, opened);
+	const int error = check_attributes(NULL, attr, opened);
 
-	if (error || (error = ol_endpoint_new(ol_domain(fid), FI_CLASS_SRX_CTX, &shared)))
+	if (error)
 		return error;
+	struct ol_endpoint *shared = ol_endpoint_new(ol_domain(fid), FI_CLASS_SRX_CTX);
+	if (!shared)
+		return -FI_ENOMEM;
 	shared->handle.fid.fid.context = context;
 	shared->handle.rx_flags = attr ? attr->op_flags & OL_RX_OP_FLAGS : 0;
 	shared->caps = attr ? attr->caps : 0;
@@ -82,10 +84,9 @@ int ol_shared_rx_open(struct fid_domain *fid, struct fi_rx_attr *attr, struct fi
 
 static int new_context(struct ol_endpoint *scalable, size_t class, struct ol_endpoint **made)
 {
-	const int error = ol_endpoint_new(scalable->domain, class, made);
-
-	if (error)
-		return error;
+	*made = ol_endpoint_new(scalable->domain, class);
+	if (!*made)
+		return -FI_ENOMEM;
 	(*made)->scalable = scalable;
 	(*made)->port = (*made)->rx.port = scalable->port;
 	(*made)->caps = scalable->caps;

@@ -22,13 +22,13 @@ struct ol_domain {
 
 int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
 		   void *context);
-int ol_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **opened,
 	       void *context);
-int ol_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+int ol_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **opened,
 	       void *context);
-int ol_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
+int ol_cntr_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct fid_cntr **opened,
 		 void *context);
-int ol_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+int ol_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
 		     void *context);
 int ol_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
 		     void *context);

@@ -249,12 +249,14 @@ static int find_options(const struct ol_domain *domain, const struct fi_info *in
 	return 0;
 }
 
-int ol_endpoint_new(struct ol_domain *domain, size_t class, struct ol_endpoint **made)
+struct ol_endpoint *ol_endpoint_new(struct ol_domain *domain, size_t class)
 {
 	struct ol_endpoint *endpoint = malloc(sizeof(*endpoint));
 
-	if (!endpoint)
-		return ol_fail_system(ENOMEM, "open an endpoint");
+	if (!endpoint) {
+		ol_fail_system(ENOMEM, "open an endpoint");
+		return NULL;
+	}
 	*endpoint = (struct ol_endpoint){
 		.handle = {.fid = {{class, NULL, &fid_ops},
 				   &ol_ep_ops,
@@ -268,14 +270,12 @@ int ol_endpoint_new(struct ol_domain *domain, size_t class, struct ol_endpoint *
 		.domain = domain,
 		.rx.queue = &endpoint->own_queue,
 	};
-	const int error = ol_receive_queue_init(&endpoint->own_queue, &domain->core);
-	if (error) {
+	if (ol_receive_queue_init(&endpoint->own_queue, &domain->core)) {
 		free(endpoint);
-		return error;
+		return NULL;
 	}
 	atomic_fetch_add(&domain->users, 1);
-	*made = endpoint;
-	return 0;
+	return endpoint;
 }
 
 int ol_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
@@ -290,11 +290,13 @@ int ol_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep
 			       "fi_endpoint needs an fi_info and a place for its result");
 	const struct fi_tx_attr tx = info->tx_attr ? *info->tx_attr : (struct fi_tx_attr){0};
 	const struct fi_rx_attr rx = info->rx_attr ? *info->rx_attr : (struct fi_rx_attr){0};
-	struct ol_endpoint *endpoint;
 	int error = find_options(domain, info, tx.msg_order | rx.msg_order, &options);
 
-	if (error || (error = ol_endpoint_new(domain, FI_CLASS_EP, &endpoint)))
+	if (error)
 		return error;
+	struct ol_endpoint *endpoint = ol_endpoint_new(domain, FI_CLASS_EP);
+	if (!endpoint)
+		return -FI_ENOMEM;
 	endpoint->handle.fid.fid.context = context;
 	endpoint->handle.tx_flags = tx.op_flags;
 	endpoint->handle.rx_flags = rx.op_flags & OL_RX_OP_FLAGS;

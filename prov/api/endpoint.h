@@ -82,8 +82,8 @@ static inline bool ol_endpoint_takes(const struct ol_endpoint *endpoint, uint64_
 	return (class == FI_CLASS_TX_CTX) == (direction == FI_TRANSMIT);
 }
 
-/* Without the baton: one with no port and no bindings, and the end of such a one. */
-int ol_endpoint_new(struct ol_domain *domain, size_t class, struct ol_endpoint **made);
+/* Without the baton: one with no port and no bindings (NULL without memory), and its end. */
+struct ol_endpoint *ol_endpoint_new(struct ol_domain *domain, size_t class);
 void ol_endpoint_free(struct ol_endpoint *endpoint);
 
 /* Gives an endpoint that is not yet enabled another address. */

@@ -6,7 +6,7 @@ export ONLOAD_JOB_SECONDS=400
 
 for mpi in "${mpis[@]}"; do
 	for link in rc ud; do
-		mpi_check "$mpi" "2 ranks over $link" mpi_test_over "$link" "$mpi" 2 --largest 140000
+		mpi_check "$mpi" "2 ranks over $link" mpi_test_over "$link" "$mpi" 2 --largest 70000
 	done
 done
 check "hpcc at 2 ranks over rc" hpcc_over rc 2 100

@@ -7,7 +7,8 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 # across MPI RANKS-IN-EACH ARGUMENT...
 across() {
 	local shell=$ONLOAD_SOURCE/tests/lib/bin/on-peer hosts=guest1:$2,guest2:$2
-	local options=(--mca plm_rsh_agent "$shell" --host "$hosts" -x MPI_TEST_WITHOUT)
+	local options=(--mca plm_rsh_agent "$shell" --host "$hosts" -x MPI_TEST_WITHOUT
+		-x HWLOC_PLUGINS_PATH)
 	[[ $1 != mpich ]] || options=(-launcher rsh -launcher-exec "$shell" -hosts "$hosts")
 	MPI_TEST_WITHOUT=$(mpi_without "$1") timeout -k 5 400 \
 		onload-run --report "$(mpi_tool "$1" mpiexec)" "${options[@]}" -wdir / \

@@ -6,8 +6,9 @@
 #include "base/clock.h"
 
 #define SLICE_TIME (700 * OL_US)
+#define TASKS_IN_TURN 8 /* after which the one that yields is taken to have gone */
 #define RECHECK_YIELDS 32
-#define PATIENCE_MIN (OL_US / 8)
+#define PATIENCE_MIN 16 /* nanoseconds: less than a poll takes */
 #define PATIENCE_CROWDED (4 * OL_US)
 #define PATIENCE_MAX (128 * OL_US)
 #define SWITCH_TIME_MIN OL_US /* a quicker yield cannot have run another thread */
@@ -18,14 +19,26 @@ static _Thread_local struct {
 			    */
 	long switches;
 	unsigned yields;
+	unsigned passed_over;
+	const void *yielder;
 } thread = {.patience = PATIENCE_MAX / 4};
 
-struct ol_pace ol_pace_check(uint64_t now, bool worked)
+/* Only one of the tasks yields, so that all are polled between two yields. */
+static bool is_turn_of(const void *task)
+{
+	if (task != thread.yielder && ++thread.passed_over < TASKS_IN_TURN)
+		return false;
+	thread.yielder = task;
+	thread.passed_over = 0;
+	return true;
+}
+
+struct ol_pace ol_pace_check(const void *task, uint64_t now, bool worked)
 {
 	if (worked)
 		thread.useful_at = now;
 	return (struct ol_pace){
-		.in_vain = now > thread.useful_at + thread.patience,
+		.in_vain = now > thread.useful_at + thread.patience && is_turn_of(task),
 		.crowded = thread.patience <= PATIENCE_CROWDED,
 	};
 }

@@ -13,7 +13,7 @@ struct ol_pace {
 };
 
 /* `worked`: whether the polls since the last call found anything. */
-struct ol_pace ol_pace_check(uint64_t now, bool worked);
+struct ol_pace ol_pace_check(const void *task, uint64_t now, bool worked);
 
 /* Call it without the baton. */
 void ol_pace_give_way(void);

@@ -217,7 +217,7 @@ bool ol_task_tick(struct ol_task *task)
 		task->stalled_at = now;
 		task->waiting(task);
 	}
-	const struct ol_pace pace = ol_pace_check(now, task->worked);
+	const struct ol_pace pace = ol_pace_check(task, now, task->worked);
 
 	task->worked = false;
 	if (pace.crowded || now < task->bulk_until)

@@ -2,6 +2,8 @@
 #include "proto/transfer.h"
 
 #define STREAM_BATCH (64 * OL_KIB)
+/* Each step ends with a system call that is partly empty, so udp takes longer ones. */
+#define STREAM_BATCH_UDP (240 * OL_KIB)
 
 static void pin_next_part(struct ol_chore *chore)
 {
@@ -143,10 +145,11 @@ static bool send_data(struct ol_op *op)
 	struct ol_peer *peer = op->peer;
 	const uint64_t start = op->cursor;
 	const size_t piece = piece_size(op);
+	const size_t batch = peer->link->kind == OL_LINK_UDP ? STREAM_BATCH_UDP : STREAM_BATCH;
 	/* A sink that awaits a whole read has left nothing for its engine to do. */
 	const unsigned flags = op->length > piece ? OL_FRAME_URGENT : OL_FRAME_REPLY;
 
-	while (op->cursor < op->length && op->cursor - start < STREAM_BATCH) {
+	while (op->cursor < op->length && op->cursor - start < batch) {
 		const size_t length = ol_min(piece, op->length - op->cursor);
 		char *payload = ol_data_reserve(peer, op->remote_id, op->id, op->cursor, length);
 

@@ -93,7 +93,7 @@ static void lend(uint8_t *frame, size_t length, unsigned flags)
 /* Frames of mixed lengths, copied and lent, in batches of mixed lengths. */
 static void send_mixed(size_t longest)
 {
-	static _Alignas(8) uint8_t kept[40][OL_UDP_SLOT_BYTES];
+	static _Alignas(8) uint8_t kept[100][OL_UDP_SLOT_BYTES];
 
 	for (unsigned round = 0; round < 120; round++) {
 		const unsigned count = 1 + round % (longest > 2000 ? 3 : ol_count_of(kept));

@@ -12,7 +12,7 @@
 
 #define OL_UDP_DATAGRAM_MAX 65484 /* a multiple of 4 that fits an IPv6 packet of 65535 bytes */
 #define OL_UDP_SEND_MESSAGES 32
-#define OL_UDP_SEND_PARTS 256
+#define OL_UDP_SEND_PARTS 512
 #define OL_UDP_RECEIVE_SLOTS 8
 #define OL_UDP_SLOT_BYTES (64 * OL_KIB)
 #define OL_UDP_CONTACTS 32

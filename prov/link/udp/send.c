@@ -8,6 +8,7 @@
 
 #include "link/udp/internal.h"
 
+#define BATCH_BYTES_MAX (256 * OL_KIB)
 #define RUN_DATAGRAMS_MAX 64   /* the kernel's limit */
 #define COPY_MAX 512	       /* a lent frame up to this long is copied all the same */
 #define BURST_FREE 2	       /* frames in a row to one peer that leave at once */
@@ -144,11 +145,13 @@ void ol_udp_flush(struct ol_udp *udp)
 	batch->copied = 0;
 }
 
-static void make_room(struct ol_udp *udp, size_t bytes)
+/* For a record of `bytes`, which takes room among the copies unless it is lent. */
+static void make_room(struct ol_udp *udp, size_t bytes, bool lent)
 {
 	const struct ol_udp_batch *batch = &udp->batch;
 
-	if (batch->bytes + bytes > OL_UDP_DATAGRAM_MAX ||
+	if (batch->bytes + bytes > BATCH_BYTES_MAX ||
+	    (!lent && batch->copied + bytes > sizeof(batch->copies)) ||
 	    batch->run_count == OL_UDP_SEND_MESSAGES || batch->part_count + 2 > OL_UDP_SEND_PARTS)
 		ol_udp_flush(udp);
 }
@@ -158,6 +161,8 @@ static bool extend(struct ol_udp_run *run, size_t bytes)
 {
 	const struct ol_udp_channel *channel = run->channel;
 
+	if (run->bytes + bytes > OL_UDP_DATAGRAM_MAX)
+		return false;
 	if (run->datagrams == 1 &&
 	    run->bytes + bytes <= ol_udp_record_bytes(channel->channel.frame_best)) {
 		run->datagram_bytes += bytes;
@@ -249,7 +254,7 @@ void *ol_udp_reserve(struct ol_channel *channel, size_t length)
 {
 	struct ol_udp *udp = ol_udp_channel_of(channel)->udp;
 
-	make_room(udp, ol_udp_record_bytes(length));
+	make_room(udp, ol_udp_record_bytes(length), false);
 	return udp->batch.copies + udp->batch.copied + sizeof(struct ol_udp_record);
 }
 
@@ -275,7 +280,7 @@ void ol_udp_lend(struct ol_channel *channel, void *head, size_t length, struct i
 		return;
 	}
 	length += tail.iov_len;
-	make_room(own->udp, ol_udp_record_bytes(length));
+	make_room(own->udp, ol_udp_record_bytes(length), true);
 	append(own, (uint8_t *)head - sizeof(struct ol_udp_record), length, tail.iov_len);
 	if (tail.iov_len)
 		add_part(batch, tail.iov_base, tail.iov_len);

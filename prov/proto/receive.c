@@ -92,9 +92,11 @@ void ol_receive_take(struct ol_receive_queue *queue, struct ol_receive *receive,
 	const size_t room = receive->buffer.length - receive->used;
 
 	place->length = ol_min(length, room);
-	place->count = 1;
-	place->part[0] = (struct iovec){(char *)receive->buffer.part[0].iov_base + receive->used,
-					place->length};
+	/* An empty buffer has no part. */
+	place->count = receive->buffer.count;
+	if (place->count)
+		place->part[0] = (struct iovec){
+			(char *)receive->buffer.part[0].iov_base + receive->used, place->length};
 	receive->used += place->length;
 	receive->pieces++;
 	if (room - place->length < ol_max(queue->min_multi_recv, 1))

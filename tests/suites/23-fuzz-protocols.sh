@@ -31,6 +31,7 @@ seed() {
 	mkdir corpus
 	for input in '\0shm, udp' '\x020-3,8' '\x04mlx5_0:1:3' '\x072.5 min' '\x0864 KiB' \
 		"$answer$receive$(frame 0 0 0 1 "$(words 0 0 9)")" \
+		"$answer\x28\0$(frame 0 0 0 0 "$(words 0 0)")" \
 		"$answer$(frame 1 0 0 1 "$(words 0 0 16 2 16 0)")$receive" \
 		"$answer$(frame 2 2 1 1 "$(words 0 8 8 0 9)")" \
 		"$answer$(frame 3 0 1 1 "$(words 0 8 16 0)")$(frame 7 0 0 1 "$(words 0)\0\0\x20\0\0\0\0\0abc")" \

@@ -52,9 +52,9 @@ static struct board {
 /* This process's dealings with one other. */
 struct contact {
 	uint32_t life;
+	enum step step;
 	struct region region;
 	fi_addr_t address;
-	enum step step;
 	size_t size;
 	uint64_t seed;
 	uint64_t sent;

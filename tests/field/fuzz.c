@@ -196,7 +196,7 @@ static void post(uint8_t choice, size_t length)
 
 	if (world.buffer_count == BUFFERS_MAX)
 		return;
-	void *buffer = world.buffers[world.buffer_count++] = calloc(1, length);
+	void *buffer = world.buffers[world.buffer_count++] = length ? calloc(1, length) : NULL;
 
 	ol_vector_set(&request.local, buffer, length);
 	ol_vector_set(&request.result, buffer, length);

@@ -40,10 +40,10 @@ static void replace_rig(const struct rig *old, struct rig *new)
 
 struct rig *rig_open(void)
 {
-	struct rig *rig = calloc(1, sizeof(*rig));
+	struct rig *rig = aligned_alloc(_Alignof(struct rig), sizeof(*rig));
 	struct ol_reason reason;
 
-	rig->settings = rig_settings();
+	*rig = (struct rig){.settings = rig_settings()};
 	rig->host = (struct ol_link_host){.task = &rig->task,
 					  .settings = &rig->settings,
 					  .stats = &rig->stats,

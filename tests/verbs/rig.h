@@ -13,9 +13,9 @@
 
 /* A domain with one endpoint. */
 struct rig {
+	struct ol_stats_endpoint stats;
 	struct ol_task task;
 	struct ol_settings settings;
-	struct ol_stats_endpoint stats;
 	struct ol_link_host host;
 	struct ol_device *device;
 	struct ol_link *ud;

@@ -128,7 +128,7 @@ struct ol_link_ops {
 
 	/* Optional, all or none. 0, or -FI_EAGAIN if there is no room now. */
 	int (*copy)(struct ol_channel *channel, struct ol_copy *copy);
-	/* A pin that exists already, or NULL; no system call. */
+	/* A pin that exists already, or NULL. It may cost one quick system call. */
 	struct ol_pin *(*find_pin)(struct ol_link *link, const void *memory, size_t length,
 				   unsigned access);
 	/* Slow, and safe beside any other call. NULL if the memory cannot be pinned. */

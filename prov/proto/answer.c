@@ -4,8 +4,11 @@
 #include "proto/greeting.h"
 #include "stats/stats.h"
 
-#define QUEUED_MAX 64 /* further messages are dropped, and their senders repeat them */
-#define MTU_1024 3    /* as enum ibv_mtu */
+/* For the process, and for each port. Further messages are dropped, and their senders repeat them.
+ */
+#define QUEUED_MAX 128
+#define QUEUED_MIN 16
+#define MTU_1024 3 /* as enum ibv_mtu */
 #define EAGER_MAX (16 * OL_KIB)
 /* A peer that answers this often and for this long, but not over the link, cannot be reached so. */
 #define BROKEN_ACCEPTS 8
@@ -417,7 +420,8 @@ static void contacted(struct ol_link_host *host, struct ol_link *link, const voi
 	/* A later version's may be longer. */
 	if (length >= sizeof(message.greeting)) {
 		memcpy(&message.greeting, bytes, sizeof(message.greeting));
-		if (screen(port, &message) && port->greeting_count < QUEUED_MAX)
+		if (screen(port, &message) &&
+		    port->greeting_count < ol_max(ol_port_share(QUEUED_MAX), QUEUED_MIN))
 			queued = malloc(sizeof(*queued));
 	}
 	if (!queued) {

@@ -5,12 +5,20 @@
 #include "proto/liveness.h"
 #include "proto/outbox.h"
 
-#define DIALS_MAX 16	/* new handshakes that a port has in flight */
-#define TURN_TRIES 4	/* after which a silent peer stops holding up the others */
-#define UD_ONLY_TRIES 4 /* after which first contact is also tried over UDP */
+/* New handshakes in flight. Over shm each holds a descriptor, so the process has a limit too. */
+#define DIALS_MAX 16
+#define PROCESS_DIALS_MAX 64
+#define TURN_TIME (500 * OL_MS) /* of silence, after which a peer stops holding up the others */
+#define UD_ONLY_TRIES 4		/* after which first contact is also tried over UDP */
 #define RETRY_MIN (4 * OL_MS)
+#define RETRY_LOCAL (64 * OL_MS) /* the kernel has queued it, so it is most likely just waiting */
 #define RETRY_MAX (250 * OL_MS)
 #define RETRY_CONGESTED (500 * OL_US)
+
+static bool may_dial(const struct ol_port *port)
+{
+	return port->dial_count < ol_min(DIALS_MAX, ol_port_share(PROCESS_DIALS_MAX));
+}
 
 static void start_dialling(struct ol_peer *peer)
 {
@@ -28,7 +36,7 @@ static void give_up_turn(struct ol_handshake *handshake)
 		return;
 	handshake->holds_turn = false;
 	port->dial_count--;
-	while (port->dial_count < DIALS_MAX && !ol_list_empty(&port->waiting_dials)) {
+	while (may_dial(port) && !ol_list_empty(&port->waiting_dials)) {
 		struct ol_peer *next =
 			ol_list_first(&port->waiting_dials, struct ol_peer, watch_node);
 
@@ -123,7 +131,8 @@ static void send_and_wait(struct ol_peer *peer)
 {
 	struct ol_handshake *handshake = peer->handshake;
 	const int result = handshake->busy ? -FI_EAGAIN : send_step(peer);
-	const uint64_t first = result == -FI_EAGAIN ? RETRY_CONGESTED : RETRY_MIN;
+	const uint64_t usual = handshake->local ? RETRY_LOCAL : RETRY_MIN;
+	const uint64_t first = result == -FI_EAGAIN ? RETRY_CONGESTED : usual;
 	const uint64_t delay = ol_min(first << ol_min(handshake->tries++, 10), RETRY_MAX);
 
 	ol_timer_arm(&peer->port->core->task.timers, &handshake->timer,
@@ -142,7 +151,7 @@ static void repeat(struct ol_timer *timer)
 
 	if (peer->state == OL_PEER_FAILING)
 		return;
-	if (handshake->tries >= TURN_TRIES)
+	if (now > handshake->heard_at + TURN_TIME)
 		give_up_turn(handshake);
 	/* If this process was stopped or away, the silence was its own. */
 	if (now > timer->deadline + 2 * RETRY_MAX)
@@ -234,7 +243,7 @@ void ol_connect(struct ol_peer *peer)
 		ol_peer_fail(peer, FI_ENOTCONN, "it has closed, or its process has ended");
 	} else if (!ol_handshake_begin(peer)) {
 		return;
-	} else if (port->dial_count < DIALS_MAX) {
+	} else if (may_dial(port)) {
 		start_dialling(peer);
 	} else {
 		peer->state = OL_PEER_WAITING;

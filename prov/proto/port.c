@@ -15,6 +15,13 @@
 #define BYE_TIME (50 * OL_MS) /* a farewell only saves the peer from finding out by itself */
 #define LINGER_SPIN OL_MS
 
+static atomic_uint open_ports;
+
+unsigned ol_port_share(unsigned total)
+{
+	return ol_max(total / ol_max(atomic_load(&open_ports), 1), 1);
+}
+
 static void close_links(struct ol_port *port)
 {
 	for (enum ol_link_kind kind = 0; kind < OL_LINK_KINDS; kind++)
@@ -74,6 +81,7 @@ int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_por
 		return error;
 	}
 	ol_list_append(&core->ports, &port->node);
+	atomic_fetch_add(&open_ports, 1);
 	return 0;
 }
 
@@ -187,6 +195,7 @@ void ol_port_close(struct ol_port *port)
 	if (port->pipeline)
 		ol_pipeline_close(port->pipeline);
 	ol_list_remove(&port->node);
+	atomic_fetch_sub(&open_ports, 1);
 	ol_stats_close_endpoint(port->stats);
 	free(port->by_address);
 }

@@ -73,6 +73,9 @@ int ol_port_start(struct ol_port *port, struct ol_directory *directory,
 /* Delivers what was accepted, for up to the peer timeout, and drops the rest without a word. */
 void ol_port_close(struct ol_port *port);
 
+/* A port's part, at least 1, of something that is limited for the whole process. */
+unsigned ol_port_share(unsigned total);
+
 /* Call it when an address has left the directory. */
 void ol_port_forget(struct ol_port *port, fi_addr_t address);
 

@@ -79,8 +79,11 @@ static void idle_peers_never_starve_a_busy_one(void **state)
 			end_send(&ends[i], frame ? 8 : 4096, 0);
 	for (unsigned frame = 0; frame < 1000; frame++)
 		end_send(&ends[0], frame % 2 ? 8 : 4096, 0);
-	/* The sweep takes back what they hold, so that sends go unsignalled again. */
-	await(end_try_send(&ends[0], 8, 0) + rig->rail->sender.room > OL_SEND_ROOM - 256);
+	/*
+	 * The sweep takes back enough for sends to go unsignalled again. It may have run while the
+	 * peers were still filling up, and then later ones rightly keep up to half the room.
+	 */
+	await((end_try_send(&ends[0], 8, 0), rig->rail->sender.room > OL_SEND_ROOM / 2));
 }
 
 static void stalled_peers_stall_no_other(void **state)

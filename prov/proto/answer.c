@@ -4,8 +4,7 @@
 #include "proto/greeting.h"
 #include "stats/stats.h"
 
-/* For the process, and for each port. Further messages are dropped, and their senders repeat them.
- */
+/* Further ones are dropped, and come again. Those that hold descriptors count for the process. */
 #define QUEUED_MAX 128
 #define QUEUED_MIN 16
 #define MTU_1024 3 /* as enum ibv_mtu */
@@ -162,7 +161,8 @@ static bool join_half(struct ol_peer *peer, const struct received *message)
 		top->fail = channel_failed;
 		peer->channel = top;
 		peer->remote_token = greeting->offer.token;
-		peer->native_keys = (greeting->flags & OL_GREET_NATIVE_KEYS) && link->copy;
+		peer->native_keys = (greeting->flags & OL_GREET_NATIVE_KEYS) && link->copy &&
+				    !peer->port->options.datagram;
 		peer->eager_max = ol_min(top->frame_max - OL_WIRE_HEADER_MAX, EAGER_MAX);
 		error = link->start(peer->bottom);
 	}
@@ -408,6 +408,11 @@ static bool screen(struct ol_port *port, const struct received *message)
 	return false;
 }
 
+static unsigned queue_limit(const struct received *message)
+{
+	return message->fds.fd[0] < 0 ? QUEUED_MAX : ol_max(ol_port_share(QUEUED_MAX), QUEUED_MIN);
+}
+
 static void contacted(struct ol_link_host *host, struct ol_link *link, const void *bytes,
 		      size_t length, const struct ol_offer_fds *fds)
 {
@@ -420,8 +425,7 @@ static void contacted(struct ol_link_host *host, struct ol_link *link, const voi
 	/* A later version's may be longer. */
 	if (length >= sizeof(message.greeting)) {
 		memcpy(&message.greeting, bytes, sizeof(message.greeting));
-		if (screen(port, &message) &&
-		    port->greeting_count < ol_max(ol_port_share(QUEUED_MAX), QUEUED_MIN))
+		if (screen(port, &message) && port->greeting_count < queue_limit(&message))
 			queued = malloc(sizeof(*queued));
 	}
 	if (!queued) {

@@ -15,6 +15,14 @@
 #define RETRY_MAX (250 * OL_MS)
 #define RETRY_CONGESTED (500 * OL_US)
 
+/* In the process. Waits grow with their number, or in a storm the repeats crowd out the answers. */
+static atomic_uint handshakes;
+
+static uint64_t stretched(uint64_t time, uint64_t for_each)
+{
+	return ol_max(time, for_each * atomic_load_explicit(&handshakes, memory_order_relaxed));
+}
+
 static bool may_dial(const struct ol_port *port)
 {
 	return port->dial_count < ol_min(DIALS_MAX, ol_port_share(PROCESS_DIALS_MAX));
@@ -55,6 +63,7 @@ static void end_handshake(struct ol_peer *peer)
 	ol_timer_cancel(&handshake->timer);
 	ol_chore_cancel(&handshake->switch_link);
 	give_up_turn(handshake);
+	atomic_fetch_sub(&handshakes, handshake->counted);
 	free(handshake);
 	peer->handshake = NULL;
 }
@@ -133,7 +142,11 @@ static void send_and_wait(struct ol_peer *peer)
 	const int result = handshake->busy ? -FI_EAGAIN : send_step(peer);
 	const uint64_t usual = handshake->local ? RETRY_LOCAL : RETRY_MIN;
 	const uint64_t first = result == -FI_EAGAIN ? RETRY_CONGESTED : usual;
-	const uint64_t delay = ol_min(first << ol_min(handshake->tries++, 10), RETRY_MAX);
+	const uint64_t doubled = (result == -FI_EAGAIN ? first : stretched(first, RETRY_MIN))
+				 << ol_min(handshake->tries++, 10);
+	const uint64_t longest = ol_min(stretched(RETRY_MAX, RETRY_MAX / DIALS_MAX),
+					peer->port->core->settings.peer_timeout / 8);
+	const uint64_t delay = ol_min(doubled, longest);
 
 	ol_timer_arm(&peer->port->core->task.timers, &handshake->timer,
 		     ol_now() + delay / 2 + ol_random() % delay);
@@ -151,7 +164,7 @@ static void repeat(struct ol_timer *timer)
 
 	if (peer->state == OL_PEER_FAILING)
 		return;
-	if (now > handshake->heard_at + TURN_TIME)
+	if (now > handshake->heard_at + stretched(TURN_TIME, TURN_TIME / DIALS_MAX))
 		give_up_turn(handshake);
 	/* If this process was stopped or away, the silence was its own. */
 	if (now > timer->deadline + 2 * RETRY_MAX)
@@ -171,6 +184,9 @@ void ol_handshake_step(struct ol_peer *peer, enum ol_peer_state state)
 	if (peer->state == OL_PEER_FAILING)
 		return;
 	ol_list_remove(&peer->watch_node);
+	if (!peer->handshake->counted)
+		atomic_fetch_add(&handshakes, 1);
+	peer->handshake->counted = true;
 	peer->state = state;
 	peer->handshake->tries = 0;
 	send_and_wait(peer);

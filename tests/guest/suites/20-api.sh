@@ -3,6 +3,9 @@
 # shellcheck source=tests/lib/api.sh
 . "$ONLOAD_SOURCE/tests/lib/api.sh"
 
-api_over rc
-api_over ud
+# The first contact of 64 endpoints takes minutes under emulation.
+quick=(-q)
+[[ -z ${ONLOAD_LONG:-} ]] || quick=()
+api_over rc "${quick[@]}"
+api_over ud "${quick[@]}"
 fabtests_over rc ud

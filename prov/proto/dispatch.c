@@ -88,6 +88,7 @@ void ol_peer_deliver(void *owner, const void *frame, size_t length)
 	struct ol_peer *peer = owner;
 	const unsigned type = length ? *(const volatile uint8_t *)frame : OL_FRAME_TYPES;
 
+	ol_causality_receive(peer->port->host.name.incarnation);
 	peer->heard = true;
 	if (ol_likely(type == OL_MESSAGE && peer->state == OL_PEER_READY))
 		ol_message_arrive(peer, frame, length);

@@ -5,6 +5,7 @@
 #ifndef OL_PROTO_OUTBOX_H
 #define OL_PROTO_OUTBOX_H
 
+#include "base/causality.h"
 #include "proto/op.h"
 
 /* Requests that wait for one peer, past which a post gets -FI_EAGAIN. */
@@ -69,6 +70,7 @@ OL_INLINE char *ol_reserve(struct ol_peer *peer, size_t length)
 
 OL_INLINE void ol_commit(struct ol_peer *peer, size_t length, unsigned flags)
 {
+	ol_causality_send(peer->name.incarnation);
 	peer->channel->commit(peer->channel, length, flags);
 }
 

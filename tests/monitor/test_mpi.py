@@ -1,6 +1,7 @@
 """Real MPI jobs on the provider, seen from outside by their unprivileged owner."""
 
 import os
+import re
 import unittest
 
 from support import WATCHDOG, Job, Monitor, Process, eventually, only, output_of, top
@@ -32,7 +33,9 @@ class Mpi(unittest.TestCase):
         jobs = [Job(self.addCleanup, hanging, 2, [100, 30000, "hang"]), Job(self.addCleanup, holding, 2, [7, 1000000, "hold"])]
         for job in jobs:
             job.ready()
-        self.assertRegex(monitor.alert(kind="stalled")["text"], "^rank 1 of job .* a tagged receive from rank 0 with tag 99$")
+        # On a busy machine the first exchanges stall too, and are shown for up to 3 s more.
+        eventually(lambda: sum(rank["stalled_seconds"] > 0 for job in top("unprivileged")["jobs"] for rank in job["ranks"]) == 1
+                   and re.search("^rank 1 of job .* a tagged receive from rank 0 with tag 99$", monitor.alert(kind="stalled")["text"]))
         hung, held = sorted(top("unprivileged")["jobs"], key=lambda job: job["tx_bytes"])
         self.check_volume(hung["ranks"], 100, 30000)
         self.check_volume(held["ranks"], 7, 1000000)

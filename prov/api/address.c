@@ -88,7 +88,7 @@ int ol_address_resolve(const char *node, const char *service, int family, uint64
 	const struct addrinfo *chosen = found;
 
 	/* So that both ends of a name with both kinds of address pick the same. */
-	for (const struct addrinfo *each = found; each; each = each->ai_next)
+	for (const struct addrinfo *each = found->ai_next; each; each = each->ai_next)
 		if (each->ai_family == AF_INET && chosen->ai_family != AF_INET)
 			chosen = each;
 	const bool usable = ol_name_from_sockaddr(name, chosen->ai_addr);

@@ -20,7 +20,7 @@ struct ol_domain {
 	struct ol_core core;
 };
 
-int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
 		   void *context);
 int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **opened,
 	       void *context);

@@ -12,8 +12,8 @@ struct ol_fabric {
 	atomic_uint users;
 };
 
-int ol_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
-int ol_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
+int ol_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context);
+int ol_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
 	       void *context);
 int ol_eq_trywait(struct fid *fid);
 

@@ -246,7 +246,8 @@ static int start(const struct ol_settings *settings)
 int ol_engine_enrol(struct ol_task *task, const struct ol_settings *settings)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct ol_shift *shift = aligned_alloc(OL_CACHE_LINE, sizeof(*shift));
+	struct ol_shift *shift =
+		aligned_alloc(OL_CACHE_LINE, ol_round_up(sizeof(*shift), OL_CACHE_LINE));
 
 	if (!shift)
 		return ol_fail_system(ENOMEM, "open a domain");

@@ -14,8 +14,10 @@ struct ol_shift {
 	/* It found the caller there, stopped listening, and set the lease timer itself. */
 	atomic_bool summoned;
 
+	char apart[OL_CACHE_LINE - 2];
+
 	/* The rest is the engine's alone. */
-	_Alignas(OL_CACHE_LINE) struct ol_task *task;
+	struct ol_task *task;
 	uint64_t serial;
 	struct ol_list enrolled;
 	struct ol_list attended;

@@ -3,7 +3,7 @@
 # shellcheck source=tests/lib/api.sh
 . "$ONLOAD_SOURCE/tests/lib/api.sh"
 
-# The first contact of 64 endpoints takes minutes under emulation.
+# The first contact of 64 endpoints is slow under emulation.
 quick=(-q)
 [[ -z ${ONLOAD_LONG:-} ]] || quick=()
 api_over rc "${quick[@]}"

@@ -15,6 +15,7 @@ enum {
 	OL_NAME_SOCKET = 1 << 2,   /* made from a socket address: only ip and port are known */
 	OL_NAME_ETHERNET = 1 << 3, /* the verbs port is RoCE */
 	OL_NAME_SHM = 1 << 4,	   /* while it lives, it answers on the shm link */
+	OL_NAME_SPARE = 1 << 5,	   /* its shm rings can have a spare cell */
 };
 
 struct ol_name {

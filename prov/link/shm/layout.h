@@ -15,6 +15,8 @@
 #define OL_SHM_FRAME_MAX (32 * OL_KIB + 88)
 /* A frame starts this far into its cell, so that the payload after a usual header is aligned. */
 #define OL_SHM_CELL_LEAD 40
+#define OL_SHM_CELL_SIZE (OL_SHM_CELL_LEAD + OL_SHM_FRAME_MAX)
+#define OL_SHM_SPARE_CELL OL_SHM_CELLS /* the number of a ring's own */
 #define OL_SHM_RING_SIZE (16 * OL_KIB)
 #define OL_SHM_INLINE_MAX 504 /* longer frames go in a cell */
 /* Twice a cache line, because CPUs fetch lines in pairs. */
@@ -34,7 +36,7 @@ struct ol_shm_segment {
 	OL_SHM_APART _Atomic uint64_t inbox_summary;
 	_Atomic uint64_t inbox[OL_SHM_PEERS / 64];
 	/* The owner's longer outgoing frames. A cell is free once its ring's head has passed it. */
-	OL_SHM_APART uint8_t cells[OL_SHM_CELLS][OL_SHM_CELL_LEAD + OL_SHM_FRAME_MAX];
+	OL_SHM_APART uint8_t cells[OL_SHM_CELLS][OL_SHM_CELL_SIZE];
 };
 
 /*
@@ -55,6 +57,11 @@ struct ol_shm_ring {
 	/* The producer has ended the connection: memory that it offered must not be read. */
 	_Atomic uint32_t withdrawn;
 	OL_SHM_APART uint8_t bytes[OL_SHM_RING_SIZE + OL_SHM_INLINE_MAX + 8];
+	/*
+	 * If both ends have OL_NAME_SPARE: a cell for when other peers hold all of the segment's.
+	 * Until then its pages are never touched.
+	 */
+	OL_SHM_APART uint8_t spare[];
 };
 
 struct ol_shm_offer {

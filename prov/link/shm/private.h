@@ -25,8 +25,10 @@ struct ol_shm_channel {
 	bool peer_listens;
 	bool started;
 	bool ring_owed;
+	bool has_spare;
 	uint32_t burst; /* frames sent since one last came */
 	uint32_t rung_sleep;
+	uint32_t spare_end; /* `tail` after the last frame that used the spare cell */
 	uint16_t inbox_bit;
 	uint16_t peer_inbox_bit;
 	uint16_t reviewed; /* link->reviews when `activity` began */

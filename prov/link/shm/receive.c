@@ -22,10 +22,14 @@ OL_INLINE const void *frame_of(const struct ol_shm_channel *channel, uint64_t wo
 
 	if (ol_likely(length <= OL_SHM_INLINE_MAX))
 		return &channel->in->bytes[channel->head % OL_SHM_RING_SIZE + 8];
-	if (length > OL_SHM_FRAME_MAX || cell >= OL_SHM_CELLS ||
+	if (length > OL_SHM_FRAME_MAX ||
 	    atomic_load_explicit(&channel->in->revoked, memory_order_relaxed))
 		return NULL;
-	return channel->peer_segment->cells[cell] + OL_SHM_CELL_LEAD;
+	if (ol_likely(cell < OL_SHM_CELLS))
+		return channel->peer_segment->cells[cell] + OL_SHM_CELL_LEAD;
+	return cell == OL_SHM_SPARE_CELL && channel->has_spare
+		       ? channel->in->spare + OL_SHM_CELL_LEAD
+		       : NULL;
 }
 
 static OL_NOINLINE int consume(struct ol_shm_channel *channel)

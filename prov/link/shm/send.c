@@ -70,18 +70,24 @@ void ol_shm_revoke(struct ol_shm_channel *channel)
 		free_first_cell(channel);
 }
 
+OL_INLINE bool spare_is_free(const struct ol_shm_channel *channel)
+{
+	return channel->has_spare &&
+	       channel->tail - channel->spare_end >= channel->tail - channel->seen_head;
+}
+
 OL_INLINE bool has_room(const struct ol_shm_channel *channel, size_t length)
 {
 	if (channel->tail + ol_shm_span(length) - channel->seen_head > OL_SHM_RING_SIZE)
 		return false;
 	if (length <= OL_SHM_INLINE_MAX)
 		return true;
-	return channel->link->free_count > CELLS_SHARED_LOW
-		       ? channel->cell_count < CELLS_PER_PEER
-		       : !channel->cell_count && channel->link->free_count;
+	if (channel->link->free_count > CELLS_SHARED_LOW)
+		return channel->cell_count < CELLS_PER_PEER;
+	return channel->link->free_count ? !channel->cell_count : spare_is_free(channel);
 }
 
-static OL_NOINLINE bool find_room(struct ol_shm_channel *channel, size_t length)
+static bool find_room(struct ol_shm_channel *channel, size_t length)
 {
 	struct ol_shm_link *link = channel->link;
 
@@ -104,15 +110,27 @@ static OL_NOINLINE bool find_room(struct ol_shm_channel *channel, size_t length)
 	return false;
 }
 
+OL_INLINE void *next_room(const struct ol_shm_channel *channel, size_t length)
+{
+	if (ol_likely(length <= OL_SHM_INLINE_MAX))
+		return &channel->out->bytes[channel->tail % OL_SHM_RING_SIZE + 8];
+	if (ol_unlikely(!channel->link->free_count))
+		return channel->out->spare + OL_SHM_CELL_LEAD;
+	return channel->link->segment->cells[channel->link->free_cell] + OL_SHM_CELL_LEAD;
+}
+
+static OL_NOINLINE void *reserve_slowly(struct ol_shm_channel *channel, size_t length)
+{
+	return find_room(channel, length) ? next_room(channel, length) : NULL;
+}
+
 void *ol_shm_reserve(struct ol_channel *base, size_t length)
 {
 	struct ol_shm_channel *channel = ol_shm_channel(base);
 
-	if (ol_unlikely(!has_room(channel, length)) && !find_room(channel, length))
-		return NULL;
-	if (ol_likely(length <= OL_SHM_INLINE_MAX))
-		return &channel->out->bytes[channel->tail % OL_SHM_RING_SIZE + 8];
-	return channel->link->segment->cells[channel->link->free_cell] + OL_SHM_CELL_LEAD;
+	if (ol_unlikely(!has_room(channel, length)))
+		return reserve_slowly(channel, length);
+	return next_room(channel, length);
 }
 
 static uint8_t take_cell(struct ol_shm_channel *channel)
@@ -120,6 +138,10 @@ static uint8_t take_cell(struct ol_shm_channel *channel)
 	struct ol_shm_link *link = channel->link;
 	const uint8_t cell = link->free_cell;
 
+	if (ol_unlikely(!link->free_count)) {
+		channel->spare_end = channel->tail + OL_CACHE_LINE;
+		return OL_SHM_SPARE_CELL;
+	}
 	link->free_cell = link->cells[cell].next;
 	link->free_count--;
 	link->cells[cell].position = channel->tail;

@@ -21,14 +21,19 @@ static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 	return ol_container_of(link, struct ol_shm_link, base)->started_count < OL_SHM_PEERS;
 }
 
+static size_t ring_size(const struct ol_shm_channel *channel)
+{
+	return sizeof(struct ol_shm_ring) + (channel->has_spare ? OL_SHM_CELL_SIZE : 0);
+}
+
 static void destroy(struct ol_channel *base)
 {
 	struct ol_shm_channel *channel = ol_shm_channel(base);
 
 	if (channel->out)
-		munmap(channel->out, sizeof(*channel->out));
+		munmap(channel->out, ring_size(channel));
 	if (channel->in)
-		munmap(channel->in, sizeof(*channel->in));
+		munmap(channel->in, ring_size(channel));
 	if (channel->peer_segment)
 		munmap(channel->peer_segment, sizeof(*channel->peer_segment));
 	ol_fd_close(&channel->ring_fd);
@@ -57,12 +62,13 @@ static int create(struct ol_link *base, const struct ol_name *peer, struct ol_of
 				  OL_PACED},
 		.link = link,
 		.inbox_bit = (uint16_t)(vacant - link->bit_taken),
-		.ring_fd = ol_memfd_create("onload-ring", sizeof(*channel->out)),
+		.has_spare = peer->flags & OL_NAME_SPARE,
 		.peer = *peer,
 	};
 	link->bit_taken[channel->inbox_bit] = true;
+	channel->ring_fd = ol_memfd_create("onload-ring", ring_size(channel));
 	if (channel->ring_fd >= 0)
-		channel->out = ol_memfd_map(channel->ring_fd, sizeof(*channel->out));
+		channel->out = ol_memfd_map(channel->ring_fd, ring_size(channel));
 	if (!channel->out) {
 		const int error = channel->ring_fd < 0 ? channel->ring_fd : -FI_ENOMEM;
 
@@ -98,7 +104,7 @@ static int join(struct ol_channel *base, const struct ol_offer *offer,
 	channel->peer_proof = theirs.proof;
 	channel->peer_segment = ol_memfd_map(fds->fd[0], sizeof(*channel->peer_segment));
 	if (channel->peer_segment)
-		channel->in = ol_memfd_map(fds->fd[1], sizeof(*channel->in));
+		channel->in = ol_memfd_map(fds->fd[1], ring_size(channel));
 	return channel->in ? 0 : -FI_ENOMEM;
 }
 
@@ -211,7 +217,7 @@ int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
 		close_link(&link->base);
 		return result < 0 ? result : -FI_ENOMEM;
 	}
-	host->name.flags |= OL_NAME_SHM;
+	host->name.flags |= OL_NAME_SHM | OL_NAME_SPARE;
 	*opened = &link->base;
 	return 0;
 }

@@ -4,6 +4,7 @@
  * addresses are abstract: they are visible only in this network namespace, and go with the process.
  */
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -33,6 +34,33 @@ static socklen_t address_of(const struct ol_name *name, struct sockaddr_un *addr
 	return (socklen_t)(at - (char *)address);
 }
 
+static int open_socket(void)
+{
+	return ol_fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+			   "open the shm link's socket");
+}
+
+static int send_from(int fd, const struct msghdr *header)
+{
+	if (sendmsg(fd, header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
+		return 0;
+	return errno == ECONNREFUSED ? -FI_ECONNREFUSED : -FI_EAGAIN;
+}
+
+/* Unread datagrams count against their sender's socket, so stopped peers can fill ours. */
+static int send_past_backlog(int fd, const struct msghdr *header)
+{
+	int result = send_from(fd, header);
+
+	if (result != -FI_EAGAIN || poll(&(struct pollfd){fd, POLLOUT, 0}, 1, 0))
+		return result;
+	int fresh = open_socket();
+	if (fresh >= 0)
+		result = send_from(fresh, header);
+	ol_fd_close(&fresh);
+	return result;
+}
+
 int ol_shm_contact(struct ol_link *link, const struct ol_name *to, const void *message,
 		   size_t length, const struct ol_offer_fds *fds)
 {
@@ -54,9 +82,7 @@ int ol_shm_contact(struct ol_link *link, const struct ol_name *to, const void *m
 						 .cmsg_type = SCM_RIGHTS};
 		memcpy(CMSG_DATA(&control.align), fds->fd, sizeof(fds->fd));
 	}
-	if (sendmsg(ol_shm_link(link)->socket.fd, &header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
-		return 0;
-	return errno == ECONNREFUSED ? -FI_ECONNREFUSED : -FI_EAGAIN;
+	return send_past_backlog(ol_shm_link(link)->socket.fd, &header);
 }
 
 static int knock(struct ol_shm_channel *channel)
@@ -181,12 +207,6 @@ static void receive(struct ol_watch *watch)
 		if (!length)
 			atomic_store(&link->segment->bell, OL_SHM_BELL_OFF);
 	}
-}
-
-static int open_socket(void)
-{
-	return ol_fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-			   "open the shm link's socket");
 }
 
 int ol_shm_socket_open(struct ol_shm_link *link)

@@ -69,7 +69,7 @@ static bool is_wanted(const char *name, char **prefixes)
 {
 	const char *left_out = getenv("MPI_TEST_WITHOUT");
 
-	if (left_out && !strcmp(name, left_out))
+	if (left_out && strstr(left_out, name))
 		return false;
 	for (char **prefix = prefixes; *prefix; prefix++)
 		if (!strncmp(name, *prefix, strlen(*prefix)))
@@ -98,7 +98,7 @@ static int run_tests(const struct test *tests, char **prefixes)
 	return count;
 }
 
-/* [MPI_TEST_WITHOUT=NAME] mpi-test [--largest BYTES] [START OF A TEST'S NAME...] */
+/* [MPI_TEST_WITHOUT=NAMES] mpi-test [--largest BYTES] [START OF A TEST'S NAME...] */
 int main(int count, char **arguments)
 {
 	MPI_Init(&count, &arguments);

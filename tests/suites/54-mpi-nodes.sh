@@ -8,7 +8,8 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 # across MPI ARGUMENT...
 across() {
 	local shell=$ONLOAD_SOURCE/tests/lib/bin/on-host hosts=left:2,right:2
-	local options=(--mca plm_rsh_agent "$shell" --host "$hosts" --bind-to none -x MPI_TEST_WITHOUT)
+	local options=(--mca plm_rsh_agent "$shell" --host "$hosts" --bind-to none
+		--mca mpi_yield_when_idle 1 -x MPI_TEST_WITHOUT)
 	[[ $1 != mpich ]] || options=(-launcher rsh -launcher-exec "$shell" -hosts "$hosts")
 	timeout -k 5 180 "$shell" left onload-run --report "$(mpi_tool "$1" mpiexec)" "${options[@]}" \
 		-n 4 "$(mpi_program "$1" mpi-test)" --largest 70000 "${@:2}" 2>&1 | tee job.log &&

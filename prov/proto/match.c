@@ -102,9 +102,12 @@ static void grow(struct ol_matcher *matcher)
 {
 	if (!resize(&matcher->buckets, matcher->posted_count))
 		return;
-	ol_list_for_each(node, &matcher->posted)
-		if (posted_of(node)->serial && posted_of(node)->shape < OL_POSTED_SHAPES)
+	ol_list_for_each(node, &matcher->posted) {
+		if (!posted_of(node)->serial)
+			break;
+		if (posted_of(node)->shape < OL_POSTED_SHAPES)
 			add_to_bucket(matcher, posted_of(node));
+	}
 }
 
 void ol_matcher_catch_up(struct ol_matcher *matcher)
@@ -113,6 +116,9 @@ void ol_matcher_catch_up(struct ol_matcher *matcher)
 
 	if (matcher->posted_count > matcher->buckets.mask)
 		grow(matcher);
+	/* If the oldest is not hashed then none is, which spares a walk through cold memory. */
+	if (matcher->posted_count && !posted_of(matcher->posted.next)->serial)
+		node = &matcher->posted;
 	while (node != &matcher->posted && !posted_of(node)->serial)
 		node = node->prev;
 	while ((node = node->next) != &matcher->posted) {

@@ -1,5 +1,6 @@
 /* The atomic calls, and the queries of what they support. */
 #include "api/transfer.h"
+#include "proto/plain.h"
 #include "proto/reduce.h"
 
 static bool is_supported(unsigned datatype, unsigned operation, bool fetches, bool compares)
@@ -70,6 +71,48 @@ int ol_describe_atomic(struct ol_request *request, const struct fi_msg_atomic *m
 	return describe(request, message, result, compare, flags, NULL);
 }
 
+/* The buffer of a vector that is one part of `count` elements; otherwise NULL. */
+OL_INLINE void *sole_buffer(const struct fi_ioc *parts, size_t part_count, size_t count)
+{
+	return part_count == 1 && parts && parts->count == count ? parts->addr : NULL;
+}
+
+/* The short path, for a few elements in single buffers. False if it must be submitted instead. */
+OL_INLINE bool post_plain(struct fid_ep *fid, const struct fi_msg_atomic *message,
+			  const struct fi_msg_fetch *fetched, const struct fi_msg_compare *compared,
+			  struct fi_rma_ioc range, uint64_t flags)
+{
+	struct ol_endpoint *endpoint = ol_ep(fid)->endpoint;
+	const size_t length = range.count * ol_datatype_size(message->datatype);
+	const void *operand = sole_buffer(message->msg_iov, message->iov_count, range.count);
+	const void *compare =
+		compared ? sole_buffer(compared->msg_iov, compared->iov_count, range.count) : NULL;
+	void *result =
+		fetched ? sole_buffer(fetched->msg_iov, fetched->iov_count, range.count) : NULL;
+
+	if (!operand || (compared && !compare) || (fetched && !result) ||
+	    range.count - 1 >= OL_INJECT_MAX || length >= endpoint->inject_limit ||
+	    (flags & ~(OL_PLAIN_FLAGS | OL_SILENT)) ||
+	    !is_supported(message->datatype, message->op, false, compared))
+		return false;
+	const struct ol_wire_atomic piece = {(uint8_t)message->datatype, (uint8_t)message->op,
+					     (uint16_t)length, 0};
+
+	ol_domain_enter(endpoint->domain);
+	struct ol_peer *peer = ol_peer_cached(endpoint->port, message->addr);
+	struct ol_op *op =
+		peer ? ol_plain_atomic(peer, piece, operand, compare, result,
+				       (struct ol_range){range.addr, length, range.key}, flags)
+		     : NULL;
+
+	if (ol_likely(op))
+		ol_request_bind_plain(&op->request, &endpoint->tx,
+				      FI_ATOMIC | (fetched ? FI_READ : FI_WRITE), flags,
+				      message->context);
+	ol_domain_leave(endpoint->domain);
+	return op;
+}
+
 static ssize_t post_message(struct fid_ep *fid, const struct fi_msg_atomic *message,
 			    const struct fi_msg_fetch *result, const struct fi_msg_compare *compare,
 			    uint64_t flags)
@@ -77,6 +120,9 @@ static ssize_t post_message(struct fid_ep *fid, const struct fi_msg_atomic *mess
 	struct ol_request request;
 	int error = ol_check_call_flags(flags, FI_ATOMIC);
 
+	if (!error && message && message->rma_iov_count == 1 && message->rma_iov &&
+	    post_plain(fid, message, result, compare, *message->rma_iov, flags))
+		return 0;
 	if (!error)
 		error = message ? ol_describe_atomic(&request, message, result, compare, flags)
 				: ol_fail(FI_EINVAL, "the message is NULL");
@@ -96,6 +142,11 @@ static ssize_t post(struct fid_ep *fid, const struct fi_ioc *operands, size_t co
 					      .context = context};
 	const struct ol_range sole = {.address = address, .key = key};
 	struct ol_request request;
+
+	if (count == 1 && operands &&
+	    post_plain(fid, &message, result, compare,
+		       (struct fi_rma_ioc){address, operands->count, key}, flags))
+		return 0;
 	const int error = describe(&request, &message, result, compare, flags, &sole);
 
 	return error ? error : ol_submit(ol_ep(fid)->endpoint, &request);

@@ -1,7 +1,6 @@
 /* The read and write calls. */
-#include "proto/rma.h"
-
 #include "api/transfer.h"
+#include "proto/plain.h"
 
 int ol_describe_rma(struct ol_request *request, const struct fi_msg_rma *message, uint64_t kind,
 		    uint64_t flags)
@@ -21,31 +20,22 @@ OL_INLINE bool post_plain(struct fid_ep *fid, struct iovec part, fi_addr_t addre
 			  struct ol_range remote, void *context, uint64_t kind, uint64_t flags)
 {
 	struct ol_endpoint *endpoint = ol_ep(fid)->endpoint;
-	const struct ol_tx *tx = &endpoint->tx;
 	const unsigned copy_flags = (kind == FI_WRITE ? OL_COPY_WRITE | OL_COPY_VISIBLE : 0) |
 				    (flags & FI_MORE ? OL_COPY_MORE : 0);
+	struct ol_op *op = NULL;
 
-	if (!endpoint->domain->core.device || !part.iov_base || !part.iov_len ||
-	    part.iov_len != remote.length || part.iov_len >= endpoint->inject_limit ||
-	    (flags & (FI_FENCE | FI_TRIGGER | FI_REMOTE_CQ_DATA)))
+	if (!part.iov_base || !part.iov_len || part.iov_len != remote.length ||
+	    part.iov_len >= endpoint->inject_limit || (flags & ~(OL_PLAIN_FLAGS | OL_SILENT)))
 		return false;
 	ol_domain_enter(endpoint->domain);
 	struct ol_peer *peer = ol_peer_cached(endpoint->port, address);
-	struct ol_op *op =
-		peer ? ol_rma_start_plain(peer, part.iov_base, remote, copy_flags) : NULL;
-	if (ol_likely(op)) {
-		struct ol_request *request = &op->request;
 
-		request->kind = FI_RMA | kind;
-		request->flags =
-			tx->selective || (flags & OL_SILENT) ? flags : flags | FI_COMPLETION;
-		request->context = context;
-		request->tag = 0;
-		request->sender = tx;
-		request->cq = tx->cq;
-		request->counter = kind == FI_WRITE ? tx->writes : tx->reads;
-		request->deferred_counter = NULL;
-	}
+	if (ol_likely(peer) && ol_range_is_native(peer, remote))
+		op = ol_plain_copy(peer, part.iov_base, remote, copy_flags);
+	else if (ol_likely(peer) && kind == FI_WRITE)
+		op = ol_plain_write(peer, part.iov_base, remote, flags);
+	if (ol_likely(op))
+		ol_request_bind_plain(&op->request, &endpoint->tx, FI_RMA | kind, flags, context);
 	ol_domain_leave(endpoint->domain);
 	return op;
 }
@@ -65,10 +55,7 @@ static OL_NOINLINE ssize_t submit_message(struct fid_ep *fid, const struct fi_ms
 OL_INLINE ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t kind,
 			       uint64_t flags)
 {
-	const uint64_t plain_flags = FI_COMPLETION | FI_INJECT | FI_MORE | FI_INJECT_COMPLETE |
-				     FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
-
-	if (message && !(flags & ~plain_flags) && message->iov_count == 1 && message->msg_iov &&
+	if (message && !(flags & OL_SILENT) && message->iov_count == 1 && message->msg_iov &&
 	    message->rma_iov_count == 1 && message->rma_iov &&
 	    post_plain(fid, *message->msg_iov, message->addr,
 		       (struct ol_range){message->rma_iov->addr, message->rma_iov->len,

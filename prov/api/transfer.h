@@ -55,6 +55,25 @@ int ol_request_start(struct ol_endpoint *endpoint, const struct ol_request *requ
 /* Binds it, and starts it or leaves it to its trigger. */
 ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request);
 
+/* Flags with which a one-sided operation may take its short path. */
+#define OL_PLAIN_FLAGS                                                                             \
+	(FI_COMPLETION | FI_INJECT | FI_MORE | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |         \
+	 FI_DELIVERY_COMPLETE)
+
+/* What ol_request_bind does, for an operation that such a path has started. */
+OL_INLINE void ol_request_bind_plain(struct ol_request *request, const struct ol_tx *tx,
+				     uint64_t kind, uint64_t flags, void *context)
+{
+	request->kind = kind;
+	request->flags = tx->selective || (flags & OL_SILENT) ? flags : flags | FI_COMPLETION;
+	request->context = context;
+	request->tag = 0;
+	request->sender = tx;
+	request->cq = tx->cq;
+	request->counter = kind & FI_READ ? tx->reads : tx->writes;
+	request->deferred_counter = NULL;
+}
+
 static inline struct fi_msg_tagged ol_as_tagged(const struct fi_msg *message)
 {
 	return (struct fi_msg_tagged){.msg_iov = message->msg_iov,

@@ -11,8 +11,8 @@ void ol_vector_gather(const struct ol_vector *vector, size_t offset, void *to, s
 	}
 }
 
-void ol_vector_scatter(const struct ol_vector *vector, size_t offset, const void *from,
-		       size_t length)
+void ol_vector_scatter_parts(const struct ol_vector *vector, size_t offset, const void *from,
+			     size_t length)
 {
 	for (size_t done = 0; done < length;) {
 		const struct iovec part = ol_vector_at(vector, offset + done);

@@ -46,7 +46,16 @@ static inline struct iovec ol_vector_at(const struct ol_vector *vector, size_t o
 
 /* The `length` bytes from `offset` on lie within the vector. */
 void ol_vector_gather(const struct ol_vector *vector, size_t offset, void *to, size_t length);
-void ol_vector_scatter(const struct ol_vector *vector, size_t offset, const void *from,
-		       size_t length);
+void ol_vector_scatter_parts(const struct ol_vector *vector, size_t offset, const void *from,
+			     size_t length);
+
+OL_INLINE void ol_vector_scatter(const struct ol_vector *vector, size_t offset, const void *from,
+				 size_t length)
+{
+	if (ol_likely(vector->count == 1))
+		ol_copy_bytes((char *)vector->part[0].iov_base + offset, from, length);
+	else
+		ol_vector_scatter_parts(vector, offset, from, length);
+}
 
 #endif

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "proto/outbox.h"
+#include "proto/plain.h"
 #include "proto/reduce.h"
 #include "proto/rma.h"
 #include "proto/transfer.h"
@@ -128,7 +129,7 @@ static void fetch(struct ol_peer *peer, const struct ol_access *access,
 	ol_outbox_reply(op, send_old_values);
 }
 
-void ol_atomic_arrive(struct ol_peer *peer, const void *frame, size_t length)
+static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_wire_atomic piece;
 	struct ol_access access;
@@ -157,4 +158,42 @@ void ol_atomic_arrive(struct ol_peer *peer, const void *frame, size_t length)
 				 FI_ATOMIC | (writes ? FI_REMOTE_WRITE : FI_REMOTE_READ) |
 					 ol_access_data_flag(&access),
 				 access.header.access.data, &access.target);
+}
+
+/* The short path: one element that is changed. */
+OL_INLINE bool serve_plain(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_plain_access access;
+	struct ol_wire_atomic piece;
+
+	if (!ol_plain_parse(peer, frame, length, &access) ||
+	    !ol_read(&access.rest, &piece, sizeof(piece)) || peer->state != OL_PEER_READY ||
+	    !(access.header.flags & OL_WIRE_LAST) || piece.operation == FI_ATOMIC_READ ||
+	    !ol_reduce_supported(piece.datatype, piece.operation))
+		return false;
+	const size_t size = ol_datatype_size(piece.datatype);
+	const bool fetches = access.header.flags & OL_WIRE_FETCH;
+	char *target = ol_region_resolve_plain(peer->port->core, access.range,
+					       FI_REMOTE_WRITE | (fetches ? FI_REMOTE_READ : 0));
+	char *old = NULL;
+
+	if (!target || piece.offset || piece.length != size || access.range.length != size ||
+	    access.rest.left != size << ol_reduce_compares(piece.operation) ||
+	    (fetches && !(old = ol_data_reserve(peer, access.header.id, 0, 0, size))))
+		return false;
+	ol_reduce(piece.datatype, piece.operation, target, access.rest.at, access.rest.at + size,
+		  old, 1);
+	ol_plain_report(peer, &access, OL_CLASS_ATOMIC);
+	if (fetches)
+		ol_commit(peer, sizeof(struct ol_wire_piece) + size, OL_FRAME_REPLY);
+	else
+		ol_send_done(peer, access.header.id, 0);
+	ol_task_expect(&peer->port->core->task, OL_NEED_PROMPT);
+	return true;
+}
+
+void ol_atomic_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	if (ol_unlikely(!serve_plain(peer, frame, length)))
+		serve(peer, frame, length);
 }

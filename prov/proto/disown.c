@@ -6,7 +6,7 @@
 static bool disown_transmit(struct ol_op *op)
 {
 	op->report = NULL;
-	if (op->inject_copy && !(op->request.kind & FI_READ))
+	if ((op->inject_copy || op->plain) && !(op->request.kind & FI_READ))
 		return false;
 	if (op->begun)
 		return true;

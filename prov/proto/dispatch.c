@@ -63,16 +63,10 @@ static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, si
 	[OL_BYE] = control_arrive,
 };
 
-static OL_NOINLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame,
-				      size_t length)
+OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame, size_t length)
 {
 	struct ol_port *port = peer->port;
 
-	if (peer->state == OL_PEER_JOINED || peer->state == OL_PEER_PROBING)
-		ol_connect_complete(peer);
-	/* A failing peer's last frames still count: they may be a dead process's last messages. */
-	if (peer->state != OL_PEER_READY && peer->state != OL_PEER_FAILING)
-		return;
 	if (port->core->task.engine_holds)
 		port->stats->frames_by_engine++;
 	else
@@ -83,6 +77,16 @@ static OL_NOINLINE void deliver_other(struct ol_peer *peer, unsigned type, const
 		ol_peer_reject(peer, "a frame of no known type");
 }
 
+static OL_NOINLINE void deliver_unready(struct ol_peer *peer, unsigned type, const void *frame,
+					size_t length)
+{
+	if (peer->state == OL_PEER_JOINED || peer->state == OL_PEER_PROBING)
+		ol_connect_complete(peer);
+	/* A failing peer's last frames still count: they may be a dead process's last messages. */
+	if (peer->state == OL_PEER_READY || peer->state == OL_PEER_FAILING)
+		deliver_other(peer, type, frame, length);
+}
+
 void ol_peer_deliver(void *owner, const void *frame, size_t length)
 {
 	struct ol_peer *peer = owner;
@@ -90,7 +94,9 @@ void ol_peer_deliver(void *owner, const void *frame, size_t length)
 
 	ol_causality_receive(peer->port->host.name.incarnation);
 	peer->heard = true;
-	if (ol_likely(type == OL_MESSAGE && peer->state == OL_PEER_READY))
+	if (ol_unlikely(peer->state != OL_PEER_READY))
+		deliver_unready(peer, type, frame, length);
+	else if (ol_likely(type == OL_MESSAGE))
 		ol_message_arrive(peer, frame, length);
 	else
 		deliver_other(peer, type, frame, length);

@@ -18,22 +18,10 @@ void ol_op_pool_init(struct ol_pool *pool)
 
 struct ol_op *ol_op_new(struct ol_peer *peer)
 {
-	struct ol_core *core = peer->port->core;
-	struct ol_op *op = core->op_count < OL_OPS_MAX ? ol_pool_get(&core->ops) : NULL;
+	struct ol_op *op = ol_op_take(peer->port->core);
 
-	if (!op)
-		return NULL;
-	uint32_t id = op->id + OL_OPS_MAX;
-	if (id < OL_OPS_MAX)
-		id += OL_OPS_MAX;
-	memset(op, 0, offsetof(struct ol_op, request));
-	op->id = id;
-	op->peer = peer;
-	op->serial = ++core->op_serial;
-	core->op_count++;
-	ol_list_init(&op->queued);
-	ol_list_init(&op->chore.node);
-	ol_list_append(&peer->ops, &op->held);
+	if (op)
+		ol_op_set_up(op, peer);
 	return op;
 }
 
@@ -46,13 +34,6 @@ struct ol_op *ol_op_new_for_peer(struct ol_peer *peer)
 	return op;
 }
 
-struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsigned awaits)
-{
-	struct ol_op *op = ol_pool_at(&peer->port->core->ops, id % OL_OPS_MAX);
-
-	return op && op->id == id && op->peer == peer && (op->awaits & awaits) ? op : NULL;
-}
-
 void ol_op_drop_pins(struct ol_op *op)
 {
 	struct ol_link *link = op->peer->link;
@@ -61,7 +42,22 @@ void ol_op_drop_pins(struct ol_op *op)
 		link->ops->drop_pin(link, op->pins[--op->pin_count]);
 }
 
-void ol_op_finish(struct ol_op *op, int error)
+OL_INLINE void release(struct ol_op *op, struct ol_core *core)
+{
+	ol_list_unlink(&op->held);
+	op->peer = NULL;
+	core->op_count--;
+	ol_pool_put(&core->ops, op);
+}
+
+OL_INLINE void report_success(const struct ol_request *request)
+{
+	if (request->cq && (request->flags & FI_COMPLETION))
+		ol_cq_complete(request->cq, request->context, request->kind, 0, NULL, 0, 0);
+	ol_counter_count(request->counter, false);
+}
+
+static OL_NOINLINE void finish_slowly(struct ol_op *op, int error)
 {
 	struct ol_peer *peer = op->peer;
 	struct ol_core *core = peer->port->core;
@@ -88,14 +84,26 @@ void ol_op_finish(struct ol_op *op, int error)
 		free(op->buffer);
 	if (op->begun)
 		ol_outbox_request_ended(op);
-	ol_list_unlink(&op->held);
-	op->peer = NULL;
-	core->op_count--;
 	core->task.backlog -= op->backlog;
-	ol_pool_put(&core->ops, op);
+	release(op, core);
 	/* The operation is free, so an answer that must wait finds room to wait in. */
 	if (op->answers)
 		ol_send_done(peer, op->remote_id, op->error);
+}
+
+void ol_op_finish(struct ol_op *op, int error)
+{
+	struct ol_peer *peer = op->peer;
+
+	if (!op->plain ||
+	    ol_unlikely(error || op->busy || op->ended || !op->report || peer->port->closing)) {
+		finish_slowly(op, error);
+		return;
+	}
+	peer->open_requests--;
+	release(op, peer->port->core);
+	/* Nothing takes it from the pool meanwhile: a counter's triggers start in a chore. */
+	report_success(&op->request);
 }
 
 bool ol_op_resume(struct ol_op *op)
@@ -128,14 +136,16 @@ void ol_op_report(struct ol_op *op, int error)
 
 	if (op->peer->port->closing)
 		return;
-	if (request->cq && error)
-		ol_cq_push(request->cq,
-			   (struct ol_event){.entry = {.op_context = request->context,
-						       .flags = request->kind},
-					     .detail = ol_error_detail(op->peer, error),
-					     .error = error});
-	else if (request->cq && (request->flags & FI_COMPLETION))
-		ol_cq_complete(request->cq, request->context, request->kind, 0, NULL, 0, 0);
-	ol_counter_count(request->counter, error);
+	if (!error) {
+		report_success(request);
+	} else {
+		if (request->cq)
+			ol_cq_push(request->cq,
+				   (struct ol_event){.entry = {.op_context = request->context,
+							       .flags = request->kind},
+						     .detail = ol_error_detail(op->peer, error),
+						     .error = error});
+		ol_counter_count(request->counter, true);
+	}
 	ol_counter_count(request->deferred_counter, error);
 }

@@ -41,6 +41,7 @@ struct ol_op {
 	uint8_t pin_count;
 	uint8_t region_count;
 	bool posted; /* by the application */
+	bool plain;  /* posted by a short path: it is in no outbox list, and holds nothing */
 	bool in_requests;
 	bool unpinnable;
 	bool begun;   /* a posted one that has passed its fence */
@@ -80,11 +81,50 @@ void ol_op_pool_init(struct ol_pool *pool);
 /* NULL if memory or ids have run out. */
 struct ol_op *ol_op_new(struct ol_peer *peer);
 
+/* The first half of that: only its id is set. A short path sends its frame between the two. */
+OL_INLINE struct ol_op *ol_op_take(struct ol_core *core)
+{
+	struct ol_op *op = core->op_count < OL_OPS_MAX ? ol_pool_get(&core->ops) : NULL;
+
+	if (ol_unlikely(!op))
+		return NULL;
+	op->id += OL_OPS_MAX;
+	if (ol_unlikely(op->id < OL_OPS_MAX))
+		op->id += OL_OPS_MAX;
+	core->op_count++;
+	return op;
+}
+
+OL_INLINE void ol_op_set_up(struct ol_op *op, struct ol_peer *peer)
+{
+	/* In two parts, or the compiler picks `rep stos`, which takes longer to start than this. */
+	memset(&op->remote_id, 0,
+	       offsetof(struct ol_op, error) - offsetof(struct ol_op, remote_id));
+	__asm__ volatile("" ::: "memory");
+	memset(&op->error, 0, offsetof(struct ol_op, request) - offsetof(struct ol_op, error));
+	op->peer = peer;
+	op->serial = ++peer->port->core->op_serial;
+	ol_list_init(&op->queued);
+	ol_list_init(&op->chore.node);
+	ol_list_append(&peer->ops, &op->held);
+}
+
+/* Whether a post may take another; the rest are kept for serving peers. */
+OL_INLINE bool ol_op_may_post(const struct ol_core *core)
+{
+	return core->op_count < OL_OPS_MAX / 2;
+}
+
 /* For a peer's request that cannot be put off: without memory, the connection fails. */
 struct ol_op *ol_op_new_for_peer(struct ol_peer *peer);
 
 /* NULL if there is no such operation now, which a late frame may well find. */
-struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsigned awaits);
+static inline struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsigned awaits)
+{
+	struct ol_op *op = ol_pool_at(&peer->port->core->ops, id % OL_OPS_MAX);
+
+	return op && op->id == id && op->peer == peer && (op->awaits & awaits) ? op : NULL;
+}
 
 /* Reports, answers and frees it; if it is busy, then as soon as it is not. */
 void ol_op_finish(struct ol_op *op, int error);

@@ -202,7 +202,7 @@ void ol_outbox_stream(struct ol_op *op, bool (*send)(struct ol_op *op))
 	send_through(&op->peer->streams, op, send);
 }
 
-static bool put_control(struct ol_peer *peer, const struct ol_wire_control *control)
+OL_INLINE bool put_control(struct ol_peer *peer, const struct ol_wire_control *control)
 {
 	char *frame = ol_reserve(peer, sizeof(*control));
 
@@ -222,19 +222,25 @@ static bool send_queued_control(struct ol_op *op)
 	return true;
 }
 
-void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id, uint32_t value)
+static OL_NOINLINE void send_control_slowly(struct ol_peer *peer, struct ol_wire_control control)
 {
-	const struct ol_wire_control control = {.header = {.type = type, .id = id}, .value = value};
-
 	/* A probe is the one frame that goes before the peer is ready; the handshake repeats it. */
 	if (peer->state == OL_PEER_PROBING)
 		put_control(peer, &control);
-	if (peer->state != OL_PEER_READY ||
-	    (ol_list_empty(&peer->replies) && put_control(peer, &control)))
+	if (peer->state != OL_PEER_READY)
 		return;
 	struct ol_op *op = ol_op_new_for_peer(peer);
 	if (op) {
 		op->control = control;
 		ol_outbox_reply(op, send_queued_control);
 	}
+}
+
+void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id, uint32_t value)
+{
+	const struct ol_wire_control control = {.header = {.type = type, .id = id}, .value = value};
+
+	if (ol_unlikely(peer->state != OL_PEER_READY || !ol_list_empty(&peer->replies) ||
+			!put_control(peer, &control)))
+		send_control_slowly(peer, control);
 }

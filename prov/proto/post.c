@@ -90,8 +90,7 @@ static struct ol_op *make_op(struct ol_peer *peer, const struct ol_request *requ
 static bool must_wait(const struct ol_peer *peer, const struct ol_request *request)
 {
 	return !(request->flags & OL_TRIGGERED) &&
-	       (peer->queued_requests >= OL_OUTBOX_MAX ||
-		peer->port->core->op_count >= OL_OPS_MAX / 2 ||
+	       (peer->queued_requests >= OL_OUTBOX_MAX || !ol_op_may_post(peer->port->core) ||
 		(peer->throttle == OL_THROTTLE_HOLD && (request->kind & FI_SEND)));
 }
 

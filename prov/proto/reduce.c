@@ -5,9 +5,6 @@
 
 #define LONG_RUN 256
 
-typedef void kernel(unsigned operation, char *restrict target, const char *restrict operand,
-		    const char *restrict compare, size_t count);
-
 /* In `value`, `t` is the target's element, `o` the operand's and `c` the one to compare. */
 #define EACH(value)                                                                                \
 	for (size_t at = 0; at < count * sizeof(element); at += sizeof(element)) {                 \
@@ -92,11 +89,7 @@ KERNEL(on_long_double_complex, long double _Complex, element, NUMBER_CASES)
 	 BIT(FI_CSWAP_GE) | BIT(FI_CSWAP_GT))
 #define INTEGER (REAL | BIT(FI_BOR) | BIT(FI_BAND) | BIT(FI_BXOR) | BIT(FI_MSWAP))
 
-static const struct datatype {
-	kernel *apply;
-	unsigned size;
-	unsigned operations;
-} datatypes[] = {
+const struct ol_datatype ol_datatypes[OL_DATATYPES] = {
 	[FI_INT8] = {on_int8, 1, INTEGER},
 	[FI_UINT8] = {on_uint8, 1, INTEGER},
 	[FI_INT16] = {on_int16, 2, INTEGER},
@@ -118,17 +111,6 @@ static const struct datatype {
 /* One for the process, because the regions of several domains may overlap. */
 static pthread_mutex_t exclusion = PTHREAD_MUTEX_INITIALIZER;
 
-size_t ol_datatype_size(unsigned datatype)
-{
-	return datatype < ol_count_of(datatypes) ? datatypes[datatype].size : 0;
-}
-
-bool ol_reduce_supported(unsigned datatype, unsigned operation)
-{
-	return datatype < ol_count_of(datatypes) && operation <= FI_MSWAP &&
-	       (datatypes[datatype].operations & BIT(operation));
-}
-
 /* An unchanged value is not stored, so that a read works on read-only memory. */
 #define SWAP_LOOP(type)                                                                            \
 	do {                                                                                       \
@@ -137,7 +119,7 @@ bool ol_reduce_supported(unsigned datatype, unsigned operation)
                                                                                                    \
 		do {                                                                               \
 			next = seen;                                                               \
-			apply(operation, (char *)&next, operand, compare, 1);                      \
+			datatype->apply(operation, (char *)&next, operand, compare, 1);            \
 		} while (next != seen &&                                                           \
 			 !__atomic_compare_exchange_n((type *)target, &seen, next, true,           \
 						      __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE));        \
@@ -145,16 +127,14 @@ bool ol_reduce_supported(unsigned datatype, unsigned operation)
 			memcpy(old, &seen, sizeof(seen));                                          \
 	} while (0)
 
-static void reduce_word(const struct datatype *type, unsigned operation, void *target,
+static void reduce_word(const struct ol_datatype *datatype, unsigned operation, void *target,
 			const char *operand, const char *compare, char *old)
 {
-	kernel *const apply = type->apply;
-
-	if (type->size == 8)
+	if (datatype->size == 8)
 		SWAP_LOOP(uint64_t);
-	else if (type->size == 4)
+	else if (datatype->size == 4)
 		SWAP_LOOP(uint32_t);
-	else if (type->size == 2)
+	else if (datatype->size == 2)
 		SWAP_LOOP(uint16_t);
 	else
 		SWAP_LOOP(uint8_t);
@@ -163,7 +143,7 @@ static void reduce_word(const struct datatype *type, unsigned operation, void *t
 void ol_reduce(unsigned datatype, unsigned operation, void *target, const void *operand,
 	       const void *compare, void *old, size_t count)
 {
-	const struct datatype *type = &datatypes[datatype];
+	const struct ol_datatype *type = &ol_datatypes[datatype];
 	const size_t length = count * type->size;
 
 	if (!ol_reduce_compares(operation))

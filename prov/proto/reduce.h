@@ -8,10 +8,28 @@
 
 #define OL_DATATYPE_SIZE_MAX 32
 
-/* 0 for an unknown datatype. */
-size_t ol_datatype_size(unsigned datatype);
+#define OL_DATATYPES (FI_UINT128 + 1)
 
-bool ol_reduce_supported(unsigned datatype, unsigned operation);
+struct ol_datatype {
+	void (*apply)(unsigned operation, char *restrict target, const char *restrict operand,
+		      const char *restrict compare, size_t count);
+	unsigned size;
+	unsigned operations; /* a bit for each */
+};
+
+extern const struct ol_datatype ol_datatypes[OL_DATATYPES];
+
+/* 0 for an unknown datatype. */
+static inline size_t ol_datatype_size(unsigned datatype)
+{
+	return datatype < OL_DATATYPES ? ol_datatypes[datatype].size : 0;
+}
+
+static inline bool ol_reduce_supported(unsigned datatype, unsigned operation)
+{
+	return datatype < OL_DATATYPES && operation <= FI_MSWAP &&
+	       (ol_datatypes[datatype].operations >> operation & 1);
+}
 
 static inline bool ol_reduce_compares(unsigned operation)
 {

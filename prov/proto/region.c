@@ -101,13 +101,12 @@ bool ol_regions_resolve(struct ol_core *core, const struct ol_range *ranges, uns
 			continue;
 		if (!region || (region->access & access) != access)
 			return false;
-		const uint64_t base = (uintptr_t)region->memory;
-		const uint64_t offset = range->address - (core->virtual_addresses ? base : 0);
+		const uint64_t offset = ol_region_offset(core, region, range->address);
 
-		if (range->length &&
-		    (offset > region->length || range->length > region->length - offset))
+		if (range->length && !ol_region_covers(region, offset, range->length))
 			return false;
-		ol_vector_add(&target->memory, (void *)(base + offset), range->length);
+		ol_vector_add(&target->memory, (void *)((uintptr_t)region->memory + offset),
+			      range->length);
 		target->regions[target->region_count++] = region;
 	}
 	return true;

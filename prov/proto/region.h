@@ -25,9 +25,36 @@ struct ol_target {
 int ol_region_open(struct ol_core *core, struct ol_region *region);
 void ol_region_close(struct ol_core *core, struct ol_region *region);
 
+static inline uint64_t ol_region_offset(const struct ol_core *core, const struct ol_region *region,
+					uint64_t address)
+{
+	return address - (core->virtual_addresses ? (uintptr_t)region->memory : 0);
+}
+
+static inline bool ol_region_covers(const struct ol_region *region, uint64_t offset,
+				    uint64_t length)
+{
+	return offset <= region->length && length <= region->length - offset;
+}
+
 /* False if a key, range or permission is wrong. */
 bool ol_regions_resolve(struct ol_core *core, const struct ol_range *ranges, unsigned count,
 			uint64_t access, struct ol_target *target);
+
+/* The short path: the memory of one range of the region that was used last; otherwise NULL. */
+OL_INLINE char *ol_region_resolve_plain(const struct ol_core *core, struct ol_range range,
+					uint64_t access)
+{
+	const struct ol_region *region = core->last_region;
+
+	if (ol_unlikely(!region || region->key != range.key || (region->access & access) != access))
+		return NULL;
+	const uint64_t offset = ol_region_offset(core, region, range.address);
+
+	return ol_likely(ol_region_covers(region, offset, range.length))
+		       ? (char *)((uintptr_t)region->memory + offset)
+		       : NULL;
+}
 
 /* Gives an operation the target's memory, and has it ended if one of the regions closes. */
 void ol_regions_hold(struct ol_op *op, const struct ol_target *target);

@@ -2,6 +2,7 @@
 
 #include "proto/liveness.h"
 #include "proto/outbox.h"
+#include "proto/plain.h"
 #include "proto/transfer.h"
 #include "stats/stats.h"
 
@@ -15,8 +16,8 @@ static bool go_native(struct ol_op *op, unsigned flags)
 	struct ol_peer *peer = op->peer;
 	struct ol_range span = request->ranges[0];
 
-	if (!peer->native_keys || request->range_count != 1 || !ol_key_is_native(span.key) ||
-	    !op->length || (request->flags & FI_REMOTE_CQ_DATA) || peer->port->options.strict_order)
+	if (request->range_count != 1 || !ol_range_is_native(peer, span) || !op->length ||
+	    (request->flags & FI_REMOTE_CQ_DATA))
 		return false;
 	span.key >>= 32;
 	ol_mover_prepare(op, &span, 1, flags | (request->flags & FI_MORE ? OL_COPY_MORE : 0));
@@ -168,7 +169,7 @@ void ol_access_report(struct ol_peer *peer, struct ol_rx *rx, uint64_t kind, uin
 	}
 }
 
-void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length)
+static OL_NOINLINE void serve_write(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_access access;
 
@@ -185,6 +186,25 @@ void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length)
 			 access.header.access.data, &access.target);
 	if (!peer->port->options.datagram)
 		ol_send_done(peer, access.header.access.header.id, 0);
+}
+
+void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_core *core = peer->port->core;
+	struct ol_plain_access access;
+	char *target = ol_plain_parse(peer, frame, length, &access) &&
+				       access.rest.left == access.range.length
+			       ? ol_region_resolve_plain(core, access.range, FI_REMOTE_WRITE)
+			       : NULL;
+
+	if (ol_unlikely(!target)) {
+		serve_write(peer, frame, length);
+		return;
+	}
+	ol_copy_bytes(target, access.rest.at, access.rest.left);
+	ol_plain_report(peer, &access, OL_CLASS_WRITE);
+	ol_send_done(peer, access.header.id, 0);
+	ol_task_expect(&core->task, OL_NEED_PROMPT);
 }
 
 static void report_served(struct ol_op *op, int error)

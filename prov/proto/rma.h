@@ -2,7 +2,6 @@
 #ifndef OL_PROTO_RMA_H
 #define OL_PROTO_RMA_H
 
-#include "proto/liveness.h"
 #include "proto/receive.h"
 #include "proto/region.h"
 #include "proto/transfer.h"
@@ -12,42 +11,6 @@
 bool ol_write_send(struct ol_op *op);
 bool ol_read_send(struct ol_op *op);
 bool ol_atomic_send(struct ol_op *op);
-
-/*
- * The short path: starts a small read or write that the adapter does alone, with the given
- * OL_COPY_* flags. The caller then says in the operation's request where it is reported. NULL if
- * it must be posted instead.
- */
-OL_INLINE struct ol_op *ol_rma_start_plain(struct ol_peer *peer, void *buffer,
-					   struct ol_range remote, unsigned flags)
-{
-	if (!peer->native_keys || !peer->direct_limit || !ol_key_is_native(remote.key) ||
-	    remote.length > peer->link->staged_max || peer->port->options.strict_order)
-		return NULL;
-	struct ol_op *op = ol_op_new(peer);
-	if (ol_unlikely(!op))
-		return NULL;
-	op->length = op->copy.length = remote.length;
-	op->copy.local = buffer;
-	op->copy.pin = NULL;
-	op->copy.remote_address = remote.address;
-	op->copy.remote_key = (uint32_t)(remote.key >> 32);
-	op->copy.flags = flags;
-	op->copy.done = ol_mover_copied;
-	if (ol_unlikely(peer->link->ops->copy(peer->bottom, &op->copy))) {
-		ol_op_finish(op, 0);
-		return NULL;
-	}
-	op->posted = op->begun = op->busy = true;
-	op->report = ol_op_report;
-	peer->open_requests++;
-	peer->stats->rdma_operations++;
-	ol_stats_count(&peer->stats->tx[flags & OL_COPY_WRITE ? OL_CLASS_WRITE : OL_CLASS_READ],
-		       remote.length);
-	ol_stats_count_size(peer->port->stats, remote.length);
-	ol_liveness_watch(peer);
-	return op;
-}
 
 void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_write_offer_arrive(struct ol_peer *peer, const void *frame, size_t length);

@@ -1,5 +1,7 @@
-/* Sends 8-byte tagged messages to itself, for callgrind to count: short_path MESSAGES */
+/* 8-byte operations on itself, for callgrind to count: short_path message|put|fetch-add COUNT */
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,9 +10,11 @@
 #include "base/compiler.h"
 
 #define WINDOW 16
+#define KEY 1
 
 static struct fid_ep *ep;
 static struct fid_cq *cq;
+static uint64_t exposed;
 
 static void must(ssize_t result)
 {
@@ -29,15 +33,18 @@ static void open_endpoint(void)
 	struct fid_domain *domain;
 	struct fi_info *info;
 	struct fid_av *av;
+	struct fid_mr *mr;
 	char name[FI_NAME_MAX];
 	size_t length = sizeof(name);
 
-	hints->caps = FI_TAGGED | FI_DIRECTED_RECV;
+	hints->caps = FI_TAGGED | FI_DIRECTED_RECV | FI_RMA | FI_ATOMIC;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->fabric_attr->prov_name = strdup("onload");
 	must(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
 	must(fi_fabric(info->fabric_attr, &fabric, NULL));
 	must(fi_domain(fabric, info, &domain, NULL));
+	must(fi_mr_reg(domain, &exposed, sizeof(exposed), FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY,
+		       0, &mr, NULL));
 	must(fi_av_open(domain, &av_attr, &av, NULL));
 	must(fi_cq_open(domain, &cq_attr, &cq, NULL));
 	must(fi_endpoint(domain, info, &ep, NULL));
@@ -50,38 +57,75 @@ static void open_endpoint(void)
 	fi_freeinfo(info);
 }
 
-OL_INLINE void exchange_window(uint64_t first)
+OL_INLINE void complete_window(void)
 {
 	struct fi_cq_tagged_entry entries[WINDOW];
+
+	for (ssize_t left = WINDOW, count; left; left -= count) {
+		count = fi_cq_read(cq, entries, WINDOW);
+		count = count == -FI_EAGAIN ? 0 : count;
+		must(count);
+	}
+}
+
+/* Each of these returns what the last operation of its window brought. */
+
+static uint64_t send_window(uint64_t first)
+{
 	uint64_t received[WINDOW];
 
 	for (uint64_t i = 0; i < WINDOW; i++)
 		must(fi_trecv(ep, &received[i], sizeof(*received), NULL, 0, i, 0, NULL));
 	for (uint64_t i = 0; i < WINDOW; i++)
 		must(fi_tinject(ep, &(uint64_t){first + i}, sizeof(*received), 0, i));
-	for (ssize_t left = WINDOW, count; left; left -= count) {
-		count = fi_cq_read(cq, entries, WINDOW);
-		count = count == -FI_EAGAIN ? 0 : count;
-		must(count);
-	}
-	must(received[WINDOW - 1] == first + WINDOW - 1 ? 0 : -FI_ECRC);
+	complete_window();
+	return received[WINDOW - 1];
 }
 
-static OL_NOINLINE void counted(uint64_t messages)
+static uint64_t put_window(uint64_t first)
 {
-	for (uint64_t sent = 0; sent < messages; sent += WINDOW)
-		exchange_window(sent);
+	uint64_t values[WINDOW];
+
+	for (uint64_t i = 0; i < WINDOW; i++) {
+		values[i] = first + i;
+		must(fi_write(ep, &values[i], sizeof(*values), NULL, 0, 0, KEY, NULL));
+	}
+	complete_window();
+	return exposed;
+}
+
+static uint64_t add_window(uint64_t first)
+{
+	static const uint64_t one = 1;
+	uint64_t fetched[WINDOW];
+
+	exposed = first;
+	for (uint64_t i = 0; i < WINDOW; i++)
+		must(fi_fetch_atomic(ep, &one, 1, NULL, &fetched[i], NULL, 0, 0, KEY, FI_UINT64,
+				     FI_SUM, NULL));
+	complete_window();
+	return fetched[WINDOW - 1];
+}
+
+static OL_NOINLINE void counted(uint64_t (*window)(uint64_t first), uint64_t operations)
+{
+	for (uint64_t first = 0; first < operations; first += WINDOW)
+		must(window(first) == first + WINDOW - 1 ? 0 : -FI_ECRC);
 }
 
 int main(int argc, char **argv)
 {
-	if (argc != 2)
+	if (argc != 3)
 		return 2;
+	uint64_t (*const window)(uint64_t first) = !strcmp(argv[1], "put")	   ? put_window
+						   : !strcmp(argv[1], "fetch-add") ? add_window
+										   : send_window;
+
 	open_endpoint();
-	exchange_window(0);
+	window(0);
 	/* Until the timers that connecting left behind have run out. */
 	for (const uint64_t until = ol_now() + 700 * OL_MS; ol_now() < until;)
-		exchange_window(0);
-	counted(strtoull(argv[1], NULL, 10));
+		window(0);
+	counted(window, strtoull(argv[2], NULL, 10));
 	return 0;
 }

@@ -41,7 +41,11 @@ static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
 	_Atomic uint64_t *word = errors ? &cntr->counter.errors : &cntr->counter.value;
 
 	ol_domain_enter(cntr->waitable.domain);
-	atomic_store(word, value + (add ? atomic_load(word) : 0));
+	const uint64_t before = atomic_load(word);
+	const uint64_t after = value + (add ? before : 0);
+
+	atomic_store(word, after);
+	cntr->correction += before - after + (before != after);
 	ol_counter_changed(&cntr->counter);
 	ol_domain_leave(cntr->waitable.domain);
 	return 0;
@@ -92,9 +96,14 @@ static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout)
 static bool has_news(struct ol_waitable *waitable)
 {
 	struct ol_cntr *cntr = ol_container_of(waitable, struct ol_cntr, waitable);
-	const uint64_t now = atomic_load(&cntr->counter.value) + atomic_load(&cntr->counter.errors);
 
-	return atomic_exchange(&cntr->seen, now) != now;
+	ol_domain_enter(waitable->domain);
+	const uint64_t stamp = ol_cntr_stamp(cntr);
+	const bool changed = stamp != cntr->seen;
+
+	cntr->seen = stamp;
+	ol_domain_leave(waitable->domain);
+	return changed;
 }
 
 static int control_cntr(struct fid *fid, int command, void *argument)

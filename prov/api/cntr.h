@@ -9,7 +9,9 @@ struct ol_cntr {
 	struct fid_cntr fid;
 	struct ol_counter counter;
 	atomic_uint users;
-	_Atomic uint64_t seen; /* value and errors together, when fi_trywait last looked */
+	/* These two are under the baton. */
+	uint64_t correction; /* keeps the stamp rising when the application sets the counter */
+	uint64_t seen;	     /* the stamp when fi_trywait last looked */
 	struct ol_waitable waitable;
 };
 
@@ -21,6 +23,13 @@ static inline struct ol_cntr *ol_cntr(struct fid *fid)
 static inline struct ol_cntr *ol_cntr_of(struct ol_counter *counter)
 {
 	return ol_container_of(counter, struct ol_cntr, counter);
+}
+
+/* With the baton. Rises with every change, also one that brings back an earlier value. */
+static inline uint64_t ol_cntr_stamp(const struct ol_cntr *cntr)
+{
+	return atomic_load(&cntr->counter.value) + atomic_load(&cntr->counter.errors) +
+	       cntr->correction;
 }
 
 /* NULL, with a warning, unless `fid` is a counter of this domain. */

@@ -9,8 +9,7 @@ struct member {
 	struct ol_list node;
 	struct fid *fid;
 	atomic_uint *users;
-	uint64_t value; /* these two are a counter's, as last reported */
-	uint64_t errors;
+	uint64_t stamp; /* a counter's, as last reported */
 };
 
 struct poll_set {
@@ -30,12 +29,10 @@ static bool take_news(struct member *member)
 	if (member->fid->fclass == FI_CLASS_CQ)
 		return ol_cq_has_events(&ol_api_cq(member->fid)->queue);
 
-	const struct ol_counter *counter = &ol_cntr(member->fid)->counter;
-	const struct member before = *member;
+	const uint64_t before = member->stamp;
 
-	member->value = atomic_load(&counter->value);
-	member->errors = atomic_load(&counter->errors);
-	return member->value != before.value || member->errors != before.errors;
+	member->stamp = ol_cntr_stamp(ol_cntr(member->fid));
+	return member->stamp != before;
 }
 
 static int poll_members(struct fid_poll *fid, void **contexts, int room)

@@ -10,7 +10,7 @@ struct ol_waitable {
 	struct ol_domain *domain;
 	struct ol_waitlist *list;
 	enum fi_wait_obj kind;
-	/* Whether there is news that the application has not seen. Needs no baton. */
+	/* Whether there is news that the application has not seen. Without the baton. */
 	bool (*has_news)(struct ol_waitable *waitable);
 	/* For FI_WAIT_FD. Without an engine, `fd` also shows that there is progress to make. */
 	struct ol_sleeper sleeper;

@@ -286,3 +286,28 @@ TEST(poll_set, PLAIN)
 	OK(fi_poll_del(set, &counter->fid, 0));
 	OK(fi_close(&set->fid));
 }
+
+TEST(counter_that_returns_to_its_value_is_news, PLAIN)
+{
+	struct peer *a = PEER(), *b = PEER(.state = BOUND);
+	struct fid_cntr *counter = open_counter(b, FI_WAIT_FD);
+	struct fid *fid = &counter->fid;
+	struct fid_poll *set;
+	void *ready;
+
+	OK(fi_ep_bind(b->ep, fid, FI_RECV));
+	OK(fi_enable(b->ep));
+	OK(fi_poll_open(b->domain, &(struct fi_poll_attr){0}, &set));
+	OK(fi_poll_add(set, fid, 0));
+	for (int round = 0; round < 2; round++) {
+		OK(fi_cntr_set(counter, 0));
+		ARRIVE(a, b);
+		OK(fi_cntr_wait(counter, 1, -1));
+		GIVES(fi_poll(set, &ready, 1), 1);
+		GIVES(fi_poll(set, &ready, 1), 0);
+		GIVES(fi_trywait(b->fabric, &fid, 1), -FI_EAGAIN);
+		OK(fi_trywait(b->fabric, &fid, 1));
+	}
+	OK(fi_poll_del(set, fid, 0));
+	OK(fi_close(&set->fid));
+}

@@ -128,19 +128,39 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	return result;
 }
 
+/* A signal ends every wait that began before it was heard. */
+struct wait {
+	struct ol_api_cq *cq;
+	unsigned heard;
+};
+
+static struct wait begin_wait(struct ol_api_cq *cq)
+{
+	return (struct wait){cq, atomic_load(&cq->signals_heard)};
+}
+
 static bool is_ready(void *argument)
 {
-	struct ol_api_cq *cq = argument;
+	const struct wait *wait = argument;
 
-	return ol_cq_has_events(&cq->queue) || atomic_load(&cq->signalled) ||
-	       atomic_load(&cq->queue.overrun);
+	return ol_cq_has_events(&wait->cq->queue) || atomic_load(&wait->cq->queue.overrun) ||
+	       atomic_load(&wait->cq->signals) != wait->heard;
+}
+
+static bool hear_signal(const struct wait *wait)
+{
+	const unsigned signals = atomic_load(&wait->cq->signals);
+
+	if (signals != wait->heard)
+		atomic_store(&wait->cq->signals_heard, signals);
+	return signals != wait->heard;
 }
 
 static bool has_news(struct ol_waitable *waitable)
 {
-	struct ol_api_cq *cq = ol_container_of(waitable, struct ol_api_cq, waitable);
+	struct wait wait = begin_wait(ol_container_of(waitable, struct ol_api_cq, waitable));
 
-	return atomic_exchange(&cq->signalled, false) || is_ready(cq);
+	return hear_signal(&wait) || is_ready(&wait);
 }
 
 /* A threshold is only a hint, so the first entry ends the wait. */
@@ -148,14 +168,15 @@ static ssize_t wait_from(struct fid_cq *fid, void *entries, size_t count, fi_add
 			 const void *condition, int timeout)
 {
 	struct ol_api_cq *cq = ol_api_cq(&fid->fid);
+	struct wait wait = begin_wait(cq);
 	const uint64_t deadline = ol_deadline(timeout);
 	ssize_t result = -FI_EAGAIN;
 
 	if (cq->waitable.kind == FI_WAIT_NONE)
 		return ol_fail(FI_EINVAL, "fi_cq_sread needs a queue with a wait object");
-	while (result == -FI_EAGAIN && ol_wait_until(&cq->waitable, is_ready, cq, deadline)) {
+	while (result == -FI_EAGAIN && ol_wait_until(&cq->waitable, is_ready, &wait, deadline)) {
 		result = take_any(cq, entries, count, sources);
-		if (result == -FI_EAGAIN && atomic_exchange(&cq->signalled, false))
+		if (result == -FI_EAGAIN && hear_signal(&wait))
 			break;
 	}
 	return result;
@@ -173,7 +194,7 @@ static int signal_cq(struct fid_cq *fid)
 
 	if (cq->waitable.kind == FI_WAIT_NONE)
 		return ol_fail(FI_EINVAL, "fi_cq_signal needs a queue with a wait object");
-	atomic_store(&cq->signalled, true);
+	atomic_fetch_add(&cq->signals, 1);
 	ol_waitlist_nudge(&cq->queue.waitlist);
 	return 0;
 }

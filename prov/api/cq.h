@@ -12,7 +12,8 @@ struct ol_api_cq {
 	size_t entry_size;
 	bool shared;
 	pthread_mutex_t reader; /* if `shared` */
-	atomic_bool signalled;
+	atomic_uint signals;
+	atomic_uint signals_heard; /* one that nobody has heard ends the next wait */
 	atomic_uint users;
 	struct ol_detail *lent; /* the last error's err_data */
 	struct ol_waitable waitable;

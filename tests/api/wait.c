@@ -1,7 +1,10 @@
 /* Blocking calls, wait descriptors, and fi_poll(3). No wait here has a timeout to hide behind. */
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "tests/api/support/support.h"
 
@@ -198,6 +201,49 @@ TEST(signal_ends_a_wait, NO_LINK)
 		GIVES(fi_cq_sread(a->cq, &entry, 1, NULL, -1), -FI_EAVAIL);
 		FAILED(a, RECEIVED, FI_ECANCELED);
 	}
+}
+
+struct reader {
+	pthread_t thread;
+	struct fid_cq *cq;
+	atomic_int id;
+};
+
+static void *read_nothing(void *argument)
+{
+	struct reader *reader = argument;
+	struct fi_cq_tagged_entry entry;
+
+	reader->id = gettid();
+	assert_code(fi_cq_sread(reader->cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+	return NULL;
+}
+
+static bool sleeps(int thread_id)
+{
+	char text[256];
+
+	snprintf(text, sizeof(text), "/proc/self/task/%d/stat", thread_id);
+	FILE *file = fopen(text, "r");
+	assert_true(file && fgets(text, sizeof(text), file));
+	fclose(file);
+	return strstr(text, ") S ");
+}
+
+TEST(signal_ends_every_wait, NO_LINK)
+{
+	struct peer *a = PEER(.cq.wait_obj = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE);
+	struct reader readers[3];
+
+	for (size_t i = 0; i < COUNT(readers); i++) {
+		readers[i] = (struct reader){.cq = a->cq};
+		OK(pthread_create(&readers[i].thread, NULL, read_nothing, &readers[i]));
+		while (!HERE(readers[i].id && sleeps(readers[i].id)))
+			pause_us(200);
+	}
+	OK(fi_cq_signal(a->cq));
+	FOR_EACH(reader, readers)
+	OK(pthread_join(reader->thread, NULL));
 }
 
 static void *wait_for_two(void *counter)

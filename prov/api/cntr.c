@@ -84,9 +84,14 @@ static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct ol_cntr *cntr = ol_cntr(&fid->fid);
 	struct goal goal = {&cntr->counter, threshold, atomic_load(&cntr->counter.errors)};
+	const uint64_t deadline = ol_deadline(timeout);
+	int error;
 
-	if (!ol_wait_until(&cntr->waitable, is_reached, &goal, ol_deadline(timeout)))
-		return -FI_ETIMEDOUT;
+	do
+		error = ol_wait_until(&cntr->waitable, is_reached, &goal, deadline);
+	while (error == -FI_EINTR);
+	if (error)
+		return error;
 	return atomic_load(&cntr->counter.value) < threshold &&
 			       atomic_load(&cntr->counter.errors) != goal.errors
 		       ? -FI_EAVAIL

@@ -174,7 +174,7 @@ static ssize_t wait_from(struct fid_cq *fid, void *entries, size_t count, fi_add
 
 	if (cq->waitable.kind == FI_WAIT_NONE)
 		return ol_fail(FI_EINVAL, "fi_cq_sread needs a queue with a wait object");
-	while (result == -FI_EAGAIN && ol_wait_until(&cq->waitable, is_ready, &wait, deadline)) {
+	while (result == -FI_EAGAIN && !ol_wait_until(&cq->waitable, is_ready, &wait, deadline)) {
 		result = take_any(cq, entries, count, sources);
 		if (result == -FI_EAGAIN && hear_signal(&wait))
 			break;

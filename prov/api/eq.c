@@ -113,7 +113,7 @@ static ssize_t wait_eq(struct fid_eq *fid, uint32_t *type, void *buffer, size_t 
 	for (;;) {
 		const ssize_t result = read_eq(fid, type, buffer, length, flags);
 
-		if (result != -FI_EAGAIN || !ol_sleep_on(fd, deadline))
+		if (result != -FI_EAGAIN || ol_sleep_on(fd, deadline))
 			return result;
 	}
 }

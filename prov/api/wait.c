@@ -100,16 +100,21 @@ uint64_t ol_deadline(int timeout)
 	return timeout < 0 ? OL_NEVER : ol_now() + (uint64_t)timeout * OL_MS;
 }
 
-bool ol_sleep_on(int fd, uint64_t deadline)
+static int sleep_on_any(struct pollfd *fds, size_t count, uint64_t deadline)
 {
 	const uint64_t now = ol_now();
 
 	if (now >= deadline)
-		return false;
+		return -FI_ETIMEDOUT;
 	const struct timespec left = ol_timespec(deadline - now);
+	const int result = ppoll(fds, count, deadline == OL_NEVER ? NULL : &left, NULL);
 
-	ppoll(&(struct pollfd){fd, POLLIN, 0}, 1, deadline == OL_NEVER ? NULL : &left, NULL);
-	return true;
+	return result < 0 && errno == EINTR ? -FI_EINTR : 0;
+}
+
+int ol_sleep_on(int fd, uint64_t deadline)
+{
+	return sleep_on_any(&(struct pollfd){fd, POLLIN, 0}, 1, deadline);
 }
 
 /* Whatever happens after this makes the sleeper's descriptor, or the task's, readable. */
@@ -125,7 +130,8 @@ static void prepare_to_sleep(struct ol_waitable *waitable, struct ol_sleeper *sl
 	ol_domain_leave(waitable->domain);
 }
 
-static void sleep_once(struct ol_waitable *waitable, struct ol_sleeper *sleeper,
+/* True if a signal handler ran. */
+static bool sleep_once(struct ol_waitable *waitable, struct ol_sleeper *sleeper,
 		       bool (*ready)(void *argument), void *argument, uint64_t deadline)
 {
 	struct ol_task *task = waitable->list->task;
@@ -136,29 +142,28 @@ static void sleep_once(struct ol_waitable *waitable, struct ol_sleeper *sleeper,
 	if (sleeper->fd < 0)
 		deadline = ol_min(deadline, ol_now() + OL_MS);
 	prepare_to_sleep(waitable, sleeper);
-	const uint64_t now = ol_now();
-	if (!ready(argument) && now < deadline) {
-		const struct timespec left = ol_timespec(deadline - now);
+	const bool interrupted =
+		!ready(argument) && sleep_on_any(fds, ol_count_of(fds), deadline) == -FI_EINTR;
 
-		ppoll(fds, ol_count_of(fds), deadline == OL_NEVER ? NULL : &left, NULL);
-	}
 	ol_domain_enter(waitable->domain);
 	ol_waitlist_leave(waitable->list, sleeper);
 	ol_task_woke(task);
 	ol_domain_leave(waitable->domain);
+	return interrupted;
 }
 
-bool ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), void *argument,
-		   uint64_t deadline)
+int ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), void *argument,
+		  uint64_t deadline)
 {
 	/* Its own for each call: of two threads on one descriptor, one could take the other's
 	 * wake-up. */
 	struct ol_sleeper sleeper = {.fd = -1};
 	uint64_t active_at = ol_now();
 	bool done = ready(argument);
+	bool interrupted = false;
 
 	ol_list_init(&sleeper.node);
-	while (!done) {
+	while (!done && !interrupted) {
 		const bool worked = ol_task_poll(waitable->list->task);
 		const uint64_t now = ol_now();
 
@@ -170,13 +175,15 @@ bool ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), 
 		} else if (now > active_at + SPIN_TIME && ol_waitable_sleeps(waitable)) {
 			if (sleeper.fd < 0)
 				sleeper.fd = open_eventfd();
-			sleep_once(waitable, &sleeper, ready, argument, deadline);
+			interrupted = sleep_once(waitable, &sleeper, ready, argument, deadline);
 			active_at = ol_now();
 			done = ready(argument);
 		}
 	}
 	ol_fd_close(&sleeper.fd);
-	return done;
+	if (done)
+		return 0;
+	return interrupted ? -FI_EINTR : -FI_ETIMEDOUT;
 }
 
 static int try_one(struct ol_waitable *waitable)

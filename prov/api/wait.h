@@ -42,12 +42,15 @@ static inline bool ol_waitable_sleeps(const struct ol_waitable *waitable)
 /* From a timeout in milliseconds; a negative one never ends. */
 uint64_t ol_deadline(int timeout);
 
-/* Sleeps until `fd` may be readable. False, without sleeping, if the deadline has passed. */
-bool ol_sleep_on(int fd, uint64_t deadline);
+/*
+ * Sleeps until `fd` may be readable. -FI_ETIMEDOUT, without sleeping, if the deadline has passed;
+ * -FI_EINTR if a signal handler ran.
+ */
+int ol_sleep_on(int fd, uint64_t deadline);
 
-/* Makes progress, and sleeps when there is none, until `ready`; false at the deadline. */
-bool ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), void *argument,
-		   uint64_t deadline);
+/* Makes progress, and sleeps when there is none, until `ready`. Fails like ol_sleep_on. */
+int ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), void *argument,
+		  uint64_t deadline);
 
 int ol_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
 

@@ -76,7 +76,7 @@ static int wait_for_news(struct fid_wait *fid, int timeout)
 	const uint64_t deadline = ol_deadline(timeout);
 
 	while (!ol_wait_set_trywait(&fid->fid))
-		if (!ol_sleep_on(set_of(&fid->fid)->fd, deadline))
+		if (ol_sleep_on(set_of(&fid->fid)->fd, deadline) == -FI_ETIMEDOUT)
 			return -FI_ETIMEDOUT;
 	return 0;
 }

@@ -1,6 +1,7 @@
 /* Blocking calls, wait descriptors, and fi_poll(3). No wait here has a timeout to hide behind. */
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
@@ -244,6 +245,43 @@ TEST(signal_ends_every_wait, NO_LINK)
 	OK(fi_cq_signal(a->cq));
 	FOR_EACH(reader, readers)
 	OK(pthread_join(reader->thread, NULL));
+}
+
+static void do_nothing(int number)
+{
+}
+
+static void *wait_in_each_way(void *argument)
+{
+	struct peer *peer = argument;
+	struct fid_cntr *counter = open_counter(peer, FI_WAIT_UNSPEC);
+	struct fi_cq_tagged_entry entry;
+	struct fid_eq *eq;
+	uint32_t event;
+
+	OK(fi_eq_open(peer->fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_UNSPEC}, &eq, NULL));
+	own(peer, &eq->fid);
+	GIVES(fi_cq_sread(peer->cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+	GIVES(fi_eq_sread(eq, &event, &entry, sizeof(entry), -1, 0), -FI_EAGAIN);
+
+	const uint64_t start = now_ms();
+	GIVES(fi_cntr_wait(counter, 1, 10), -FI_ETIMEDOUT);
+	GIVES(fi_wait(open_wait_set(peer), 10), -FI_ETIMEDOUT);
+	assert_true(now_ms() - start >= 19);
+	return NULL;
+}
+
+TEST(signal_handler_ends_only_blocking_reads, NO_LINK | ALONE)
+{
+	struct peer *a = PEER(.cq.wait_obj = FI_WAIT_UNSPEC);
+	pthread_t thread;
+
+	OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = do_nothing}, NULL));
+	OK(pthread_create(&thread, NULL, wait_in_each_way, a));
+	while (pthread_tryjoin_np(thread, NULL)) {
+		pthread_kill(thread, SIGUSR1);
+		pause_us(1000);
+	}
 }
 
 static void *wait_for_two(void *counter)

@@ -113,7 +113,16 @@ static bool has_news(struct ol_waitable *waitable)
 
 static int control_cntr(struct fid *fid, int command, void *argument)
 {
-	return ol_waitable_control(&ol_cntr(fid)->waitable, command, argument);
+	uint64_t *flags = argument;
+
+	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG)
+		return ol_waitable_control(&ol_cntr(fid)->waitable, command, argument);
+	if (!flags)
+		return ol_fail(FI_EINVAL, "fi_control needs an argument");
+	/* libfabric defines no flag for a counter. */
+	if (command == FI_GETOPSFLAG)
+		*flags = 0;
+	return ol_check_flags(*flags, 0, "a counter");
 }
 
 static int close_cntr(struct fid *fid)

@@ -98,8 +98,8 @@ static int set_flags(struct ol_ep *ep, uint64_t flags)
 	if (transmit == !!(flags & FI_RECV))
 		return ol_fail(FI_EINVAL, "operation flags are for one of FI_TRANSMIT and FI_RECV");
 	flags &= ~(FI_TRANSMIT | FI_RECV);
-	const int error =
-		ol_check_flags(flags, transmit ? OL_TX_OP_FLAGS : OL_RX_OP_FLAGS, "an endpoint");
+	const int error = ol_check_flags(
+		flags, transmit ? OL_TX_OP_FLAGS : OL_RX_OP_FLAGS | OL_LEVEL_FLAGS, "an endpoint");
 	if (!error)
 		*(transmit ? &ep->tx_flags : &ep->rx_flags) = flags;
 	return error;

@@ -23,6 +23,17 @@ TEST(set_and_add, SILENT)
 	GIVES(fi_cntr_wait(counter, 1ULL << 41, 2), -FI_ETIMEDOUT);
 }
 
+TEST(flags_are_empty, SILENT)
+{
+	struct fid *fid = &open_counter(PEER(.state = NO_ENDPOINT), FI_WAIT_NONE)->fid;
+	uint64_t flags = FI_SEND;
+
+	REFUSED(fi_control(fid, FI_SETOPSFLAG, &flags), -FI_EBADFLAGS, "flag");
+	OK(fi_control(fid, FI_GETOPSFLAG, &flags));
+	assert_int_equal(flags, 0);
+	OK(fi_control(fid, FI_SETOPSFLAG, &flags));
+}
+
 TEST(each_call_counts_once, KEYS)
 {
 	PAIR(a, b, .state = BOUND, .selective = true);

@@ -61,6 +61,16 @@ TEST(alias_has_its_own_default_flags, PLAIN)
 	OK(fi_close(&alias->fid));
 }
 
+TEST(receives_take_a_default_completion_level, PLAIN)
+{
+	PAIR(a, b);
+
+	OK(fi_control(&b->ep->fid, FI_SETOPSFLAG, &(uint64_t){FI_RECV | FI_TRANSMIT_COMPLETE}));
+	POST(fi_recv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, RECEIVED));
+	POST(fi_inject(a->ep, NULL, 0, address_of(a, b)));
+	DONE(b, RECEIVED);
+}
+
 TEST(several_share_a_domain, PLAIN)
 {
 	PAIR(a, b);

@@ -7,6 +7,13 @@
 
 #define PROGRESS_CONTROL_UNIFIED 3 /* from libfabric 1.21 */
 
+/* What follows libfabric 1.17's struct fi_domain_attr. */
+#define NEWER_DOMAIN_OFFSET 192
+struct newer_domain_attr {
+	size_t max_ep_auth_key; /* from 1.20 */
+	uint32_t max_group_id;	/* from 2.0 */
+};
+
 static int check_bits(const char *field, uint64_t asked, uint64_t offered, enum fi_type type,
 		      struct ol_reason *reason)
 {
@@ -72,6 +79,9 @@ static bool refuses_endpoint(const struct fi_info *hints, bool datagram, struct 
 		return ol_explain(reason, FI_ENODATA, "ep_attr->protocol is another provider's");
 	/* Applications ask for SIZE_MAX to mean no limit, which no buffer can tell from ours. */
 	return LIMIT(ep_attr, max_msg_size, datagram ? OL_DATAGRAM_MAX : SIZE_MAX) ||
+	       LIMIT(ep_attr, max_order_raw_size, datagram ? 0 : SIZE_MAX) ||
+	       LIMIT(ep_attr, max_order_war_size, datagram ? 0 : SIZE_MAX) ||
+	       LIMIT(ep_attr, max_order_waw_size, datagram ? 0 : SIZE_MAX) ||
 	       LIMIT(ep_attr, protocol_version, OL_WIRE_VERSION) ||
 	       (hints->ep_attr->tx_ctx_cnt != FI_SHARED_CONTEXT &&
 		LIMIT(ep_attr, tx_ctx_cnt, OL_CONTEXTS_MAX)) ||
@@ -94,6 +104,9 @@ static bool refuses_domain(const struct fi_info *hints, struct ol_reason *reason
 	       LIMIT(domain_attr, cq_cnt, OL_OBJECTS_MAX) ||
 	       LIMIT(domain_attr, ep_cnt, OL_OBJECTS_MAX) ||
 	       LIMIT(domain_attr, cntr_cnt, OL_OBJECTS_MAX) ||
+	       LIMIT(domain_attr, tx_ctx_cnt, OL_OBJECTS_MAX) ||
+	       LIMIT(domain_attr, rx_ctx_cnt, OL_OBJECTS_MAX) ||
+	       LIMIT(domain_attr, mr_cnt, OL_REGIONS_MAX) ||
 	       LIMIT(domain_attr, max_ep_tx_ctx, OL_CONTEXTS_MAX) ||
 	       LIMIT(domain_attr, max_ep_rx_ctx, OL_CONTEXTS_MAX) ||
 	       LIMIT(domain_attr, max_ep_stx_ctx, OL_OBJECTS_MAX) ||
@@ -122,4 +135,19 @@ int ol_info_check_hints(const struct fi_info *hints, struct ol_reason *reason)
 	     check_name("fabric_attr->name", hints->fabric_attr->name, reason)))
 		return -FI_ENODATA;
 	return 0;
+}
+
+int ol_info_check_newer_hints(uint32_t version, const struct fi_info *hints,
+			      struct ol_reason *reason)
+{
+	if (!hints || !hints->domain_attr || version < FI_VERSION(1, 20))
+		return 0;
+	const struct newer_domain_attr *newer =
+		(const void *)((const char *)hints->domain_attr + NEWER_DOMAIN_OFFSET);
+	const int error =
+		check_limit("domain_attr->max_ep_auth_key", newer->max_ep_auth_key, 0, reason);
+
+	if (error || version < FI_VERSION(2, 0))
+		return error;
+	return check_limit("domain_attr->max_group_id", newer->max_group_id, 0, reason);
 }

@@ -20,6 +20,16 @@ struct wishes {
 	struct fi_domain_attr domain;
 };
 
+/* A class of transfers that names no direction has them all. */
+static uint64_t with_directions(uint64_t caps)
+{
+	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & (FI_SEND | FI_RECV)))
+		caps |= FI_SEND | FI_RECV;
+	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & OL_ACCESS_CAPS))
+		caps |= OL_ACCESS_CAPS;
+	return caps;
+}
+
 static struct wishes wishes_of(const struct fi_info *hints)
 {
 	struct wishes wishes = {.given = hints && hints->domain_attr};
@@ -34,21 +44,17 @@ static struct wishes wishes_of(const struct fi_info *hints)
 		wishes.ep = *hints->ep_attr;
 	if (hints->domain_attr)
 		wishes.domain = *hints->domain_attr;
-	wishes.caps = hints->caps | wishes.tx.caps | wishes.rx.caps | wishes.domain.caps;
+	wishes.caps =
+		with_directions(hints->caps) | wishes.tx.caps | wishes.rx.caps | wishes.domain.caps;
 	wishes.mode = hints->mode;
 	return wishes;
 }
 
 static uint64_t choose_caps(uint64_t asked, bool datagram)
 {
-	uint64_t caps = asked | OL_COMM_CAPS;
+	const uint64_t classes = asked & OL_CLASS_CAPS ? 0 : OL_CLASS_CAPS | FI_DIRECTED_RECV;
+	uint64_t caps = with_directions(asked | classes | OL_COMM_CAPS);
 
-	if (!(asked & OL_CLASS_CAPS))
-		caps |= OL_CLASS_CAPS | FI_DIRECTED_RECV;
-	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & (FI_SEND | FI_RECV)))
-		caps |= FI_SEND | FI_RECV;
-	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & OL_ACCESS_CAPS))
-		caps |= OL_ACCESS_CAPS;
 	if ((caps & FI_MSG) && (caps & FI_RECV))
 		caps |= FI_MULTI_RECV;
 	return datagram ? caps & OL_DATAGRAM_CAPS : caps | FI_FENCE;
@@ -73,8 +79,10 @@ static int choose_mr_mode(uint32_t version, const struct wishes *wishes, bool ha
 static uint64_t choose_order(const struct wishes *wishes)
 {
 	const uint64_t asked = wishes->tx.msg_order | wishes->rx.msg_order;
+	const bool sized = wishes->ep.max_order_raw_size || wishes->ep.max_order_war_size ||
+			   wishes->ep.max_order_waw_size;
 
-	return asked || !(wishes->caps & OL_CLASS_CAPS) ? asked | OL_USUAL_ORDER : 0;
+	return asked || sized || !(wishes->caps & OL_CLASS_CAPS) ? asked | OL_USUAL_ORDER : 0;
 }
 
 static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, bool datagram)
@@ -149,7 +157,7 @@ static void fill_domain(struct fi_domain_attr *domain, const struct fi_domain_at
 	domain->cq_cnt = domain->ep_cnt = domain->cntr_cnt = OL_OBJECTS_MAX;
 	domain->tx_ctx_cnt = domain->rx_ctx_cnt = OL_OBJECTS_MAX;
 	domain->mr_iov_limit = 1;
-	domain->mr_cnt = UINT32_MAX;
+	domain->mr_cnt = OL_REGIONS_MAX;
 	domain->max_err_data = OL_ERR_DATA_MAX;
 	domain->tclass = asked->tclass;
 }
@@ -232,7 +240,8 @@ int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t
 	const int error = check_settings(&settings, &has_device);
 	if (error)
 		return error;
-	if (ol_info_check_hints(hints, &reason))
+	if (ol_info_check_hints(hints, &reason) ||
+	    ol_info_check_newer_hints(version, hints, &reason))
 		return ol_fail(FI_ENODATA, "%s", reason.text);
 	if (!settings.engine && wishes.domain.data_progress == FI_PROGRESS_AUTO)
 		return ol_fail(FI_ENODATA, "domain_attr->data_progress asks for FI_PROGRESS_AUTO, "

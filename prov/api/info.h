@@ -52,6 +52,7 @@
 #define OL_DATAGRAM_MAX 1024 /* with its headers, fits the smallest UDP frame */
 #define OL_QUEUE_SIZE 65536  /* as advertised; queues grow as needed */
 #define OL_OBJECTS_MAX 65536
+#define OL_REGIONS_MAX UINT32_MAX
 #define OL_ERR_DATA_MAX 512
 
 int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -59,5 +60,10 @@ int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t
 
 /* -FI_ENODATA, with the reason, if no endpoint can meet them. Any part may be NULL. */
 int ol_info_check_hints(const struct fi_info *hints, struct ol_reason *reason);
+
+/* Likewise for fields that libfabric 1.17 lacks. Only the hints of fi_getinfo are sure to have
+ * them. */
+int ol_info_check_newer_hints(uint32_t version, const struct fi_info *hints,
+			      struct ol_reason *reason);
 
 #endif

@@ -1,4 +1,6 @@
 /* fi_getinfo(3). */
+#include <dlfcn.h>
+
 #include "tests/api/support/support.h"
 
 #define DIRECTIONS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -179,6 +181,29 @@ TEST(only_the_primary_capabilities_asked_for, SILENT)
 	}
 }
 
+TEST(hints_for_one_direction_leave_the_other, SILENT)
+{
+	struct fi_info *hints = make_hints(&(struct options){.caps = FI_MSG | FI_RMA});
+
+	hints->tx_attr->caps = FI_MSG | FI_SEND | FI_RMA | FI_WRITE;
+	struct fi_info *info = HERE(answer_to(API_VERSION, hints));
+	assert_has(info->caps, DIRECTIONS);
+	assert_has(info->rx_attr->caps, FI_RECV | REMOTE_ACCESS);
+	fi_freeinfo(info);
+}
+
+TEST(ordered_size_is_at_least_the_hint, SILENT)
+{
+	struct fi_info *hints = make_hints(&(struct options){.caps = FI_RMA, .unordered = true});
+
+	hints->ep_attr->type = FI_EP_UNSPEC;
+	hints->ep_attr->max_order_waw_size = 8;
+	struct fi_info *info = HERE(answer_to(API_VERSION, hints));
+	for (const struct fi_info *each = info; each; each = each->next)
+		assert_true(each->ep_attr->max_order_waw_size >= 8);
+	fi_freeinfo(info);
+}
+
 TEST(extras_come_when_hinted, SILENT)
 {
 	struct fi_info *hints =
@@ -221,6 +246,17 @@ static void assert_unmet(struct fi_info *hints)
 		HERE(assert_unmet(hints));                                                         \
 	} while (0)
 
+/* The symbol that this program was linked to would drop the fields that its headers lack. */
+static void assert_newer_field_unmet(size_t offset)
+{
+	__typeof__(fi_getinfo) *newest = dlsym(RTLD_DEFAULT, "fi_getinfo");
+	struct fi_info *hints = usual_hints(), *info = NULL;
+
+	((char *)hints->domain_attr)[offset] = 2;
+	assert_code(newest(fi_version(), NULL, NULL, 0, hints, &info), -FI_ENODATA);
+	fi_freeinfo(hints);
+}
+
 TEST(hints_that_cannot_be_met, SILENT)
 {
 	UNMET(caps, FI_MSG | FI_HMEM);
@@ -249,6 +285,13 @@ TEST(hints_that_cannot_be_met, SILENT)
 	UNMET(domain_attr->mr_iov_limit, 1000);
 	UNMET(domain_attr->name, strdup("another"));
 	UNMET(fabric_attr->name, strdup("another"));
+	if (fi_version() >= FI_VERSION(2, 0)) {
+		HERE(assert_newer_field_unmet(192)); /* max_ep_auth_key */
+		HERE(assert_newer_field_unmet(200)); /* max_group_id */
+	}
+	UNMET(domain_attr->tx_ctx_cnt, 1 << 20);
+	UNMET(domain_attr->rx_ctx_cnt, 1 << 20);
+	UNMET(domain_attr->mr_cnt, SIZE_MAX);
 }
 
 TEST(automatic_progress_needs_the_engine, CALLER | NO_LINK)

@@ -14,7 +14,7 @@ static int family_of(const struct ol_name *name)
 	return address.any.sa_family;
 }
 
-static int family_for(uint32_t format)
+int ol_format_family(uint32_t format)
 {
 	return format == FI_SOCKADDR_IN	   ? AF_INET
 	       : format == FI_SOCKADDR_IN6 ? AF_INET6
@@ -23,7 +23,7 @@ static int family_for(uint32_t format)
 
 size_t ol_address_length(uint32_t format, const void *bytes)
 {
-	sa_family_t family = family_for(format);
+	sa_family_t family = ol_format_family(format);
 
 	if (!ol_format_is_socket(format))
 		return sizeof(struct ol_name);
@@ -41,7 +41,7 @@ bool ol_address_read(uint32_t format, const void *bytes, struct ol_name *name)
 		return name->version == OL_NAME_VERSION && name->incarnation;
 	}
 	memcpy(&family, bytes, sizeof(family));
-	return (family_for(format) == AF_UNSPEC || family_for(format) == family) &&
+	return (ol_format_family(format) == AF_UNSPEC || ol_format_family(format) == family) &&
 	       ol_name_from_sockaddr(name, bytes);
 }
 
@@ -150,7 +150,7 @@ int ol_route_find(const struct ol_settings *settings, const char *node, const ch
 	*route = (struct ol_route){.format = hints ? hints->addr_format : FI_FORMAT_UNSPEC};
 	if (named && route->format == FI_FORMAT_UNSPEC)
 		route->format = FI_SOCKADDR;
-	int family = family_for(route->format);
+	int family = ol_format_family(route->format);
 
 	if (hints && hints->src_addr && !names_source) {
 		error = take_hinted(hints->src_addr, hints->src_addrlen, route, &route->source,

@@ -31,6 +31,9 @@ static inline bool ol_format_is_socket(uint32_t format)
 	       format == OL_SOCKADDR_IP;
 }
 
+/* AF_UNSPEC if it allows both. */
+int ol_format_family(uint32_t format);
+
 int ol_route_find(const struct ol_settings *settings, const char *node, const char *service,
 		  uint64_t flags, const struct fi_info *hints, struct ol_route *route,
 		  struct ol_reason *reason);

@@ -117,9 +117,9 @@ static int insert_range(struct fid_av *fid, const char *node, size_t nodes, cons
 			       "inserting by host and port needs both, and a domain with "
 			       "socket addresses");
 	for (size_t i = 0; i < nodes; i++) {
-		struct ol_name first;
-		const bool found = nth_node(
-			node, i, format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC, service, &first);
+		struct ol_name first = {0};
+		const bool found =
+			nth_node(node, i, ol_format_family(format), service, &first) && first.port;
 
 		for (size_t j = 0; j < services; j++) {
 			struct ol_name name = first;

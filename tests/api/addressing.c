@@ -162,6 +162,16 @@ TEST(ranges_are_inserted_ports_first, SILENT)
 	}
 }
 
+TEST(host_and_port_must_fit_the_table, SILENT)
+{
+	struct fid_av *av = PEER(.addr_format = FI_SOCKADDR_IN)->av;
+	fi_addr_t address = 0;
+
+	GIVES(fi_av_insertsvc(av, "::1", "5000", &address, 0, NULL), 0);
+	assert_int_equal(address, FI_ADDR_NOTAVAIL);
+	GIVES(fi_av_insertsvc(av, "127.0.0.1", "0", &address, 0, NULL), 0);
+}
+
 TEST(ipv6, NATIVE)
 {
 	PAIR(a, b, .node = "::1", .addr_format = FI_SOCKADDR_IN6);

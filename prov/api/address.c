@@ -1,6 +1,7 @@
 #include "api/address.h"
 
 #include <netdb.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/parse.h"
@@ -64,8 +65,8 @@ bool ol_address_give(uint32_t format, const struct ol_name *name, void *bytes, s
 	return room >= *length;
 }
 
-int ol_address_resolve(const char *node, const char *service, int family, uint64_t flags,
-		       struct ol_name *name, struct ol_reason *reason)
+static int resolve(const char *node, const char *service, int family, uint64_t flags,
+		   struct ol_name *name, struct ol_reason *reason)
 {
 	const struct addrinfo wanted = {
 		.ai_family = family,
@@ -94,6 +95,64 @@ int ol_address_resolve(const char *node, const char *service, int family, uint64
 	const bool usable = ol_name_from_sockaddr(name, chosen->ai_addr);
 	freeaddrinfo(found);
 	return usable ? 0 : ol_explain(reason, FI_ENODATA, "the node has no IP address");
+}
+
+/* Cuts "HOST:PORT" or "[HOST]:PORT" in place. Either part may be missing, and is then NULL. */
+static bool split(char *text, const char **host, const char **port)
+{
+	const bool bracketed = text[0] == '[';
+	char *end = strchrnul(text, bracketed ? ']' : ':');
+	const char *rest = end + (bracketed && *end);
+
+	if (bracketed && (!*end || (*rest && *rest != ':')))
+		return false;
+	*port = rest[0] && rest[1] ? rest + 1 : NULL;
+	*end = '\0';
+	*host = text[bracketed] ? text + bracketed : NULL;
+	return true;
+}
+
+/* A node in the form of FI_ADDR_STR. Further fields and options mean nothing here. */
+static int resolve_text(const char *node, int family, uint64_t flags, struct ol_name *name,
+			struct ol_reason *reason)
+{
+	static const struct {
+		const char *prefix;
+		int family;
+	} schemes[] = {
+		{"fi_sockaddr://", AF_UNSPEC},
+		{"fi_sockaddr_ip://", AF_UNSPEC},
+		{"fi_sockaddr_in://", AF_INET},
+		{"fi_sockaddr_in6://", AF_INET6},
+	};
+
+	for (size_t i = 0; i < ol_count_of(schemes); i++) {
+		const size_t start = strlen(schemes[i].prefix);
+		const int own = schemes[i].family == AF_UNSPEC ? family : schemes[i].family;
+		char text[NI_MAXHOST];
+		const char *host;
+		const char *port;
+
+		if (strncmp(node, schemes[i].prefix, start) != 0 ||
+		    (family != AF_UNSPEC && family != own))
+			continue;
+		const size_t length = strcspn(node + start, "/?");
+		if (length >= sizeof(text))
+			break;
+		snprintf(text, sizeof(text), "%.*s", (int)length, node + start);
+		if (split(text, &host, &port))
+			return resolve(host, port, own, flags, name, reason);
+	}
+	return ol_explain(reason, FI_ENODATA,
+			  "\"%.64s\" is not an IP socket address that fits addr_format", node);
+}
+
+int ol_address_resolve(const char *node, const char *service, int family, uint64_t flags,
+		       struct ol_name *name, struct ol_reason *reason)
+{
+	if (node && !service && strstr(node, "://"))
+		return resolve_text(node, family, flags, name, reason);
+	return resolve(node, service, family, flags, name, reason);
 }
 
 static bool is_wildcard(const struct ol_name *name)

@@ -38,7 +38,7 @@ int ol_route_find(const struct ol_settings *settings, const char *node, const ch
 		  uint64_t flags, const struct fi_info *hints, struct ol_route *route,
 		  struct ol_reason *reason);
 
-/* `family` may be AF_UNSPEC, `node` or `service` NULL. */
+/* `family` may be AF_UNSPEC, `node` or `service` NULL. A lone node may be an FI_ADDR_STR. */
 int ol_address_resolve(const char *node, const char *service, int family, uint64_t flags,
 		       struct ol_name *name, struct ol_reason *reason);
 

@@ -112,7 +112,8 @@ static int insert_range(struct fid_av *fid, const char *node, size_t nodes, cons
 	const int error = begin(&results, addresses, count, flags, context);
 	if (error)
 		return error;
-	if (!node || !service || !ol_format_is_socket(format))
+	if (!node || (!service && (nodes > 1 || !strstr(node, "://"))) ||
+	    !ol_format_is_socket(format))
 		return ol_fail(FI_EINVAL,
 			       "inserting by host and port needs both, and a domain with "
 			       "socket addresses");

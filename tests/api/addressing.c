@@ -172,6 +172,49 @@ TEST(host_and_port_must_fit_the_table, SILENT)
 	GIVES(fi_av_insertsvc(av, "127.0.0.1", "0", &address, 0, NULL), 0);
 }
 
+TEST(printed_address_names_its_endpoint, SILENT)
+{
+	struct peer *a = PEER(.addr_format = FI_SOCKADDR_IN);
+	const struct place place = place_of(a);
+	fi_addr_t address;
+	char text[64];
+
+	fi_av_straddr(a->av, &place.address, text, &(size_t){sizeof(text)});
+	GIVES(fi_av_insertsvc(a->av, text, NULL, &address, 0, NULL), 1);
+	assert_int_equal(address, address_of(a, a));
+
+	struct fi_info *info = resolve(text, NULL, 0, FI_FORMAT_UNSPEC);
+	assert_non_null(info);
+	assert_memory_equal(info->dest_addr, &place.address, sizeof(place.address));
+	fi_freeinfo(info);
+}
+
+TEST(addresses_as_text, SILENT | NATIVE)
+{
+	static const char *const good[] = {"fi_sockaddr://127.0.0.1:7471?qos=3",
+					   "fi_sockaddr_in://:7471",
+					   "fi_sockaddr_in6://[::1]:7471/field"};
+	static const char *const bad[] = {
+		"fi_sockaddr_ib://127.0.0.1:7471", "fi_sockaddr_in://[::1]:7471",
+		"fi_sockaddr_in6://[::1",	   "fi_sockaddr_in6://[::1]7471",
+		"fi_sockaddr://127.0.0.1:70000",   "fi_sockaddr://"};
+
+	FOR_EACH(text, good)
+	{
+		struct fi_info *info =
+			resolve(*text, NULL, FI_SOURCE | FI_NUMERICHOST, FI_FORMAT_UNSPEC);
+
+		assert_non_null(info);
+		assert_int_equal(info->addr_format,
+				 strchr(*text, '[') ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN);
+		assert_int_equal(ntohs(((struct sockaddr_in *)info->src_addr)->sin_port), 7471);
+		fi_freeinfo(info);
+	}
+	FOR_EACH(text, bad)
+	assert_null(resolve(*text, NULL, FI_NUMERICHOST, FI_FORMAT_UNSPEC));
+	assert_null(resolve(good[2], NULL, FI_NUMERICHOST, FI_SOCKADDR_IN));
+}
+
 TEST(ipv6, NATIVE)
 {
 	PAIR(a, b, .node = "::1", .addr_format = FI_SOCKADDR_IN6);

@@ -249,7 +249,7 @@ int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **
 			       CONTEXT_BITS_MAX);
 	if (attr->flags & FI_EVENT)
 		return ol_fail(FI_ENOSYS, "insertion is synchronous, so FI_EVENT is not supported");
-	if (attr->name && !ol_domain(fid)->shares_avs)
+	if (attr->name && !(ol_domain(fid)->caps & FI_SHARED_AV))
 		return ol_fail(FI_ENOSYS,
 			       "a named address vector needs a domain with FI_SHARED_AV");
 	int error = ol_check_flags(attr->flags, FI_SYMMETRIC | (attr->name ? FI_READ : 0),

@@ -76,7 +76,7 @@ int ol_shared_rx_open(struct fid_domain *fid, struct fi_rx_attr *attr, struct fi
 		return -FI_ENOMEM;
 	shared->handle.fid.fid.context = context;
 	shared->handle.rx_flags = attr ? attr->op_flags & OL_RX_OP_FLAGS : 0;
-	shared->caps = attr ? attr->caps : 0;
+	shared->caps = attr && attr->caps ? attr->caps : shared->domain->caps;
 	shared->enabled = true;
 	*opened = &shared->handle.fid;
 	return 0;
@@ -141,6 +141,8 @@ int ol_tx_context_open(struct fid_ep *fid, int index, struct fi_tx_attr *attr,
 	if (error || (error = new_context(scalable, FI_CLASS_TX_CTX, &endpoint)))
 		return error;
 	endpoint->handle.tx_flags = attr ? attr->op_flags : ol_ep(fid)->tx_flags;
+	if (attr)
+		ol_info_fill_tx(attr, scalable->caps, scalable->order);
 	return hand_out(endpoint, opened, context);
 }
 
@@ -158,6 +160,8 @@ int ol_rx_context_open(struct fid_ep *fid, int index, struct fi_rx_attr *attr,
 	if (error)
 		return error;
 	endpoint->handle.rx_flags = attr ? attr->op_flags & OL_RX_OP_FLAGS : ol_ep(fid)->rx_flags;
+	if (attr)
+		ol_info_fill_rx(attr, endpoint->scalable->caps, endpoint->scalable->order);
 	return hand_out(endpoint, opened, context);
 }
 

@@ -101,7 +101,7 @@ int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_d
 		.fid = {{FI_CLASS_DOMAIN, context, &fid_ops}, &domain_ops, &ol_mr_ops},
 		.fabric = ol_fabric(fabric),
 		.address_format = info->addr_format,
-		.shares_avs = (info->caps | info->domain_attr->caps) & FI_SHARED_AV,
+		.caps = info->caps | info->domain_attr->caps,
 		.shared_queues = threading != FI_THREAD_DOMAIN && threading != FI_THREAD_COMPLETION,
 		.core = {.provider_keys = mr_mode & (FI_MR_PROV_KEY | OL_MR_BASIC),
 			 .virtual_addresses = mr_mode & (FI_MR_VIRT_ADDR | OL_MR_BASIC)},

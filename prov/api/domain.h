@@ -14,7 +14,7 @@ struct ol_domain {
 	atomic_uint users;
 	atomic_uint *eq_users;
 	uint32_t address_format;
-	bool shares_avs;
+	uint64_t caps;
 	bool shared_queues;	  /* several threads may read one completion queue */
 	struct ol_list triggered; /* work that waits for a counter; under the baton */
 	struct ol_core core;

@@ -85,26 +85,38 @@ static uint64_t choose_order(const struct wishes *wishes)
 	return asked || sized || !(wishes->caps & OL_CLASS_CAPS) ? asked | OL_USUAL_ORDER : 0;
 }
 
+void ol_info_fill_tx(struct fi_tx_attr *tx, uint64_t caps, uint64_t order)
+{
+	tx->caps = caps & OL_TX_CAPS;
+	tx->msg_order = order;
+	tx->inject_size = OL_INJECT_MAX;
+	tx->size = tx->size ? tx->size : OL_OUTBOX_MAX;
+	tx->iov_limit = OL_VECTOR_MAX;
+	tx->rma_iov_limit = OL_VECTOR_MAX;
+}
+
+void ol_info_fill_rx(struct fi_rx_attr *rx, uint64_t caps, uint64_t order)
+{
+	rx->caps = caps & OL_RX_CAPS;
+	rx->msg_order = order;
+	rx->size = rx->size ? rx->size : OL_OUTBOX_MAX;
+	rx->iov_limit = OL_VECTOR_MAX;
+}
+
 static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, bool datagram)
 {
 	const uint64_t order = datagram ? 0 : choose_order(wishes);
 	const size_t ordered_size = order ? SIZE_MAX : 0;
 
 	info->caps = choose_caps(wishes->caps, datagram);
-	info->tx_attr->caps = info->caps & OL_TX_CAPS;
 	info->tx_attr->op_flags = wishes->tx.op_flags;
-	info->tx_attr->msg_order = order;
-	info->tx_attr->inject_size = OL_INJECT_MAX;
-	info->tx_attr->size = wishes->tx.size ? wishes->tx.size : OL_OUTBOX_MAX;
-	info->tx_attr->iov_limit = OL_VECTOR_MAX;
-	info->tx_attr->rma_iov_limit = OL_VECTOR_MAX;
+	info->tx_attr->size = wishes->tx.size;
 	info->tx_attr->tclass = wishes->tx.tclass;
+	ol_info_fill_tx(info->tx_attr, info->caps, order);
 
-	info->rx_attr->caps = info->caps & OL_RX_CAPS;
 	info->rx_attr->op_flags = wishes->rx.op_flags;
-	info->rx_attr->msg_order = order;
-	info->rx_attr->size = wishes->rx.size ? wishes->rx.size : OL_OUTBOX_MAX;
-	info->rx_attr->iov_limit = OL_VECTOR_MAX;
+	info->rx_attr->size = wishes->rx.size;
+	ol_info_fill_rx(info->rx_attr, info->caps, order);
 
 	info->ep_attr->type = datagram ? FI_EP_DGRAM : FI_EP_RDM;
 	info->ep_attr->protocol = OL_PROTOCOL;

@@ -107,6 +107,8 @@ static int set_option(fid_t fid, int level, int option, const void *value, size_
 	if (option == FI_OPT_MIN_MULTI_RECV) {
 		ol_domain_enter(endpoint->domain);
 		endpoint->rx.queue->min_multi_recv = size;
+		for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
+			endpoint->rx_contexts[i]->rx.queue->min_multi_recv = size;
 		ol_domain_leave(endpoint->domain);
 	} else if (option == FI_OPT_ONLOAD_LINGER) {
 		endpoint->port->closes_abruptly = !size;

@@ -239,6 +239,72 @@ TEST(contexts_keep_to_their_direction, SILENT)
 	REFUSED(fi_rx_context(a.peer->ep, 0, NULL, &again, NULL), -FI_EBUSY, "open");
 }
 
+TEST(contexts_tell_what_they_got, SILENT)
+{
+	struct peer *a =
+		PEER(.more_caps = FI_NAMED_RX_CTX, .unordered = true, .state = NO_ENDPOINT);
+	struct fi_tx_attr tx = {.msg_order = FI_ORDER_SAS, .op_flags = FI_COMPLETION};
+	struct fi_rx_attr rx = {.msg_order = FI_ORDER_SAS};
+	struct fid_ep *contexts[2];
+
+	OK(fi_scalable_ep(a->domain, a->info, &a->ep, NULL));
+	own(a, &a->ep->fid);
+	OK(fi_tx_context(a->ep, 0, &tx, &contexts[0], NULL));
+	OK(fi_rx_context(a->ep, 0, &rx, &contexts[1], NULL));
+	FOR_EACH(each, contexts)
+	own(a, &(*each)->fid);
+	assert_int_equal(tx.msg_order | rx.msg_order, 0);
+	assert_int_equal(tx.op_flags, FI_COMPLETION);
+	assert_int_equal(tx.inject_size, a->info->tx_attr->inject_size);
+	assert_int_equal(tx.caps, a->info->tx_attr->caps);
+	assert_int_equal(rx.caps, a->info->rx_attr->caps);
+}
+
+static size_t option_of(struct fid_ep *ep, int option)
+{
+	size_t value;
+
+	assert_code(fi_getopt(&ep->fid, FI_OPT_ENDPOINT, option, &value, &(size_t){sizeof(value)}),
+		    0);
+	return value;
+}
+
+static int set_option(struct fid_ep *ep, int option, size_t value)
+{
+	return fi_setopt(&ep->fid, FI_OPT_ENDPOINT, option, &value, sizeof(value));
+}
+
+TEST(contexts_follow_their_endpoints_minimum, SILENT)
+{
+	const struct scalable a = open_scalable();
+
+	OK(set_option(a.peer->ep, FI_OPT_MIN_MULTI_RECV, 777));
+	FOR_EACH(rx, a.rx)
+	assert_int_equal(option_of(*rx, FI_OPT_MIN_MULTI_RECV), 777);
+}
+
+static struct fid_ep *open_shared_rx(struct peer *peer)
+{
+	struct fid_ep *shared;
+
+	OK(fi_srx_context(peer->domain, &(struct fi_rx_attr){0}, &shared, NULL));
+	own(peer, &shared->fid);
+	return shared;
+}
+
+TEST(shared_context_has_its_domains_capabilities, PLAIN)
+{
+	struct peer *a = PEER(.state = BOUND), *b = PEER();
+	struct fid_ep *shared = open_shared_rx(a);
+
+	OK(fi_ep_bind(a->ep, &shared->fid, 0));
+	OK(fi_enable(a->ep));
+	POST(try_receive(shared, address_of(a, a), MESSAGE(.tag = 1, .context = context(1))));
+	POST(try_receive(shared, address_of(a, b), MESSAGE(.tag = 1)));
+	POST(fi_tinject(b->ep, NULL, 0, address_of(b, a), 1));
+	assert_ptr_equal(HERE(next_in(a->cq)).entry.op_context, RECEIVED);
+}
+
 TEST(closed_context_lets_go_of_its_buffers, PLAIN)
 {
 	const struct scalable a = open_scalable(), b = open_scalable();

@@ -184,6 +184,7 @@ int ol_endpoint_move(struct ol_endpoint *endpoint, const struct ol_name *name)
 	if (error)
 		return error;
 	endpoint->rx.port = endpoint->port;
+	endpoint->port->closes_abruptly = old->closes_abruptly;
 	close_port(endpoint->domain, old);
 	return 0;
 }

@@ -41,12 +41,18 @@ static int give(void *value, size_t *length, const void *bytes, size_t size)
 	return 0;
 }
 
+/* A shared receive context has only one. */
+static bool has_option(const struct ol_endpoint *endpoint, int level, int option)
+{
+	return level == FI_OPT_ENDPOINT && (endpoint->port || option == FI_OPT_MIN_MULTI_RECV);
+}
+
 static int get_option(fid_t fid, int level, int option, void *value, size_t *length)
 {
 	struct ol_endpoint *endpoint = ol_endpoint(fid);
 	struct fi_onload_traffic traffic[FI_ONLOAD_LINK_COUNT];
 
-	if (level != FI_OPT_ENDPOINT || (!endpoint->port && option != FI_OPT_MIN_MULTI_RECV))
+	if (!has_option(endpoint, level, option))
 		return -FI_ENOPROTOOPT;
 	if (!length)
 		return ol_fail(FI_EINVAL, "fi_getopt needs a length");
@@ -96,7 +102,8 @@ static int set_option(fid_t fid, int level, int option, const void *value, size_
 				is_size_option(option);
 	size_t size;
 
-	if (level != FI_OPT_ENDPOINT || !(takes_size || option == FI_OPT_ONLOAD_PIPELINE))
+	if (!has_option(endpoint, level, option) ||
+	    !(takes_size || option == FI_OPT_ONLOAD_PIPELINE))
 		return -FI_ENOPROTOOPT;
 	if (!value || (takes_size && length != sizeof(size)))
 		return ol_fail(FI_EINVAL, "option %d has no value, or one of the wrong size",

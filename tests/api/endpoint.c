@@ -305,6 +305,16 @@ TEST(shared_context_has_its_domains_capabilities, PLAIN)
 	assert_ptr_equal(HERE(next_in(a->cq)).entry.op_context, RECEIVED);
 }
 
+TEST(linger_belongs_to_the_endpoint, SILENT)
+{
+	struct peer *a = PEER(.addr_format = FI_SOCKADDR_IN, .state = BOUND);
+
+	OK(set_option(a->ep, FI_OPT_ONLOAD_LINGER, 0));
+	OK(fi_setname(&a->ep->fid, a->info->src_addr, a->info->src_addrlen));
+	assert_int_equal(option_of(a->ep, FI_OPT_ONLOAD_LINGER), 0);
+	GIVES(set_option(open_shared_rx(a), FI_OPT_ONLOAD_LINGER, 0), -FI_ENOPROTOOPT);
+}
+
 TEST(closed_context_lets_go_of_its_buffers, PLAIN)
 {
 	const struct scalable a = open_scalable(), b = open_scalable();

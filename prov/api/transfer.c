@@ -53,6 +53,8 @@ int ol_describe_ranges(struct ol_request *request, const void *ranges, size_t co
 
 int ol_check_call_flags(uint64_t flags, uint64_t kind)
 {
+	if ((kind & FI_ATOMIC) && (flags & FI_TAGGED))
+		return ol_fail(FI_EOPNOTSUPP, "an atomic cannot target a tagged receive");
 	if (!(kind & FI_RECV))
 		return ol_check_flags(flags, IDLE_FLAGS | OL_TX_OP_FLAGS, "a transmit");
 	return ol_check_flags(

@@ -29,6 +29,7 @@ TEST(unknown_transfer_flags, PLAIN)
 	REFUSED(try_receive(a->ep, to, MESSAGE(.flags = FI_MULTI_RECV)), -FI_EBADFLAGS, "flag");
 	REFUSED(fi_writemsg(a->ep, &rma, UNKNOWN_FLAG), -FI_EBADFLAGS, "flag");
 	REFUSED(fi_readmsg(a->ep, &rma, UNKNOWN_FLAG), -FI_EBADFLAGS, "flag");
+	REFUSED(fi_atomicmsg(a->ep, &atomic, FI_TAGGED), -FI_EOPNOTSUPP, "tagged");
 	REFUSED(fi_atomicmsg(a->ep, &atomic, UNKNOWN_FLAG), -FI_EBADFLAGS, "flag");
 	REFUSED(fi_fetch_atomicmsg(a->ep, &atomic, &one, NULL, 1, UNKNOWN_FLAG), -FI_EBADFLAGS,
 		"flag");

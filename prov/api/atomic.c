@@ -250,22 +250,32 @@ static int query(enum fi_datatype datatype, enum fi_op operation, bool fetches, 
 	return 0;
 }
 
+static int query_endpoint(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op operation,
+			  bool fetches, bool compares, size_t *count)
+{
+	const struct ol_port *port = ol_ep(fid)->endpoint->port;
+
+	if (port && port->options.datagram)
+		return -FI_EOPNOTSUPP;
+	return query(datatype, operation, fetches, compares, count);
+}
+
 static int write_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op operation,
 		       size_t *count)
 {
-	return query(datatype, operation, false, false, count);
+	return query_endpoint(fid, datatype, operation, false, false, count);
 }
 
 static int fetch_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op operation,
 		       size_t *count)
 {
-	return query(datatype, operation, true, false, count);
+	return query_endpoint(fid, datatype, operation, true, false, count);
 }
 
 static int swap_valid(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op operation,
 		      size_t *count)
 {
-	return query(datatype, operation, true, true, count);
+	return query_endpoint(fid, datatype, operation, true, true, count);
 }
 
 int ol_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op operation,

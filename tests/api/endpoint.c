@@ -30,6 +30,20 @@ TEST(size_options, SILENT)
 	}
 }
 
+TEST(datagram_endpoint_promises_no_more_than_it_does, SILENT)
+{
+	struct peer *a = PEER(.type = FI_EP_DGRAM, .caps = FI_MSG);
+	size_t size, length = sizeof(size);
+
+	GIVES(fi_atomicvalid(a->ep, FI_UINT64, FI_SUM, &size), -FI_EOPNOTSUPP);
+	GIVES(fi_fetch_atomicvalid(a->ep, FI_UINT64, FI_SUM, &size), -FI_EOPNOTSUPP);
+	GIVES(fi_compare_atomicvalid(a->ep, FI_UINT64, FI_CSWAP, &size), -FI_EOPNOTSUPP);
+	for (int option = OPT_MAX_MSG_SIZE; option <= OPT_LAST_SIZE; option++) {
+		OK(fi_getopt(&a->ep->fid, FI_OPT_ENDPOINT, option, &size, &length));
+		assert_true(size <= a->info->ep_attr->max_msg_size);
+	}
+}
+
 TEST(options_check_their_length, SILENT)
 {
 	static const int options[] = {FI_OPT_MIN_MULTI_RECV, OPT_MAX_MSG_SIZE,

@@ -142,10 +142,10 @@ static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t le
 	}
 	const struct ol_wire_header *header = &access.header.access.header;
 	const bool fetches = header->flags & OL_WIRE_FETCH;
-	const bool writes = piece.operation != FI_ATOMIC_READ;
+	const uint64_t effects = (fetches ? FI_REMOTE_READ : 0) |
+				 (piece.operation != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
 
-	if (!ol_access_permit(peer, &access,
-			      (fetches ? FI_REMOTE_READ : 0) | (writes ? FI_REMOTE_WRITE : 0)))
+	if (!ol_access_permit(peer, &access, effects))
 		return;
 	if (fetches && piece.length && peer->state == OL_PEER_READY) {
 		fetch(peer, &access, &piece);
@@ -155,8 +155,7 @@ static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t le
 	}
 	if (header->flags & OL_WIRE_LAST)
 		ol_access_report(peer, access.rx,
-				 FI_ATOMIC | (writes ? FI_REMOTE_WRITE : FI_REMOTE_READ) |
-					 ol_access_data_flag(&access),
+				 FI_ATOMIC | effects | ol_access_data_flag(&access),
 				 access.header.access.data, &access.target);
 }
 

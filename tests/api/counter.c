@@ -138,6 +138,10 @@ TEST(remote_accesses_are_counted, PLAIN)
 	DONE(a, SENT);
 	HERE(assert_count(written, count + 1));
 	HERE(assert_count(read, count));
+	ADD(a, b, blank(8), &region, 0, blank(8), 8);
+	DONE(a, SENT);
+	HERE(assert_count(read, count + 1));
+	HERE(assert_count(written, count + 1));
 }
 
 TEST(each_region_has_its_counter, PLAIN)
@@ -160,6 +164,9 @@ TEST(each_region_has_its_counter, PLAIN)
 	}
 	HERE(assert_count(counters[0], 2));
 	HERE(assert_count(counters[1], 1));
+	ADD(a, b, blank(8), &regions[1], 0, blank(8), 8);
+	DONE(a, SENT);
+	HERE(assert_count(counters[1], 2));
 	OK(fi_cntr_wait(counters[0], 2, -1));
 	GIVES(fi_close(&counters[0]->fid), -FI_EBUSY);
 }

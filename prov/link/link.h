@@ -83,6 +83,15 @@ struct ol_copy {
 	struct ol_list node; /* the link's */
 };
 
+#define OL_PIECES_MAX 1000000
+
+/* Of a piece of a buffer that a peer was invited to write. */
+enum ol_piece_state {
+	OL_PIECE_OURS,	  /* the peer will write neither it nor a later one */
+	OL_PIECE_CLAIMED, /* ask again */
+	OL_PIECE_WRITTEN, /* and so are all before it */
+};
+
 /* Entries marked "slow" are called outside the baton, but one at a time for a domain. */
 struct ol_link_ops {
 	/* All its channels are destroyed by then. */
@@ -125,6 +134,20 @@ struct ol_link_ops {
 	 * it will never work with this peer.
 	 */
 	int (*read_now)(struct ol_channel *channel, void *local, uint64_t remote, size_t length);
+
+	/*
+	 * With `read_now`, these four let the peer write the front of a buffer while this side
+	 * reads the back. The first opens `pieces` of it to the peer, and returns a ticket, or 0.
+	 */
+	uint32_t (*invite)(struct ol_channel *channel, void *local, uint32_t pieces);
+	enum ol_piece_state (*take_back)(struct ol_channel *channel, uint32_t ticket,
+					 uint32_t piece);
+	/* Afterwards nothing is written, as after `stop`. It may wait for a piece that is under
+	 * way. */
+	void (*dismiss)(struct ol_channel *channel, uint32_t ticket);
+	/* Slow. Writes the next piece for a peer's ticket. False if it is not wanted, or failed. */
+	bool (*write_now)(struct ol_channel *channel, uint32_t ticket, uint32_t piece,
+			  uint64_t offset, const void *local, size_t length);
 
 	/* Optional, all or none. 0, or -FI_EAGAIN if there is no room now. */
 	int (*copy)(struct ol_channel *channel, struct ol_copy *copy);

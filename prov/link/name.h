@@ -10,12 +10,12 @@
 #define OL_NAME_TEXT_MAX 160
 
 enum {
-	OL_NAME_VERBS = 1 << 0,	   /* gid, lid and qpn are set */
-	OL_NAME_CALLER = 1 << 1,   /* no engine: silence does not mean death */
-	OL_NAME_SOCKET = 1 << 2,   /* made from a socket address: only ip and port are known */
-	OL_NAME_ETHERNET = 1 << 3, /* the verbs port is RoCE */
-	OL_NAME_SHM = 1 << 4,	   /* while it lives, it answers on the shm link */
-	OL_NAME_SPARE = 1 << 5,	   /* its shm rings can have a spare cell */
+	OL_NAME_VERBS = 1 << 0,	     /* gid, lid and qpn are set */
+	OL_NAME_CALLER = 1 << 1,     /* no engine: silence does not mean death */
+	OL_NAME_SOCKET = 1 << 2,     /* made from a socket address: only ip and port are known */
+	OL_NAME_ETHERNET = 1 << 3,   /* the verbs port is RoCE */
+	OL_NAME_SHM = 1 << 4,	     /* while it lives, it answers on the shm link */
+	OL_NAME_LONG_RINGS = 1 << 5, /* its shm rings can have invitations and a spare cell */
 };
 
 struct ol_name {

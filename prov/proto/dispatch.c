@@ -61,6 +61,7 @@ static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, si
 	[OL_PONG] = control_arrive,
 	[OL_THROTTLE] = control_arrive,
 	[OL_BYE] = control_arrive,
+	[OL_INVITE] = ol_invitation_arrive,
 };
 
 OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame, size_t length)

@@ -1,7 +1,7 @@
 /*
- * Whether a same-node peer's transfers are faster streamed or read. Between cores that share a
- * cache a stream is twice as fast, and between distant ones it is slower. The kernel may move
- * either process, and a guest is not told where it runs, so the two are timed.
+ * Whether a same-node peer's transfers are faster streamed, or copied straight across (here called
+ * "read"). Between cores that share a cache a stream is faster, and between distant ones slower.
+ * The kernel may move either process, and a guest is not told where it runs, so the two are timed.
  */
 #ifndef OL_PROTO_GAUGE_H
 #define OL_PROTO_GAUGE_H
@@ -29,7 +29,13 @@ static inline bool ol_gauge_prefers_stream(struct ol_gauge *gauge, uint64_t leng
 	/* A read costs the same wherever the peer runs, so it is tried again less often. */
 	const unsigned period = stream ? 1024 : 128;
 
-	return class->transfers++ % period / OL_GAUGE_TRIALS == 2 ? !stream : stream;
+	return class->transfers % period / OL_GAUGE_TRIALS == 2 ? !stream : stream;
+}
+
+/* Call it for each transfer that goes the way that was preferred. */
+static inline void ol_gauge_count(struct ol_gauge *gauge, uint64_t length)
+{
+	ol_gauge_class(gauge, length)->transfers++;
 }
 
 static inline void ol_gauge_record(struct ol_gauge *gauge, bool streamed, uint64_t length,

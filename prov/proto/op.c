@@ -42,6 +42,13 @@ void ol_op_drop_pins(struct ol_op *op)
 		link->ops->drop_pin(link, op->pins[--op->pin_count]);
 }
 
+void ol_op_dismiss(struct ol_op *op)
+{
+	if (op->ticket && op->peer->channel)
+		op->peer->link->ops->dismiss(op->peer->bottom, op->ticket);
+	op->ticket = 0;
+}
+
 OL_INLINE void release(struct ol_op *op, struct ol_core *core)
 {
 	ol_list_unlink(&op->held);
@@ -72,6 +79,7 @@ static OL_NOINLINE void finish_slowly(struct ol_op *op, int error)
 		return;
 
 	ol_op_drop_pins(op);
+	ol_op_dismiss(op);
 	if (ol_unlikely(op->lends) && peer->channel)
 		ol_pipe_give_back(peer->channel, op);
 	if (op->report)

@@ -36,6 +36,7 @@ struct ol_op {
 	uint64_t cursor; /* bytes sent; of a sink, where the tail that it read itself begins */
 	int error;	 /* that it finishes with when it is no longer busy */
 	uint32_t replies_owed;
+	uint32_t ticket; /* of a sink that has invited its source to write */
 	uint8_t awaits;
 	uint8_t span_count;
 	uint8_t pin_count;
@@ -133,6 +134,9 @@ void ol_op_finish(struct ol_op *op, int error);
 bool ol_op_resume(struct ol_op *op);
 
 void ol_op_drop_pins(struct ol_op *op);
+
+/* Ends its invitation, if it has one. */
+void ol_op_dismiss(struct ol_op *op);
 
 /* The `report` of a posted operation. */
 void ol_op_report(struct ol_op *op, int error);

@@ -74,14 +74,20 @@ static int flush_list(struct ol_list *list, int limit)
 	return sent;
 }
 
+void ol_outbox_retry_later(struct ol_port *port)
+{
+	if (!ol_timer_armed(&port->retry))
+		ol_timer_arm(&port->core->task.timers, &port->retry, ol_now() + port->retry_delay);
+}
+
 /* Nothing tells us of new room, so a stalled peer listens for every frame and runs a timer. */
 static void set_stalled(struct ol_peer *peer, bool stalled)
 {
 	struct ol_port *port = peer->port;
 	struct ol_task *task = &port->core->task;
 
-	if (stalled && !ol_timer_armed(&port->retry))
-		ol_timer_arm(&task->timers, &port->retry, ol_now() + port->retry_delay);
+	if (stalled)
+		ol_outbox_retry_later(port);
 	if (stalled == peer->stalled)
 		return;
 	peer->stalled = stalled;

@@ -25,6 +25,9 @@ void ol_outbox_stream(struct ol_op *op, bool (*send)(struct ol_op *op));
 /* Has the peer's outbox and sinks looked at on every pass, until they are empty. */
 void ol_outbox_wake(struct ol_peer *peer);
 
+/* Sees to it that passes go on, ever more rarely, while any peer is awake. */
+void ol_outbox_retry_later(struct ol_port *port);
+
 /* When the connection ends. The operations stay in their lists. */
 void ol_outbox_stop(struct ol_peer *peer);
 

@@ -1,19 +1,19 @@
 /*
  * The fetching side of a transfer.
  *
- * Over shm, a stream lets two cores copy at once but needs the sender to be there, while reading
- * its memory needs only us. So a caller usually asks for a stream, which fills the buffer from the
- * front, and whenever the stream is quiet we read from the back. The engine spares the sender's
- * core and only reads, unless the transfer is so long that reading, page by page, is the slower
- * way.
+ * Over shm, two cores can copy at once if the sender is there, while reading its memory needs only
+ * us. So a caller has the sender fill the buffer from the front, by a stream or by writing it, and
+ * reads from the back whenever a stream is quiet, or all the while beside a writer. The engine
+ * spares the sender's core and only reads, unless the transfer is so long that reading, page by
+ * page, is the slower way.
  */
 #include "proto/liveness.h"
 #include "proto/outbox.h"
 #include "proto/transfer.h"
 
-#define QUIET_TIME (15 * OL_US) /* a sender that is polling has answered by then */
-#define READ_PIECE (512 * OL_KIB)
-#define READ_BYTES_PER_NS 4 /* at the least */
+#define QUIET_TIME (15 * OL_US)	  /* a sender that is polling has answered by then */
+#define WRITER_TIME (200 * OL_US) /* a piece takes longer only if its writer has lost its core */
+#define SHARED_MIN (32 * OL_KIB)
 #define LONG_TRANSFER                                                                              \
 	(4 * OL_MIB) /* source, ring and target no longer fit a core's share of cache */
 
@@ -30,7 +30,8 @@ static void finish(struct ol_op *op)
 		const uint64_t now = ol_now();
 
 		ol_gauge_record(&peer->gauge, op->streaming, op->length,
-				op->streaming ? now - peer->first_sink_since : op->read_time);
+				op->streaming || op->ticket ? now - peer->first_sink_since
+							    : op->read_time);
 		peer->first_sink_since = now;
 	}
 	ol_op_finish(op, 0);
@@ -59,6 +60,26 @@ static bool put_stream_request(struct ol_op *op, unsigned flags)
 	return true;
 }
 
+static void invite_source(struct ol_op *op)
+{
+	struct ol_peer *peer = op->peer;
+	const uint64_t before_last = (op->length - 1) / ol_shared_piece(op->length);
+	struct ol_wire_piece invitation = {.header = {.type = OL_INVITE, .id = op->remote_id},
+					   .bytes = op->length};
+
+	if (op->length < SHARED_MIN || before_last > OL_PIECES_MAX || op->span_count != 1 ||
+	    op->request.local.count != 1)
+		return;
+	op->ticket = invitation.sender_id = peer->link->ops->invite(
+		peer->bottom, op->request.local.part[0].iov_base, (uint32_t)before_last);
+
+	char *frame = op->ticket ? ol_reserve(peer, sizeof(invitation)) : NULL;
+	if (frame) {
+		ol_write(frame, &invitation, sizeof(invitation));
+		ol_commit(peer, sizeof(invitation), 0);
+	}
+}
+
 static bool send_stream_request(struct ol_op *op)
 {
 	if (!put_stream_request(op, OL_FRAME_URGENT))
@@ -79,6 +100,7 @@ static void stop_reading(struct ol_peer *peer)
 		struct ol_op *op = sink_of(peer->sinks.next);
 
 		ol_outbox_remove(op);
+		ol_op_dismiss(op);
 		if (!op->streaming)
 			ol_outbox_reply(op, send_stream_request);
 	}
@@ -86,10 +108,15 @@ static void stop_reading(struct ol_peer *peer)
 	ol_send_control(peer, OL_PING, 0, 0);
 }
 
+static uint64_t last_shared_piece(const struct ol_op *op)
+{
+	return (op->cursor - 1) / ol_shared_piece(op->length);
+}
+
 /* The longest piece that ends at `cursor` and is contiguous on both sides. */
 static uint64_t tail_start(const struct ol_op *op)
 {
-	uint64_t start = ol_max(op->moved, op->cursor - ol_min(op->cursor, READ_PIECE));
+	uint64_t start = ol_max(op->moved, op->cursor - ol_min(op->cursor, OL_CROSS_PIECE));
 
 	for (;;) {
 		const uint64_t reach = ol_min(ol_vector_at(&op->request.local, start).iov_len,
@@ -106,20 +133,22 @@ static void read_tail(struct ol_chore *chore)
 	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
 	struct ol_peer *peer = op->peer;
 	struct ol_task *task = ol_op_task(op);
-	const uint64_t start = tail_start(op);
+	const uint64_t start =
+		op->ticket ? last_shared_piece(op) * ol_shared_piece(op->length) : tail_start(op);
 	void *local = ol_vector_at(&op->request.local, start).iov_base;
 	const uint64_t remote = ol_span_at(op->spans, start).address;
 	const size_t length = op->cursor - start;
 	const uint64_t began = ol_now();
 	bool was_engine;
 
-	ol_task_will_be_busy(task, length / READ_BYTES_PER_NS);
+	ol_task_will_be_busy(task, length / OL_CROSS_BYTES_PER_NS);
 	op->busy = true;
 	ol_task_step_out(task, &was_engine);
 	const int error = peer->link->ops->read_now(peer->bottom, local, remote, length);
 	ol_task_step_in(task, was_engine);
 	if (!ol_op_resume(op))
 		return;
+	peer->quiet_since = op->ticket ? ol_now() : peer->quiet_since;
 	op->read_time += ol_now() - began;
 	if (error == -FI_EACCES)
 		stop_reading(peer);
@@ -132,29 +161,55 @@ static void read_tail(struct ol_chore *chore)
 	ol_task_expect(task, OL_NEED_PROMPT);
 }
 
-/* Streams are asked for ahead, but not past a read: each is timed when it ends first in line. */
+/* Whether the sender has a part in it, so that later ones are worth asking for ahead. */
+static bool is_helped(const struct ol_op *op)
+{
+	return op->streaming || op->ticket;
+}
+
+/* Asks ahead only for more of the same, so that each can be timed when it ends first in line. */
 static void decide_new_sinks(struct ol_peer *peer, bool caller_polls)
 {
 	const struct ol_op *first = sink_of(peer->sinks.next);
-	struct ol_list *node = first->streaming ? &peer->sinks : peer->sinks.next;
+	struct ol_list *node = peer->sinks.next;
 
-	if (first->decided && !first->streaming)
+	if (first->decided && !is_helped(first))
 		return;
-	while (node->prev != &peer->sinks && !sink_of(node->prev)->decided)
-		node = node->prev;
-	for (; node != &peer->sinks && (node == peer->sinks.next || sink_of(node->prev)->streaming);
-	     node = node->next) {
+	if (first->decided)
+		for (node = &peer->sinks; !sink_of(node->prev)->decided;)
+			node = node->prev;
+	for (; node != &peer->sinks; node = node->next) {
 		struct ol_op *op = sink_of(node);
 		const bool is_long = op->length >= LONG_TRANSFER;
 		const bool streams =
 			caller_polls ? ol_gauge_prefers_stream(&peer->gauge, op->length) : is_long;
 
+		if (op != first && streams != first->streaming)
+			return;
 		if (streams && !put_stream_request(op, is_long ? OL_FRAME_URGENT : 0))
-			break;
+			return;
+		if (!streams && caller_polls)
+			invite_source(op);
+		if (op != first && !is_helped(op))
+			return;
 		op->decided = true;
-		if (node == peer->sinks.next)
+		ol_gauge_count(&peer->gauge, op->length);
+		if (op == first)
 			peer->first_sink_since = peer->quiet_since = ol_now();
+		if (!is_helped(op))
+			return;
 	}
+}
+
+/* Nothing announces the end of a write, so one who would sleep watches briefly, then on a timer. */
+static int await_writer(struct ol_peer *peer, bool caller_polls)
+{
+	const uint64_t now = ol_now();
+
+	if (now < peer->quiet_since + WRITER_TIME)
+		return !caller_polls;
+	ol_outbox_retry_later(peer->port);
+	return 0;
 }
 
 int ol_sinks_poll(struct ol_peer *peer)
@@ -176,6 +231,17 @@ int ol_sinks_poll(struct ol_peer *peer)
 		peer->data_came = false;
 		if (now < peer->quiet_since + QUIET_TIME)
 			return !caller_polls;
+	}
+	if (op->ticket) {
+		const enum ol_piece_state state = peer->link->ops->take_back(
+			peer->bottom, op->ticket, (uint32_t)last_shared_piece(op));
+
+		if (state == OL_PIECE_CLAIMED)
+			return await_writer(peer, caller_polls);
+		if (state == OL_PIECE_WRITTEN) {
+			finish(op);
+			return 1;
+		}
 	}
 	op->chore.run = read_tail;
 	ol_task_defer(task, &op->chore);

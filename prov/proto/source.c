@@ -185,24 +185,72 @@ void ol_source_stream(struct ol_op *op)
 		ol_outbox_stream(op, send_data);
 }
 
-void ol_stream_request_arrive(struct ol_peer *peer, const void *frame, size_t length)
+/* The offer that a sink asks about. NULL if it has ended, or if the frame is wrong. */
+static struct ol_op *asked_for(struct ol_peer *peer, const void *frame, size_t length,
+			       struct ol_wire_piece *request)
 {
 	struct ol_reader reader = {frame, length};
-	struct ol_wire_piece request;
 
-	if (!ol_read(&reader, &request, sizeof(request))) {
+	if (!ol_read(&reader, request, sizeof(*request))) {
 		ol_peer_reject(peer, "a malformed request for data");
-		return;
+		return NULL;
 	}
-	struct ol_op *op = ol_op_find(peer, request.header.id, OL_AWAITS_STREAM);
+	struct ol_op *op = ol_op_find(peer, request->header.id, OL_AWAITS_STREAM);
+	if (op && request->bytes > op->length) {
+		ol_peer_reject(peer, "a request for more than was offered");
+		return NULL;
+	}
+	return op;
+}
+
+void ol_stream_request_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_wire_piece request;
+	struct ol_op *op = asked_for(peer, frame, length, &request);
+
 	if (!op)
 		return;
-	if (request.bytes > op->length) {
-		ol_peer_reject(peer, "a request for more than was offered");
-		return;
-	}
 	op->awaits = OL_AWAITS_DONE;
 	op->remote_id = request.sender_id;
 	op->length = request.bytes;
 	ol_source_stream(op);
+}
+
+/* Only a caller that is waiting anyway helps: the sink reads whatever is left. */
+static void write_piece(struct ol_chore *chore)
+{
+	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
+	struct ol_task *task = ol_op_task(op);
+	struct ol_peer *peer = op->peer;
+	const uint64_t piece = ol_shared_piece(op->message_length);
+	const uint64_t offset = op->moved;
+	const uint32_t ticket = op->remote_id;
+	const char *memory = op->request.local.part[0].iov_base;
+	bool was_engine;
+
+	if (task->engine_holds || task->settling || peer->state != OL_PEER_READY ||
+	    !(op->awaits & OL_AWAITS_STREAM) || offset + piece >= op->message_length)
+		return;
+	ol_task_will_be_busy(task, piece / OL_CROSS_BYTES_PER_NS);
+	op->busy = true;
+	ol_task_step_out(task, &was_engine);
+	const bool written = peer->link->ops->write_now(
+		peer->bottom, ticket, (uint32_t)(offset / piece), offset, memory + offset, piece);
+	ol_task_step_in(task, was_engine);
+	if (ol_op_resume(op) && written && (op->moved += piece) + piece < op->message_length)
+		ol_task_defer(task, chore);
+}
+
+void ol_invitation_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_wire_piece request;
+	struct ol_op *op = asked_for(peer, frame, length, &request);
+
+	if (!op || !peer->link->ops->write_now || op->request.local.count != 1 || !request.bytes ||
+	    op->busy || op->moved)
+		return;
+	op->remote_id = request.sender_id;
+	op->message_length = request.bytes;
+	op->chore.run = write_piece;
+	ol_task_defer(ol_op_task(op), &op->chore);
 }

@@ -8,6 +8,9 @@
 
 #include "proto/op.h"
 
+#define OL_CROSS_PIECE (512 * OL_KIB) /* the most that one copy between processes moves */
+#define OL_CROSS_BYTES_PER_NS 4	      /* at the least */
+
 struct ol_transfer_offer {
 	uint32_t id;
 	uint32_t span_count; /* 0: it can only be streamed */
@@ -18,6 +21,12 @@ static inline size_t ol_transfer_offer_size(const struct ol_transfer_offer *offe
 {
 	return offsetof(struct ol_transfer_offer, spans) +
 	       offer->span_count * sizeof(*offer->spans);
+}
+
+/* The pieces in which a source and its sink share a copy: at least two, of whole pages. */
+static inline uint64_t ol_shared_piece(uint64_t length)
+{
+	return ol_min(ol_round_up((length + 1) / 2, 4 * OL_KIB), OL_CROSS_PIECE);
 }
 
 /* source.c */
@@ -37,6 +46,7 @@ bool ol_offer_read(struct ol_reader *reader, uint32_t id, uint64_t length,
 void ol_source_stream(struct ol_op *op);
 
 void ol_stream_request_arrive(struct ol_peer *peer, const void *frame, size_t length);
+void ol_invitation_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
 /* Puts one OL_DATA frame's header, and returns the room for its payload; or NULL. */
 char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uint64_t offset,

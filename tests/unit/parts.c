@@ -133,6 +133,7 @@ static unsigned transfer(struct ol_gauge *gauge, uint64_t stream_time, uint64_t 
 	for (unsigned i = 0; i < 2000; i++) {
 		const bool stream = ol_gauge_prefers_stream(gauge, OL_MIB);
 
+		ol_gauge_count(gauge, OL_MIB);
 		/* Now and then the process is preempted. */
 		ol_gauge_record(gauge, stream, OL_MIB,
 				i % 100 == 50 ? 3 * OL_MS

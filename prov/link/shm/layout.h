@@ -7,6 +7,7 @@
 #define OL_LINK_SHM_LAYOUT_H
 
 #include <stdatomic.h>
+#include <sys/uio.h>
 
 #include "base/compiler.h"
 
@@ -17,6 +18,7 @@
 #define OL_SHM_CELL_LEAD 40
 #define OL_SHM_CELL_SIZE (OL_SHM_CELL_LEAD + OL_SHM_FRAME_MAX)
 #define OL_SHM_SPARE_CELL OL_SHM_CELLS /* the number of a ring's own */
+#define OL_SHM_INVITATIONS 8
 #define OL_SHM_RING_SIZE (16 * OL_KIB)
 #define OL_SHM_INLINE_MAX 504 /* longer frames go in a cell */
 /* Twice a cache line, because CPUs fetch lines in pairs. */
@@ -39,6 +41,17 @@ struct ol_shm_segment {
 	OL_SHM_APART uint8_t cells[OL_SHM_CELLS][OL_SHM_CELL_SIZE];
 };
 
+/* Lets a ring's consumer write pieces of a buffer of its producer's; see cross.c. */
+struct ol_shm_invitation {
+	/* Bits 40-63: the ticket. 20-39: pieces that may be claimed. 0-19: those that are. */
+	_Alignas(OL_CACHE_LINE) _Atomic uint64_t state;
+	_Atomic uint8_t written; /* pieces, modulo 256 */
+	/* These two are addresses in the producer. */
+	uint64_t buffer;
+	uint64_t written_address;
+	struct iovec targets[2]; /* of the writer's system call, so that the owner can empty them */
+};
+
 /*
  * A frame starts on a cache line with one word, which publishes it:
  *   bits 32-63  its position in the stream of bytes, plus one
@@ -57,10 +70,9 @@ struct ol_shm_ring {
 	/* The producer has ended the connection: memory that it offered must not be read. */
 	_Atomic uint32_t withdrawn;
 	OL_SHM_APART uint8_t bytes[OL_SHM_RING_SIZE + OL_SHM_INLINE_MAX + 8];
-	/*
-	 * If both ends have OL_NAME_SPARE: a cell for when other peers hold all of the segment's.
-	 * Until then its pages are never touched.
-	 */
+	/* The rest is there if both ends have OL_NAME_LONG_RINGS. */
+	OL_SHM_APART struct ol_shm_invitation invitations[OL_SHM_INVITATIONS];
+	/* A cell for when other peers hold all of the segment's; until then it is never touched. */
 	OL_SHM_APART uint8_t spare[];
 };
 

@@ -25,7 +25,11 @@ struct ol_shm_channel {
 	bool peer_listens;
 	bool started;
 	bool ring_owed;
-	bool has_spare;
+	bool long_rings;
+	bool unwritable; /* the peer's memory; only chores use this */
+	uint8_t invited; /* a bit for each invitation in `out` that is in use */
+	uint8_t spoiled; /* of those, the ones whose writer never finished */
+	uint32_t invitation_serial;
 	uint32_t burst; /* frames sent since one last came */
 	uint32_t rung_sleep;
 	uint32_t spare_end; /* `tail` after the last frame that used the spare cell */
@@ -87,6 +91,14 @@ int ol_shm_contact(struct ol_link *link, const struct ol_name *to, const void *m
 bool ol_shm_alive(struct ol_channel *channel);
 /* Wakes the peer if its bell is still armed. */
 OL_COLD void ol_shm_ring_bell(struct ol_shm_channel *channel);
+
+/* cross.c */
+int ol_shm_read_now(struct ol_channel *base, void *local, uint64_t remote, size_t length);
+uint32_t ol_shm_invite(struct ol_channel *base, void *local, uint32_t pieces);
+enum ol_piece_state ol_shm_take_back(struct ol_channel *base, uint32_t ticket, uint32_t piece);
+void ol_shm_dismiss(struct ol_channel *base, uint32_t ticket);
+bool ol_shm_write_now(struct ol_channel *base, uint32_t ticket, uint32_t piece, uint64_t offset,
+		      const void *local, size_t length);
 
 /* send.c */
 void *ol_shm_reserve(struct ol_channel *base, size_t length);

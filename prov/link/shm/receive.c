@@ -27,7 +27,7 @@ OL_INLINE const void *frame_of(const struct ol_shm_channel *channel, uint64_t wo
 		return NULL;
 	if (ol_likely(cell < OL_SHM_CELLS))
 		return channel->peer_segment->cells[cell] + OL_SHM_CELL_LEAD;
-	return cell == OL_SHM_SPARE_CELL && channel->has_spare
+	return cell == OL_SHM_SPARE_CELL && channel->long_rings
 		       ? channel->in->spare + OL_SHM_CELL_LEAD
 		       : NULL;
 }

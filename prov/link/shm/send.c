@@ -72,7 +72,7 @@ void ol_shm_revoke(struct ol_shm_channel *channel)
 
 OL_INLINE bool spare_is_free(const struct ol_shm_channel *channel)
 {
-	return channel->has_spare &&
+	return channel->long_rings &&
 	       channel->tail - channel->spare_end >= channel->tail - channel->seen_head;
 }
 

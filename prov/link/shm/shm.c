@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "link/shm/private.h"
@@ -23,7 +22,8 @@ static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 
 static size_t ring_size(const struct ol_shm_channel *channel)
 {
-	return sizeof(struct ol_shm_ring) + (channel->has_spare ? OL_SHM_CELL_SIZE : 0);
+	return channel->long_rings ? sizeof(struct ol_shm_ring) + OL_SHM_CELL_SIZE
+				   : offsetof(struct ol_shm_ring, invitations);
 }
 
 static void destroy(struct ol_channel *base)
@@ -62,7 +62,7 @@ static int create(struct ol_link *base, const struct ol_name *peer, struct ol_of
 				  OL_PACED},
 		.link = link,
 		.inbox_bit = (uint16_t)(vacant - link->bit_taken),
-		.has_spare = peer->flags & OL_NAME_SPARE,
+		.long_rings = peer->flags & OL_NAME_LONG_RINGS,
 		.peer = *peer,
 	};
 	link->bit_taken[channel->inbox_bit] = true;
@@ -134,7 +134,9 @@ static void stop(struct ol_channel *base)
 	if (!channel->started)
 		return;
 	ol_shm_retire(channel);
-	/* Before any completion hands a buffer back; pairs with the fence in read_now. */
+	for (unsigned invitation = 0; invitation < OL_SHM_INVITATIONS; invitation++)
+		ol_shm_dismiss(base, invitation);
+	/* Before any completion hands a buffer back; pairs with ol_shm_read_now. */
 	atomic_store(&channel->out->withdrawn, 1);
 	atomic_thread_fence(memory_order_seq_cst);
 	/* A closing endpoint sends nothing more, so its last frames stay whole for the peer. */
@@ -143,27 +145,6 @@ static void stop(struct ol_channel *base)
 	channel->started = false;
 	link->started[channel->inbox_bit] = NULL;
 	link->started_count--;
-}
-
-static int read_now(struct ol_channel *base, void *local, uint64_t remote, size_t length)
-{
-	const struct ol_shm_channel *channel = ol_shm_channel(base);
-	uint64_t proof = 0;
-	/* The proof is read in the same call, since a process id may be reused at any time. */
-	const struct iovec to[] = {{&proof, sizeof(proof)}, {local, length}};
-	const struct iovec from[] = {{(void *)channel->peer_proof_address, sizeof(proof)},
-				     {(void *)remote, length}};
-
-	if (!channel->peer_process)
-		return -FI_EACCES;
-	const ssize_t copied = process_vm_readv(channel->peer_process, to, 2, from, 2, 0);
-	/* Checked afterwards, since the buffer may be handed back in the middle of the copy. */
-	atomic_thread_fence(memory_order_seq_cst);
-	if (atomic_load(&channel->in->withdrawn) || (copied < 0 && errno == ESRCH))
-		return -FI_ECONNRESET;
-	if (copied < 0 || proof != channel->peer_proof)
-		return -FI_EACCES;
-	return (size_t)copied == sizeof(proof) + length ? 0 : -FI_EFAULT;
 }
 
 static void close_link(struct ol_link *base)
@@ -192,7 +173,11 @@ static const struct ol_link_ops ops = {
 	.stop = stop,
 	.destroy = destroy,
 	.alive = ol_shm_alive,
-	.read_now = read_now,
+	.read_now = ol_shm_read_now,
+	.invite = ol_shm_invite,
+	.take_back = ol_shm_take_back,
+	.dismiss = ol_shm_dismiss,
+	.write_now = ol_shm_write_now,
 };
 
 int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
@@ -217,7 +202,7 @@ int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
 		close_link(&link->base);
 		return result < 0 ? result : -FI_ENOMEM;
 	}
-	host->name.flags |= OL_NAME_SHM | OL_NAME_SPARE;
+	host->name.flags |= OL_NAME_SHM | OL_NAME_LONG_RINGS;
 	*opened = &link->base;
 	return 0;
 }

@@ -1,0 +1,184 @@
+/*
+ * Copies straight between two processes' memories.
+ *
+ * A read needs nothing from the peer. A write needs its invitation, since it must know when nothing
+ * can land in its buffer any more. The buffer is cut in pieces: the writer claims them from the
+ * front, and the owner takes them back from the end.
+ */
+#include <errno.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "link/shm/private.h"
+
+#define COUNT_BITS 20
+#define TICKET_MASK ((1U << (64 - 2 * COUNT_BITS)) - 1)
+#define DISMISS_PAUSE_US 50
+
+_Static_assert(OL_PIECES_MAX < 1U << COUNT_BITS, "a count must fit its field");
+
+static uint32_t claimed_of(uint64_t state)
+{
+	return state & ((1U << COUNT_BITS) - 1);
+}
+
+static uint32_t limit_of(uint64_t state)
+{
+	return claimed_of(state >> COUNT_BITS);
+}
+
+static uint64_t state_of(uint32_t ticket, uint32_t limit, uint32_t claimed)
+{
+	return ((uint64_t)ticket << COUNT_BITS | limit) << COUNT_BITS | claimed;
+}
+
+static struct ol_shm_invitation *invitation_of(struct ol_shm_ring *ring, uint32_t ticket)
+{
+	return &ring->invitations[ticket % OL_SHM_INVITATIONS];
+}
+
+int ol_shm_read_now(struct ol_channel *base, void *local, uint64_t remote, size_t length)
+{
+	const struct ol_shm_channel *channel = ol_shm_channel(base);
+	uint64_t proof = 0;
+	/* The proof is read in the same call, since a process id may be reused at any time. */
+	const struct iovec to[] = {{&proof, sizeof(proof)}, {local, length}};
+	const struct iovec from[] = {{(void *)channel->peer_proof_address, sizeof(proof)},
+				     {(void *)remote, length}};
+
+	if (!channel->peer_process)
+		return -FI_EACCES;
+	const ssize_t copied = process_vm_readv(channel->peer_process, to, 2, from, 2, 0);
+	/* Checked afterwards, since the buffer may be handed back in the middle of the copy. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (atomic_load(&channel->in->withdrawn) || (copied < 0 && errno == ESRCH))
+		return -FI_ECONNRESET;
+	if (copied < 0 || proof != channel->peer_proof)
+		return -FI_EACCES;
+	return (size_t)copied == sizeof(proof) + length ? 0 : -FI_EFAULT;
+}
+
+/* The owner's side */
+
+uint32_t ol_shm_invite(struct ol_channel *base, void *local, uint32_t pieces)
+{
+	struct ol_shm_channel *channel = ol_shm_channel(base);
+	const unsigned vacant = __builtin_ctz(~(unsigned)channel->invited);
+
+	if (!channel->long_rings || vacant >= OL_SHM_INVITATIONS)
+		return 0;
+	channel->invitation_serial =
+		channel->invitation_serial % (TICKET_MASK / OL_SHM_INVITATIONS) + 1;
+	channel->invited |= 1U << vacant;
+
+	const uint32_t ticket = channel->invitation_serial * OL_SHM_INVITATIONS + vacant;
+	struct ol_shm_invitation *invitation = invitation_of(channel->out, ticket);
+
+	invitation->buffer = (uintptr_t)local;
+	invitation->written_address = (uintptr_t)&invitation->written;
+	atomic_store_explicit(&invitation->written, 0, memory_order_relaxed);
+	atomic_store_explicit(&invitation->state, state_of(ticket, pieces, 0),
+			      memory_order_release);
+	return ticket;
+}
+
+static bool all_written(const struct ol_shm_invitation *invitation, uint64_t state)
+{
+	/* Acquire: the kernel stores this byte after the piece. */
+	return atomic_load_explicit(&invitation->written, memory_order_acquire) ==
+	       (uint8_t)claimed_of(state);
+}
+
+enum ol_piece_state ol_shm_take_back(struct ol_channel *base, uint32_t ticket, uint32_t piece)
+{
+	struct ol_shm_invitation *invitation = invitation_of(ol_shm_channel(base)->out, ticket);
+	uint64_t state = atomic_load(&invitation->state);
+
+	if (claimed_of(state) > piece)
+		return all_written(invitation, state) ? OL_PIECE_WRITTEN : OL_PIECE_CLAIMED;
+	if (limit_of(state) <= piece ||
+	    atomic_compare_exchange_strong(&invitation->state, &state,
+					   state_of(ticket, piece, claimed_of(state))))
+		return OL_PIECE_OURS;
+	return OL_PIECE_CLAIMED;
+}
+
+/*
+ * A writer that is stopped before its system call finds it emptied, and one that is stopped after
+ * it has had the piece counted by the kernel. So only a copy that is under way is waited for, or a
+ * writer that was stopped within a few instructions of its claim.
+ */
+static bool await_writer(struct ol_shm_channel *channel, struct ol_shm_invitation *invitation)
+{
+	const uint64_t deadline = ol_now() + channel->link->base.host->settings->peer_timeout;
+
+	for (size_t i = 0; i < ol_count_of(invitation->targets); i++)
+		__atomic_store_n(&invitation->targets[i].iov_len, 0, __ATOMIC_SEQ_CST);
+	while (!all_written(invitation, atomic_load(&invitation->state))) {
+		if (ol_now() > deadline || !ol_shm_alive(&channel->base))
+			return false;
+		usleep(DISMISS_PAUSE_US);
+	}
+	return true;
+}
+
+void ol_shm_dismiss(struct ol_channel *base, uint32_t ticket)
+{
+	struct ol_shm_channel *channel = ol_shm_channel(base);
+	struct ol_shm_invitation *invitation = invitation_of(channel->out, ticket);
+	const unsigned bit = 1U << ticket % OL_SHM_INVITATIONS;
+
+	if (!(channel->invited & ~channel->spoiled & bit))
+		return;
+	const uint64_t state = atomic_fetch_and(&invitation->state,
+						state_of(TICKET_MASK, 0, claimed_of(UINT64_MAX)));
+
+	if (all_written(invitation, state) || await_writer(channel, invitation))
+		channel->invited &= ~bit;
+	else
+		channel->spoiled |= bit;
+}
+
+/* The writer's side */
+
+static bool claim(struct ol_shm_invitation *invitation, uint32_t ticket, uint32_t piece)
+{
+	uint64_t state = atomic_load(&invitation->state);
+
+	/* Once more, because the limit may have moved and still allow it. */
+	for (int tries = 2; tries--;)
+		if (state == state_of(ticket, limit_of(state), piece) && piece < limit_of(state) &&
+		    atomic_compare_exchange_strong(&invitation->state, &state, state + 1))
+			return true;
+	return false;
+}
+
+bool ol_shm_write_now(struct ol_channel *base, uint32_t ticket, uint32_t piece, uint64_t offset,
+		      const void *local, size_t length)
+{
+	struct ol_shm_channel *channel = ol_shm_channel(base);
+	struct ol_shm_invitation *invitation = invitation_of(channel->in, ticket);
+	const uint8_t count = (uint8_t)(piece + 1);
+	const struct iovec from[] = {{(void *)local, length}, {(void *)&count, sizeof(count)}};
+
+	if (!channel->long_rings || channel->unwritable)
+		return false;
+	/* A write cannot check the proof in the same call, so that is done just before. */
+	channel->unwritable = ol_shm_read_now(base, NULL, 0, 0) != 0;
+	if (channel->unwritable || !claim(invitation, ticket, piece))
+		return false;
+	invitation->targets[0] = (struct iovec){(void *)(invitation->buffer + offset), length};
+	invitation->targets[1] = (struct iovec){(void *)invitation->written_address, sizeof(count)};
+	/* Pairs with ol_shm_dismiss: it empties these targets, or we see that it has begun. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (limit_of(atomic_load(&invitation->state))) {
+		const ssize_t copied = process_vm_writev(channel->peer_process, from, 2,
+							 invitation->targets, 2, 0);
+
+		if (copied == (ssize_t)(length + sizeof(count)))
+			return true;
+		channel->unwritable = copied < 0 && errno != EFAULT;
+	}
+	atomic_fetch_sub(&invitation->state, 1);
+	return false;
+}

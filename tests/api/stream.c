@@ -1,0 +1,37 @@
+/* Long runs of large messages. A receiver over shm tries each way of moving them within a run. */
+#include "tests/api/support/support.h"
+
+#define DEPTH 12 /* more than a peer may be invited to write at once */
+#define GUARD 64
+
+TEST(windows_of_large_messages_arrive_whole, NATIVE)
+{
+	static const size_t sizes[] = {32768, 70001, 1048577, 1500000};
+
+	FOR_EACH(size, sizes)
+	{
+		PAIR(a, b);
+		char *out = patterned(*size, 1), *into[DEPTH];
+
+		for (int i = 0; i < DEPTH; i++)
+			into[i] = blank(*size + GUARD);
+		for (int window = 0; window < (configuration.verbs ? 1 : 3); window++) {
+			/* Every third is cut short, at a length that moves the pieces' borders. */
+			const size_t lengths[] = {*size, *size, *size - *size / 5};
+
+			for (int i = 0; i < DEPTH; i++) {
+				RECEIVE(b, into[i], lengths[i % 3], .context = context(i + 1));
+				SEND(a, b, out, *size, .context = context(i + 1));
+			}
+			for (int i = 0; i < DEPTH; i++) {
+				const size_t length = lengths[i % 3];
+
+				FAILED(b, context(i + 1), length < *size ? FI_ETRUNC : 0);
+				DONE(a, context(i + 1));
+				assert_memory_equal(into[i], out, length);
+				assert_blank(into[i] + length, GUARD);
+				memset(into[i], 0, length);
+			}
+		}
+	}
+}

@@ -1,0 +1,160 @@
+/* Invitations to write another process's memory. The owner is this process, the writer its child.
+ */
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "link/shm/private.h"
+#include "tests/unit/unit.h"
+
+#define PIECE (64 * OL_KIB)
+#define PIECES 16
+
+static const uint64_t proof = 0x70726f6f66;
+static struct ol_settings settings;
+static struct ol_link_host host = {.settings = &settings};
+static struct ol_shm_link shm = {.base.host = &host, .beacon_fd = -1};
+static struct ol_shm_channel owner;
+static struct ol_shm_channel writer;
+static char source[PIECES][PIECE];
+static char target[PIECES][PIECE];
+static const char blank[PIECES][PIECE];
+
+static int set_up(void **state)
+{
+	struct ol_shm_ring *ring = mmap(NULL, sizeof(*ring), PROT_READ | PROT_WRITE,
+					MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	settings.peer_timeout = 10 * OL_SECOND;
+	owner = (struct ol_shm_channel){.link = &shm, .out = ring, .long_rings = true};
+	writer = (struct ol_shm_channel){.in = ring,
+					 .long_rings = true,
+					 .peer_process = getpid(),
+					 .peer_proof_address = (uintptr_t)&proof,
+					 .peer_proof = proof};
+	for (unsigned piece = 0; piece < PIECES; piece++)
+		memset(source[piece], 1 + (int)piece, PIECE);
+	memset(target, 0, sizeof(target));
+	return ring == MAP_FAILED;
+}
+
+static bool write_piece(uint32_t ticket, uint32_t piece)
+{
+	return ol_shm_write_now(&writer.base, ticket, piece, piece * PIECE, source[piece], PIECE);
+}
+
+static void the_two_ends_meet(void **state)
+{
+	const uint32_t ticket = ol_shm_invite(&owner.base, target, 4);
+
+	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 4), OL_PIECE_OURS);
+	assert_false(write_piece(ticket, 1));
+	assert_true(write_piece(ticket, 0));
+	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 3), OL_PIECE_OURS);
+	assert_true(write_piece(ticket, 1));
+	assert_true(write_piece(ticket, 2));
+	assert_false(write_piece(ticket, 3));
+	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 2), OL_PIECE_WRITTEN);
+	assert_memory_equal(target, source, 3 * PIECE);
+	assert_memory_equal(target[3], blank, (PIECES - 3) * PIECE);
+}
+
+static void an_old_ticket_opens_nothing(void **state)
+{
+	const uint32_t old = ol_shm_invite(&owner.base, target, PIECES);
+
+	ol_shm_dismiss(&owner.base, old);
+	assert_false(write_piece(old, 0));
+	for (unsigned i = 0; i < OL_SHM_INVITATIONS; i++)
+		assert_true(ol_shm_invite(&owner.base, target, PIECES));
+	assert_false(ol_shm_invite(&owner.base, target, PIECES));
+	assert_false(write_piece(old, 0));
+	assert_memory_equal(target, blank, sizeof(target));
+}
+
+static void a_process_without_the_proof_is_not_written_to(void **state)
+{
+	writer.peer_proof++;
+	assert_false(write_piece(ol_shm_invite(&owner.base, target, PIECES), 0));
+	assert_memory_equal(target, blank, sizeof(target));
+}
+
+static void a_failed_write_gives_its_piece_back(void **state)
+{
+	const uint32_t ticket = ol_shm_invite(&owner.base, (void *)blank, PIECES);
+
+	assert_false(write_piece(ticket, 0));
+	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 0), OL_PIECE_OURS);
+}
+
+static void a_claim_that_is_never_written_spoils_only_its_place(void **state)
+{
+	const uint32_t ticket = ol_shm_invite(&owner.base, target, PIECES);
+	struct ol_shm_invitation *invitation = &owner.out->invitations[ticket % OL_SHM_INVITATIONS];
+
+	settings.peer_timeout = OL_MS;
+	invitation->state++;
+	invitation->targets[0].iov_len = PIECE;
+	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 0), OL_PIECE_CLAIMED);
+	ol_shm_dismiss(&owner.base, ticket);
+	assert_int_equal(invitation->targets[0].iov_len, 0);
+
+	const uint32_t next = ol_shm_invite(&owner.base, target, PIECES);
+	assert_int_not_equal(next % OL_SHM_INVITATIONS, ticket % OL_SHM_INVITATIONS);
+	assert_true(write_piece(next, 0));
+}
+
+static void nothing_lands_after_a_dismissal(void **state)
+{
+	_Atomic uint32_t *ticket = &owner.out->head;
+	const pid_t child = fork();
+
+	assert_true(child >= 0);
+	if (!child)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	while (!child) {
+		const uint32_t seen = *ticket;
+
+		for (uint32_t piece = 0; piece < PIECES && write_piece(seen, piece);)
+			piece++;
+		while (*ticket == seen)
+			sched_yield();
+	}
+	/* For Yama, which otherwise lets only a parent reach into a child. */
+	prctl(PR_SET_PTRACER, child);
+	for (int round = 0; round < 100; round++) {
+		const uint32_t issued = ol_shm_invite(&owner.base, target, PIECES);
+		const struct ol_shm_invitation *invitation =
+			&owner.out->invitations[issued % OL_SHM_INVITATIONS];
+		const unsigned wanted = 1 + below(PIECES / 2);
+
+		*ticket = issued;
+		while (invitation->written < wanted)
+			sched_yield();
+		ol_shm_dismiss(&owner.base, issued);
+		assert_memory_equal(target, source, wanted * PIECE);
+		memset(target, 0, sizeof(target));
+		usleep(100);
+		assert_memory_equal(target, blank, sizeof(target));
+	}
+	kill(child, SIGKILL);
+	waitpid(child, NULL, 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup(the_two_ends_meet, set_up),
+		cmocka_unit_test_setup(an_old_ticket_opens_nothing, set_up),
+		cmocka_unit_test_setup(a_process_without_the_proof_is_not_written_to, set_up),
+		cmocka_unit_test_setup(a_failed_write_gives_its_piece_back, set_up),
+		cmocka_unit_test_setup(a_claim_that_is_never_written_spoils_only_its_place, set_up),
+		cmocka_unit_test_setup(nothing_lands_after_a_dismissal, set_up),
+	};
+
+	alarm(120);
+	return cmocka_run_group_tests_name("cross", tests, NULL, NULL);
+}

@@ -216,8 +216,10 @@ static void accept_again(struct ol_peer *peer, const struct received *message)
 	answer.echo = peer->remote_token;
 	answer.link = peer->link->kind;
 	answer.offer.token = peer->token;
-	if (peer->handshake)
+	if (peer->handshake) {
 		answer.offer = peer->handshake->offer;
+		peer->handshake->heard_at = ol_now();
+	}
 	ol_greeting_send(peer->port, message->carrier, &peer->name, &answer,
 			 peer->handshake ? &peer->handshake->fds : NULL);
 }
@@ -277,6 +279,16 @@ static void on_confirm(struct ol_port *port, struct ol_peer *peer, const struct 
 		refuse(port, message, OL_REFUSE_LINK);
 }
 
+/* A late probe is no reason to give up the last link, nor one over which the peer is answering. */
+static uint64_t probe_patience(const struct ol_peer *peer, const struct received *message)
+{
+	const unsigned others = usable_links(peer->port, message) &
+				~(peer->handshake->failed_links | 1U << peer->link->kind);
+
+	return others && message->carrier != peer->link ? BROKEN_TIME
+							: peer->port->core->settings.peer_timeout;
+}
+
 static void on_accept(struct ol_peer *peer, const struct received *message)
 {
 	const struct ol_greeting *greeting = &message->greeting;
@@ -296,7 +308,7 @@ static void on_accept(struct ol_peer *peer, const struct received *message)
 		handshake->probed_at = ol_now();
 		ol_handshake_step(peer, OL_PEER_PROBING);
 	} else if (++handshake->accepts >= BROKEN_ACCEPTS &&
-		   ol_now() > handshake->probed_at + BROKEN_TIME) {
+		   ol_now() > handshake->probed_at + probe_patience(peer, message)) {
 		ol_handshake_switch(peer, "a probe was not answered");
 	}
 }

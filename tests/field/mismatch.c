@@ -51,6 +51,23 @@ TEST(different_settings_agree, ALONE)
 	configuration.engine = false; /* so that it is polled while the other closes */
 }
 
+/* In a storm of handshakes a probe can lie in a queue for seconds, behind answers to older steps.
+ */
+TEST(the_last_link_is_probed_for_the_whole_timeout, ALONE | NATIVE | NOT_SHM | ENGINE | HEAVY)
+{
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "3600 ms", 1);
+	setenv("FI_ONLOAD_PIPELINE", "ordered, fault(loss=100%)", 1);
+	PAIR(a, b);
+	const uint64_t start = now_ms();
+
+	SEND(a, b);
+	assert_refused(a, FI_EHOSTUNREACH, "every link to it has failed");
+	assert_true(now_ms() - start >= 3600);
+	unsetenv("FI_ONLOAD_PIPELINE");
+	PAIR(c, d);
+	ARRIVE(c, d);
+}
+
 TEST(no_common_link_is_named, ALONE | NATIVE)
 {
 	struct peer *other =

@@ -9,6 +9,7 @@
 
 #define CROWD_RANK 2
 #define VARIED_BYTES 3
+#define SLICES 15
 
 static const struct needs small = {.size = 8};
 
@@ -136,8 +137,44 @@ static void add_peer(struct rank *rank, struct endpoint *member)
 	}
 }
 
+static void trade(struct endpoint *one, struct endpoint *other)
+{
+	const struct endpoint kept = *one;
+
+	*one = *other;
+	*other = kept;
+}
+
+/* In alternating slices, since the machine's speed drifts by more than what is looked for. */
+static void compare_latencies(struct rank *rank, struct endpoint *lonely)
+{
+	double latencies[SLICES];
+	double shares[SLICES];
+
+	rank_warm_up(rank, ping_pong);
+	trade(&rank->endpoint, lonely);
+	const uint64_t iterations = rank_warm_up(rank, ping_pong) / 4 + 1;
+
+	for (size_t i = 0; i < SLICES; i++) {
+		const double alone = (double)ping_pong(rank, iterations);
+
+		trade(&rank->endpoint, lonely);
+		const double crowded = (double)ping_pong(rank, iterations);
+
+		trade(&rank->endpoint, lonely);
+		latencies[i] = crowded / (double)iterations / 2 / OL_US;
+		shares[i] = 100 * crowded / alone;
+	}
+	rank->figures[0] = median(latencies, SLICES);
+	rank->figures[1] = median(shares, SLICES);
+	trade(&rank->endpoint, lonely);
+	if (rank->index != CROWD_RANK)
+		endpoint_verify(&rank->endpoint);
+}
+
 static void run_peers(struct rank *rank)
 {
+	struct endpoint lonely = *endpoint_pair(rank, &small);
 	struct endpoint *const endpoint = endpoint_pair(rank, &small);
 	const size_t count = rank->trial->value;
 	struct endpoint *const crowd = allocate(count, sizeof(*crowd));
@@ -149,7 +186,7 @@ static void run_peers(struct rank *rank)
 	if (rank->index == CROWD_RANK)
 		endpoint_meet(endpoint, rank->shared[0].text);
 	rank->asleep = rank->index == CROWD_RANK;
-	const double alone = time_latency(rank);
+	time_latency(rank);
 	const struct resident before = resident();
 
 	rank->asleep = true;
@@ -159,13 +196,14 @@ static void run_peers(struct rank *rank)
 
 	endpoint->peer = partner;
 	rank->asleep = rank->index == CROWD_RANK;
-	rank->figures[0] = time_latency(rank);
-	rank->figures[1] = 100 * rank->figures[0] / alone;
+	compare_latencies(rank, &lonely);
 	rank->figures[2] = (after.anonymous - before.anonymous) / (double)count;
 	rank->figures[3] = (after.all - before.all) / (double)count;
 	for (size_t i = 0; i < count; i++)
 		endpoint_close(&crowd[i]);
 	free(crowd);
+	rank_barrier(rank);
+	endpoint_close(&lonely);
 }
 
 const struct measure scale_measures[] = {

@@ -116,9 +116,6 @@ void ol_matcher_catch_up(struct ol_matcher *matcher)
 
 	if (matcher->posted_count > matcher->buckets.mask)
 		grow(matcher);
-	/* If the oldest is not hashed then none is, which spares a walk through cold memory. */
-	if (matcher->posted_count && !posted_of(matcher->posted.next)->serial)
-		node = &matcher->posted;
 	while (node != &matcher->posted && !posted_of(node)->serial)
 		node = node->prev;
 	while ((node = node->next) != &matcher->posted) {

@@ -4,7 +4,7 @@
  * An MPI's receives ignore some tag bits, so hashing only exact tags would hash none of them.
  * Instead receives are grouped by shape (the bits that they ignore, and whether they name a
  * source), and a search takes one lookup for each shape in use. Programs use two or three.
- * Nothing is hashed while messages come in the order of their receives.
+ * In a short queue, nothing is hashed while messages come in the order of their receives.
  */
 #ifndef OL_PROTO_MATCH_H
 #define OL_PROTO_MATCH_H
@@ -14,6 +14,7 @@
 #define OL_ANY_SOURCE 0
 #define OL_POSTED_SHAPES 8     /* receives of further shapes are searched in order */
 #define OL_UNEXPECTED_SHAPES 3 /* likewise */
+#define OL_HASH_BATCH 1024
 
 struct ol_pattern {
 	uint64_t tag;
@@ -81,6 +82,15 @@ OL_INLINE bool ol_pattern_accepts(const struct ol_pattern *pattern, uint64_t tag
 {
 	return !((pattern->tag ^ tag) & ~pattern->ignore) &&
 	       (pattern->source == source || pattern->source == OL_ANY_SOURCE);
+}
+
+/*
+ * Whether to catch up before the next post. A long queue is hashed while its receives are still in
+ * the cache, and so that no one lookup holds the baton for milliseconds.
+ */
+OL_INLINE bool ol_matcher_is_due(const struct ol_matcher *matcher)
+{
+	return (matcher->posted_count + 1) % OL_HASH_BATCH == 0;
 }
 
 /* `receive->pattern` is set. */

@@ -190,7 +190,11 @@ int ol_receive_post(struct ol_rx *rx, const struct ol_request *request, uint64_t
 	}
 	if (request->local.length >= OL_BULK_LENGTH)
 		ol_task_hasten(&queue->core->task);
-	ol_match_post(ol_matcher_for(queue, request->kind), &receive->match);
+	struct ol_matcher *matcher = ol_matcher_for(queue, request->kind);
+
+	if (ol_matcher_is_due(matcher))
+		ol_matcher_catch_up(matcher);
+	ol_match_post(matcher, &receive->match);
 	ol_unexpected_feed(queue, receive);
 	return 0;
 }

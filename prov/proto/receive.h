@@ -102,7 +102,7 @@ OL_INLINE bool ol_receive_post_plain(struct ol_receive_queue *queue, void *buffe
 	struct ol_matcher *matcher = ol_matcher_for(queue, flags);
 	struct ol_pool *pool = &queue->core->receives;
 
-	if (ol_unlikely(matcher->unexpected_count || !pool->free))
+	if (ol_unlikely(matcher->unexpected_count || !pool->free || ol_matcher_is_due(matcher)))
 		return false;
 	struct ol_receive *receive = ol_pool_get(pool);
 

@@ -26,6 +26,7 @@ static const struct ol_settings defaults = {
 	.unexpected_count = 1000000,
 	.queue_pairs = 1024,
 	.pin_cache_bytes = 4096 * OL_MIB,
+	.revoke_keys = true,
 };
 
 bool ol_settings_allow(const struct ol_settings *settings, enum ol_link_kind link)
@@ -155,6 +156,11 @@ static bool read_pin_cache(struct ol_settings *settings, char *text)
 	return ol_parse_size(text, &settings->pin_cache_bytes);
 }
 
+static bool read_revoke_keys(struct ol_settings *settings, char *text)
+{
+	return ol_parse_bool(text, &settings->revoke_keys);
+}
+
 static bool read_report(struct ol_settings *settings, char *text)
 {
 	return ol_parse_bool(text, &settings->report);
@@ -196,6 +202,8 @@ static const struct setting {
 	 "a number", "1024"},
 	{"pin_cache", read_pin_cache, "Memory that stays registered after use; 0 for none",
 	 "a size such as 0, 256m or 1 GiB", "4 GiB"},
+	{"revoke_keys", read_revoke_keys,
+	 "End a peer's RDMA access to a buffer before its operation completes", "yes or no", "yes"},
 	{"report", read_report, "Print messages and bytes per link at exit", "yes or no", "no"},
 };
 

@@ -41,6 +41,7 @@ struct ol_settings {
 	size_t unexpected_count;
 	size_t queue_pairs;	/* per endpoint; further peers use ud */
 	size_t pin_cache_bytes; /* registrations kept after use; 0: none */
+	bool revoke_keys;	/* a peer's access to a buffer ends with its transfer */
 	bool report;
 };
 

@@ -53,6 +53,12 @@ struct ol_link_host {
 struct ol_pin {
 	uint32_t local_key;
 	uint32_t remote_key;
+	bool needs_grant; /* `remote_key` lets no peer in */
+};
+
+/* One peer's access to pinned memory. It belongs to the channel. */
+struct ol_grant {
+	uint32_t key;
 };
 
 /* What a pin lets peers do; this side may always read it. */
@@ -60,6 +66,7 @@ enum {
 	OL_PIN_LOCAL_WRITE = 1 << 0,
 	OL_PIN_REMOTE_READ = 1 << 1,
 	OL_PIN_REMOTE_WRITE = 1 << 2, /* implies OL_PIN_LOCAL_WRITE */
+	OL_PIN_GRANTS = 1 << 3,	      /* within a link: only what a grant allows */
 };
 
 enum {
@@ -157,7 +164,17 @@ struct ol_link_ops {
 	/* Slow, and safe beside any other call. NULL if the memory cannot be pinned. */
 	struct ol_pin *(*make_pin)(struct ol_link *link, const void *memory, size_t length,
 				   unsigned access);
+	/* Ends what the pin let peers do. Its grants have ended already. */
 	void (*drop_pin)(struct ol_link *link, struct ol_pin *pin);
+
+	/*
+	 * For a pin that needs it: lets the peer use this memory from the next frame on, until the
+	 * grant is revoked or the channel destroyed. -FI_EAGAIN if there is no room now.
+	 */
+	int (*grant)(struct ol_channel *channel, const struct ol_pin *pin, struct iovec memory,
+		     unsigned access, struct ol_grant **grant);
+	/* As `copy`, using only `notice->done`. If that gives no error, the access has ended. */
+	int (*revoke)(struct ol_channel *channel, struct ol_grant *grant, struct ol_copy *notice);
 };
 
 struct ol_link {

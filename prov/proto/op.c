@@ -64,6 +64,27 @@ OL_INLINE void report_success(const struct ol_request *request)
 	ol_counter_count(request->counter, false);
 }
 
+static void revoked(struct ol_copy *notice, int error)
+{
+	struct ol_op *op = ol_container_of(notice, struct ol_op, copy);
+
+	/* After an error it waits for the channel's end. */
+	op->grant_count -= !error;
+	ol_op_resume(op);
+}
+
+static bool send_revocation(struct ol_op *op)
+{
+	const struct ol_peer *peer = op->peer;
+
+	op->copy.done = revoked;
+	if (peer->link->ops->revoke(peer->bottom, op->grants[op->grant_count - 1], &op->copy))
+		return false;
+	op->busy = true;
+	ol_outbox_remove(op);
+	return true;
+}
+
 static OL_NOINLINE void finish_slowly(struct ol_op *op, int error)
 {
 	struct ol_peer *peer = op->peer;
@@ -77,6 +98,10 @@ static OL_NOINLINE void finish_slowly(struct ol_op *op, int error)
 	op->ended = true;
 	if (op->busy)
 		return;
+	if (ol_unlikely(op->grant_count) && peer->bottom) {
+		ol_outbox_reply(op, send_revocation);
+		return;
+	}
 
 	ol_op_drop_pins(op);
 	ol_op_dismiss(op);

@@ -40,6 +40,7 @@ struct ol_op {
 	uint8_t awaits;
 	uint8_t span_count;
 	uint8_t pin_count;
+	uint8_t grant_count;
 	uint8_t region_count;
 	bool posted; /* by the application */
 	bool plain;  /* posted by a short path: it is in no outbox list, and holds nothing */
@@ -61,6 +62,7 @@ struct ol_op {
 		request; /* for a peer's operation: `local`, and what its completion needs */
 	struct ol_range spans[OL_VECTOR_MAX];
 	struct ol_pin *pins[OL_VECTOR_MAX];
+	struct ol_grant *grants[OL_VECTOR_MAX]; /* for those pins that need one, in their order */
 	unsigned pin_access;
 	unsigned copy_flags;
 	size_t piece_max;
@@ -127,7 +129,7 @@ static inline struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsign
 	return op && op->id == id && op->peer == peer && (op->awaits & awaits) ? op : NULL;
 }
 
-/* Reports, answers and frees it; if it is busy, then as soon as it is not. */
+/* Reports, answers and frees it; not before its memory is out of everyone's reach. */
 void ol_op_finish(struct ol_op *op, int error);
 
 /* Clears `busy`. False if the operation had ended meanwhile, and is now gone. */

@@ -43,18 +43,44 @@ static bool pin_parts(struct ol_op *op, unsigned access)
 	return true;
 }
 
+/* Finds the keys that the peer is to use. False if there is no room now. */
+static bool open_parts(struct ol_op *op, unsigned access, uint32_t *keys)
+{
+	const struct ol_peer *peer = op->peer;
+	unsigned granted = 0;
+
+	for (unsigned i = 0; i < op->pin_count && !op->unpinnable; i++) {
+		const struct ol_pin *pin = op->pins[i];
+
+		if (pin->needs_grant && granted == op->grant_count) {
+			const int error =
+				peer->link->ops->grant(peer->bottom, pin, op->request.local.part[i],
+						       access, &op->grants[granted]);
+
+			if (error) {
+				op->unpinnable = error != -FI_EAGAIN;
+				return op->unpinnable;
+			}
+			op->grant_count++;
+		}
+		keys[i] = pin->needs_grant ? op->grants[granted++]->key : pin->remote_key;
+	}
+	return true;
+}
+
 bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, unsigned access,
 		   unsigned awaits)
 {
 	struct ol_peer *peer = op->peer;
 	const struct ol_link *link = peer->link;
 	const struct ol_vector *memory = &op->request.local;
+	uint32_t keys[OL_VECTOR_MAX] = {0};
 	size_t count = 0;
 
 	if (link->ops->copy && op->length > link->staged_max) {
-		if (!pin_parts(op, access))
+		if (!pin_parts(op, access) || !open_parts(op, access, keys))
 			return false;
-		count = op->pin_count;
+		count = op->unpinnable ? 0 : op->pin_count;
 	} else if (link->ops->read_now && access == OL_PIN_REMOTE_READ) {
 		count = memory->count;
 	}
@@ -65,8 +91,7 @@ bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, u
 	frame = ol_write(frame, header, header_length);
 	for (size_t i = 0; i < count; i++) {
 		const struct ol_range span = {(uintptr_t)memory->part[i].iov_base,
-					      memory->part[i].iov_len,
-					      op->pin_count ? op->pins[i]->remote_key : 0};
+					      memory->part[i].iov_len, keys[i]};
 
 		frame = ol_write(frame, &span, sizeof(span));
 	}

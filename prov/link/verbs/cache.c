@@ -215,6 +215,7 @@ bool ol_cache_evict(size_t bytes)
 static int verbs_access(unsigned access)
 {
 	return (access & OL_PIN_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0) |
+	       (access & OL_PIN_GRANTS ? IBV_ACCESS_MW_BIND : 0) |
 	       (access & OL_PIN_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
 	       (access & OL_PIN_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE
 					     : 0);
@@ -233,7 +234,8 @@ static int enrol(struct entry *entry)
 		if (error != ENOMEM || !ol_cache_evict(bytes_of(entry)))
 			return error;
 	}
-	entry->pin = (struct ol_pin){entry->region->lkey, entry->region->rkey};
+	entry->pin = (struct ol_pin){entry->region->lkey, entry->region->rkey,
+				     entry->access & OL_PIN_GRANTS};
 	ol_stats_add_pinned((int64_t)bytes_of(entry));
 	return 0;
 }
@@ -266,6 +268,11 @@ struct ol_pin *ol_pin_exact(struct ibv_pd *pd, const void *memory, size_t length
 void ol_pin_release(struct ol_pin *pin)
 {
 	destroy(ol_container_of(pin, struct entry, pin));
+}
+
+struct ibv_mr *ol_pin_region(const struct ol_pin *pin)
+{
+	return ol_container_of(pin, struct entry, pin)->region;
 }
 
 struct ol_pin *ol_cache_find(struct ibv_pd *pd, const void *memory, size_t length, unsigned access)

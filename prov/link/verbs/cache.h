@@ -15,6 +15,8 @@
 struct ol_pin *ol_pin_exact(struct ibv_pd *pd, const void *memory, size_t length, unsigned access);
 void ol_pin_release(struct ol_pin *pin);
 
+struct ibv_mr *ol_pin_region(const struct ol_pin *pin);
+
 /*
  * Counts a user in; at most `bytes` then stay registered unused. Returns an event descriptor that
  * is written when ol_cache_purge has work, or -1 if nothing will be cached.
@@ -24,7 +26,7 @@ int ol_cache_open(size_t bytes);
 /* Counts a user out. All its pins have been dropped. */
 void ol_cache_close(struct ibv_pd *pd);
 
-/* As find_pin, make_pin and drop_pin of a link. */
+/* As find_pin, make_pin and drop_pin of a link. The last also takes a pin of ol_pin_exact. */
 struct ol_pin *ol_cache_find(struct ibv_pd *pd, const void *memory, size_t length, unsigned access);
 struct ol_pin *ol_cache_make(struct ibv_pd *pd, const void *memory, size_t length, unsigned access);
 void ol_cache_drop(struct ol_pin *pin);

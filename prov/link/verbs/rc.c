@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "link/verbs/cache.h"
+#include "link/verbs/grants.h"
 #include "link/verbs/memlock.h"
 #include "link/verbs/rail.h"
 
@@ -28,6 +29,7 @@ _Static_assert(sizeof(struct rc_offer) == 24, "offers are part of the wire forma
 struct rc_channel {
 	struct ol_lane lane;
 	struct ol_queue queue;
+	struct ol_grants grants;
 	union {
 		struct ol_name *peer; /* until it has started */
 		struct ol_list node;
@@ -287,8 +289,9 @@ static void stop(struct ol_channel *base)
 static void destroy(struct ol_channel *base)
 {
 	struct rc_channel *channel = channel_of(base);
-	const int error = ibv_destroy_qp(channel->queue.pair);
 
+	ol_grants_destroy(&channel->grants);
+	const int error = ibv_destroy_qp(channel->queue.pair);
 	if (error)
 		ol_fail_system(error, "destroy a queue pair");
 	channel->lane.rail->rc.pairs--;
@@ -345,17 +348,47 @@ void ol_rc_break_all(struct ol_rail *rail, const char *cause)
 			       cause);
 }
 
+/* Whether a pin's remote access must end before its registration does. */
+static bool must_revoke(const struct ol_link *link, unsigned access)
+{
+	return (access & (OL_PIN_REMOTE_READ | OL_PIN_REMOTE_WRITE)) &&
+	       link->host->settings->revoke_keys;
+}
+
+static unsigned by_grants(unsigned access)
+{
+	return OL_PIN_GRANTS | (access & OL_PIN_REMOTE_WRITE ? OL_PIN_LOCAL_WRITE : 0);
+}
+
 static struct ol_pin *find_pin(struct ol_link *link, const void *memory, size_t length,
 			       unsigned access)
 {
-	return ol_cache_find(rail_of(link)->device->pd, memory, length, access);
+	if (must_revoke(link, access) && length > OL_GRANT_MAX)
+		return NULL;
+	return ol_cache_find(rail_of(link)->device->pd, memory, length,
+			     must_revoke(link, access) ? by_grants(access) : access);
+}
+
+/* Where no window will do, as on read-only memory, the registration ends with the transfer. */
+static struct ol_pin *make_revocable(const struct ol_device *device, const void *memory,
+				     size_t length, unsigned access)
+{
+	const bool caches = device->unmaps.fd >= 0;
+	struct ol_pin *pin = caches && length <= OL_GRANT_MAX && ol_grants_work(&device->limits)
+				     ? ol_cache_make(device->pd, memory, length, by_grants(access))
+				     : NULL;
+
+	return pin ? pin : ol_pin_exact(device->pd, memory, length, access);
 }
 
 static struct ol_pin *make_pin(struct ol_link *link, const void *memory, size_t length,
 			       unsigned access)
 {
 	static atomic_flag told = ATOMIC_FLAG_INIT;
-	struct ol_pin *pin = ol_cache_make(rail_of(link)->device->pd, memory, length, access);
+	const struct ol_device *device = rail_of(link)->device;
+	struct ol_pin *pin = must_revoke(link, access)
+				     ? make_revocable(device, memory, length, access)
+				     : ol_cache_make(device->pd, memory, length, access);
 	struct ol_reason reason;
 
 	if (!pin && !atomic_flag_test_and_set(&told)) {
@@ -368,6 +401,21 @@ static struct ol_pin *make_pin(struct ol_link *link, const void *memory, size_t 
 static void drop_pin(struct ol_link *link, struct ol_pin *pin)
 {
 	ol_cache_drop(pin);
+}
+
+static int grant(struct ol_channel *base, const struct ol_pin *pin, struct iovec memory,
+		 unsigned access, struct ol_grant **made)
+{
+	struct rc_channel *channel = channel_of(base);
+
+	return ol_grants_open(&channel->grants, &channel->queue, pin, memory, access, made);
+}
+
+static int revoke_grant(struct ol_channel *base, struct ol_grant *given, struct ol_copy *notice)
+{
+	struct rc_channel *channel = channel_of(base);
+
+	return ol_grants_shut(&channel->grants, &channel->queue, given, notice);
 }
 
 /* What is left goes with the rail, when ud closes. */
@@ -388,6 +436,8 @@ static const struct ol_link_ops ops = {
 	.find_pin = find_pin,
 	.make_pin = make_pin,
 	.drop_pin = drop_pin,
+	.grant = grant,
+	.revoke = revoke_grant,
 };
 
 void ol_rc_open(struct ol_rail *rail)

@@ -391,6 +391,41 @@ int ol_queue_copy(struct ol_queue *queue, struct ol_copy *copy)
 	return copy_slowly(queue, copy);
 }
 
+/* Memory windows */
+
+int ol_queue_bind(struct ol_queue *queue, struct ibv_mw *window, uint32_t key,
+		  const struct ibv_mw_bind_info *range)
+{
+	struct ol_request *request = next_request(queue);
+
+	if (!admits(queue, false))
+		return -FI_EAGAIN;
+	describe(request, IBV_WR_BIND_MW, 0, NULL, 0, 0);
+	request->work.imm_data = 0;
+	request->work.bind_mw.mw = window;
+	request->work.bind_mw.rkey = key;
+	request->work.bind_mw.bind_info = *range;
+	append(queue, request, true);
+	return 0;
+}
+
+int ol_queue_invalidate(struct ol_queue *queue, uint32_t key, struct ol_copy *notice)
+{
+	struct ol_sender *sender = queue->sender;
+	struct ol_request *request = next_request(queue);
+	struct ol_ticket *ticket = admits(queue, false) ? ol_pool_get(&sender->tickets) : NULL;
+
+	if (!ticket)
+		return -FI_EAGAIN;
+	describe(request, IBV_WR_LOCAL_INV, IBV_SEND_SIGNALED, NULL, 0, 0);
+	request->work.invalidate_rkey = key;
+	hold(queue, ticket, notice, false);
+	sender->copies++;
+	append(queue, request, false);
+	ol_task_expect(sender->task, OL_NEED_PROMPT);
+	return 0;
+}
+
 /* Completions */
 
 static void put_buffer(struct ol_sender *sender, struct ol_ticket *ticket)

@@ -139,6 +139,11 @@ bool ol_queue_passed(struct ol_queue *queue, uint16_t serial);
 
 int ol_queue_copy(struct ol_queue *queue, struct ol_copy *copy);
 
+/* These give 0 or -FI_EAGAIN. A binding shares the next request's doorbell. */
+int ol_queue_bind(struct ol_queue *queue, struct ibv_mw *window, uint32_t key,
+		  const struct ibv_mw_bind_info *range);
+int ol_queue_invalidate(struct ol_queue *queue, uint32_t key, struct ol_copy *notice);
+
 void *ol_queue_reserve_slowly(struct ol_queue *queue, size_t length);
 void ol_queue_commit_slowly(struct ol_queue *queue, size_t length, unsigned flags, uint32_t token);
 OL_COLD void ol_queue_post_failed(struct ol_queue *queue, int error);

@@ -1,0 +1,35 @@
+/*
+ * A peer's access to a transfer's buffer must end with the transfer, but the buffer's registration
+ * is kept. So the registration has no remote key, and the peer gets that of a memory window, which
+ * work requests open and shut. Windows are of type 2, which only their own queue pair can use.
+ */
+#ifndef OL_LINK_VERBS_GRANTS_H
+#define OL_LINK_VERBS_GRANTS_H
+
+#include "link/verbs/sender.h"
+
+/* mlx5 binds no more than this. */
+#define OL_GRANT_MAX (2048 * OL_MIB)
+
+/* One queue pair's windows. All zeros at first. */
+struct ol_grants {
+	struct ol_window *all;
+	struct ol_window *shut;
+};
+
+static inline bool ol_grants_work(const struct ibv_device_attr *device)
+{
+	return device->max_mw > 0 && (device->device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A |
+								  IBV_DEVICE_MEM_WINDOW_TYPE_2B));
+}
+
+/* As grant and revoke of a link. */
+int ol_grants_open(struct ol_grants *grants, struct ol_queue *queue, const struct ol_pin *pin,
+		   struct iovec memory, unsigned access, struct ol_grant **grant);
+int ol_grants_shut(struct ol_grants *grants, struct ol_queue *queue, struct ol_grant *grant,
+		   struct ol_copy *notice);
+
+/* Slow. Ends all access. Call it before the queue pair is destroyed, which open windows hold. */
+void ol_grants_destroy(struct ol_grants *grants);
+
+#endif

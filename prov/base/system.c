@@ -5,12 +5,14 @@
 #include <signal.h>
 #include <sodium.h>
 #include <stdatomic.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 
 /* The kernel's default ceiling on descriptors. Untouched pages of the bitmap cost nothing. */
@@ -90,9 +92,12 @@ void *ol_memfd_map(int fd, size_t size)
 	const int seals = fcntl(fd, F_GET_SEALS);
 	struct stat status;
 
+	if (seals < 0 || fstat(fd, &status)) {
+		ol_fail_system(errno, "check shared memory");
+		return NULL;
+	}
 	/* A file that could shrink would turn an access into SIGBUS. */
-	if (seals < 0 || (seals & SIZE_SEALS) != SIZE_SEALS || fstat(fd, &status) ||
-	    (size_t)status.st_size != size) {
+	if ((seals & SIZE_SEALS) != SIZE_SEALS || (size_t)status.st_size != size) {
 		ol_warn("shared memory is not a sealed file of %zu bytes", size);
 		return NULL;
 	}
@@ -115,22 +120,37 @@ int ol_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
 	const int error = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (error) {
-		ol_alert("cannot start the thread %s: too many threads or too little memory; raise "
-			 "`ulimit -u`",
-			 name);
+		struct rlimit limit = {0};
+
+		getrlimit(RLIMIT_NPROC, &limit);
+		ol_alert(
+			"cannot start the thread %s: out of memory; free some. Or the user's limit "
+			"of %lld threads is reached; raise `ulimit -u`, or the job's pids.max",
+			name, (long long)limit.rlim_cur);
 		return -FI_ENOMEM;
 	}
 	pthread_setname_np(*thread, name);
 	return 0;
 }
 
+/* From the secret that the kernel gives each program, since libsodium's generator may abort. */
+static uint64_t derived_random(void)
+{
+	static _Atomic uint64_t count;
+	const uint64_t input[] = {count++, (uint64_t)getpid(), ol_now()};
+	uint64_t value;
+
+	crypto_shorthash((uint8_t *)&value, (const uint8_t *)input, sizeof(input),
+			 (const uint8_t *)getauxval(AT_RANDOM));
+	return value;
+}
+
 uint64_t ol_random(void)
 {
 	uint64_t value = 0;
 
-	/* libsodium keeps a descriptor and aborts on failure, so it is only the fallback. */
 	while (!value)
-		if (getrandom(&value, sizeof(value), 0) != sizeof(value) && errno != EINTR)
-			randombytes_buf(&value, sizeof(value));
+		if (getrandom(&value, sizeof(value), 0) != sizeof(value))
+			value = derived_random();
 	return value;
 }

@@ -64,9 +64,8 @@ int ol_core_open(struct ol_core *core, const struct ol_settings *settings, bool 
 	if (settings->report)
 		ol_stats_request_report();
 
-	int error = ol_job_key_read(core->job_key);
-	if (!error)
-		error = open_device(core);
+	ol_job_key_read(core->job_key);
+	int error = open_device(core);
 	if (!error)
 		error = ol_task_open(&core->task, settings, one_caller, publish);
 	if (error && core->device)

@@ -9,18 +9,16 @@
 
 _Static_assert(sizeof(((struct ol_port *)0)->cookie_secret) == crypto_shorthash_KEYBYTES, "size");
 
-int ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE])
+/* No sodium_init, which aborts without randomness. The hashes need it only to pick faster code. */
+void ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE])
 {
 	/* Not a libfabric parameter, because those are printed and logged. */
 	const char *text = secure_getenv("FI_ONLOAD_JOB_KEY");
 
-	if (sodium_init() < 0)
-		return ol_fail(FI_EOTHER, "libsodium cannot start");
 	memset(key, 0, OL_JOB_KEY_SIZE);
 	if (text && *text)
 		crypto_generichash(key, OL_JOB_KEY_SIZE, (const uint8_t *)text, strlen(text), NULL,
 				   0);
-	return 0;
 }
 
 struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting_type type,

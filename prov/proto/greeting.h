@@ -5,7 +5,7 @@
 #include "proto/port.h"
 
 /* Derives the key from FI_ONLOAD_JOB_KEY; all zero without one. */
-int ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
+void ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
 
 /* One with the sender's fields filled in. */
 struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting_type type,

@@ -138,7 +138,7 @@ static int read_mtu(struct ol_iface *iface, struct ol_reason *reason)
 
 	memcpy(request.ifr_name, iface->name, sizeof(request.ifr_name));
 	if (!error && ioctl(fd, SIOCGIFMTU, &request))
-		error = errno;
+		error = -ol_fail_system(errno, "read an interface's MTU");
 	ol_fd_close(&fd);
 	iface->mtu = request.ifr_mtu;
 	return error ? ol_explain(reason, error, "cannot read the MTU of %s: %s", iface->name,

@@ -101,6 +101,8 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 	const int error = address_of(udp, peer, &address) ? ol_udp_route(&address, NULL, &mtu)
 							  : -FI_EADDRNOTAVAIL;
 
+	if (error == -FI_ENOMEM)
+		return ol_fail_system(ENOMEM, "look up a route");
 	if (error)
 		return ol_fail(-error, "udp has no route to %s: %s", ol_name_text(peer, text),
 			       strerror(-error));

@@ -1,64 +1,238 @@
-/* Descriptors and memory that run out, at each point from fi_getinfo to the first message. */
-#include <dlfcn.h>
+/* What runs out, at each point from fi_getinfo to the first message, on both of its sides. */
 #include <errno.h>
-#include <stdatomic.h>
+#include <malloc.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "tests/field/field.h"
+#include "tests/field/sabotage.h"
 
-struct client {
+#define MESSAGE_SIZE 20000 /* takes the rendezvous on every link */
+#define POLLS_FAILED 8	   /* a poll is repeated any number of times, so only the first are tried */
+#define TRIAL_SECONDS 60
+
+struct objects {
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_cq *cq;
-	struct fid_ep *ep;
+	struct fid_mr *mr;
+	struct fid_ep *from;
+	struct fid_ep *to;
 };
 
-static bool open_client(struct client *client, const struct fi_info *hints)
-{
-	struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD};
+struct footprint {
+	long descriptors;
+	long blocks;
+	long mapped_bytes;
+};
 
-	return !fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &client->info) &&
-	       !fi_fabric(client->info->fabric_attr, &client->fabric, NULL) &&
-	       !fi_domain(client->fabric, client->info, &client->domain, NULL) &&
-	       !fi_av_open(client->domain, &(struct fi_av_attr){0}, &client->av, NULL) &&
-	       !fi_cq_open(client->domain, &cq, &client->cq, NULL) &&
-	       !fi_endpoint(client->domain, client->info, &client->ep, NULL) &&
-	       !fi_ep_bind(client->ep, &client->av->fid, 0) &&
-	       !fi_ep_bind(client->ep, &client->cq->fid, FI_TRANSMIT | FI_RECV) &&
-	       !fi_enable(client->ep);
+/* Shared with the process of each trial, so that all are the provider's first use. */
+static struct trial {
+	struct sabotage sabotage;
+	bool served;
+	struct footprint left;
+} * trial;
+
+static bool open_end(struct objects *objects, struct fid_ep **ep)
+{
+	return !fi_endpoint(objects->domain, objects->info, ep, NULL) &&
+	       !fi_ep_bind(*ep, &objects->av->fid, 0) &&
+	       !fi_ep_bind(*ep, &objects->cq->fid, FI_TRANSMIT | FI_RECV) && !fi_enable(*ep);
 }
 
-/* False if a step reported an error. All that was opened is closed. */
-static bool try_request(const struct remote *server)
+static bool open_objects(struct objects *objects, const struct fi_info *hints)
+{
+	static uint64_t word;
+	struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD};
+
+	return !fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &objects->info) &&
+	       !fi_fabric(objects->info->fabric_attr, &objects->fabric, NULL) &&
+	       !fi_domain(objects->fabric, objects->info, &objects->domain, NULL) &&
+	       !fi_av_open(objects->domain, &(struct fi_av_attr){0}, &objects->av, NULL) &&
+	       !fi_cq_open(objects->domain, &cq, &objects->cq, NULL) &&
+	       !fi_mr_reg(objects->domain, &word, sizeof(word), REMOTE_ACCESS, 0, 0, 0,
+			  &objects->mr, NULL) &&
+	       open_end(objects, &objects->from) && open_end(objects, &objects->to);
+}
+
+static bool pass_message(const struct objects *objects)
+{
+	static uint8_t out[MESSAGE_SIZE], into[MESSAGE_SIZE];
+	char name[NAME_BYTES];
+	fi_addr_t address;
+
+	fill_pattern(out, sizeof(out), 1);
+	memset(into, 0, sizeof(into));
+	OK(fi_getname(&objects->to->fid, name, &(size_t){sizeof(name)}));
+	if (fi_av_insert(objects->av, name, 1, &address, 0, NULL) != 1 ||
+	    try_receive(objects->to, FI_ADDR_UNSPEC, MESSAGE(into, sizeof(into))) ||
+	    try_send(objects->from, address, MESSAGE(out, sizeof(out))))
+		return false;
+	for (int count = 0; count < 2; count++) {
+		struct completion next;
+
+		while (!HERE(read_completion(objects->cq, &next)))
+			pause_us(20);
+		if (next.entry.err)
+			return false;
+	}
+	assert_pattern(into, sizeof(into), 1);
+	return true;
+}
+
+/* False if a step reported an error. All that was opened is closed. `armed` is set until then. */
+static bool attempt(atomic_bool *armed)
 {
 	struct fi_info *hints = make_hints(&(struct options){0});
-	struct client client = {0};
-	fi_addr_t address;
-	const bool served = HERE(open_client(&client, hints)) &&
-			    fi_av_insert(client.av, server->name, 1, &address, 0, NULL) == 1 &&
-			    !try_send(client.ep, address, MESSAGE(.flags = FI_DELIVERY_COMPLETE)) &&
-			    !HERE(next_in(client.cq)).entry.err;
-	void *const objects[] = {client.ep, client.cq, client.av, client.domain, client.fabric};
+	struct objects objects = {0};
 
-	FOR_EACH(object, objects)
+	*armed = true;
+	const bool served = HERE(open_objects(&objects, hints)) && pass_message(&objects);
+	void *const opened[] = {objects.from, objects.to,     objects.mr,    objects.cq,
+				objects.av,   objects.domain, objects.fabric};
+
+	*armed = false;
+	FOR_EACH(object, opened)
 	if (*object)
 		OK(fi_close(*object));
-	fi_freeinfo(client.info);
+	fi_freeinfo(objects.info);
 	fi_freeinfo(hints);
 	return served;
 }
 
-/* Returns how many descriptors are open while the provider is not in use. */
-static size_t warm_up(struct remote *server)
+static bool attempt_unharmed(void)
 {
-	struct peer *a = PEER();
+	return attempt(&(atomic_bool){false});
+}
 
-	introduce_remote(a, server);
-	ECHO(a, server, SMALL);
-	close_peer(a);
-	return count_entries("/proc/self/fd");
+static struct footprint footprint(void)
+{
+	const long descriptors = (long)count_entries("/proc/self/fd");
+	FILE *file = fopen("/proc/self/statm", "re");
+	char text[128];
+
+	assert_non_null(fgets(text, sizeof(text), file));
+	fclose(file);
+	const struct mallinfo2 heap = mallinfo2();
+
+	return (struct footprint){descriptors, blocks_in_use(),
+				  strtol(text, NULL, 10) * getpagesize() -
+					  (long)(heap.arena + heap.hblkhd)};
+}
+
+/* The second attempt shows that nothing was spoilt, and sets up all that is made only once. */
+static void *fail_and_recover(void *unused)
+{
+	trial->served = attempt(&trial->sabotage.armed);
+	assert_true(attempt_unharmed());
+	trial->left = footprint();
+	_exit(0);
+}
+
+static int run_trial(int kind, unsigned turn)
+{
+	int status;
+
+	*trial = (struct trial){.sabotage = {.kind = kind, .turn = turn}};
+	forget_messages();
+	fflush(stdout);
+	const pid_t pid = fork_dependent();
+	if (!pid) {
+		alarm(TRIAL_SECONDS);
+		mallopt(M_ARENA_MAX, 1);
+		mallopt(M_PERTURB, 0x5a);
+		run_sabotaged(&trial->sabotage, fail_and_recover);
+	}
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	return status;
+}
+
+static bool remedy_was_given(int kind)
+{
+	if (error_of(kind) == EMFILE)
+		return was_said("descriptors are in use; raise `ulimit -n`");
+	if (error_of(kind) == EAGAIN)
+		return was_said("raise `ulimit -u`");
+	return was_said("out of memory; free some") || was_said("KiB); raise `ulimit -l`");
+}
+
+/* NULL if all is as it should be. */
+static const char *fault_of(int kind, unsigned turn, const struct footprint *usual)
+{
+	const int status = run_trial(kind, turn);
+
+	if (status)
+		return WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
+					   : "its process ended badly";
+	if (!trial->served && !remedy_was_given(kind))
+		return "no message gave the remedy";
+	if (trial->left.descriptors > usual->descriptors)
+		return "a descriptor was leaked";
+	if (trial->left.blocks > usual->blocks)
+		return "a block was leaked";
+	if (usual->blocks && trial->left.mapped_bytes > usual->mapped_bytes)
+		return "a mapping was leaked";
+	return NULL;
+}
+
+static unsigned turns_of(const struct sabotage *census, int kind)
+{
+	const bool polled = kind == SYS_recvfrom || kind == SYS_recvmmsg || kind == SYS_recvmsg;
+
+	return polled && census->seen[kind] > POLLS_FAILED ? POLLS_FAILED : census->seen[kind];
+}
+
+/* Returns how many failures named this text. */
+static unsigned fail_each(int first_kind, int last_kind, const char *text)
+{
+	static struct trial census;
+	unsigned trials = 0, reported = 0, naming = 0, faults = 0;
+
+	trial = mmap(NULL, sizeof(*trial), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		     0);
+	assert_true(trial != MAP_FAILED);
+	OK(run_trial(0, 0));
+	memcpy(&census, trial, sizeof(census));
+	assert_true(census.served);
+	for (int kind = first_kind; kind <= last_kind; kind++) {
+		for (unsigned turn = 1; turn <= turns_of(&census.sabotage, kind);
+		     turn++, trials++) {
+			const char *fault = fault_of(kind, turn, &census.left);
+
+			reported += !trial->served;
+			naming += was_said(text);
+			faults += fault != NULL;
+			if (fault)
+				printf("# call %u of kind %d: %s; it said: %.600s\n", turn, kind,
+				       fault, recent_messages());
+		}
+	}
+	printf("# %u calls were failed in turn, and %u of them ended the attempt\n", trials,
+	       reported);
+	fflush(stdout);
+	assert_int_equal(faults, 0);
+	return naming;
+}
+
+TEST(each_allocation_may_fail, ALONE | NO_LINK | HEAVY)
+{
+	assert_true(fail_each(ALLOCATION, ALLOCATION, "out of memory") > 10);
+}
+
+TEST(each_system_call_may_fail, ALONE | NO_LINK | HEAVY)
+{
+	assert_true(fail_each(0, ALLOCATION - 1, "ulimit -n") > 5);
+}
+
+/* Each reaches the kernel as an ioctl. This is the part of the last test that a guest has time for.
+ */
+TEST(each_verbs_call_may_fail, ALONE | NO_LINK | RC_ONLY)
+{
+	assert_true(fail_each(SYS_ioctl, SYS_ioctl, "FI_ONLOAD_QUEUE_PAIRS") > 0);
 }
 
 static void limit_descriptors(size_t count)
@@ -71,89 +245,19 @@ static void limit_descriptors(size_t count)
 }
 
 /* UBSan needs descriptors of its own. */
-TEST(each_descriptor_may_be_the_last, ALONE | NATIVE | HEAVY)
+TEST(each_descriptor_may_be_the_last, ALONE | NO_LINK | HEAVY)
 {
-	struct remote server = REMOTE();
-	const size_t at_rest = warm_up(&server);
+	assert_true(attempt_unharmed());
+	const size_t at_rest = count_entries("/proc/self/fd");
 	size_t limit = at_rest;
 
 	for (bool served = false; !served; limit++) {
 		forget_messages();
 		limit_descriptors(limit);
-		served = try_request(&server);
+		served = attempt_unharmed();
 		limit_descriptors(at_rest + 100);
 		assert_true(served || was_said("ulimit -n"));
 		assert_int_equal(count_entries("/proc/self/fd"), at_rest);
 	}
 	assert_true(limit > at_rest + 3);
-	finish_remote(&server);
 }
-
-#ifdef __has_feature
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define SANITIZER_ALLOCATES
-#endif
-#endif
-
-#if !defined(SANITIZER_ALLOCATES) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-
-/* The provider's allocations until one fails; 0: none will. */
-static atomic_int countdown;
-
-static bool must_fail(const void *caller)
-{
-	Dl_info place;
-
-	if (countdown <= 0 || !dladdr(caller, &place) || !strstr(place.dli_fname, "libonload-fi") ||
-	    --countdown)
-		return false;
-	errno = ENOMEM;
-	return true;
-}
-
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
-void *__libc_malloc(size_t size);
-void *__libc_calloc(size_t count, size_t size);
-void *__libc_realloc(void *old, size_t size);
-void *__libc_memalign(size_t alignment, size_t size);
-
-#define UNLESS_FAILING(call) (must_fail(__builtin_return_address(0)) ? NULL : (call))
-
-void *malloc(size_t size)
-{
-	return UNLESS_FAILING(__libc_malloc(size));
-}
-
-void *calloc(size_t count, size_t size)
-{
-	return UNLESS_FAILING(__libc_calloc(count, size));
-}
-
-void *realloc(void *old, size_t size)
-{
-	return UNLESS_FAILING(__libc_realloc(old, size));
-}
-
-void *aligned_alloc(size_t alignment, size_t size)
-{
-	return UNLESS_FAILING(__libc_memalign(alignment, size));
-}
-// NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
-
-TEST(each_allocation_may_fail, ALONE | NATIVE | HEAVY)
-{
-	struct remote server = REMOTE();
-	const size_t at_rest = warm_up(&server);
-	int turn = 0;
-
-	do {
-		countdown = ++turn;
-		assert_true(try_request(&server) || (countdown <= 0 && was_said("memory")));
-		assert_int_equal(count_entries("/proc/self/fd"), at_rest);
-	} while (countdown <= 0);
-	countdown = 0;
-	assert_true(turn > 10);
-	finish_remote(&server);
-}
-
-#endif

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Dead peers, floods, sandboxes and exhaustion, over the links that need no RDMA device.
+# Dead peers, floods and sandboxes, over the links that need no RDMA device.
 # shellcheck source=tests/lib/suite.sh
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"
 
@@ -17,10 +17,3 @@ for progress in onload caller; do
 	wait
 	cat "shm-$progress.tap" "udp-$progress.tap"
 done
-
-if [[ ${ONLOAD_LONG:-} && -z ${ONLOAD_SANITIZER:-} ]]; then
-	for link in shm udp; do
-		CHAOS_SECONDS=900 field_over "$link" onload -w 1000 chaos
-		cat "$link-onload.tap"
-	done
-fi

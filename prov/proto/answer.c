@@ -364,13 +364,20 @@ static void drop(struct ol_port *port, struct received *message)
 	free(message);
 }
 
-static void greet(struct ol_chore *chore)
+/* An offer is repeated to whoever spoke last, which with shared memory must not be another user. */
+static bool intrudes(const struct received *message, const struct ol_peer *peer)
 {
-	struct ol_port *port = ol_container_of(chore, struct ol_port, greeter);
-	struct received *message = ol_list_first(&port->greetings, struct received, node);
+	return message->fds.foreign && peer && peer->handshake && peer->bottom &&
+	       peer->link->kind == OL_LINK_SHM;
+}
+
+static void act_on(struct ol_port *port, const struct received *message)
+{
 	const struct ol_greeting *greeting = &message->greeting;
 	struct ol_peer *peer = ol_peer_find(port, ol_peer_id(port, &greeting->from));
 
+	if (intrudes(message, peer))
+		return;
 	if (greeting->type == OL_GREET_CONFIRM)
 		on_confirm(port, peer, message);
 	else if (peer && greeting->type == OL_GREET_CHALLENGE)
@@ -380,6 +387,14 @@ static void greet(struct ol_chore *chore)
 	else if (peer && greeting->type == OL_GREET_RESET && greeting->echo == peer->token &&
 		 peer->state == OL_PEER_READY)
 		ol_peer_fail(peer, FI_ECONNRESET, "it has dropped the connection");
+}
+
+static void greet(struct ol_chore *chore)
+{
+	struct ol_port *port = ol_container_of(chore, struct ol_port, greeter);
+	struct received *message = ol_list_first(&port->greetings, struct received, node);
+
+	act_on(port, message);
 	drop(port, message);
 	if (port->greeting_count)
 		ol_task_defer(&port->core->task, chore);

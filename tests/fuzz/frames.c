@@ -1,0 +1,84 @@
+/*
+ * A connected peer sends any frames, while operations are posted and regions closed. After a byte
+ * of traits, an input is a series of steps, each two bytes and a string.
+ */
+#include "tests/fuzz/port.h"
+
+#define IN_HASTE 128 /* of an action: the port gets no turn afterwards */
+
+static void connect_peer(void)
+{
+	struct ol_greeting greeting = world_greeting(strangers, OL_GREET_CONFIRM, OL_LINK_UDP);
+
+	greeting.flags |= OL_GREET_NATIVE_KEYS;
+	world_prove(&greeting);
+	world.port.host.contacted(&world.port.host, world.port.links[OL_LINK_UDP], &greeting,
+				  sizeof(greeting), NULL);
+	world_run(0);
+}
+
+/* Ids from 1 to 8 stand for the peer's operations by age, which the fuzzer would seldom guess. */
+static void aim(struct ol_peer *peer, struct ol_wire_header *header)
+{
+	uint32_t age = 0;
+
+	ol_list_for_each(node, &peer->ops) {
+		if (++age == header->id && age <= 8) {
+			header->id = ol_container_of(node, struct ol_op, held)->id;
+			return;
+		}
+	}
+}
+
+static void deliver(struct input string, size_t zeros)
+{
+	const struct ol_peer *known = world_peer(strangers);
+
+	if (!known || !known->channel)
+		connect_peer();
+	struct ol_peer *peer = world_peer(strangers);
+	void *frame = copy_of(string, zeros);
+
+	if (peer && peer->channel) {
+		if (string.length >= sizeof(struct ol_wire_header) && *string.bytes >= OL_STREAM)
+			aim(peer, frame);
+		ol_peer_deliver(peer, frame, string.length + zeros);
+	}
+	free(frame);
+}
+
+static void step(unsigned action, unsigned choice, struct input string)
+{
+	if (action <= 2)
+		deliver(string, action ? 0 : choice * choice / 8);
+	else if (action == 3)
+		world_post(choice, take_pair(&string));
+	else if (action == 4)
+		links_end_copy(choice < 200 ? 0 : FI_EACCES);
+	else if (action == 5)
+		world.refusals = choice & (NO_ROOM | NO_PINS | NO_COPIES);
+	else if (action == 6 && choice < REGIONS)
+		world_close_region(choice);
+	else if (action == 6 && choice < REGIONS + POSTS_MAX)
+		ol_port_cancel(&world.port, &world.posts[choice - REGIONS]);
+	else
+		world_run(OL_US << choice % 26);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct input input = {data, size};
+
+	world_open(take_byte(&input) & ~SOCKET_NAMES);
+	deliver((struct input){(uint8_t[12]){OL_PONG}, 12}, 0);
+	while (input.length) {
+		const unsigned action = take_byte(&input);
+		const unsigned choice = take_byte(&input);
+
+		step(action % 8, choice, take_string(&input));
+		if (!(action & IN_HASTE))
+			world_run(0);
+	}
+	world_close();
+	return 0;
+}

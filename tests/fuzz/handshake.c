@@ -1,0 +1,100 @@
+/*
+ * Two peers greet a port in any order and with any change. After a byte of traits, an input is a
+ * series of steps, each two bytes and a string.
+ */
+#include "proto/greeting.h"
+#include "tests/fuzz/port.h"
+
+enum {
+	SECOND_PEER = 1 << 0,
+	OVER_SHM = 1 << 1,
+	OFFERS_SHM = 1 << 2,
+	ANOTHER_USER = 1 << 3,
+	WITHOUT_KEY = 1 << 4,
+	IN_HASTE = 1 << 5, /* the port gets no turn afterwards */
+};
+
+static void contact(unsigned manner, const void *message, size_t length)
+{
+	struct ol_link_host *host = &world.port.host;
+	const struct ol_offer_fds fds = {
+		.fd = {-1, -1}, .sender = 1, .foreign = manner & ANOTHER_USER};
+
+	if (manner & OVER_SHM)
+		host->contacted(host, world.port.links[OL_LINK_SHM], message, length, &fds);
+	else
+		host->contacted(host, world.port.links[OL_LINK_UDP], message, length, NULL);
+}
+
+static void greet(unsigned manner, enum ol_greeting_type type, struct input changes)
+{
+	const unsigned queued = world.port.greeting_count, peers = HASH_COUNT(world.port.peers);
+	struct ol_name name = strangers[manner & SECOND_PEER];
+
+	name.lid = manner & ANOTHER_USER ? FOREIGN_MARK : 0;
+	struct ol_greeting greeting =
+		world_greeting(&name, type, manner & OFFERS_SHM ? OL_LINK_SHM : OL_LINK_UDP);
+
+	mutate(&greeting, offsetof(struct ol_greeting, proof), changes);
+	greeting.from.lid = name.lid;
+	world.core.job_key[0] = !(manner & WITHOUT_KEY);
+	world_prove(&greeting);
+	world.core.job_key[0] = 1;
+	contact(manner, &greeting, sizeof(greeting));
+	/* Neither a stranger nor a first word may cost memory. */
+	if ((manner & WITHOUT_KEY) || greeting.type == OL_GREET_HELLO)
+		assert(world.port.greeting_count == queued &&
+		       HASH_COUNT(world.port.peers) == peers);
+}
+
+static void use_channel(unsigned manner, bool breaks, struct input string)
+{
+	const struct ol_peer *peer = world_peer(&strangers[manner & SECOND_PEER]);
+	void *packet = copy_of(string, 0);
+
+	if (peer && peer->channel && breaks)
+		peer->bottom->fail(peer->bottom->owner, FI_EIO, "it broke");
+	else if (peer && peer->channel)
+		peer->bottom->deliver(peer->bottom->owner, packet, string.length);
+	free(packet);
+}
+
+static void step(unsigned action, unsigned manner, struct input string)
+{
+	if (action <= OL_GREET_RESET) {
+		greet(manner, action, string);
+	} else if (action == 6) {
+		const size_t zeros = manner & 128 ? sizeof(struct ol_greeting) : 0;
+		void *message = copy_of(string, zeros);
+
+		contact(manner, message, string.length + zeros);
+		free(message);
+	} else if (action <= 8) {
+		use_channel(manner, action == 8, string);
+	} else if (action == 9) {
+		world_post(2, take_pair(&string));
+	} else if (action == 10) {
+		world.refusals = take_byte(&string);
+	} else if (action == 11) {
+		world_run(take_pair(&string) * OL_MS);
+	} else {
+		ol_task_pass(&world.core.task);
+	}
+	if (!(manner & IN_HASTE))
+		world_run(0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct input input = {data, size};
+
+	world_open(take_byte(&input) & (UNORDERED | DATAGRAM | SOCKET_NAMES));
+	while (input.length) {
+		const unsigned action = take_byte(&input) % 13;
+		const unsigned manner = take_byte(&input);
+
+		step(action, manner, take_string(&input));
+	}
+	world_close();
+	return 0;
+}

@@ -1,0 +1,287 @@
+/* Mock links, which take the place of udp and shm when the program is linked. */
+#include "link/shm/shm.h"
+#include "link/udp/udp.h"
+#include "tests/fuzz/port.h"
+
+#define FRAME_MAX 9000
+
+struct channel {
+	struct ol_channel base;
+	void *frame; /* reserved, in a block of its own length */
+	size_t length;
+	bool shares_memory;
+	struct ol_list copies;
+	struct ol_grant grants[2 * POSTS_MAX];
+	struct iovec granted[2 * POSTS_MAX]; /* empty once revoked */
+	unsigned grant_count;
+	char *invited[4]; /* by ticket, less one */
+};
+
+uint64_t links_pins;
+
+static struct channel *channel_of(struct ol_channel *base)
+{
+	return ol_container_of(base, struct channel, base);
+}
+
+static void *reserve(struct ol_channel *base, size_t length)
+{
+	struct channel *channel = channel_of(base);
+
+	assert(length <= base->frame_max);
+	if (world.refusals & NO_ROOM)
+		return NULL;
+	free(channel->frame);
+	channel->length = length;
+	return channel->frame = malloc(length);
+}
+
+static void commit(struct ol_channel *base, size_t length, unsigned flags)
+{
+	assert(length == channel_of(base)->length);
+}
+
+static bool drained(struct ol_channel *channel)
+{
+	return true;
+}
+
+static int contact(struct ol_link *link, const struct ol_name *to, const void *message,
+		   size_t length, const struct ol_offer_fds *fds)
+{
+	assert(link->kind != OL_LINK_SHM || !fds || fds->fd[0] < 0 || to->lid != FOREIGN_MARK);
+	if (world.refusals & NO_CONTACT)
+		return world.refusals & NO_ROOM ? -FI_EAGAIN : -FI_ECONNREFUSED;
+	return 0;
+}
+
+static bool reaches(const struct ol_link *link, const struct ol_name *peer)
+{
+	return !peer->mtu;
+}
+
+static int create(struct ol_link *link, const struct ol_name *peer, struct ol_offer *offer,
+		  struct ol_offer_fds *fds, struct ol_channel **made)
+{
+	if (world.refusals & NO_CHANNEL)
+		return -FI_ENOMEM;
+	struct channel *channel = calloc(1, sizeof(*channel));
+
+	assert(channel);
+	channel->base = (struct ol_channel){
+		.reserve = reserve,
+		.commit = commit,
+		.drained = drained,
+		.frame_max = FRAME_MAX,
+		.frame_best = FRAME_MAX,
+		.gives = world.traits & UNORDERED ? OL_IN_ORDER & ~OL_ORDERED : OL_IN_ORDER,
+	};
+	channel->shares_memory = link->kind == OL_LINK_SHM;
+	if (channel->shares_memory)
+		fds->fd[0] = INT32_MAX;
+	ol_list_init(&channel->copies);
+	*made = &channel->base;
+	return 0;
+}
+
+static int join(struct ol_channel *channel, const struct ol_offer *offer,
+		const struct ol_offer_fds *fds)
+{
+	if (channel_of(channel)->shares_memory && (fds->foreign || !fds->sender))
+		return -FI_EINVAL;
+	return offer->bytes[0] ? -FI_EINVAL : 0;
+}
+
+static int start(struct ol_channel *channel)
+{
+	return world.refusals & NO_START ? -FI_ENOMEM : 0;
+}
+
+static void destroy(struct ol_channel *base)
+{
+	struct channel *channel = channel_of(base);
+
+	for (unsigned i = 0; i < channel->grant_count; i++)
+		read_all(channel->granted[i].iov_base, channel->granted[i].iov_len);
+	free(channel->frame);
+	free(channel);
+}
+
+static int read_now(struct ol_channel *channel, void *local, uint64_t remote, size_t length)
+{
+	static const int results[] = {0, -FI_EACCES, -FI_EFAULT, -FI_ECONNRESET};
+
+	memset(local, 1, length);
+	return results[remote >> 62];
+}
+
+static uint32_t invite(struct ol_channel *base, void *local, uint32_t pieces)
+{
+	struct channel *channel = channel_of(base);
+
+	for (uint32_t i = 0; i < ol_count_of(channel->invited); i++) {
+		if (!channel->invited[i]) {
+			channel->invited[i] = local;
+			return i + 1;
+		}
+	}
+	return 0;
+}
+
+static enum ol_piece_state take_back(struct ol_channel *channel, uint32_t ticket, uint32_t piece)
+{
+	if (world.refusals & NO_COPIES)
+		return OL_PIECE_CLAIMED;
+	return world.refusals & NO_PINS ? OL_PIECE_WRITTEN : OL_PIECE_OURS;
+}
+
+/* Until now the peer may write the buffer. */
+static void dismiss(struct ol_channel *base, uint32_t ticket)
+{
+	char **buffer = &channel_of(base)->invited[ticket - 1];
+
+	if (*buffer)
+		**buffer = 1;
+	*buffer = NULL;
+}
+
+static bool write_now(struct ol_channel *channel, uint32_t ticket, uint32_t piece, uint64_t offset,
+		      const void *local, size_t length)
+{
+	read_all(local, length);
+	return ticket % 2;
+}
+
+static void stop(struct ol_channel *base)
+{
+	for (uint32_t ticket = 1; ticket <= ol_count_of(channel_of(base)->invited); ticket++)
+		dismiss(base, ticket);
+}
+
+static int copy(struct ol_channel *channel, struct ol_copy *request)
+{
+	if (world.refusals & NO_COPIES)
+		return -FI_EAGAIN;
+	assert(request->length);
+	ol_list_append(&channel_of(channel)->copies, &request->node);
+	return 0;
+}
+
+void links_end_copy(int error)
+{
+	const struct ol_peer *peer = world_peer(strangers);
+	struct channel *channel = peer && peer->channel ? channel_of(peer->bottom) : NULL;
+
+	if (!channel || ol_list_empty(&channel->copies))
+		return;
+	struct ol_copy *request = ol_list_first(&channel->copies, struct ol_copy, node);
+
+	ol_list_unlink(&request->node);
+	read_all(request->local, request->length);
+	/* As on a queue pair, an error breaks the channel. */
+	if (error) {
+		world.refusals |= NO_COPIES;
+		ol_peer_fail(world_peer(strangers), error, "a copy has failed");
+	}
+	request->done(request, error);
+}
+
+static struct ol_pin *make_pin(struct ol_link *link, const void *memory, size_t length,
+			       unsigned access)
+{
+	if (world.refusals & NO_PINS)
+		return NULL;
+	read_all(memory, length);
+	struct ol_pin *pin = calloc(1, sizeof(*pin));
+
+	assert(pin);
+	pin->needs_grant = length % 3;
+	links_pins++;
+	return pin;
+}
+
+static struct ol_pin *find_pin(struct ol_link *link, const void *memory, size_t length,
+			       unsigned access)
+{
+	return length % 2 ? NULL : make_pin(link, memory, length, access);
+}
+
+static void drop_pin(struct ol_link *link, struct ol_pin *pin)
+{
+	links_pins--;
+	free(pin);
+}
+
+static int grant(struct ol_channel *base, const struct ol_pin *pin, struct iovec memory,
+		 unsigned access, struct ol_grant **made)
+{
+	struct channel *channel = channel_of(base);
+
+	if (world.refusals & (NO_COPIES | NO_PINS))
+		return world.refusals & NO_PINS ? -FI_ENOMEM : -FI_EAGAIN;
+	*made = &channel->grants[channel->grant_count++];
+	(*made)->key = channel->grant_count;
+	channel->granted[channel->grant_count - 1] = memory;
+	return 0;
+}
+
+/* Until the notice the peer may use the memory, which is what ending this copy does. */
+static int revoke_grant(struct ol_channel *base, struct ol_grant *given, struct ol_copy *notice)
+{
+	struct iovec *memory = &channel_of(base)->granted[given->key - 1];
+
+	notice->local = memory->iov_base;
+	notice->length = memory->iov_len;
+	const int error = copy(base, notice);
+
+	if (!error)
+		memory->iov_len = 0;
+	return error;
+}
+
+static void close_link(struct ol_link *link)
+{
+}
+
+static struct ol_link *open_link(struct ol_link_host *host, enum ol_link_kind kind)
+{
+	static struct ol_link links[OL_LINK_KINDS];
+	static struct ol_link_ops ops;
+
+	ops = (struct ol_link_ops){.close = close_link,
+				   .contact = contact,
+				   .reaches = reaches,
+				   .create = create,
+				   .join = join,
+				   .start = start,
+				   .stop = stop,
+				   .destroy = destroy};
+	if (world.traits & COPIES) {
+		ops.copy = copy;
+		ops.find_pin = find_pin;
+		ops.make_pin = make_pin;
+		ops.drop_pin = drop_pin;
+		ops.grant = grant;
+		ops.revoke = revoke_grant;
+	} else if (world.traits & READS) {
+		ops.read_now = read_now;
+		ops.invite = invite;
+		ops.take_back = take_back;
+		ops.dismiss = dismiss;
+		ops.write_now = write_now;
+	}
+	links[kind] = (struct ol_link){&ops, host, kind, .copy_max = 20000, .staged_max = 100};
+	return &links[kind];
+}
+
+int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, struct ol_link **link)
+{
+	*link = open_link(host, OL_LINK_UDP);
+	return 0;
+}
+
+int ol_shm_open(struct ol_link_host *host, struct ol_link **link)
+{
+	*link = open_link(host, OL_LINK_SHM);
+	return 0;
+}

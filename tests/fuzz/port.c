@@ -1,0 +1,230 @@
+#include "tests/fuzz/port.h"
+
+#include <rdma/fi_domain.h>
+
+#include "proto/greeting.h"
+
+struct world world;
+const struct ol_name strangers[2] = {
+	{.version = OL_NAME_VERSION, .port = 1, .incarnation = 7},
+	{.version = OL_NAME_VERSION, .port = 2, .incarnation = UINT64_MAX},
+};
+
+static uint64_t clock_now;
+static uint64_t dice;
+
+/* The linker puts these two in the place of the real ones, so that an input always runs alike. */
+int fuzz_clock(clockid_t clock, struct timespec *now) __asm__("__wrap_clock_gettime");
+uint64_t fuzz_random(void) __asm__("__wrap_ol_random");
+
+int fuzz_clock(clockid_t clock, struct timespec *now)
+{
+	*now = ol_timespec(clock_now += OL_US);
+	return 0;
+}
+
+uint64_t fuzz_random(void)
+{
+	return dice += 0x9e3779b97f4a7c15;
+}
+
+static void must(int error)
+{
+	assert(!error);
+}
+
+struct ol_peer *world_peer(const struct ol_name *name)
+{
+	return ol_peer_find(&world.port, ol_peer_id(&world.port, name));
+}
+
+static void release(struct post *post)
+{
+	free(post->parts[0]);
+	free(post->parts[1]);
+	*post = (struct post){0};
+}
+
+static void take_completions(void)
+{
+	for (const struct ol_event *event; (event = ol_cq_first(&world.cq)); ol_cq_pop(&world.cq)) {
+		struct post *post = event->entry.op_context;
+
+		if (event->error && event->error != FI_ETRUNC)
+			free(event->detail);
+		if (!post)
+			continue;
+		assert(post->pending);
+		/* A multi-receive buffer has no second part. */
+		if (post->parts[1] || (event->entry.flags & FI_MULTI_RECV))
+			release(post);
+	}
+}
+
+void world_run(uint64_t time)
+{
+	clock_now += time;
+	ol_timers_run(&world.core.task.timers, clock_now);
+	for (int i = 0; i < 3; i++) {
+		take_completions();
+		ol_task_pass(&world.core.task);
+	}
+	take_completions();
+}
+
+struct ol_greeting world_greeting(const struct ol_name *from, enum ol_greeting_type type,
+				  enum ol_link_kind link)
+{
+	const struct ol_peer *peer = world_peer(from);
+	struct ol_greeting greeting = ol_greeting_make(&world.port, type, &world.port.host.name, 1);
+
+	greeting.from = *from;
+	greeting.link = link;
+	greeting.links = 1 << OL_LINK_UDP | 1 << link;
+	greeting.offer.token = 5;
+	greeting.echo = peer ? peer->token : 0;
+	if (peer)
+		greeting.nonce = peer->handshake ? peer->handshake->nonce : peer->token;
+	greeting.cookie = ol_cookie_make(&world.port, &greeting, peer ? peer->remote_token : 0);
+	return greeting;
+}
+
+void world_prove(struct ol_greeting *greeting)
+{
+	ol_greeting_send(&world.port, world.port.links[OL_LINK_UDP], strangers, greeting, NULL);
+}
+
+void world_post(unsigned choice, size_t length)
+{
+	static const uint64_t kinds[] = {
+		FI_RECV | FI_MSG, FI_RECV | FI_TAGGED, FI_SEND | FI_MSG,     FI_RMA | FI_WRITE,
+		FI_RMA | FI_READ, FI_ATOMIC | FI_READ, FI_ATOMIC | FI_WRITE, FI_SEND | FI_TAGGED};
+	const uint64_t kind = kinds[choice % 8];
+	const bool multi = (kind & FI_RECV) && (choice & 8);
+	const size_t second = choice & 32 && !multi ? length / 3 : 0;
+
+	/* The API offers no more than this on datagrams. */
+	if (world.post_count == POSTS_MAX ||
+	    ((world.traits & DATAGRAM) && (kind & (FI_READ | FI_ATOMIC))))
+		return;
+	struct post *post = &world.posts[world.post_count++];
+	struct ol_request request = {
+		.kind = kind,
+		.flags = FI_COMPLETION | (multi ? FI_MULTI_RECV : 0),
+		.context = post,
+		.cq = &world.cq,
+		.datatype = FI_UINT8,
+		.operation = FI_SUM,
+		.range_count = kind & (FI_RMA | FI_ATOMIC) ? 1 : 0,
+		.ranges = {{.length = length, .key = choice & 64 ? ol_native_key(1) : 0}},
+	};
+
+	*post = (struct post){{calloc(1, length - second), multi ? NULL : calloc(1, second)},
+			      .pending = true,
+			      .transmits = !(kind & FI_RECV)};
+	ol_vector_set(&request.local, post->parts[0], length - second);
+	ol_vector_add(&request.local, post->parts[1], second);
+	request.result = request.local;
+	if (post->transmits)
+		request.flags |=
+			(choice & 8 ? FI_FENCE : 0) | (choice & 16 ? FI_DELIVERY_COMPLETE : 0);
+	if (post->transmits ? ol_port_post(&world.port, &request)
+			    : ol_receive_post(&world.rx, &request, OL_ANY_SOURCE))
+		release(post);
+}
+
+static void open_regions(void)
+{
+	static const uint64_t accesses[REGIONS] = {FI_REMOTE_READ | FI_REMOTE_WRITE, FI_REMOTE_READ,
+						   FI_REMOTE_WRITE};
+
+	for (unsigned i = 0; i < REGIONS; i++) {
+		const size_t length = i ? 200 : 30000;
+
+		world.regions[i] = (struct ol_region){.memory = calloc(1, length),
+						      .length = length,
+						      .access = accesses[i],
+						      .key = i};
+		must(ol_region_open(&world.core, &world.regions[i]));
+	}
+}
+
+void world_close_region(unsigned index)
+{
+	struct ol_region *region = &world.regions[index];
+
+	if (!region->memory)
+		return;
+	/* Closing waits for copies, and these links end none by themselves. */
+	world.refusals |= NO_COPIES;
+	for (size_t i = world.core.op_count; i--;)
+		links_end_copy(0);
+	for (size_t i = 0; !(region->access & FI_REMOTE_WRITE) && i < region->length; i++)
+		assert(!((char *)region->memory)[i]);
+	ol_baton_give(&world.core.task.baton);
+	ol_region_close(&world.core, region);
+	ol_baton_take(&world.core.task.baton);
+	free(region->memory);
+	region->memory = NULL;
+}
+
+void world_open(unsigned traits)
+{
+	const unsigned needs = traits & UNORDERED ? OL_IN_ORDER & ~OL_ORDERED : OL_IN_ORDER;
+	const struct ol_port_options options = {.socket_names = traits & SOCKET_NAMES,
+						.datagram = traits & DATAGRAM,
+						.strict_order = traits & STRICT_ORDER};
+	const struct ol_settings settings = {.links = {OL_LINK_SHM, OL_LINK_UDP},
+					     .link_count = 2,
+					     .peer_timeout = 30 * OL_SECOND,
+					     .unexpected_bytes = 4 * OL_KIB,
+					     .unexpected_count = 8};
+	const struct ol_name name =
+		options.socket_names ? ol_name_socket_form(strangers) : strangers[0];
+	struct ol_recipe recipe;
+	struct ol_reason reason;
+	fi_addr_t address;
+
+	world = (struct world){.traits = traits,
+			       .rx = {.queue = &world.queue, .port = &world.port, .cq = &world.cq}};
+	clock_now = 1000 * OL_SECOND;
+	dice = 0;
+	must(ol_core_open(&world.core, &settings, true));
+	world.core.job_key[0] = 1;
+	open_regions();
+	ol_baton_take(&world.core.task.baton);
+	must(ol_cq_init(&world.cq, &world.core.task));
+	must(ol_recipe_make(&recipe, "", needs, OL_IN_ORDER, &reason));
+	must(ol_receive_queue_init(&world.queue, &world.core));
+	must(ol_directory_insert(&world.directory, &name, &address));
+	must(ol_port_open(&world.port, &world.core, &options));
+	must(ol_port_start(&world.port, &world.directory, &recipe, false));
+	world.port.contexts[0] = &world.rx;
+	world.port.closes_abruptly = true;
+}
+
+void world_close(void)
+{
+	/* What was posted since a failure gets a new connection, so that must fail too. */
+	for (int round = 0; round < 2; round++) {
+		while (!ol_list_empty(&world.core.task.chores))
+			world_run(0);
+		if (world_peer(strangers))
+			ol_peer_fail(world_peer(strangers), FI_ECONNRESET, "the input has ended");
+	}
+	world_run(0);
+	for (size_t i = 0; i < world.post_count; i++)
+		assert(!world.posts[i].transmits);
+	for (unsigned i = 0; i < REGIONS; i++)
+		world_close_region(i);
+	ol_port_close(&world.port);
+	assert(!world.core.op_count && !links_pins);
+	take_completions();
+	ol_cq_destroy(&world.cq);
+	ol_receive_queue_destroy(&world.queue);
+	ol_directory_destroy(&world.directory);
+	ol_baton_give(&world.core.task.baton);
+	ol_core_close(&world.core);
+	for (size_t i = 0; i < world.post_count; i++)
+		release(&world.posts[i]);
+}

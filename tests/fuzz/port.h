@@ -1,0 +1,81 @@
+/* A port over mock links that send nothing anywhere, with a clock and dice of its own. */
+#ifndef FUZZ_PORT_H
+#define FUZZ_PORT_H
+
+#include "proto/connect.h"
+#include "proto/rma.h"
+#include "tests/fuzz/fuzz.h"
+
+#define REGIONS 3
+#define POSTS_MAX 32
+#define FOREIGN_MARK 0xbad /* the LID in every name that another user gives, and in no other */
+
+enum {
+	READS = 1 << 0,	 /* the link can read a peer's memory at once */
+	COPIES = 1 << 1, /* the link has pins and remote copies */
+	UNORDERED = 1 << 2,
+	DATAGRAM = 1 << 3,
+	STRICT_ORDER = 1 << 4,
+	SOCKET_NAMES = 1 << 5,
+};
+
+/* What the links refuse for now. */
+enum {
+	NO_ROOM = 1 << 0,
+	NO_PINS = 1 << 1,
+	NO_COPIES = 1 << 2,
+	NO_CHANNEL = 1 << 3,
+	NO_START = 1 << 4,
+	NO_CONTACT = 1 << 5,
+};
+
+extern struct world {
+	unsigned traits;
+	unsigned refusals;
+	struct ol_core core;
+	struct ol_port port;
+	struct ol_directory directory;
+	struct ol_receive_queue queue;
+	struct ol_rx rx;
+	struct ol_cq cq;
+	struct ol_region regions[REGIONS]; /* an index is also the key */
+	struct post {
+		void *parts[2]; /* freed at its completion, so that any later use is caught */
+		bool pending;
+		bool transmits;
+	} posts[POSTS_MAX];
+	size_t post_count;
+} world;
+
+/* The peers' names. The first is in the address vector. */
+extern const struct ol_name strangers[2];
+
+void world_open(unsigned traits);
+void world_close(void);
+
+/* NULL if the port knows nothing of it. */
+struct ol_peer *world_peer(const struct ol_name *name);
+
+/* Lets the port work, once so much time has passed, and takes its completions. */
+void world_run(uint64_t time);
+
+/* A greeting from this peer that would be valid now, but for its proof. */
+struct ol_greeting world_greeting(const struct ol_name *from, enum ol_greeting_type type,
+				  enum ol_link_kind link);
+
+/* Adds the proof, as a peer that has the key would. */
+void world_prove(struct ol_greeting *greeting);
+
+/* `choice` picks the kind of operation and its flags. */
+void world_post(unsigned choice, size_t length);
+
+void world_close_region(unsigned index);
+
+/* links.c */
+
+/* Ends the oldest copy, if there is one. */
+void links_end_copy(int error);
+
+extern uint64_t links_pins; /* in use */
+
+#endif

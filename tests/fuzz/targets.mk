@@ -1,0 +1,33 @@
+# Builds the libFuzzer targets in the current folder. What they explore is compiled here, with
+# coverage and sanitizers; the rest of the provider comes from the build in ONLOAD_BUILD.
+source := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))/../..)
+modules := libfabric libibverbs libsodium
+flags := -g -std=c11 -D_GNU_SOURCE -I$(source) -I$(source)/include -I$(source)/prov \
+	-fsanitize=address,undefined -fno-sanitize-recover=all $(CFLAGS) \
+	$(shell pkg-config --cflags $(modules))
+objects_of = $(patsubst $(source)/%.c,objects/%.o,$(wildcard $(addprefix $(source)/,$(1))))
+targets := handshake frames stages datagram shm settings
+
+all: $(targets)
+
+handshake frames: $(call objects_of,tests/fuzz/port.c tests/fuzz/links.c prov/proto/*.c \
+	prov/stage/recipe.c prov/base/copy.c prov/base/vector.c)
+handshake frames: wraps := -Wl,--wrap=clock_gettime,--wrap=ol_random
+stages: $(call objects_of,tests/stage/world.c prov/stage/*.c)
+datagram: $(call objects_of,tests/stage/station.c prov/link/udp/receive.c)
+shm: $(call objects_of,prov/link/shm/*.c)
+settings: $(call objects_of,prov/base/parse.c prov/base/settings.c prov/stage/recipe.c \
+	prov/link/udp/iface.c)
+
+$(targets): %: objects/tests/fuzz/%.o
+	clang $(flags) -fsanitize=fuzzer $(wraps) -o $@ $^ $(ONLOAD_BUILD)/prov/.libs/libprov.a \
+		$(shell pkg-config --libs $(modules))
+
+# Optimising its many inlined chains under the sanitizers would take minutes.
+objects/prov/stage/compose.o: flags += -O0
+
+objects/%.o: $(source)/%.c
+	@mkdir -p $(@D)
+	clang $(flags) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
+
+-include $(shell find . -name '*.d')

@@ -13,7 +13,6 @@
 
 #define QUIET_TIME (15 * OL_US)	  /* a sender that is polling has answered by then */
 #define WRITER_TIME (200 * OL_US) /* a piece takes longer only if its writer has lost its core */
-#define SHARED_MIN (32 * OL_KIB)
 #define LONG_TRANSFER                                                                              \
 	(4 * OL_MIB) /* source, ring and target no longer fit a core's share of cache */
 
@@ -67,7 +66,7 @@ static void invite_source(struct ol_op *op)
 	struct ol_wire_piece invitation = {.header = {.type = OL_INVITE, .id = op->remote_id},
 					   .bytes = op->length};
 
-	if (op->length < SHARED_MIN || before_last > OL_PIECES_MAX || op->span_count != 1 ||
+	if (op->length < OL_SHARED_MIN || before_last > OL_PIECES_MAX || op->span_count != 1 ||
 	    op->request.local.count != 1)
 		return;
 	op->ticket = invitation.sender_id = peer->link->ops->invite(

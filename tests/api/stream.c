@@ -6,7 +6,7 @@
 
 TEST(windows_of_large_messages_arrive_whole, NATIVE)
 {
-	static const size_t sizes[] = {32768, 70001, 1048577, 1500000};
+	static const size_t sizes[] = {70001, 131072, 1048577, 1500000};
 
 	FOR_EACH(size, sizes)
 	{
@@ -15,7 +15,7 @@ TEST(windows_of_large_messages_arrive_whole, NATIVE)
 
 		for (int i = 0; i < DEPTH; i++)
 			into[i] = blank(*size + GUARD);
-		for (int window = 0; window < (configuration.verbs ? 1 : 3); window++) {
+		for (int window = 0; window < (configuration.verbs ? 1 : 4); window++) {
 			/* Every third is cut short, at a length that moves the pieces' borders. */
 			const size_t lengths[] = {*size, *size, *size - *size / 5};
 

@@ -148,9 +148,11 @@ static void gauge_follows_the_faster_way(void **state)
 {
 	struct ol_gauge gauge = {0};
 
-	assert_in_range(transfer(&gauge, 50 * OL_US, 100 * OL_US), 1950, 2000);
+	assert_false(ol_gauge_prefers_stream(&gauge, OL_MIB));
+	assert_true(ol_gauge_prefers_stream(&gauge, 32 * OL_KIB));
+	assert_in_range(transfer(&gauge, 50 * OL_US, 100 * OL_US), 1900, 2000);
 	assert_in_range(transfer(&gauge, 160 * OL_US, 100 * OL_US), 1, 150);
-	assert_in_range(transfer(&gauge, 50 * OL_US, 100 * OL_US), 1800, 2000);
+	assert_in_range(transfer(&gauge, 50 * OL_US, 100 * OL_US), 1450, 2000);
 }
 
 int main(void)

@@ -4,6 +4,7 @@
 #include "proto/greeting.h"
 #include "proto/liveness.h"
 #include "proto/outbox.h"
+#include "proto/throttle.h"
 
 /* New handshakes in flight. Over shm each holds a descriptor, so the process has a limit too. */
 #define DIALS_MAX 16
@@ -282,6 +283,7 @@ void ol_connect_complete(struct ol_peer *peer)
 	end_handshake(peer);
 	if (peer->link->ops->confirmed)
 		peer->link->ops->confirmed(peer->bottom);
+	ol_throttle_welcome(peer);
 	ol_liveness_census(port);
 	ol_outbox_update_gate(peer);
 	if (!ol_outbox_empty(peer))

@@ -1,31 +1,21 @@
 /* Hands each frame to its protocol, and handles the control frames. */
 #include "proto/connect.h"
-#include "proto/liveness.h"
 #include "proto/message.h"
 #include "proto/rma.h"
+#include "proto/throttle.h"
 
 static void on_done(struct ol_peer *peer, const struct ol_wire_control *control)
 {
 	struct ol_op *op = ol_op_find(peer, control->header.id, OL_AWAITS_DONE);
 
+	if (control->header.id == OL_ALLOWANCE_ID)
+		ol_allowance_renew(peer);
 	if (!op)
 		return;
 	if (control->value)
 		ol_op_finish(op, control->value < FI_ERRNO_MAX ? (int)control->value : FI_EOTHER);
 	else if (!op->replies_owed || (!--op->replies_owed && op->cursor == op->length))
 		ol_op_finish(op, 0);
-}
-
-static void on_throttle(struct ol_peer *peer, const struct ol_wire_control *control)
-{
-	/* An unordered channel may bring an older one later. */
-	if ((int32_t)(control->header.id - peer->throttle_serial) <= 0)
-		return;
-	peer->throttle_serial = control->header.id;
-	peer->throttle = ol_min(control->value, OL_THROTTLE_HOLD);
-	if (peer->throttle == OL_THROTTLE_HOLD)
-		ol_liveness_watch(peer);
-	ol_outbox_update_gate(peer);
 }
 
 static void control_arrive(struct ol_peer *peer, const void *frame, size_t length)
@@ -40,7 +30,7 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	} else if (control.header.type == OL_PING) {
 		ol_send_control(peer, control.header.id ? OL_DONE : OL_PONG, control.header.id, 0);
 	} else if (control.header.type == OL_THROTTLE) {
-		on_throttle(peer, &control);
+		ol_throttle_arrive(peer, &control);
 	} else if (control.header.type == OL_BYE) {
 		peer->gone = true;
 		ol_peer_fail(peer, FI_ENOTCONN, "it has closed its endpoint");

@@ -1,5 +1,6 @@
 #include "proto/message.h"
 
+#include "proto/throttle.h"
 #include "proto/unexpected.h"
 
 static struct ol_wire_message header_of(const struct ol_op *op, enum ol_frame_type type)
@@ -23,8 +24,11 @@ static bool send_whole(struct ol_op *op)
 {
 	struct ol_wire_message header = header_of(op, OL_MESSAGE);
 	const bool answered = wants_answer(op);
-	char *frame = ol_reserve(op->peer, sizeof(header) + op->length);
+	const bool rationed = ol_allowance_applies(op->peer, op->length);
 
+	if (rationed && !ol_allowance_covers(op->peer, op->length))
+		return false;
+	char *frame = ol_reserve(op->peer, sizeof(header) + op->length);
 	if (!frame)
 		return false;
 	if (!answered)
@@ -33,6 +37,8 @@ static bool send_whole(struct ol_op *op)
 			 op->length);
 	ol_commit(op->peer, sizeof(header) + op->length,
 		  (answered ? OL_FRAME_URGENT : 0) | ol_more(op->request.flags));
+	if (rationed)
+		ol_allowance_spend(op->peer, op->length);
 	if (answered)
 		ol_await(op, OL_AWAITS_DONE);
 	else
@@ -47,14 +53,24 @@ static bool send_offer(struct ol_op *op)
 		uint64_t length;
 	} header = {header_of(op, OL_MESSAGE_OFFER), op->length};
 
-	return ol_offer_send(op, &header, sizeof(header), OL_PIN_REMOTE_READ,
-			     OL_AWAITS_DONE | OL_AWAITS_STREAM);
+	if (!ol_offer_send(op, &header, sizeof(header), OL_PIN_REMOTE_READ,
+			   OL_AWAITS_DONE | OL_AWAITS_STREAM))
+		return false;
+	/* It is fetched from its copy, so neither its completion nor a fence waits for a receive.
+	 */
+	if (ol_message_is_owed(op) && !wants_answer(op)) {
+		if (op->report)
+			op->report(op, 0);
+		op->report = NULL;
+		op->begun = false;
+		ol_outbox_request_ended(op);
+	}
+	return true;
 }
 
 bool ol_message_send(struct ol_op *op)
 {
 	const struct ol_peer *peer = op->peer;
-	const bool throttled = peer->throttle && op->length && !(op->request.flags & FI_INJECT);
 
 	if (peer->port->options.datagram) {
 		if (sizeof(struct ol_wire_message) + op->length <= peer->channel->frame_max)
@@ -62,7 +78,7 @@ bool ol_message_send(struct ol_op *op)
 		ol_op_finish(op, FI_EMSGSIZE);
 		return true;
 	}
-	if (op->length <= peer->eager_max && !throttled && !(op->request.flags & FI_MATCH_COMPLETE))
+	if (op->length <= ol_whole_max(peer) && !(op->request.flags & FI_MATCH_COMPLETE))
 		return send_whole(op);
 	op->send = send_offer;
 	return send_offer(op);

@@ -10,6 +10,13 @@
 /* An operation's `send`. */
 bool ol_message_send(struct ol_op *op);
 
+/* Whether it is an inject, which the application counts as sent even while it is on offer. */
+static inline bool ol_message_is_owed(const struct ol_op *op)
+{
+	return op->inject_copy && (op->request.kind & FI_SEND) &&
+	       !(op->request.flags & FI_MATCH_COMPLETE);
+}
+
 void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_message_offer_arrive(struct ol_peer *peer, const void *frame, size_t length);
 

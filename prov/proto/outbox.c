@@ -1,6 +1,7 @@
 #include "proto/outbox.h"
 
 #include "proto/liveness.h"
+#include "proto/throttle.h"
 #include "proto/transfer.h"
 #include "stats/stats.h"
 
@@ -16,8 +17,10 @@ void ol_outbox_update_gate(struct ol_peer *peer)
 
 	if (!open)
 		peer->direct_limit = 0;
+	else if (peer->throttle || peer->allowance_log)
+		peer->direct_limit = 1 + OL_UNTHROTTLED_MAX;
 	else
-		peer->direct_limit = 1 + (peer->throttle ? 0 : peer->eager_max);
+		peer->direct_limit = 1 + peer->eager_max;
 }
 
 static bool may_begin(struct ol_op *op)
@@ -228,7 +231,7 @@ static bool send_queued_control(struct ol_op *op)
 	return true;
 }
 
-static OL_NOINLINE void send_control_slowly(struct ol_peer *peer, struct ol_wire_control control)
+OL_NOINLINE void ol_send_control_slowly(struct ol_peer *peer, struct ol_wire_control control)
 {
 	/* A probe is the one frame that goes before the peer is ready; the handshake repeats it. */
 	if (peer->state == OL_PEER_PROBING)
@@ -248,5 +251,5 @@ void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id,
 
 	if (ol_unlikely(peer->state != OL_PEER_READY || !ol_list_empty(&peer->replies) ||
 			!put_control(peer, &control)))
-		send_control_slowly(peer, control);
+		ol_send_control_slowly(peer, control);
 }

@@ -37,6 +37,7 @@ void ol_outbox_update_gate(struct ol_peer *peer);
 void ol_outbox_request_ended(struct ol_op *op);
 
 void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id, uint32_t value);
+void ol_send_control_slowly(struct ol_peer *peer, struct ol_wire_control control);
 
 /* Does nothing for id 0. */
 static inline void ol_send_done(struct ol_peer *peer, uint32_t id, int error)

@@ -206,6 +206,7 @@ void ol_peer_tear_down(struct ol_peer *peer)
 	peer->cause = NULL;
 	peer->token = peer->throttle_serial = peer->told_serial = 0;
 	peer->throttle = peer->told_throttle = OL_THROTTLE_NONE;
+	peer->spent = peer->spent_when_asked = peer->allowance_log = 0;
 	peer->unreadable = false;
 	if (peer->port->options.socket_names) {
 		/* Another process may take the address over. */

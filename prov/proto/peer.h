@@ -32,11 +32,14 @@ struct ol_peer {
 	bool gone;	       /* for good: its incarnation has ended */
 	uint8_t throttle;      /* that it has put on us */
 	uint8_t told_throttle; /* that we have put on it */
+	uint8_t allowance_log; /* of the bytes that it lets us have on their way; 0: any */
 	uint32_t eager_max;
 	uint32_t token;
 	uint32_t remote_token; /* outlasts the connection, to date cookies */
 	uint32_t throttle_serial;
 	uint32_t told_serial;
+	uint32_t spent;		   /* of the allowance */
+	uint32_t spent_when_asked; /* 0 unless more has been asked for */
 	struct ol_link *link;
 	struct ol_channel *bottom;
 

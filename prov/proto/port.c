@@ -8,7 +8,7 @@
 #include "link/verbs/verbs.h"
 #include "proto/connect.h"
 #include "proto/liveness.h"
-#include "proto/outbox.h"
+#include "proto/message.h"
 #include "proto/unexpected.h"
 #include "stats/stats.h"
 
@@ -105,7 +105,7 @@ void ol_port_forget(struct ol_port *port, fi_addr_t address)
 	ol_peer_release(peer);
 }
 
-/* Offers that were not fetched, and answers that have not come, are abandoned. */
+/* Except for injects, offers that were not fetched and answers that have not come are abandoned. */
 static bool owes(struct ol_peer *peer)
 {
 	if (peer->state == OL_PEER_IDLE || peer->state == OL_PEER_FAILING)
@@ -114,10 +114,13 @@ static bool owes(struct ol_peer *peer)
 		return true;
 	if (peer->state != OL_PEER_READY)
 		return false;
-	/* A write that the adapter has not finished may be an inject. */
-	ol_list_for_each(node, &peer->ops)
-		if (ol_container_of(node, struct ol_op, held)->busy)
+	ol_list_for_each(node, &peer->ops) {
+		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
+
+		/* A write that the adapter has not finished may be an inject. */
+		if (op->busy || ol_message_is_owed(op))
 			return true;
+	}
 	return !ol_outbox_empty(peer) || !peer->channel->drained(peer->channel);
 }
 

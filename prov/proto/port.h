@@ -57,10 +57,11 @@ struct ol_port {
 	unsigned dial_count;
 	uint8_t cookie_secret[16];
 
-	/* unexpected.c */
+	/* unexpected.c and throttle.c */
 	size_t unexpected_count;
 	size_t unexpected_bytes;
 	enum ol_throttle throttle;
+	uint8_t allowance_log; /* of each peer's share, in bytes */
 };
 
 /* Gives the port its name. It answers nobody until it is started. */

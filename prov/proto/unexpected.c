@@ -4,8 +4,9 @@
 
 #include "proto/message.h"
 #include "proto/outbox.h"
+#include "proto/throttle.h"
 
-#define POOLED_BYTES (OL_INJECT_MAX / 4)
+#define POOLED_BYTES OL_UNTHROTTLED_MAX
 
 struct arrival {
 	struct ol_unexpected match; /* once claimed, `order` is in the queue's claimed list */
@@ -26,52 +27,15 @@ void ol_unexpected_pool_init(struct ol_pool *pool)
 	ol_pool_init(pool, sizeof(struct arrival) + POOLED_BYTES);
 }
 
-static void tell(struct ol_peer *peer, enum ol_throttle throttle)
-{
-	peer->told_throttle = throttle;
-	ol_send_control(peer, OL_THROTTLE, ++peer->told_serial, throttle);
-}
-
-/* Senders hear of it late, so payload is curbed at half its limit. */
-static void tighten(struct ol_port *port)
-{
-	const struct ol_settings *settings = &port->core->settings;
-
-	if (port->unexpected_count >= settings->unexpected_count) {
-		if (port->throttle != OL_THROTTLE_HOLD)
-			ol_alert(
-				"%zu messages have no receive, so senders are held back until some "
-				"are received; if the job stalls, raise FI_ONLOAD_UNEXPECTED_COUNT",
-				settings->unexpected_count);
-		port->throttle = OL_THROTTLE_HOLD;
-	} else if (port->unexpected_bytes >= settings->unexpected_bytes / 2 && !port->throttle) {
-		port->throttle = OL_THROTTLE_OFFERS;
-	}
-}
-
-static void loosen(struct ol_port *port)
-{
-	const struct ol_settings *settings = &port->core->settings;
-	enum ol_throttle throttle = port->throttle;
-
-	if (port->unexpected_count < settings->unexpected_count - settings->unexpected_count / 8)
-		throttle = port->unexpected_bytes > settings->unexpected_bytes / 4
-				   ? OL_THROTTLE_OFFERS
-				   : OL_THROTTLE_NONE;
-	if (throttle >= port->throttle)
-		return;
-	port->throttle = throttle;
-	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
-		if (peer->told_throttle > throttle)
-			tell(peer, throttle);
-}
-
 bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_envelope *envelope,
 			const void *payload, const struct ol_transfer_offer *offer)
 {
 	struct ol_port *port = peer->port;
 	const size_t stored = offer ? ol_transfer_offer_size(offer) : envelope->length;
 
+	/* Its sender may be closing too, and waiting for it to be fetched. */
+	if (port->closing && offer)
+		ol_send_done(peer, offer->id, FI_ENOTCONN);
 	if (port->closing || (port->options.datagram && port->throttle))
 		return true;
 	struct arrival *arrival = stored <= POOLED_BYTES ? ol_pool_get(&port->core->arrivals)
@@ -94,9 +58,7 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 
 	port->unexpected_count++;
 	port->unexpected_bytes += offer ? 0 : stored;
-	tighten(port);
-	if (port->throttle > peer->told_throttle && !port->options.datagram)
-		tell(peer, port->throttle);
+	ol_throttle_tighten(peer);
 	return true;
 }
 
@@ -112,7 +74,7 @@ static void release(struct arrival *arrival)
 	else
 		free(arrival);
 	if (port->throttle)
-		loosen(port);
+		ol_throttle_loosen(port);
 }
 
 static struct ol_envelope envelope_of(const struct arrival *arrival)

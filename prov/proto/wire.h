@@ -83,7 +83,7 @@ enum {
 
 enum ol_throttle {
 	OL_THROTTLE_NONE,
-	OL_THROTTLE_OFFERS, /* offer messages instead of sending them, except injects */
+	OL_THROTTLE_OFFERS, /* offer messages instead of sending them, except the shortest */
 	OL_THROTTLE_HOLD,   /* send no message */
 };
 

@@ -57,6 +57,12 @@ size_t times_said(const char *text);
 /* Entries of a folder such as /proc/self/fd. */
 size_t count_entries(const char *folder);
 
+/* With ONLOAD_LONG. */
+bool at_full_scale(void);
+
+/* Payload that the peer's endpoint keeps for messages with no receive. */
+size_t unexpected_bytes(const struct peer *peer);
+
 /* Bytes that the allocator has handed out. */
 size_t heap_in_use(void);
 

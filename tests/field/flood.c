@@ -2,62 +2,184 @@
 #include "tests/field/field.h"
 
 enum {
-	SENDERS = 4,
-	FLOOD = 1000,
-	FLOOD_SIZE = 7000,
-	HEADERS = 2000
+	HEADERS = 2000,
+	HEADER_BYTES = 300, /* with its share of the indexes and of the allocator's overhead */
+	SENDERS_MAX = 16
 };
 
-static void offer_flood(struct peer *peer, fi_addr_t parent, size_t size)
+static struct flood {
+	size_t senders;
+	uint64_t count; /* from each */
+	size_t size;
+	bool injects;
+	size_t cap;
+} flood;
+
+static void greet(struct peer *peer, fi_addr_t parent, size_t unused)
 {
-	for (uint64_t tag = 0; tag < FLOOD; tag++)
-		POST(fi_tsend(peer->ep, patterned(size, tag), size, NULL, parent, tag, SENT));
-	POST(fi_tinject(peer->ep, NULL, 0, parent, FLOOD));
+	POST(try_send(peer->ep, parent,
+		      MESSAGE(.tag = flood.count, .flags = FI_DELIVERY_COMPLETE)));
+	DONE(peer, SENT);
+}
+
+/* Messages differ in their tags, and in a few contents. */
+static uint64_t seed_of(uint64_t tag)
+{
+	return tag % 7;
+}
+
+static void send_flood(struct peer *peer, fi_addr_t parent, size_t unused)
+{
+	void *contents[7], *reused = blank(flood.size);
+
+	for (size_t i = 0; i < COUNT(contents); i++)
+		contents[i] = patterned(flood.size, i);
+	for (uint64_t tag = 0; tag < flood.count; tag++) {
+		const void *data = contents[seed_of(tag)];
+
+		if (flood.injects)
+			POST(fi_tinject(peer->ep, memcpy(reused, data, flood.size), flood.size,
+					parent, tag));
+		else
+			POST(fi_tsend(peer->ep, data, flood.size, NULL, parent, tag, SENT));
+	}
+	POST(fi_tinject(peer->ep, NULL, 0, parent, flood.count));
 }
 
 static void await_flood(struct peer *peer, fi_addr_t parent, size_t unused)
 {
-	for (int i = 0; i < FLOOD; i++)
+	for (uint64_t i = 0; i < flood.count; i++)
 		DONE(peer, SENT);
+}
+
+static void receive_from(struct peer *b, fi_addr_t from, void *data, size_t size, uint64_t tag)
+{
+	POST(try_receive(b->ep, from, MESSAGE(data, size, .tag = tag)));
+	assert_int_equal(DONE(b, RECEIVED).len, size);
+	assert_pattern(data, size, seed_of(tag));
+}
+
+static void withstand(struct flood plan)
+{
+	struct remote senders[SENDERS_MAX];
+	const struct remote *end = senders + plan.senders;
+	void *data = blank(plan.size);
+	char cap[32];
+
+	flood = plan;
+	for (size_t i = 0; i < plan.senders; i++)
+		senders[i] = REMOTE();
+	snprintf(cap, sizeof(cap), "%zu", plan.cap);
+	setenv("FI_ONLOAD_UNEXPECTED_BYTES", cap, 1);
+	struct peer *b = PEER();
+
+	for (size_t i = 0; i < plan.senders; i++) {
+		introduce_remote(b, &senders[i]);
+		ORDER(&senders[i], greet, 0);
+		receive_from(b, senders[i].address, data, 0, plan.count);
+	}
+	const size_t before = heap_in_use();
+
+	for (const struct remote *sender = senders; sender < end; sender++)
+		begin_order(sender, send_flood, 0);
+	for (const struct remote *sender = senders; sender < end; sender++) {
+		receive_from(b, sender->address, data, 0, plan.count);
+		end_order(sender);
+	}
+	const size_t headers = plan.senders * plan.count;
+	const size_t growth = heap_in_use() - before;
+	const size_t payload = unexpected_bytes(b);
+
+	printf("# %zu messages of %zu bytes from %zu senders: %zu KiB of payload kept, and the "
+	       "heap "
+	       "grew by %zu KiB\n",
+	       headers, plan.size, plan.senders, payload >> 10, growth >> 10);
+	assert_in_range(payload, plan.cap / 2, plan.cap);
+	/* The links' buffers grow too. */
+	assert_in_range(growth, 0, plan.cap + headers * HEADER_BYTES + (4 << 20));
+	for (const struct remote *sender = senders; sender < end; sender++) {
+		/* One that injects leaves at once. */
+		begin_order(sender, plan.injects ? NULL : await_flood, 0);
+		for (uint64_t tag = plan.count; tag--;)
+			receive_from(b, sender->address, data, plan.size, tag);
+		if (plan.injects) {
+			HERE(join(sender->child));
+		} else {
+			end_order(sender);
+			finish_remote(sender);
+		}
+	}
+	assert_false(was_said("undelivered"));
 }
 
 TEST(payload_is_capped_and_the_last_message_matches_first, ALONE | HEAVY)
 {
-	struct remote senders[SENDERS];
-	void *data = blank(FLOOD_SIZE);
+	withstand(at_full_scale() ? (struct flood){16, 10000, 7000, false, 64 << 20}
+				  : (struct flood){4, 400, 7000, false, 4 << 20});
+}
 
-	for (int i = 0; i < SENDERS; i++)
-		senders[i] = REMOTE();
-	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "4m", 1);
-	struct peer *b = PEER();
+TEST(injects_keep_to_the_cap_and_outlast_a_close, ALONE)
+{
+	withstand(at_full_scale() ? (struct flood){16, 60000, 256, true, 64 << 20}
+				  : (struct flood){2, 200, 256, true, 32 << 10});
+}
 
-	for (int i = 0; i < SENDERS; i++) {
-		introduce_remote(b, &senders[i]);
-		ECHO(b, &senders[i], SMALL);
-	}
-	const size_t before = heap_in_use();
+/* The windows of these few are to this cap as those of thousands are to the usual one. */
+TEST(many_senders_keep_to_the_cap, ALONE | HEAVY)
+{
+	withstand((struct flood){16, 60, 4000, false, 256 << 10});
+}
 
-	FOR_EACH(sender, senders)
-	begin_order(sender, offer_flood, FLOOD_SIZE);
-	FOR_EACH(sender, senders)
-	{
-		POST(try_receive(b->ep, sender->address, MESSAGE(.tag = FLOOD)));
-		DONE(b, RECEIVED);
-		end_order(sender);
+TEST(large_messages_match_in_reverse, ALONE | HEAVY | NATIVE)
+{
+	withstand((struct flood){1, at_full_scale() ? 1000 : 100, 64 << 10, false, 0});
+}
+
+static void inject_past_the_cap(struct peer *from, struct peer *to)
+{
+	for (uint64_t tag = 0; tag < 20; tag++)
+		SEND(from, to, patterned(200, tag), 200, .tag = tag, .flags = FI_INJECT);
+}
+
+TEST(an_offered_inject_completes_without_a_receive, ALONE)
+{
+	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "1k", 1);
+	PAIR(a, b);
+	void *into = blank(200);
+
+	inject_past_the_cap(a, b);
+	SEND(a, b, .tag = 20, .flags = FI_FENCE);
+	for (int i = 0; i <= 20; i++)
+		DONE(a, SENT);
+	assert_in_range(unexpected_bytes(b), 1, 1024);
+	for (uint64_t tag = 0; tag < 20; tag++) {
+		RECEIVE(b, into, 200, .ignore = ~0ULL);
+		assert_int_equal(DONE(b, RECEIVED).tag, tag);
+		assert_pattern(into, 200, tag);
 	}
-	/* 28 MB were sent. Beside the cap there are headers and the links' buffers. */
-	assert_in_range(heap_in_use(), 0, before + (10 << 20));
-	FOR_EACH(sender, senders)
-	{
-		for (uint64_t tag = FLOOD; tag--;) {
-			POST(try_receive(b->ep, sender->address,
-					 MESSAGE(data, FLOOD_SIZE, .tag = tag)));
-			DONE(b, RECEIVED);
-			assert_pattern(data, FLOOD_SIZE, tag);
-		}
-		ORDER(sender, await_flood, 0);
-		finish_remote(sender);
-	}
+}
+
+static void inject_and_close(struct peer *peer, fi_addr_t other, size_t unused)
+{
+	for (uint64_t tag = 0; tag < 500; tag++)
+		POST(fi_tinject(peer->ep, blank(200), 200, other, tag));
+	release(peer, &peer->ep->fid);
+	drop_failed_injects(peer);
+}
+
+TEST(two_that_flood_each_other_can_both_close, ALONE)
+{
+	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "1k", 1);
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "60 min", 1);
+	struct remote b = REMOTE();
+	struct peer *a = PEER();
+
+	introduce_remote(a, &b);
+	ECHO(a, &b, SMALL);
+	begin_order(&b, inject_and_close, 0);
+	inject_and_close(a, b.address, 0);
+	end_order(&b);
+	finish_remote(&b);
 }
 
 /* Returns how many were accepted before the receiver had had enough. */

@@ -3,7 +3,7 @@
 #include <malloc.h>
 #include <sys/wait.h>
 
-#include "link/name.h"
+#include "api/endpoint.h"
 #include "tests/field/field.h"
 
 #define ECHO_TAG 0xec40
@@ -159,6 +159,21 @@ size_t count_entries(const char *folder)
 		free(entries[i]);
 	free(entries);
 	return (size_t)count - 2;
+}
+
+bool at_full_scale(void)
+{
+	const char *setting = getenv("ONLOAD_LONG");
+
+	return setting && *setting;
+}
+
+/* Without the baton, as a monitor reads. */
+__attribute__((no_sanitize("thread"))) size_t unexpected_bytes(const struct peer *peer)
+{
+	const struct ol_ep *ep = ol_container_of(peer->ep, struct ol_ep, fid);
+
+	return ep->endpoint->port->unexpected_bytes;
 }
 
 size_t heap_in_use(void)

@@ -1,0 +1,43 @@
+/*
+ * Keeps what a receiver holds for messages with no receive within its limits. From half the limit
+ * on payload it has senders offer their messages. The other half is for what is on its way by
+ * then: the links' windows, or if the peers are too many for that, an allowance for each.
+ */
+#ifndef OL_PROTO_THROTTLE_H
+#define OL_PROTO_THROTTLE_H
+
+#include "proto/peer.h"
+
+/* So much is kept in the place of an offer, so nothing would be gained by offering it. */
+#define OL_UNTHROTTLED_MAX 64
+
+/* The id of a ping whose answer renews an allowance. No operation has it. */
+#define OL_ALLOWANCE_ID 1
+
+/* The receiver's side: when a peer has connected, a message was kept, and one was let go. */
+void ol_throttle_welcome(struct ol_peer *peer);
+void ol_throttle_tighten(struct ol_peer *peer);
+void ol_throttle_loosen(struct ol_port *port);
+
+/* The sender's side. */
+void ol_throttle_arrive(struct ol_peer *peer, const struct ol_wire_control *control);
+void ol_allowance_renew(struct ol_peer *peer);
+/* False if the message must wait until earlier ones are known to have arrived. */
+bool ol_allowance_covers(struct ol_peer *peer, size_t length);
+void ol_allowance_spend(struct ol_peer *peer, size_t length);
+
+/* The longest message that may be sent whole. */
+static inline size_t ol_whole_max(const struct ol_peer *peer)
+{
+	if (peer->throttle)
+		return OL_UNTHROTTLED_MAX;
+	return peer->allowance_log ? ol_min(peer->eager_max, 1U << peer->allowance_log)
+				   : peer->eager_max;
+}
+
+static inline bool ol_allowance_applies(const struct ol_peer *peer, size_t length)
+{
+	return peer->allowance_log && length > OL_UNTHROTTLED_MAX;
+}
+
+#endif

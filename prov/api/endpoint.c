@@ -246,6 +246,7 @@ static int find_options(const struct ol_domain *domain, const struct fi_info *in
 		.reports_source = info->caps & FI_SOURCE,
 		.reports_unknown_source = (info->caps & FI_SOURCE) && (info->caps & FI_SOURCE_ERR),
 	};
+	options->keeps_vigil = (info->caps & FI_DIRECTED_RECV) && !options->datagram;
 	ol_name_to_sockaddr(&route.source, &options->address);
 	return 0;
 }

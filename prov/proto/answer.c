@@ -227,8 +227,10 @@ static void accept_again(struct ol_peer *peer, const struct received *message)
 /* Clears away what stands in the way of a fresh offer. False if ours is to be used instead. */
 static bool make_way(struct ol_peer *peer, const struct ol_greeting *greeting)
 {
-	if (peer->state == OL_PEER_READY)
+	if (peer->state == OL_PEER_READY) {
+		peer->gone = peer->name.incarnation != greeting->from.incarnation;
 		ol_peer_fail(peer, FI_ECONNRESET, "it has restarted or dropped the connection");
+	}
 	if (peer->state == OL_PEER_FAILING) {
 		ol_peer_tear_down(peer);
 		return true;
@@ -329,8 +331,10 @@ static void on_refusal(struct ol_port *port, const struct received *message)
 
 	while (peer && !has_asked(peer, greeting->nonce))
 		peer = peer->hh.next;
-	if (peer && peer->state == OL_PEER_READY && greeting->refusal == OL_REFUSE_STRANGER)
+	if (peer && peer->state == OL_PEER_READY && greeting->refusal == OL_REFUSE_STRANGER) {
+		peer->gone = true;
 		ol_peer_fail(peer, FI_ECONNRESET, "another process has taken its address");
+	}
 	if (!peer || (peer->state != OL_PEER_DIALLING && peer->state != OL_PEER_CONFIRMING))
 		return;
 	if (greeting->version != OL_WIRE_VERSION) {

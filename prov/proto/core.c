@@ -5,6 +5,7 @@
 #include "link/verbs/verbs.h"
 #include "proto/greeting.h"
 #include "proto/unexpected.h"
+#include "proto/vigil.h"
 #include "stats/stats.h"
 
 static bool wants_device(const struct ol_settings *settings)
@@ -46,15 +47,20 @@ static int open_device(struct ol_core *core)
 	return 0;
 }
 
-static void publish(struct ol_task *task)
+static void waiting(struct ol_task *task)
 {
-	ol_list_for_each(node, &ol_container_of(task, struct ol_core, task)->ports)
-		ol_port_publish(ol_container_of(node, struct ol_port, node));
+	ol_list_for_each(node, &ol_container_of(task, struct ol_core, task)->ports) {
+		struct ol_port *port = ol_container_of(node, struct ol_port, node);
+
+		ol_port_publish(port);
+		ol_vigil_keep(port);
+	}
 }
 
 int ol_core_open(struct ol_core *core, const struct ol_settings *settings, bool one_caller)
 {
 	core->settings = *settings;
+	core->one_caller = one_caller;
 	ol_pool_init(&core->receives, sizeof(struct ol_receive));
 	ol_pool_init(&core->inject_copies, 2 * OL_INJECT_MAX);
 	ol_op_pool_init(&core->ops);
@@ -67,7 +73,7 @@ int ol_core_open(struct ol_core *core, const struct ol_settings *settings, bool 
 	ol_job_key_read(core->job_key);
 	int error = open_device(core);
 	if (!error)
-		error = ol_task_open(&core->task, settings, one_caller, publish);
+		error = ol_task_open(&core->task, settings, one_caller, waiting);
 	if (error && core->device)
 		ol_device_close(core->device);
 	return error;

@@ -20,6 +20,7 @@ struct ol_core {
 	uint64_t op_serial;
 	struct ol_list ports;
 	unsigned sleepers; /* callers in a blocking wait */
+	bool one_caller;
 
 	struct ol_region *regions;
 	struct ol_region *last_region;

@@ -161,7 +161,7 @@ static void repeat(struct ol_timer *timer)
 	const uint64_t now = ol_now();
 	/* The kernel vouches for a local peer, and one with no engine may be computing. */
 	const bool may_be_away = (handshake->local || (peer->name.flags & OL_NAME_CALLER)) &&
-				 !ol_list_empty(&peer->requests);
+				 (!ol_list_empty(&peer->requests) || handshake->awaited);
 
 	if (peer->state == OL_PEER_FAILING)
 		return;

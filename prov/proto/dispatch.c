@@ -32,7 +32,7 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	} else if (control.header.type == OL_THROTTLE) {
 		ol_throttle_arrive(peer, &control);
 	} else if (control.header.type == OL_BYE) {
-		peer->gone = true;
+		peer->gone = peer->said_goodbye = true;
 		ol_peer_fail(peer, FI_ENOTCONN, "it has closed its endpoint");
 	}
 }

@@ -6,14 +6,14 @@
 #define SWEEP_INTERVAL (250 * OL_MS)
 #define CENSUS_MIN 32
 
-static uint64_t sweep_interval(const struct ol_port *port)
+uint64_t ol_liveness_interval(const struct ol_port *port)
 {
 	return ol_min(SWEEP_INTERVAL, port->core->settings.peer_timeout / 8);
 }
 
 static void arm(struct ol_port *port, uint64_t now)
 {
-	ol_timer_arm(&port->core->task.timers, &port->sweep, now + sweep_interval(port));
+	ol_timer_arm(&port->core->task.timers, &port->sweep, now + ol_liveness_interval(port));
 }
 
 void ol_liveness_start(struct ol_peer *peer)
@@ -65,7 +65,7 @@ static void check(struct ol_peer *peer, uint64_t now)
 		ol_send_control(peer, OL_PING, 0, 0);
 	}
 	if (peer->link->kind == OL_LINK_UDP &&
-	    now > peer->heard_at + 2 * sweep_interval(peer->port))
+	    now > peer->heard_at + 2 * ol_liveness_interval(peer->port))
 		ask_who_is_there(peer);
 }
 
@@ -74,7 +74,7 @@ static void sweep(struct ol_timer *timer)
 	struct ol_port *port = ol_container_of(timer, struct ol_port, sweep);
 	const uint64_t now = ol_now();
 	/* If this process was stopped, the silence was its own. */
-	const bool late = now > timer->deadline + 2 * sweep_interval(port);
+	const bool late = now > timer->deadline + 2 * ol_liveness_interval(port);
 
 	ol_list_for_each_safe(node, &port->watched_peers) {
 		struct ol_peer *peer = ol_container_of(node, struct ol_peer, watch_node);
@@ -102,6 +102,17 @@ void ol_liveness_init(struct ol_port *port)
 	ol_timer_init(&port->sweep, sweep);
 }
 
+void ol_liveness_probe(struct ol_peer *peer)
+{
+	if (peer->link->kind == OL_LINK_SHM) {
+		peer->heard_at = ol_now();
+		check(peer, peer->heard_at);
+		return;
+	}
+	ol_liveness_start(peer);
+	ol_send_control(peer, OL_PING, 0, 0);
+}
+
 void ol_liveness_census(struct ol_port *port)
 {
 	const size_t count = HASH_COUNT(port->peers);
@@ -110,13 +121,7 @@ void ol_liveness_census(struct ol_port *port)
 	if (count < CENSUS_MIN + 2 * port->peers_at_census)
 		return;
 	port->peers_at_census = count;
-	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next) {
-		if (peer->state != OL_PEER_READY || !ol_list_empty(&peer->watch_node))
-			continue;
-		ol_liveness_start(peer);
-		if (peer->link->kind == OL_LINK_SHM)
-			check(peer, peer->heard_at);
-		else
-			ol_send_control(peer, OL_PING, 0, 0);
-	}
+	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+		if (ol_liveness_is_unwatched(peer))
+			ol_liveness_probe(peer);
 }

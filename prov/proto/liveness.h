@@ -8,6 +8,17 @@
 void ol_liveness_init(struct ol_port *port);
 void ol_liveness_start(struct ol_peer *peer);
 
+/* Between two looks at a peer. */
+uint64_t ol_liveness_interval(const struct ol_port *port);
+
+static inline bool ol_liveness_is_unwatched(const struct ol_peer *peer)
+{
+	return peer->state == OL_PEER_READY && ol_list_empty(&peer->watch_node);
+}
+
+/* For such a peer: fails it, now or later, unless it lives. */
+void ol_liveness_probe(struct ol_peer *peer);
+
 /* Call it for each new connection: now and then it looks for peers that left without a word. */
 void ol_liveness_census(struct ol_port *port);
 

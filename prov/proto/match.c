@@ -131,6 +131,15 @@ void ol_matcher_catch_up(struct ol_matcher *matcher)
 	}
 }
 
+bool ol_matcher_is_directed(struct ol_matcher *matcher)
+{
+	ol_matcher_catch_up(matcher);
+	for (unsigned i = 0; i < matcher->shape_count; i++)
+		if (matcher->shape_uses[i] && matcher->shapes[i].source_mask)
+			return true;
+	return matcher->shape_uses[OL_POSTED_SHAPES];
+}
+
 static struct ol_posted *older_match(struct ol_list *chain, uint64_t tag, uint64_t source,
 				     struct ol_posted *best)
 {

@@ -74,6 +74,9 @@ void ol_matcher_destroy(struct ol_matcher *matcher);
 /* Hashes and numbers the receives that were posted since it was last called. */
 void ol_matcher_catch_up(struct ol_matcher *matcher);
 
+/* Whether a posted receive may name a source. */
+bool ol_matcher_is_directed(struct ol_matcher *matcher);
+
 void ol_match_keep(struct ol_matcher *matcher, struct ol_unexpected *message);
 struct ol_unexpected *ol_match_search(struct ol_matcher *matcher, const struct ol_pattern *pattern);
 void ol_match_drop(struct ol_matcher *matcher, struct ol_unexpected *message);

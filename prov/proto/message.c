@@ -1,5 +1,8 @@
 #include "proto/message.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "proto/throttle.h"
 #include "proto/unexpected.h"
 
@@ -183,17 +186,31 @@ static void report_fetched(struct ol_op *op, int error)
 			    error ? ol_error_detail(op->peer, error) : NULL);
 }
 
+static struct ol_detail *sender_left(const struct ol_port *port, uint64_t source)
+{
+	const struct ol_name *known =
+		ol_directory_name(port->directory, ol_directory_find(port->directory, source));
+	char name[OL_NAME_TEXT_MAX];
+	char text[2 * OL_NAME_TEXT_MAX];
+
+	if (known)
+		ol_name_text(known, name);
+	else
+		snprintf(name, sizeof(name), "%016" PRIx64, source);
+	snprintf(text, sizeof(text), "peer %s: it left before its message could be fetched", name);
+	return ol_detail_make(text, strlen(text) + 1);
+}
+
 void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
 		      const struct ol_envelope *envelope, const struct ol_transfer_offer *offer)
 {
-	static const char lost[] = "the sender left before its message could be fetched";
 	struct ol_op *op = peer ? ol_op_new_for_peer(peer) : NULL;
 	struct ol_vector place;
 
 	ol_receive_take(rx->queue, receive, envelope->length, &place);
 	if (!op) {
 		ol_receive_complete(rx, receive, envelope, &place, peer ? FI_ENOMEM : FI_ECONNRESET,
-				    peer ? NULL : ol_detail_make(lost, sizeof(lost)));
+				    peer ? NULL : sender_left(rx->port, envelope->source));
 		return;
 	}
 	op->rx = rx;

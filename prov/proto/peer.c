@@ -6,6 +6,7 @@
 
 #include "proto/connect.h"
 #include "proto/outbox.h"
+#include "proto/vigil.h"
 #include "stats/stats.h"
 
 _Static_assert(sizeof(struct ol_peer) <= 448, "an active peer has 1 KiB, with its stages and link");
@@ -176,6 +177,7 @@ void ol_peer_drop_channel(struct ol_peer *peer)
 
 void ol_peer_tear_down(struct ol_peer *peer)
 {
+	const bool lost = ol_vigil_is_lost(peer);
 	struct ol_list doomed;
 
 	ol_connect_abandon(peer);
@@ -201,6 +203,7 @@ void ol_peer_tear_down(struct ol_peer *peer)
 		op->busy = false;
 		ol_op_finish(op, peer->error);
 	}
+	ol_vigil_conclude(peer, lost);
 	close_stats(peer);
 	free(peer->cause);
 	peer->cause = NULL;
@@ -211,7 +214,7 @@ void ol_peer_tear_down(struct ol_peer *peer)
 	if (peer->port->options.socket_names) {
 		/* Another process may take the address over. */
 		peer->name = ol_name_socket_form(&peer->name);
-		peer->gone = false;
+		peer->gone = peer->said_goodbye = false;
 	}
 	ol_chore_cancel(&peer->teardown);
 	peer->state = OL_PEER_IDLE;

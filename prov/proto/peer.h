@@ -53,6 +53,7 @@ struct ol_peer {
 	uint32_t queued_requests;
 	uint32_t open_requests; /* begun and not yet finished */
 	uint32_t barriers;	/* open requests that later ones wait for */
+	bool said_goodbye;
 	bool stalled;
 	bool data_came; /* since the sinks were last looked at */
 	uint64_t quiet_since;

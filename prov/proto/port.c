@@ -10,6 +10,7 @@
 #include "proto/liveness.h"
 #include "proto/message.h"
 #include "proto/unexpected.h"
+#include "proto/vigil.h"
 #include "stats/stats.h"
 
 #define BYE_TIME (50 * OL_MS) /* a farewell only saves the peer from finding out by itself */
@@ -71,6 +72,7 @@ int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_por
 	};
 	ol_outbox_init(port);
 	ol_liveness_init(port);
+	ol_vigil_init(port);
 	ol_answer_init(port);
 	ol_task_await_chore(&core->task);
 
@@ -193,6 +195,7 @@ void ol_port_close(struct ol_port *port)
 	close_links(port);
 	ol_answer_stop(port);
 	ol_timer_cancel(&port->sweep);
+	ol_timer_cancel(&port->vigil);
 	ol_timer_cancel(&port->retry);
 	ol_task_remove_poller(&port->worker);
 	if (port->pipeline)

@@ -14,6 +14,7 @@ struct ol_port_options {
 	bool socket_names; /* peers are known by socket address, whatever their incarnation */
 	bool datagram;
 	bool strict_order; /* reads and writes keep their order with everything else */
+	bool keeps_vigil;  /* it is reliable, and its receives can name a source */
 	bool reports_source;
 	bool reports_unknown_source;
 };
@@ -48,6 +49,9 @@ struct ol_port {
 	struct ol_list watched_peers;
 	struct ol_timer sweep;
 	size_t peers_at_census;
+
+	/* vigil.c */
+	struct ol_timer vigil;
 
 	/* connect.c */
 	struct ol_list greetings;

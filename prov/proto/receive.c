@@ -199,7 +199,8 @@ int ol_receive_post(struct ol_rx *rx, const struct ol_request *request, uint64_t
 	return 0;
 }
 
-static void cancel(struct ol_rx *rx, struct ol_receive *receive)
+static void end_unmatched(struct ol_rx *rx, struct ol_receive *receive, int error,
+			  struct ol_detail *detail)
 {
 	const bool multi = receive->flags & FI_MULTI_RECV;
 	/* While messages are still landing in the buffer, the last of them releases it. */
@@ -209,7 +210,8 @@ static void cancel(struct ol_rx *rx, struct ol_receive *receive)
 			  .flags = FI_RECV | (receive->flags & (FI_MSG | FI_TAGGED)) |
 				   (multi && last ? FI_MULTI_RECV : 0),
 			  .tag = receive->match.pattern.tag},
-		.error = FI_ECANCELED,
+		.detail = detail,
+		.error = error,
 	};
 
 	exhaust(rx->queue, receive);
@@ -217,6 +219,20 @@ static void cancel(struct ol_rx *rx, struct ol_receive *receive)
 	count(rx, receive, true);
 	if (last)
 		ol_pool_put(&rx->queue->core->receives, receive);
+}
+
+void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer)
+{
+	for (size_t i = 0; i < ol_count_of(rx->queue->matchers); i++) {
+		ol_list_for_each_safe(node, &rx->queue->matchers[i].posted) {
+			struct ol_receive *receive =
+				ol_container_of(node, struct ol_receive, match.order);
+
+			if (receive->match.pattern.source == peer->id)
+				end_unmatched(rx, receive, peer->error,
+					      ol_error_detail(peer, peer->error));
+		}
+	}
 }
 
 bool ol_receive_cancel(struct ol_rx *rx, void *context)
@@ -227,7 +243,7 @@ bool ol_receive_cancel(struct ol_rx *rx, void *context)
 				ol_container_of(node, struct ol_receive, match.order);
 
 			if (receive->context == context) {
-				cancel(rx, receive);
+				end_unmatched(rx, receive, FI_ECANCELED, NULL);
 				return true;
 			}
 		}

@@ -60,6 +60,9 @@ int ol_receive_post(struct ol_rx *rx, const struct ol_request *request, uint64_t
 /* True if a receive with this context was unmatched, and has now failed with FI_ECANCELED. */
 bool ol_receive_cancel(struct ol_rx *rx, void *context);
 
+/* Fails the unmatched receives that are directed at a peer, with its error and cause. */
+void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer);
+
 /*
  * Gives a message of `length` bytes its place in a receive, which leaves the queue unless it has
  * room for more. `place` may be shorter than the message.

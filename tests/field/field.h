@@ -36,6 +36,12 @@ void end_order(const struct remote *remote);
 void echo(struct peer *peer, const struct remote *remote, size_t size);
 #define ECHO(peer, remote, size) HERE(echo(peer, remote, size))
 
+/* An order: sends an empty message with this tag, and waits for its delivery. */
+void send_tag(struct peer *peer, fi_addr_t parent, size_t tag);
+
+/* Options for a fixed address. */
+#define AT(port) .addr_format = FI_SOCKADDR_IN, .node = "127.0.0.1", .service = (port)
+
 /* Each returns when the process is in that state. */
 void stop_remote(const struct remote *remote);
 void kill_remote(const struct remote *remote);
@@ -56,6 +62,9 @@ size_t times_said(const char *text);
 
 /* Entries of a folder such as /proc/self/fd. */
 size_t count_entries(const char *folder);
+
+/* Prints the time since `start`, and returns it. */
+uint64_t report_time(const char *what, uint64_t start);
 
 /* With ONLOAD_LONG. */
 bool at_full_scale(void);

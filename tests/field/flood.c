@@ -15,13 +15,6 @@ static struct flood {
 	size_t cap;
 } flood;
 
-static void greet(struct peer *peer, fi_addr_t parent, size_t unused)
-{
-	POST(try_send(peer->ep, parent,
-		      MESSAGE(.tag = flood.count, .flags = FI_DELIVERY_COMPLETE)));
-	DONE(peer, SENT);
-}
-
 /* Messages differ in their tags, and in a few contents. */
 static uint64_t seed_of(uint64_t tag)
 {
@@ -75,7 +68,7 @@ static void withstand(struct flood plan)
 
 	for (size_t i = 0; i < plan.senders; i++) {
 		introduce_remote(b, &senders[i]);
-		ORDER(&senders[i], greet, 0);
+		ORDER(&senders[i], send_tag, plan.count);
 		receive_from(b, senders[i].address, data, 0, plan.count);
 	}
 	const size_t before = heap_in_use();

@@ -87,6 +87,12 @@ void echo(struct peer *peer, const struct remote *remote, size_t size)
 	end_order(remote);
 }
 
+void send_tag(struct peer *peer, fi_addr_t parent, size_t tag)
+{
+	POST(try_send(peer->ep, parent, MESSAGE(.tag = tag, .flags = FI_DELIVERY_COMPLETE)));
+	DONE(peer, SENT);
+}
+
 static void signal_and_wait(pid_t pid, int number)
 {
 	int status;
@@ -159,6 +165,14 @@ size_t count_entries(const char *folder)
 		free(entries[i]);
 	free(entries);
 	return (size_t)count - 2;
+}
+
+uint64_t report_time(const char *what, uint64_t start)
+{
+	const uint64_t taken = now_ms() - start;
+
+	printf("# %s after %" PRIu64 " ms\n", what, taken);
+	return taken;
 }
 
 bool at_full_scale(void)

@@ -3,8 +3,6 @@
 
 #include "tests/field/field.h"
 
-#define AT(port) .addr_format = FI_SOCKADDR_IN, .node = "127.0.0.1", .service = (port)
-
 /* Sends until one message is answered for. Returns how many failed first. */
 static unsigned reach(struct peer *a, fi_addr_t to)
 {

@@ -1,0 +1,24 @@
+/*
+ * Ends the receives that are directed at a dead peer. Posting one tells nobody, to keep that path
+ * short; instead the queues are looked through while the application waits.
+ *
+ * A peer that has said goodbye is not dead in this sense: programs keep receives posted to the end,
+ * and then cancel them. Nor is one that was never connected, which may not have started yet.
+ */
+#ifndef OL_PROTO_VIGIL_H
+#define OL_PROTO_VIGIL_H
+
+#include "proto/peer.h"
+
+void ol_vigil_init(struct ol_port *port);
+
+/* Call it now and then, and before a sleep. */
+void ol_vigil_keep(struct ol_port *port);
+
+/* Before a failed peer's teardown: whether more was lost than the connection. */
+bool ol_vigil_is_lost(const struct ol_peer *peer);
+
+/* In the teardown, once its last frames have been delivered. */
+void ol_vigil_conclude(struct ol_peer *peer, bool lost);
+
+#endif

@@ -181,7 +181,10 @@ OL_INLINE void ol_plain_report(struct ol_peer *peer, const struct ol_plain_acces
 	struct ol_core *core = peer->port->core;
 
 	ol_stats_count(&peer->stats->rx[class], access->range.length);
-	ol_counter_count(access->rx->remote_writes, false);
+	ol_counter_count(class == OL_CLASS_ATOMIC && (access->header.flags & OL_WIRE_FETCH)
+				 ? access->rx->remote_reads
+				 : access->rx->remote_writes,
+			 false);
 	ol_counter_count(core->last_region->counter, false);
 }
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "link/verbs/cache.h"
@@ -31,7 +30,7 @@ OL_INLINE int space(const struct ol_queue *queue)
 	return queue->depth - SPARE - ol_queue_outstanding(queue);
 }
 
-static void ring(struct ol_sender *sender)
+void ol_sender_ring(struct ol_sender *sender)
 {
 	struct ol_queue *queue = sender->chained;
 	struct ibv_send_wr *last = &sender->chain[sender->chain_length - 1].work;
@@ -55,7 +54,7 @@ OL_INLINE struct ol_request *next_request(struct ol_queue *queue)
 	struct ol_sender *sender = queue->sender;
 
 	if (sender->chained && sender->chained != queue)
-		ring(sender);
+		ol_sender_ring(sender);
 	return &sender->chain[sender->chain_length];
 }
 
@@ -85,7 +84,7 @@ OL_INLINE void append(struct ol_queue *queue, struct ol_request *request, bool m
 		mark_signalled(queue, &request->work);
 	sender->chained = queue;
 	if (++sender->chain_length == OL_CHAIN_MAX || !more) {
-		ring(sender);
+		ol_sender_ring(sender);
 		return;
 	}
 	request->work.next = &request[1].work;
@@ -136,7 +135,7 @@ void ol_queue_nudge(struct ol_queue *queue)
 {
 	if (queue->sender->chained == queue) {
 		queue->sender->chain_awaited = true;
-		ring(queue->sender);
+		ol_sender_ring(queue->sender);
 	} else if (unsignalled(queue)) {
 		ol_queue_probe(queue);
 	}
@@ -148,14 +147,9 @@ static void await(struct ol_queue *queue)
 	ol_task_expect(queue->sender->task, OL_NEED_PROMPT);
 }
 
-static bool is_outstanding(const struct ol_queue *queue, uint16_t serial)
-{
-	return (uint16_t)(ol_queue_serial(queue) - serial) < ol_queue_outstanding(queue);
-}
-
 bool ol_queue_passed(struct ol_queue *queue, uint16_t serial)
 {
-	if (queue->broken || !is_outstanding(queue, serial))
+	if (queue->broken || !ol_queue_awaits(queue, serial))
 		return true;
 	ol_queue_nudge(queue);
 	await(queue);
@@ -167,6 +161,15 @@ static void owe(struct ol_queue *queue)
 	if (ol_list_empty(&queue->node))
 		ol_list_append(&queue->sender->owing, &queue->node);
 	put_off(queue->sender);
+}
+
+/* The next pass reports it, since the sender of a frame does not expect calls from below. */
+void ol_queue_post_failed(struct ol_queue *queue, int error)
+{
+	ol_fail_system(error, "post a work request");
+	queue->post_failed = true;
+	queue->quiet = 0;
+	owe(queue);
 }
 
 /* The peer's adapter answers a read only after the writes before it have reached memory. */
@@ -208,7 +211,7 @@ void ol_sender_catch_up(struct ol_sender *sender)
 			flush(queue);
 	}
 	if (sender->chained)
-		ring(sender);
+		ol_sender_ring(sender);
 }
 
 /* Frames and copies */
@@ -339,7 +342,7 @@ static OL_NOINLINE int copy_slowly(struct ol_queue *queue, struct ol_copy *copy)
 		return 0;
 	}
 	/* A lone write shares its doorbell with its flush. Those that follow share one flush. */
-	const bool lone = !more && !is_outstanding(queue, queue->flushing);
+	const bool lone = !more && !ol_queue_awaits(queue, queue->flushing);
 	queue->owes_flush = true;
 	append(queue, request, more || lone);
 	if (lone)
@@ -385,7 +388,7 @@ int ol_queue_copy(struct ol_queue *queue, struct ol_copy *copy)
 		if (!copy->pin && queue->buffers < sender->buffer_count)
 			return copy_quickly(queue, copy, true);
 	} else if (sender->tickets.free &&
-		   !(wants_flush(copy) && is_outstanding(queue, queue->flushing))) {
+		   !(wants_flush(copy) && ol_queue_awaits(queue, queue->flushing))) {
 		return copy_quickly(queue, copy, false);
 	}
 	return copy_slowly(queue, copy);
@@ -424,152 +427,6 @@ int ol_queue_invalidate(struct ol_queue *queue, uint32_t key, struct ol_copy *no
 	append(queue, request, false);
 	ol_task_expect(sender->task, OL_NEED_PROMPT);
 	return 0;
-}
-
-/* Completions */
-
-static void put_buffer(struct ol_sender *sender, struct ol_ticket *ticket)
-{
-	ticket->next = sender->buffers;
-	sender->buffers = ticket;
-	sender->buffer_count++;
-}
-
-/* Ends all requests up to `serial`. `flushed`: that one was a read. */
-OL_INLINE void finish(struct ol_queue *queue, uint16_t serial, bool flushed)
-{
-	struct ol_sender *sender = queue->sender;
-	struct ol_ticket *ticket;
-
-	sender->room += (uint16_t)(serial - queue->finished);
-	queue->finished = serial;
-	queue->probing = false;
-	while ((ticket = queue->oldest) && (int16_t)(serial - ticket->serial) >= 0 &&
-	       (flushed || !ticket->needs_flush)) {
-		struct ol_copy *copy = ticket->copy;
-
-		queue->oldest = ticket->next;
-		if (!ticket->next)
-			queue->end = &queue->oldest;
-		if (ticket->buffer) {
-			if (copy && !(copy->flags & OL_COPY_WRITE))
-				memcpy(copy->local, ticket->buffer, copy->length);
-			queue->buffers--;
-			put_buffer(sender, ticket);
-		} else {
-			ol_pool_put(&sender->tickets, ticket);
-		}
-		if (copy) {
-			sender->copies--;
-			copy->done(copy, 0);
-		}
-	}
-}
-
-static void shut(struct ol_queue *queue)
-{
-	if (queue->sender->chained == queue)
-		ring(queue->sender);
-	queue->broken = true;
-	queue->quiet = 0;
-	queue->owes_flush = false;
-	ol_list_remove(&queue->node);
-}
-
-static struct ol_copy *detach_copy(struct ol_queue *queue, struct ol_ticket *ticket)
-{
-	struct ol_copy *copy = ticket->copy;
-
-	queue->sender->copies -= copy != NULL;
-	ticket->copy = NULL;
-	return copy;
-}
-
-void ol_queue_silence(struct ol_queue *queue)
-{
-	shut(queue);
-	for (struct ol_ticket *ticket = queue->oldest; ticket; ticket = ticket->next)
-		detach_copy(queue, ticket);
-}
-
-/* The request with the serial number `denied`, if that is not negative, had a wrong key. */
-static void break_queue(struct ol_queue *queue, int error, const char *cause, int denied)
-{
-	shut(queue);
-	for (struct ol_ticket *ticket = queue->oldest; ticket; ticket = ticket->next) {
-		struct ol_copy *copy = detach_copy(queue, ticket);
-
-		if (copy)
-			copy->done(copy, ticket->serial == denied ? FI_EACCES : error);
-	}
-	queue->fail(queue, error, cause);
-}
-
-void ol_queue_break(struct ol_queue *queue, int error, const char *cause)
-{
-	if (!queue->broken)
-		break_queue(queue, error, cause, -1);
-}
-
-/* The next pass reports it, since the sender of a frame does not expect calls from below. */
-void ol_queue_post_failed(struct ol_queue *queue, int error)
-{
-	ol_fail_system(error, "post a work request");
-	queue->post_failed = true;
-	queue->quiet = 0;
-	owe(queue);
-}
-
-static int code_of(enum ibv_wc_status status)
-{
-	switch (status) {
-	case IBV_WC_RETRY_EXC_ERR:
-	case IBV_WC_RNR_RETRY_EXC_ERR:
-		return FI_ETIMEDOUT;
-	case IBV_WC_WR_FLUSH_ERR:
-	case IBV_WC_REM_ACCESS_ERR:
-	case IBV_WC_REM_INV_REQ_ERR:
-	case IBV_WC_REM_OP_ERR:
-		return FI_ECONNRESET;
-	default:
-		return FI_EIO;
-	}
-}
-
-static OL_COLD void complete_in_error(struct ol_queue *queue, uint16_t serial,
-				      enum ibv_wc_status status)
-{
-	char cause[128];
-
-	if (queue->broken)
-		return;
-	/* Every request that fails has a completion, so those before the first succeeded. */
-	shut(queue);
-	if (is_outstanding(queue, serial))
-		finish(queue, serial - 1, false);
-	snprintf(cause, sizeof(cause), "queue pair %u failed: %s", queue->pair->qp_num,
-		 ibv_wc_status_str(status));
-	break_queue(queue, code_of(status), cause, status == IBV_WC_REM_ACCESS_ERR ? serial : -1);
-}
-
-void ol_sender_complete(const struct ibv_wc *completion)
-{
-	const uint64_t address_mask = (UINT64_C(1) << OL_SERIAL_SHIFT) - 1 - OL_ID_SEND;
-	struct ol_queue *queue = (struct ol_queue *)(uintptr_t)(completion->wr_id & address_mask);
-	const uint16_t serial = (uint16_t)(completion->wr_id >> OL_SERIAL_SHIFT);
-
-	queue->sender->awaited = false;
-	if (ol_unlikely(completion->status != IBV_WC_SUCCESS))
-		complete_in_error(queue, serial, completion->status);
-	else
-		finish(queue, serial, completion->opcode == IBV_WC_RDMA_READ);
-}
-
-void ol_queue_reclaim(struct ol_queue *queue)
-{
-	finish(queue, ol_queue_serial(queue), true);
-	queue->signalled = queue->finished;
-	queue->post_failed = false;
 }
 
 /* Opening and closing */
@@ -615,7 +472,7 @@ static void add_buffer(struct ol_stock *stock, void *record, char *buffer, uint3
 
 	ticket->buffer = buffer;
 	ticket->key = key;
-	put_buffer(ol_container_of(stock, struct ol_sender, stock), ticket);
+	ol_sender_put_buffer(ol_container_of(stock, struct ol_sender, stock), ticket);
 }
 
 int ol_sender_open(struct ol_sender *sender, struct ol_link_host *host, struct ibv_pd *pd,

@@ -105,6 +105,9 @@ int ol_sender_open(struct ol_sender *sender, struct ol_link_host *host, struct i
 		   unsigned room, void (*sweep)(struct ol_timer *timer));
 void ol_sender_close(struct ol_sender *sender);
 
+/* Posts the chain, which is not empty. */
+void ol_sender_ring(struct ol_sender *sender);
+
 /* Posts what was put off until the next pass. */
 void ol_sender_catch_up(struct ol_sender *sender);
 
@@ -156,6 +159,19 @@ static inline uint16_t ol_queue_serial(const struct ol_queue *queue)
 static inline uint16_t ol_queue_outstanding(const struct ol_queue *queue)
 {
 	return (uint16_t)(ol_queue_serial(queue) - queue->finished);
+}
+
+/* Whether the request with this serial number is outstanding. */
+static inline bool ol_queue_awaits(const struct ol_queue *queue, uint16_t serial)
+{
+	return (uint16_t)(ol_queue_serial(queue) - serial) < ol_queue_outstanding(queue);
+}
+
+static inline void ol_sender_put_buffer(struct ol_sender *sender, struct ol_ticket *ticket)
+{
+	ticket->next = sender->buffers;
+	sender->buffers = ticket;
+	sender->buffer_count++;
 }
 
 OL_INLINE uint64_t ol_queue_next_id(struct ol_queue *queue)

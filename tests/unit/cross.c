@@ -97,10 +97,16 @@ static void a_claim_that_is_never_written_spoils_only_its_place(void **state)
 
 	settings.peer_timeout = OL_MS;
 	invitation->state++;
-	invitation->targets[0].iov_len = PIECE;
+	invitation->targets[0] = (struct iovec){target, PIECE};
+	invitation->targets[1] = (struct iovec){(void *)&invitation->written, 1};
 	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 0), OL_PIECE_CLAIMED);
 	ol_shm_dismiss(&owner.base, ticket);
-	assert_int_equal(invitation->targets[0].iov_len, 0);
+	/* The writer goes on at last. */
+	assert_int_equal(process_vm_writev(getpid(), &(struct iovec){source, PIECE + 1}, 1,
+					   invitation->targets, 2, 0),
+			 -1);
+	assert_memory_equal(target, blank, sizeof(target));
+	assert_int_equal(invitation->written, 0);
 
 	const uint32_t next = ol_shm_invite(&owner.base, target, PIECES);
 	assert_int_not_equal(next % OL_SHM_INVITATIONS, ticket % OL_SHM_INVITATIONS);

@@ -104,7 +104,7 @@ enum ol_piece_state ol_shm_take_back(struct ol_channel *base, uint32_t ticket, u
 }
 
 /*
- * A writer that is stopped before its system call finds it emptied, and one that is stopped after
+ * A writer that is stopped before its system call finds it spoilt, and one that is stopped after
  * it has had the piece counted by the kernel. So only a copy that is under way is waited for, or a
  * writer that was stopped within a few instructions of its claim.
  */
@@ -112,8 +112,9 @@ static bool await_writer(struct ol_shm_channel *channel, struct ol_shm_invitatio
 {
 	const uint64_t deadline = ol_now() + channel->link->base.host->settings->peer_timeout;
 
-	for (size_t i = 0; i < ol_count_of(invitation->targets); i++)
-		__atomic_store_n(&invitation->targets[i].iov_len, 0, __ATOMIC_SEQ_CST);
+	/* One word, so that the kernel sees a whole vector: the call then fails at its first byte.
+	 */
+	__atomic_store_n(&invitation->targets[0].iov_base, NULL, __ATOMIC_SEQ_CST);
 	while (!all_written(invitation, atomic_load(&invitation->state))) {
 		if (ol_now() > deadline || !ol_shm_alive(&channel->base))
 			return false;
@@ -169,7 +170,7 @@ bool ol_shm_write_now(struct ol_channel *base, uint32_t ticket, uint32_t piece, 
 		return false;
 	invitation->targets[0] = (struct iovec){(void *)(invitation->buffer + offset), length};
 	invitation->targets[1] = (struct iovec){(void *)invitation->written_address, sizeof(count)};
-	/* Pairs with ol_shm_dismiss: it empties these targets, or we see that it has begun. */
+	/* Pairs with ol_shm_dismiss: it spoils these targets, or we see that it has begun. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (limit_of(atomic_load(&invitation->state))) {
 		const ssize_t copied = process_vm_writev(channel->peer_process, from, 2,

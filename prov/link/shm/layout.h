@@ -49,7 +49,7 @@ struct ol_shm_invitation {
 	/* These two are addresses in the producer. */
 	uint64_t buffer;
 	uint64_t written_address;
-	struct iovec targets[2]; /* of the writer's system call, so that the owner can empty them */
+	struct iovec targets[2]; /* of the writer's system call, so that the owner can spoil them */
 };
 
 /*

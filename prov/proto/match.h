@@ -51,6 +51,7 @@ struct ol_unexpected {
 struct ol_matcher {
 	struct ol_list posted;
 	size_t posted_count;
+	unsigned posts; /* so far */
 	uint64_t serial;
 	struct ol_buckets buckets;
 	unsigned shape_count;
@@ -93,7 +94,8 @@ OL_INLINE bool ol_pattern_accepts(const struct ol_pattern *pattern, uint64_t tag
  */
 OL_INLINE bool ol_matcher_is_due(const struct ol_matcher *matcher)
 {
-	return (matcher->posted_count + 1) % OL_HASH_BATCH == 0;
+	return (matcher->posts + 1) % OL_HASH_BATCH == 0 &&
+	       matcher->posted_count >= OL_HASH_BATCH / 2;
 }
 
 /* `receive->pattern` is set. */
@@ -101,6 +103,7 @@ OL_INLINE void ol_match_post(struct ol_matcher *matcher, struct ol_posted *recei
 {
 	receive->serial = 0;
 	matcher->posted_count++;
+	matcher->posts++;
 	ol_list_append(&matcher->posted, &receive->order);
 }
 

@@ -107,10 +107,35 @@ static void oldest_wins_with_more_shapes_than_are_hashed(void **state)
 	run(2 * OL_POSTED_SHAPES);
 }
 
+static void a_long_queue_of_steady_depth_stays_hashed(void **state)
+{
+	enum {
+		DEPTH = 3000
+	};
+	struct ol_posted *receives = calloc(DEPTH, sizeof(*receives));
+	struct ol_matcher matcher;
+	size_t hashed = 0;
+
+	assert_int_equal(ol_matcher_init(&matcher), 0);
+	for (size_t i = 0; i < 4 * DEPTH; i++) {
+		if (i >= DEPTH)
+			ol_match_unpost(&matcher, ol_match_find(&matcher, 0, 1));
+		if (ol_matcher_is_due(&matcher))
+			ol_matcher_catch_up(&matcher);
+		ol_match_post(&matcher, &receives[i % DEPTH]);
+	}
+	for (size_t i = 0; i < DEPTH; i++)
+		hashed += receives[i].serial != 0;
+	assert_in_range(hashed, DEPTH - OL_HASH_BATCH, DEPTH);
+	ol_matcher_destroy(&matcher);
+	free(receives);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(oldest_wins_with_exact_tags),
+		cmocka_unit_test(a_long_queue_of_steady_depth_stays_hashed),
 		cmocka_unit_test(oldest_wins_with_more_shapes_than_are_hashed),
 	};
 

@@ -193,6 +193,8 @@ static void on_challenge(struct ol_peer *peer, const struct received *message)
 	note_answer(peer, message);
 	handshake->cookie = message->greeting.cookie;
 
+	handshake->refused_links = (uint8_t)~message->greeting.links;
+
 	const unsigned own = usable_links(peer->port, message);
 	const unsigned common = own & message->greeting.links & ~handshake->failed_links;
 	for (unsigned i = 0; i < settings->link_count; i++) {
@@ -285,7 +287,8 @@ static void on_confirm(struct ol_port *port, struct ol_peer *peer, const struct 
 static uint64_t probe_patience(const struct ol_peer *peer, const struct received *message)
 {
 	const unsigned others = usable_links(peer->port, message) &
-				~(peer->handshake->failed_links | 1U << peer->link->kind);
+				~(peer->handshake->failed_links | peer->handshake->refused_links |
+				  1U << peer->link->kind);
 
 	return others && message->carrier != peer->link ? BROKEN_TIME
 							: peer->port->core->settings.peer_timeout;

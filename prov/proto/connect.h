@@ -22,12 +22,13 @@ struct ol_handshake {
 	unsigned tries;	  /* of this step */
 	unsigned accepts; /* that came while the probe went unanswered */
 	uint8_t failed_links;
-	bool remote;	 /* the shm link does not lead to it */
-	bool local;	 /* the last message found a socket on this host */
-	bool awaited;	 /* a receive is directed at the peer */
-	bool counted;	 /* it has begun, so it is among the process's handshakes */
-	bool holds_turn; /* counts towards the port's limit on dials */
-	bool busy;	 /* a chore is working on its channel outside the baton */
+	uint8_t refused_links; /* that the peer left out of its challenge */
+	bool remote;	       /* the shm link does not lead to it */
+	bool local;	       /* the last message found a socket on this host */
+	bool awaited;	       /* a receive is directed at the peer */
+	bool counted;	       /* it has begun, so it is among the process's handshakes */
+	bool holds_turn;       /* counts towards the port's limit on dials */
+	bool busy;	       /* a chore is working on its channel outside the baton */
 	struct ol_offer offer;
 	struct ol_offer_fds fds;
 };

@@ -53,13 +53,15 @@ TEST(different_settings_agree, ALONE)
 
 /* In a storm of handshakes a probe can lie in a queue for seconds, behind answers to older steps.
  */
-TEST(the_last_link_is_probed_for_the_whole_timeout, ALONE | NATIVE | NOT_SHM | ENGINE | HEAVY)
+TEST(the_last_link_is_probed_for_the_whole_timeout, ALONE | NOT_SHM | NOT_UD | ENGINE | HEAVY)
 {
 	setenv("FI_ONLOAD_PEER_TIMEOUT", "3600 ms", 1);
 	setenv("FI_ONLOAD_PIPELINE", "ordered, fault(loss=100%)", 1);
-	PAIR(a, b);
+	/* A link that only this side allows is no way out. */
+	struct peer *a = PEER(.links = configuration.verbs ? "rc,ud" : NULL), *b = PEER();
 	const uint64_t start = now_ms();
 
+	introduce(a, b);
 	SEND(a, b);
 	assert_refused(a, FI_EHOSTUNREACH, "every link to it has failed");
 	assert_true(now_ms() - start >= 3600);

@@ -19,8 +19,9 @@ struct ol_handshake {
 	uint64_t cookie;
 	uint64_t heard_at;
 	uint64_t probed_at;
-	unsigned tries;	  /* of this step */
-	unsigned accepts; /* that came while the probe went unanswered */
+	uint64_t unrouted_since; /* 0 if the last message found a route */
+	unsigned tries;		 /* of this step */
+	unsigned accepts;	 /* that came while the probe went unanswered */
 	uint8_t failed_links;
 	uint8_t refused_links; /* that the peer left out of its challenge */
 	bool remote;	       /* the shm link does not lead to it */

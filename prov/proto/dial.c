@@ -15,6 +15,9 @@
 #define RETRY_LOCAL (64 * OL_MS) /* the kernel has queued it, so it is most likely just waiting */
 #define RETRY_MAX (250 * OL_MS)
 #define RETRY_CONGESTED (500 * OL_US)
+#define NO_ROUTE_TIME                                                                              \
+	(3 * OL_SECOND) /* an interface that was reset has its routes back by then                 \
+			 */
 
 /* In the process. Waits grow with their number, or in a storm the repeats crowd out the answers. */
 static atomic_uint handshakes;
@@ -78,6 +81,11 @@ static bool must_be_local(const struct ol_port *port, const struct ol_name *name
 	       !memcmp(name->gid, own->gid, sizeof(own->gid));
 }
 
+static bool may_try_ud(const struct ol_peer *peer)
+{
+	return peer->port->links[OL_LINK_UD] && (peer->name.flags & OL_NAME_VERBS);
+}
+
 /* Sends over the best link that might lead to the peer. */
 static int seek(struct ol_peer *peer, struct ol_greeting *greeting, unsigned tries, bool remote)
 {
@@ -98,8 +106,7 @@ static int seek(struct ol_peer *peer, struct ol_greeting *greeting, unsigned tri
 			return result;
 		}
 	}
-	if (links[OL_LINK_UD] && (peer->name.flags & OL_NAME_VERBS) &&
-	    (tries < UD_ONLY_TRIES || tries % 2)) {
+	if (may_try_ud(peer) && (tries < UD_ONLY_TRIES || tries % 2)) {
 		result = ol_greeting_send(port, links[OL_LINK_UD], &peer->name, greeting, NULL);
 		if (!result || result == -FI_EAGAIN)
 			return result;
@@ -149,8 +156,25 @@ static void send_and_wait(struct ol_peer *peer)
 					peer->port->core->settings.peer_timeout / 8);
 	const uint64_t delay = ol_min(doubled, longest);
 
+	if (result != -FI_ENETUNREACH && result != -FI_EADDRNOTAVAIL)
+		handshake->unrouted_since = 0;
+	else if (!handshake->unrouted_since)
+		handshake->unrouted_since = ol_now();
 	ol_timer_arm(&peer->port->core->task.timers, &handshake->timer,
 		     ol_now() + delay / 2 + ol_random() % delay);
+}
+
+static void give_up(struct ol_peer *peer, int error, const char *cause, uint64_t time)
+{
+	char own[OL_NAME_TEXT_MAX];
+
+	ol_peer_fail(peer, error,
+		     "%s for %.1f s%s, trying %s from %s; check FI_ONLOAD_IFACE, FI_ONLOAD_DEVICE "
+		     "and any firewall",
+		     cause, (double)time / OL_SECOND,
+		     error == FI_ETIMEDOUT ? " (FI_ONLOAD_PEER_TIMEOUT)" : "",
+		     may_try_ud(peer) ? "ud and udp" : "udp",
+		     ol_name_text(&peer->port->host.name, own));
 }
 
 static void repeat(struct ol_timer *timer)
@@ -171,11 +195,9 @@ static void repeat(struct ol_timer *timer)
 	if (now > timer->deadline + 2 * RETRY_MAX)
 		handshake->heard_at = now;
 	if (now > handshake->heard_at + timeout && !may_be_away)
-		ol_peer_fail(
-			peer, FI_ETIMEDOUT,
-			"no answer to the handshake for %.1f s (FI_ONLOAD_PEER_TIMEOUT); check "
-			"FI_ONLOAD_IFACE, FI_ONLOAD_DEVICE and any firewall",
-			(double)timeout / OL_SECOND);
+		give_up(peer, FI_ETIMEDOUT, "no answer to the handshake", timeout);
+	else if (handshake->unrouted_since && now > handshake->unrouted_since + NO_ROUTE_TIME)
+		give_up(peer, FI_EHOSTUNREACH, "no route to it", NO_ROUTE_TIME);
 	else
 		send_and_wait(peer);
 }

@@ -74,6 +74,9 @@ static int contact(struct ol_link *link, const struct ol_name *to, const void *m
 	const int error = ol_udp_send_contact(udp, &address, message, length);
 	if (error == EAGAIN || error == ENOBUFS || error == ENOMEM)
 		return -FI_EAGAIN;
+	/* The kernel gives this code both for a route that forbids it and for an earlier report. */
+	if (error == EHOSTUNREACH && ol_udp_route(&address, NULL, NULL))
+		return -FI_ENETUNREACH;
 	/* A firewall's drop, or reports about other peers: no worse than a loss on the way. */
 	return error == EPERM || error == ECONNREFUSED || error == EHOSTUNREACH ? 0 : -error;
 }

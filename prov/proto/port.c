@@ -155,11 +155,27 @@ static struct ol_peer *linger(struct ol_port *port, uint64_t patience)
 	}
 }
 
+static size_t count_posted(const struct ol_port *port)
+{
+	size_t count = 0;
+
+	for (const struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+		ol_list_for_each(node, &peer->ops)
+			count += ol_container_of(node, struct ol_op, held)->posted;
+	return count;
+}
+
 static void say_goodbye(struct ol_port *port)
 {
-	const struct ol_peer *owed = linger(port, port->core->settings.peer_timeout);
+	const struct ol_peer *owed;
 	char name[OL_NAME_TEXT_MAX];
+	size_t before;
 
+	/* A receiver that is slow, but is taking them, gets more time. */
+	do {
+		before = count_posted(port);
+		owed = linger(port, port->core->settings.peer_timeout);
+	} while (owed && count_posted(port) < before);
 	if (owed)
 		ol_alert("an endpoint is closing with messages undelivered: peer %s has not taken "
 			 "them within FI_ONLOAD_PEER_TIMEOUT",

@@ -75,7 +75,7 @@ int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_por
 int ol_port_start(struct ol_port *port, struct ol_directory *directory,
 		  const struct ol_recipe *recipe, bool listens);
 
-/* Delivers what was accepted, for up to the peer timeout, and drops the rest without a word. */
+/* Delivers what was accepted, until a peer timeout passes in vain, and drops the rest. */
 void ol_port_close(struct ol_port *port);
 
 /* A port's part, at least 1, of something that is limited for the whole process. */

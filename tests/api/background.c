@@ -43,7 +43,8 @@ TEST(first_contact, ENGINE)
 	for (int send_first = 0; send_first < 2; send_first++) {
 		PAIR(a, b);
 
-		move_unattended(a, b, BULK, send_first, 1000);
+		move_unattended(a, b, at_full_scale() && !configuration.verbs ? 64 << 20 : BULK,
+				send_first, 1000);
 	}
 }
 

@@ -1,4 +1,5 @@
 /* First contact, and the last. */
+#include "link/name.h"
 #include "tests/api/support/support.h"
 
 TEST(crossed_attempts_keep_order, PLAIN)
@@ -99,6 +100,15 @@ static size_t endpoint_count(void)
 	return configuration.verbs ? 64 : MOST_ENDPOINTS;
 }
 
+static void insert_strangers(struct peer *peer, const char *model, size_t count)
+{
+	struct ol_name name;
+
+	memcpy(&name, model, sizeof(name));
+	for (name.incarnation = 1; name.incarnation <= count; name.incarnation++)
+		insert_name(peer->av, &name);
+}
+
 /* Each endpoint sends its number to every other, all at once. */
 static void greet_everyone(int socket)
 {
@@ -117,6 +127,8 @@ static void greet_everyone(int socket)
 	for (size_t i = 0; i < own_count; i++)
 		for (size_t other = 0; other < total; other++)
 			insert_name(peers[i]->av, names[other]);
+	for (size_t i = 0; at_full_scale() && !configuration.verbs && i < own_count; i++)
+		insert_strangers(peers[i], names[0], 10000 - total);
 	meet(socket);
 	for (size_t step = 1; step < total; step++)
 		for (size_t i = 0; i < own_count; i++)

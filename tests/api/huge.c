@@ -39,6 +39,31 @@ static void check_and_clear(char *range)
 	memset(range + TAIL_AT, 0, TAIL);
 }
 
+/* Each is cut from the range's end, so that its last bytes are the tail's. */
+static void cross_each_edge(struct peer *a, struct peer *b, char *out, char *into)
+{
+	static const size_t sizes[] = {(2UL << 30) - 1, (2UL << 30) + 1, (4UL << 30) - 1};
+	const struct region target = expose_memory(b, into, SIZE, FI_REMOTE_WRITE);
+	const struct region source = expose_memory(b, out, SIZE, FI_REMOTE_READ);
+
+	FOR_EACH(size, sizes)
+	{
+		const size_t start = SIZE - *size;
+
+		RECEIVE(b, into + start, *size + 1);
+		SEND(a, b, out + start, *size);
+		assert_int_equal(DONE(b, RECEIVED).len, *size);
+		DONE(a, SENT);
+		check_and_clear(into);
+		WRITE(a, b, &target, start, out + start, *size);
+		DONE(a, SENT);
+		check_and_clear(into);
+		READ(a, b, &source, start, into + start, *size);
+		DONE(a, SENT);
+		check_and_clear(into);
+	}
+}
+
 TEST(send_write_and_read, NATIVE | HEAVY | ENGINE | ALONE)
 {
 	char *out = map_range(), *into = map_range();
@@ -62,6 +87,8 @@ TEST(send_write_and_read, NATIVE | HEAVY | ENGINE | ALONE)
 	DONE(a, SENT);
 	check_and_clear(into);
 
+	if (at_full_scale())
+		cross_each_edge(a, b, out, into);
 	READ(a, b, &source, TAIL_AT, into, TAIL);
 	DONE(a, SENT);
 	assert_pattern(into, TAIL, 2);

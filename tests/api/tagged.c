@@ -107,7 +107,7 @@ TEST(one_order_across_links, NOT_SHM | ALONE)
 
 TEST(deep_queues_match_in_reverse, PLAIN)
 {
-	const uint64_t depth = configuration.verbs ? 500 : 10000;
+	const uint64_t depth = configuration.verbs ? 500 : at_full_scale() ? 100000 : 10000;
 	PAIR(a, b);
 
 	for (uint64_t tag = 0; tag < depth; tag++)

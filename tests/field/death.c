@@ -48,8 +48,13 @@ TEST(a_kill_fails_what_is_pending_and_nothing_else, ALONE)
 	RECEIVE(a, .tag = 7);
 	stop_remote(&b);
 	post_pending(a, &b);
+	const uint64_t start = now_ms();
+
 	kill_remote(&b);
 	assert_pending_lost(a, &b);
+	/* Far below the timeout, which a death must not have to wait for on this link. */
+	assert_true(report_time("a kill was noticed", start) < 20000 ||
+		    configuration.link != FI_ONLOAD_LINK_SHM);
 	post_pending(a, &b);
 	assert_pending_lost(a, &b);
 	SEND(c, a, .tag = 7);
@@ -71,18 +76,71 @@ static void assert_pending_done(struct peer *a, const struct remote *b)
 		DONE(a, context(i));
 }
 
+/* Over shm and rc, and without an engine, silence does not count at all. */
 TEST(a_pause_is_not_death, ALONE)
 {
+	const bool silence_counts =
+		configuration.engine && !(PACKETS & (NOT_SHM << configuration.link));
 	struct remote b = REMOTE(SERVED);
+
+	setenv("FI_ONLOAD_PEER_TIMEOUT", silence_counts ? "30" : "1", 1);
 	struct peer *a = PEER(SERVED);
 
 	introduce_remote(a, &b);
 	ECHO(a, &b, SMALL);
 	stop_remote(&b);
 	post_pending(a, &b);
-	idle(600);
+	POST(try_receive(a->ep, b.address, MESSAGE(.tag = 2)));
+	idle(at_full_scale() ? 25000 : 1400);
 	OK(kill(b.child.pid, SIGCONT));
 	assert_pending_done(a, &b);
+	ORDER(&b, send_tag, 2);
+	DONE(a, RECEIVED);
+	finish_remote(&b);
+}
+
+TEST(a_silent_peer_gets_the_whole_timeout, ALONE | ENGINE | PACKETS)
+{
+	const uint64_t timeout = at_full_scale() ? 30000 : 2000;
+	struct remote b = REMOTE(SERVED);
+
+	setenv("FI_ONLOAD_PEER_TIMEOUT", at_full_scale() ? "30" : "2", 1);
+	struct peer *a = PEER(SERVED);
+
+	introduce_remote(a, &b);
+	ECHO(a, &b, LARGE);
+	const uint64_t start = now_ms();
+
+	ECHO(a, &b, SMALL);
+	stop_remote(&b);
+	post_pending(a, &b);
+	assert_pending_lost(a, &b);
+	assert_true(report_time("a stopped peer was given up", start) >= timeout);
+	kill_remote(&b);
+}
+
+TEST(each_cancelled_send_to_a_stopped_peer_ends_once, ALONE)
+{
+	struct remote b = REMOTE(), stranger = REMOTE();
+	struct peer *a = PEER();
+
+	introduce_remote(a, &b);
+	introduce_remote(a, &stranger);
+	ECHO(a, &b, SMALL);
+	stop_remote(&b);
+	stop_remote(&stranger);
+
+	/* One that has not begun ends at once; one that has, when the peer has taken it. */
+	POST(try_send(a->ep, stranger.address, MESSAGE(.tag = 1)));
+	OK(fi_cancel(&a->ep->fid, SENT));
+	FAILED(a, SENT, FI_ECANCELED);
+	POST(fi_tsend(a->ep, blank(LARGE), LARGE, NULL, b.address, 1, SENT));
+	OK(fi_cancel(&a->ep->fid, SENT));
+	OK(kill(b.child.pid, SIGCONT));
+	ORDER(&b, receive_large, 1);
+	DONE(a, SENT);
+	OK(fi_cancel(&a->ep->fid, SENT));
+	kill_remote(&stranger);
 	finish_remote(&b);
 }
 

@@ -39,6 +39,9 @@ void echo(struct peer *peer, const struct remote *remote, size_t size);
 /* An order: sends an empty message with this tag, and waits for its delivery. */
 void send_tag(struct peer *peer, fi_addr_t parent, size_t tag);
 
+/* Sends with tag 1 until one message is answered for. Returns how many failed first. */
+unsigned reach(struct peer *a, fi_addr_t to);
+
 /* Options for a fixed address. */
 #define AT(port) .addr_format = FI_SOCKADDR_IN, .node = "127.0.0.1", .service = (port)
 
@@ -65,9 +68,6 @@ size_t count_entries(const char *folder);
 
 /* Prints the time since `start`, and returns it. */
 uint64_t report_time(const char *what, uint64_t start);
-
-/* With ONLOAD_LONG. */
-bool at_full_scale(void);
 
 /* Payload that the peer's endpoint keeps for messages with no receive. */
 size_t unexpected_bytes(const struct peer *peer);

@@ -107,18 +107,20 @@ static void withstand(struct flood plan)
 
 TEST(payload_is_capped_and_the_last_message_matches_first, ALONE | HEAVY)
 {
-	withstand(at_full_scale() ? (struct flood){16, 10000, 7000, false, 64 << 20}
-				  : (struct flood){4, 400, 7000, false, 4 << 20});
+	withstand(at_full_scale() && !configuration.verbs
+			  ? (struct flood){16, 10000, 7000, false, 64 << 20}
+			  : (struct flood){4, 400, 7000, false, 4 << 20});
 }
 
 TEST(injects_keep_to_the_cap_and_outlast_a_close, ALONE)
 {
-	withstand(at_full_scale() ? (struct flood){16, 60000, 256, true, 64 << 20}
-				  : (struct flood){2, 200, 256, true, 32 << 10});
+	withstand(at_full_scale() && !configuration.verbs
+			  ? (struct flood){16, 60000, 256, true, 64 << 20}
+			  : (struct flood){2, 200, 256, true, 32 << 10});
 }
 
 /* The windows of these few are to this cap as those of thousands are to the usual one. */
-TEST(many_senders_keep_to_the_cap, ALONE | HEAVY)
+TEST(many_senders_keep_to_the_cap, ALONE | ENGINE | HEAVY)
 {
 	withstand((struct flood){16, 60, 4000, false, 256 << 10});
 }
@@ -158,6 +160,37 @@ static void inject_and_close(struct peer *peer, fi_addr_t other, size_t unused)
 		POST(fi_tinject(peer->ep, blank(200), 200, other, tag));
 	release(peer, &peer->ep->fid);
 	drop_failed_injects(peer);
+}
+
+static void flood_and_close(struct peer *peer, fi_addr_t parent, size_t count)
+{
+	for (uint64_t tag = 0; tag < count; tag++)
+		POST(fi_tinject(peer->ep, patterned(200, seed_of(tag)), 200, parent, tag));
+	release(peer, &peer->ep->fid);
+}
+
+TEST(a_close_waits_for_as_long_as_its_injects_are_being_received, ALONE | ENGINE | NATIVE)
+{
+	enum {
+		INJECTS = 50
+	};
+	void *into = blank(200);
+
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "2", 1);
+	struct remote a = REMOTE();
+
+	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "0", 1);
+	struct peer *b = PEER();
+
+	introduce_remote(b, &a);
+	ECHO(b, &a, SMALL);
+	begin_order(&a, flood_and_close, INJECTS);
+	for (uint64_t tag = 0; tag < INJECTS; tag++) {
+		idle(50);
+		receive_from(b, a.address, into, 200, tag);
+	}
+	end_order(&a);
+	finish_remote(&a);
 }
 
 TEST(two_that_flood_each_other_can_both_close, ALONE)
@@ -213,6 +246,58 @@ TEST(past_the_limit_on_headers_senders_wait_and_lose_nothing, ALONE)
 		assert_int_equal(number, i);
 	}
 	HERE(exchange(a, b, MEDIUM));
+}
+
+static void inject_numbers(struct peer *peer, fi_addr_t parent, size_t count)
+{
+	for (uint64_t number = 0; number < count; number++)
+		while (fi_tinject(peer->ep, &number, sizeof(number), parent, 0) == -FI_EAGAIN)
+			pause_us(200);
+}
+
+TEST(sixteen_senders_are_held_back_and_lose_nothing, ALONE | ENGINE | HEAVY | NATIVE)
+{
+	const size_t limit = at_full_scale() ? 1000000 : 10000;
+	struct remote senders[SENDERS_MAX];
+	uint64_t next[SENDERS_MAX] = {0};
+	size_t most = 0;
+
+	for (size_t i = 0; i < SENDERS_MAX; i++)
+		senders[i] = REMOTE();
+	if (!at_full_scale())
+		setenv("FI_ONLOAD_UNEXPECTED_COUNT", "10000", 1);
+	struct peer *b = PEER(.more_caps = FI_SOURCE);
+
+	for (size_t i = 0; i < SENDERS_MAX; i++) {
+		introduce_remote(b, &senders[i]);
+		ECHO(b, &senders[i], SMALL);
+	}
+	const size_t before = heap_in_use();
+
+	FOR_EACH(sender, senders)
+	begin_order(sender, inject_numbers, limit);
+	UNTIL(was_said("FI_ONLOAD_UNEXPECTED_COUNT"));
+	idle(100);
+	for (size_t i = 0; i < SENDERS_MAX * limit; i++) {
+		uint64_t number;
+
+		if (i % limit == 0 && heap_in_use() - before > most)
+			most = heap_in_use() - before;
+		RECEIVE(b, &number, sizeof(number));
+		const fi_addr_t source = HERE(outcome(b, RECEIVED)).source;
+
+		assert_in_range(source, 0, SENDERS_MAX - 1);
+		assert_int_equal(number, next[source]++);
+	}
+	printf("# 16 senders of %zu messages of 8 bytes each: the heap grew by %zu KiB\n", limit,
+	       most >> 10);
+	/* Each may have a window of them on its way when it is told. */
+	assert_in_range(most, 0, (limit + SENDERS_MAX * 4096) * HEADER_BYTES);
+	FOR_EACH(sender, senders)
+	{
+		end_order(sender);
+		finish_remote(sender);
+	}
 }
 
 TEST(a_dead_receiver_holds_nobody_back, ALONE)

@@ -4,6 +4,8 @@
 #include <linux/seccomp.h>
 #include <stdatomic.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 
@@ -26,7 +28,7 @@ static void deny_cross_copy(struct peer *peer, fi_addr_t parent, size_t unused)
 
 TEST(denied_cross_process_copy_falls_back, ALONE | NATIVE | NOT_UDP)
 {
-	static const size_t sizes[] = {8, LARGE, HUGE, 4 * HUGE};
+	const size_t sizes[] = {8, LARGE, HUGE, (at_full_scale() ? 16 : 4) * (size_t)HUGE};
 	struct remote remotes[] = {REMOTE(), REMOTE()};
 	struct peer *a = PEER();
 
@@ -34,9 +36,9 @@ TEST(denied_cross_process_copy_falls_back, ALONE | NATIVE | NOT_UDP)
 		struct remote *b = &remotes[late];
 
 		introduce_remote(a, b);
+		forget_messages();
 		if (late)
 			ECHO(a, b, LARGE);
-		forget_messages();
 		ORDER(b, deny_cross_copy, 0);
 		/* A sender that is away is one whose memory is read. */
 		while (!was_said("process_vm_readv")) {
@@ -50,6 +52,57 @@ TEST(denied_cross_process_copy_falls_back, ALONE | NATIVE | NOT_UDP)
 		assert_in_range(times_said("process_vm_readv"), 1, 2);
 		finish_remote(b);
 	}
+}
+
+static fsblkcnt_t room_in_dev_shm(void)
+{
+	struct statvfs usage;
+
+	OK(statvfs("/dev/shm", &usage));
+	return usage.f_bavail;
+}
+
+/* The suite runs this with a small /dev/shm too, and with a full one. */
+TEST(thirty_two_ranks_need_no_room_in_dev_shm, ALONE | ENGINE | NATIVE | NOT_UDP | HEAVY)
+{
+	const fsblkcnt_t room = room_in_dev_shm();
+	struct remote ranks[31];
+
+	for (size_t i = 0; i < COUNT(ranks); i++)
+		ranks[i] = REMOTE();
+	struct peer *a = PEER();
+
+	for (size_t i = 0; i < COUNT(ranks); i++) {
+		introduce_remote(a, &ranks[i]);
+		ECHO(a, &ranks[i], at_full_scale() ? HUGE : HUGE / 8);
+	}
+	assert_int_equal(room_in_dev_shm(), room);
+	FOR_EACH(rank, ranks)
+	finish_remote(rank);
+}
+
+static void send_under_memlock(size_t limit, const char *links, enum fi_onload_link expected)
+{
+	const size_t size = at_full_scale() ? 256 << 20 : LARGE;
+
+	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit, limit}));
+	PAIR(a, b, .links = links);
+	HERE(exchange(a, b, size));
+	assert_true(traffic(b->ep, expected).rx_bytes >= size);
+}
+
+TEST(a_memlock_limit_of_64_kib_leaves_the_other_links, ALONE | ENGINE | NOT_UD | NO_LINK)
+{
+	if (configuration.verbs)
+		send_under_memlock(64 << 10, "rc,ud,udp", FI_ONLOAD_LINK_UDP);
+	else
+		send_under_memlock(64 << 10, NULL, configuration.link);
+}
+
+/* tests/verbs has this for rc. */
+TEST(a_memlock_limit_of_8_mib_is_enough_for_ud, ALONE | ENGINE | PACKETS | NOT_UDP)
+{
+	send_under_memlock(8 << 20, NULL, FI_ONLOAD_LINK_UD);
 }
 
 static void leave_by_exit(void)
@@ -105,7 +158,7 @@ static void leave_an_orphan(struct peer *peer, fi_addr_t parent, size_t pipe_end
 		_exit(read((int)pipe_end, &(char){0}, 1) != 1);
 }
 
-TEST(a_forked_child_does_not_hide_a_death, ALONE | NATIVE)
+TEST(a_forked_child_does_not_hide_a_death, ALONE | NOT_UD)
 {
 	int ends[2];
 

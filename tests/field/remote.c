@@ -93,6 +93,15 @@ void send_tag(struct peer *peer, fi_addr_t parent, size_t tag)
 	DONE(peer, SENT);
 }
 
+unsigned reach(struct peer *a, fi_addr_t to)
+{
+	for (unsigned failures = 0;; failures++) {
+		POST(try_send(a->ep, to, MESSAGE(.tag = 1, .flags = FI_DELIVERY_COMPLETE)));
+		if (!HERE(outcome(a, SENT)).entry.err)
+			return failures;
+	}
+}
+
 static void signal_and_wait(pid_t pid, int number)
 {
 	int status;
@@ -173,13 +182,6 @@ uint64_t report_time(const char *what, uint64_t start)
 
 	printf("# %s after %" PRIu64 " ms\n", what, taken);
 	return taken;
-}
-
-bool at_full_scale(void)
-{
-	const char *setting = getenv("ONLOAD_LONG");
-
-	return setting && *setting;
 }
 
 /* Without the baton, as a monitor reads. */

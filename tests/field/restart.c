@@ -3,17 +3,7 @@
 
 #include "tests/field/field.h"
 
-/* Sends until one message is answered for. Returns how many failed first. */
-static unsigned reach(struct peer *a, fi_addr_t to)
-{
-	for (unsigned failures = 0;; failures++) {
-		POST(try_send(a->ep, to, MESSAGE(.tag = 1, .flags = FI_DELIVERY_COMPLETE)));
-		if (!HERE(outcome(a, SENT)).entry.err)
-			return failures;
-	}
-}
-
-TEST(a_late_peer_is_reached, ALONE | NATIVE)
+TEST(a_late_peer_is_reached, ALONE)
 {
 	struct remote b = REMOTE(AT("7101"));
 	struct peer *a = PEER(AT("7100"));
@@ -53,7 +43,7 @@ static struct peer *survive_restart(struct remote *second)
 	return a;
 }
 
-TEST(a_restarted_peer_is_reached, ALONE | NATIVE)
+TEST(a_restarted_peer_is_reached, ALONE)
 {
 	struct remote b;
 	struct peer *a = survive_restart(&b);
@@ -73,7 +63,7 @@ static void receive_one(struct peer *peer, fi_addr_t parent, size_t tag)
 }
 
 /* Injects are never answered for, and these few do not fill a ring. */
-TEST(a_restarted_peer_is_reached_by_injects, ALONE | NATIVE | ENGINE)
+TEST(a_restarted_peer_is_reached_by_injects, ALONE | ENGINE)
 {
 	struct remote b;
 	struct peer *a = survive_restart(&b);
@@ -90,9 +80,10 @@ TEST(a_restarted_peer_is_reached_by_injects, ALONE | NATIVE | ENGINE)
 	drop_failed_injects(a);
 }
 
-enum {
-	CLIENTS = 120
-};
+static int client_count(void)
+{
+	return at_full_scale() && !configuration.verbs ? 10000 : 120;
+}
 
 /* Each makes one request in a process of its own, and every other one leaves without a word. */
 static void run_clients(int socket)
@@ -100,7 +91,7 @@ static void run_clients(int socket)
 	char server[NAME_BYTES];
 
 	hear(socket, server, sizeof(server));
-	for (int i = 0; i < CLIENTS; i++) {
+	for (int i = 0; i < client_count(); i++) {
 		const pid_t pid = fork_dependent();
 		int status;
 
@@ -117,22 +108,28 @@ static void run_clients(int socket)
 	}
 }
 
-TEST(short_lived_clients_leave_nothing_behind, ALONE | ENGINE | HEAVY | NATIVE)
+TEST(short_lived_clients_leave_nothing_behind, ALONE | ENGINE | HEAVY)
 {
 	const struct child clients = spawn(run_clients);
 	struct peer *server = PEER(.cq = {.wait_obj = FI_WAIT_UNSPEC});
 	const size_t descriptors = count_entries("/proc/self/fd");
 	char name[NAME_BYTES] = {0};
 	struct fi_cq_tagged_entry entry;
+	size_t heap_early = 0;
 
 	OK(fi_getname(&server->ep->fid, name, &(size_t){NAME_BYTES}));
 	tell(clients.socket, name, sizeof(name));
-	for (int i = 0; i < CLIENTS; i++) {
+	for (int i = 0; i < client_count(); i++) {
 		RECEIVE(server, .tag = 1);
 		GIVES(fi_cq_sread(server->cq, &entry, 1, NULL, -1), 1);
+		if (i < 100)
+			heap_early = heap_in_use() > heap_early ? heap_in_use() : heap_early;
 	}
+	printf("# the heap held %zu KiB after 100 clients, and %zu KiB after %d\n",
+	       heap_early >> 10, heap_in_use() >> 10, client_count());
+	assert_in_range(heap_in_use(), 0, heap_early + (1 << 20));
 	HERE(join(clients));
 	assert_in_range(count_entries("/proc/self/fd"), 0, descriptors + 2);
 	/* Half of them were found to be dead, save those since the last census. */
-	UNTIL(times_said("peer 127.0.0.1") >= CLIENTS / 8);
+	UNTIL(times_said("peer 127.0.0.1") >= 15);
 }

@@ -27,7 +27,7 @@ TEST(closing_with_work_pending_fails_the_other_side, ALONE)
 	assert_false(was_said("undelivered"));
 }
 
-TEST(closing_after_a_death_does_not_wait_for_the_timeout, ALONE | NATIVE)
+TEST(closing_after_a_death_does_not_wait_for_the_timeout, ALONE | NOT_UD)
 {
 	struct remote b = REMOTE();
 
@@ -125,4 +125,55 @@ TEST(a_killed_job_leaves_nothing, ALONE | NATIVE | ENGINE)
 			HERE(outcome(a, SENT));
 	}
 	assert_int_equal(count_leftovers(), before);
+}
+
+enum {
+	RANKS = 3
+};
+
+/* The ranks pass a message round a ring, say so, and go on until they are killed. */
+static void run_rank(int rank, int ready)
+{
+	static const char *const ports[RANKS] = {"7120", "7121", "7122"};
+	struct peer *peer = PEER(AT(ports[rank]));
+	void *out = patterned(LARGE, 1), *into = blank(LARGE);
+	fi_addr_t next;
+
+	GIVES(fi_av_insertsvc(peer->av, "127.0.0.1", ports[(rank + 1) % RANKS], &next, 0, NULL), 1);
+	for (bool first = true;; first = false) {
+		RECEIVE(peer, into, LARGE);
+		POST(try_send(peer->ep, next, MESSAGE(out, LARGE)));
+		if (HERE(outcome(peer, SENT)).entry.err || HERE(outcome(peer, RECEIVED)).entry.err)
+			pause();
+		assert_pattern(into, LARGE, 1);
+		if (first)
+			GIVES(write(ready, "", 1), 1);
+	}
+}
+
+TEST(a_job_that_is_killed_can_start_again_under_the_same_names, ALONE | NATIVE | ENGINE | NO_LINK)
+{
+	const size_t before = count_leftovers();
+
+	for (unsigned launch = 0; launch < (at_full_scale() ? 200 : 10); launch++) {
+		struct remote ranks[RANKS];
+		int ready[2];
+
+		OK(pipe(ready));
+		for (int rank = 0; rank < RANKS; rank++) {
+			ranks[rank].child = (struct child){fork_dependent(), -1};
+			if (!ranks[rank].child.pid)
+				run_rank(rank, ready[1]);
+		}
+		/* Every other launch is cut short somewhere in its start. */
+		if (launch % 2 == 0)
+			pause_us(launch * 397 % 6000);
+		for (int rank = 0; launch % 2 && rank < RANKS; rank++)
+			GIVES(read(ready[0], &(char){0}, 1), 1);
+		FOR_EACH(rank, ranks)
+		kill_remote(rank);
+		close(ready[0]);
+		close(ready[1]);
+		assert_int_equal(count_leftovers(), before);
+	}
 }

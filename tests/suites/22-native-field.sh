@@ -1,12 +1,12 @@
 #!/bin/bash
 # Dead peers, floods and sandboxes, over the links that need no RDMA device.
-# shellcheck source=tests/lib/suite.sh
-. "$ONLOAD_SOURCE/tests/lib/suite.sh"
+# shellcheck source=tests/lib/field.sh
+. "$ONLOAD_SOURCE/tests/lib/field.sh"
 
-# field_over LINK PROGRESS [ARGUMENT...]
+# field_over LINK PROGRESS
 field_over() {
 	FI_ONLOAD_LINKS=$1 FI_ONLOAD_PROGRESS=$2 isolated unprivileged \
-		"$ONLOAD_BUILD/tests/field/field-test" ${ONLOAD_SANITIZER:+-q} "${@:3}" >"$1-$2.tap" ||
+		"${field_test[@]}" ${ONLOAD_SANITIZER:+-q} >"$1-$2.tap" ||
 		fail "the field tests over $1 with progress by $2"
 }
 

@@ -9,6 +9,13 @@
 
 #include "tests/api/support/support.h"
 
+bool at_full_scale(void)
+{
+	const char *setting = getenv("ONLOAD_LONG");
+
+	return setting && *setting;
+}
+
 uint64_t now_ms(void)
 {
 	struct timespec now;

@@ -245,6 +245,9 @@ void post_add(struct peer *peer, const struct peer *target, uint64_t *old,
 
 /* process.c */
 
+/* With ONLOAD_LONG. */
+bool at_full_scale(void);
+
 uint64_t now_ms(void);
 void pause_us(unsigned microseconds);
 

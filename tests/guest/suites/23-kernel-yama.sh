@@ -1,11 +1,18 @@
 #!/bin/bash
 # Over shm with ptrace_scope=1, as on Ubuntu: a child may not read its parent's memory.
-# shellcheck source=tests/lib/suite.sh
-. "$ONLOAD_SOURCE/tests/lib/suite.sh"
+# ONLOAD_LONG runs every field and API test, at the scale that emulation allows.
+# shellcheck source=tests/lib/field.sh
+. "$ONLOAD_SOURCE/tests/lib/field.sh"
 
 scope=/proc/sys/kernel/yama/ptrace_scope
 usual=$(<"$scope")
 echo 1 >"$scope" || fail "restricting ptrace"
-FI_ONLOAD_LINKS=shm unprivileged "$ONLOAD_BUILD/tests/field/field-test" 'death/a_kill_fails*' \
-	'death/a_pause*' || fail "the field tests under Yama"
+export FI_ONLOAD_LINKS=shm
+if [[ ${ONLOAD_LONG:-} ]]; then
+	ONLOAD_LONG='' unprivileged "${field_test[@]}" || fail "the field tests under Yama"
+	ONLOAD_LONG='' unprivileged "$ONLOAD_BUILD/tests/api/api-test" -q || fail "the API under Yama"
+else
+	unprivileged "${field_test[@]}" 'death/a_kill*' 'death/a_pause*' 'flood/injects*' ||
+		fail "the field tests under Yama"
+fi
 echo "$usual" >"$scope"

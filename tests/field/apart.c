@@ -1,0 +1,170 @@
+/*
+ * Two sides in places that only root can set up: namespaces, or guests. A suite starts the program
+ * once in each, with FIELD_SIDE=1 and 2; both run the same test, and meet over TCP at the address
+ * FIELD_MEETING, which is side 1's. Without these variables the tests do not exist.
+ */
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+
+#include "tests/field/field.h"
+
+#define MEETING_PORT 7130
+
+static bool first_side;
+
+static int meet_other_side(void)
+{
+	struct sockaddr_in address = {AF_INET, htons(MEETING_PORT)};
+	const char *ip = getenv("FIELD_MEETING");
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	const int on = 1;
+
+	assert_true(ip && inet_pton(AF_INET, ip, &address.sin_addr) == 1);
+	OK(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)));
+	if (!first_side) {
+		while (connect(fd, (void *)&address, sizeof(address)))
+			pause_us(10000);
+		return fd;
+	}
+	OK(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)));
+	OK(bind(fd, (void *)&address, sizeof(address)));
+	OK(listen(fd, 1));
+	const int accepted = accept(fd, NULL, NULL);
+
+	assert_true(accepted >= 0);
+	close(fd);
+	return accepted;
+}
+
+static struct remote join_other_side(struct peer *peer)
+{
+	struct remote other = {.child.socket = meet_other_side()};
+	char name[NAME_BYTES] = {0};
+
+	OK(fi_getname(&peer->ep->fid, name, &(size_t){NAME_BYTES}));
+	tell(other.child.socket, name, NAME_BYTES);
+	hear(other.child.socket, other.name, NAME_BYTES);
+	other.address = insert_name(peer->av, other.name);
+	return other;
+}
+
+static void swap(struct peer *peer, const struct remote *other, size_t size)
+{
+	void *into = blank(size);
+
+	RECEIVE(peer, into, size);
+	POST(try_send(peer->ep, other->address, MESSAGE(patterned(size, first_side), size)));
+	/* A sender that is away is one whose memory is read. */
+	if (first_side)
+		pause_us(20000);
+	DONE(peer, SENT);
+	DONE(peer, RECEIVED);
+	assert_pattern(into, size, !first_side);
+}
+
+/* With no settings: the configured link is the one that must be chosen. */
+static void the_best_link_is_found(void)
+{
+	PAIR(peer, neighbour, .links = "");
+	const struct remote other = join_other_side(peer);
+
+	swap(peer, &other, 8);
+	swap(peer, &other, LARGE);
+	assert_true(traffic(peer->ep, configuration.link).rx_bytes >= LARGE);
+	HERE(exchange(neighbour, peer, LARGE));
+	assert_true(traffic(peer->ep, FI_ONLOAD_LINK_SHM).rx_bytes >= LARGE);
+	meet(other.child.socket);
+}
+
+static void a_missing_route_is_named(void)
+{
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "60 min", 1);
+	struct peer *peer = PEER(.links = "");
+	const struct remote other = join_other_side(peer);
+	const uint64_t start = now_ms();
+
+	POST(try_send(peer->ep, other.address, MESSAGE(.tag = 0)));
+	const char *text = FAILED(peer, SENT, FI_EHOSTUNREACH).err_data;
+
+	report_time(text, start);
+	assert_non_null(strstr(text, "udp from "));
+	assert_non_null(strstr(text, "FI_ONLOAD_IFACE"));
+	meet(other.child.socket);
+}
+
+static void equal_process_ids_mislead_nobody(void)
+{
+	struct peer *peer = PEER();
+	const struct remote other = join_other_side(peer);
+	pid_t pid = getpid();
+
+	tell(other.child.socket, &pid, sizeof(pid));
+	hear(other.child.socket, &pid, sizeof(pid));
+	assert_int_equal(pid, getpid());
+	for (size_t size = 8; size < HUGE; size *= 16)
+		swap(peer, &other, size);
+	swap(peer, &other, at_full_scale() ? 16 * HUGE : HUGE);
+	assert_in_range(times_said("process_vm_readv"), 0, 1);
+	meet(other.child.socket);
+	if (!first_side)
+		_exit(0);
+	POST(fi_tsend(peer->ep, blank(LARGE), LARGE, NULL, other.address, 1, SENT));
+	HERE(assert_lost(peer, SENT, &other));
+}
+
+/* Side 1 asks its suite, which is root, through two named pipes. */
+static void set_cable(const char *state)
+{
+	const int orders = open("cable.orders", O_WRONLY);
+
+	assert_true(dprintf(orders, "%s\n", state) > 0);
+	close(orders);
+	const int done = open("cable.done", O_RDONLY);
+
+	GIVES(read(done, &(char){0}, 1), 1);
+	close(done);
+}
+
+static void a_cut_times_out_and_a_bounce_heals(void)
+{
+	setenv("FI_ONLOAD_PEER_TIMEOUT", at_full_scale() ? "30" : "2", 1);
+	struct peer *peer = PEER();
+	const struct remote other = join_other_side(peer);
+
+	swap(peer, &other, SMALL);
+	meet(other.child.socket);
+	if (first_side) {
+		set_cable("cut");
+		const uint64_t start = now_ms();
+
+		POST(try_receive(peer->ep, other.address, MESSAGE(.tag = 2)));
+		POST(fi_tsend(peer->ep, blank(LARGE), LARGE, NULL, other.address, 2, SENT));
+		HERE(assert_lost(peer, SENT, &other));
+		report_time("a cut was noticed", start);
+		HERE(assert_lost(peer, RECEIVED, &other));
+		set_cable("bounce");
+		/* This also tells the other side that its connection is no more. */
+		reach(peer, other.address);
+	}
+	meet(other.child.socket);
+	swap(peer, &other, LARGE);
+	RECEIVE(peer, .tag = 2, .flags = FI_PEEK);
+	FAILED(peer, RECEIVED, FI_ENOMSG);
+	meet(other.child.socket);
+}
+
+#define ADD_TEST(name, traits) add_test(__FILE__, #name, name, ALONE | (traits))
+
+__attribute__((constructor)) static void add_tests(void)
+{
+	const char *side = getenv("FIELD_SIDE");
+
+	if (!side)
+		return;
+	first_side = !strcmp(side, "1");
+	ADD_TEST(the_best_link_is_found, PLAIN);
+	ADD_TEST(a_missing_route_is_named, NO_LINK);
+	ADD_TEST(equal_process_ids_mislead_nobody, PLAIN);
+	ADD_TEST(a_cut_times_out_and_a_bounce_heals, PLAIN);
+}

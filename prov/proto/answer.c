@@ -191,6 +191,10 @@ static void on_challenge(struct ol_peer *peer, const struct received *message)
 	if (peer->state != OL_PEER_DIALLING || peer->bottom)
 		return;
 	note_answer(peer, message);
+	if (ol_handshake_missed_shm(peer)) {
+		ol_handshake_step(peer, OL_PEER_DIALLING);
+		return;
+	}
 	handshake->cookie = message->greeting.cookie;
 
 	handshake->refused_links = (uint8_t)~message->greeting.links;

@@ -38,6 +38,8 @@ struct ol_handshake {
 void ol_connect(struct ol_peer *peer);
 struct ol_handshake *ol_handshake_begin(struct ol_peer *peer);
 void ol_handshake_step(struct ol_peer *peer, enum ol_peer_state state);
+/* Whether a peer that answered over the network is on this node: it had only just started. */
+bool ol_handshake_missed_shm(const struct ol_peer *peer);
 /* Gives up the link being tried, and dials again. Safe anywhere. */
 void ol_handshake_switch(struct ol_peer *peer, const char *cause);
 /* In a chore: destroys the channel that was being set up, and keeps the operations. */

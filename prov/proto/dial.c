@@ -81,6 +81,14 @@ static bool must_be_local(const struct ol_port *port, const struct ol_name *name
 	       !memcmp(name->gid, own->gid, sizeof(own->gid));
 }
 
+bool ol_handshake_missed_shm(const struct ol_peer *peer)
+{
+	const struct ol_handshake *handshake = peer->handshake;
+
+	return peer->port->links[OL_LINK_SHM] && !handshake->local && !handshake->remote &&
+	       must_be_local(peer->port, &peer->name);
+}
+
 static bool may_try_ud(const struct ol_peer *peer)
 {
 	return peer->port->links[OL_LINK_UD] && (peer->name.flags & OL_NAME_VERBS);

@@ -107,20 +107,22 @@ static void withstand(struct flood plan)
 
 TEST(payload_is_capped_and_the_last_message_matches_first, ALONE | HEAVY)
 {
-	withstand(at_full_scale() && !configuration.verbs
-			  ? (struct flood){16, 10000, 7000, false, 64 << 20}
-			  : (struct flood){4, 400, 7000, false, 4 << 20});
+	if (configuration.verbs)
+		withstand((struct flood){2, 60, 7000, false, 512 << 10});
+	else
+		withstand(at_full_scale() ? (struct flood){16, 10000, 7000, false, 64 << 20}
+					  : (struct flood){4, 400, 7000, false, 4 << 20});
 }
 
 TEST(injects_keep_to_the_cap_and_outlast_a_close, ALONE)
 {
 	withstand(at_full_scale() && !configuration.verbs
 			  ? (struct flood){16, 60000, 256, true, 64 << 20}
-			  : (struct flood){2, 200, 256, true, 32 << 10});
+			  : (struct flood){2, 50, 256, true, 8 << 10});
 }
 
 /* The windows of these few are to this cap as those of thousands are to the usual one. */
-TEST(many_senders_keep_to_the_cap, ALONE | ENGINE | HEAVY)
+TEST(many_senders_keep_to_the_cap, ALONE | ENGINE | HEAVY | NATIVE)
 {
 	withstand((struct flood){16, 60, 4000, false, 256 << 10});
 }

@@ -1,4 +1,5 @@
 /* Peers that come late, come back, or come and go. */
+#include <netinet/in.h>
 #include <sys/wait.h>
 
 #include "tests/field/field.h"
@@ -17,6 +18,32 @@ TEST(a_late_peer_is_reached, ALONE)
 	HERE(outcome(a, SENT));
 	ECHO(a, &b, LARGE);
 	finish_remote(&b);
+}
+
+/* As when it starts between the tries over the two links, only the one over UDP finds the peer. */
+TEST(a_late_peer_is_reached_over_shm_all_the_same, ALONE | CALLER | NATIVE | NOT_UDP)
+{
+	const struct sockaddr_in place = {AF_INET, htons(7105), {htonl(INADDR_LOOPBACK)}};
+	struct peer *a = PEER(AT("7104"));
+	int relay = socket(AF_INET, SOCK_DGRAM, 0);
+	char hello[512];
+
+	OK(bind(relay, (const void *)&place, sizeof(place)));
+	POST(try_send(a->ep, insert_name(a->av, &place), MESSAGE(.tag = 1)));
+	const ssize_t length = recv(relay, hello, sizeof(hello), 0);
+
+	close(relay);
+	a->away = true;
+	struct peer *b = PEER(AT("7105"));
+
+	relay = socket(AF_INET, SOCK_DGRAM, 0);
+	GIVES(sendto(relay, hello, (size_t)length, 0, (const void *)&place, sizeof(place)), length);
+	close(relay);
+	idle(20);
+	a->away = false;
+	RECEIVE(b, .tag = 1);
+	DONE(a, SENT);
+	DONE(b, RECEIVED);
 }
 
 static void assert_nothing_old(struct peer *peer, fi_addr_t parent, size_t tag)

@@ -4,6 +4,7 @@
 
 #include "proto/outbox.h"
 #include "proto/receive.h"
+#include "proto/throttle.h"
 #include "proto/transfer.h"
 #include "stats/stats.h"
 
@@ -32,7 +33,7 @@ OL_INLINE bool ol_message_send_plain(struct ol_peer *peer, uint8_t flags, uint64
 	const size_t frame_length = sizeof(struct ol_wire_message) + length;
 	const uint64_t header = OL_MESSAGE | flags << 8 * offsetof(struct ol_wire_header, flags);
 
-	if (ol_unlikely(length >= peer->direct_limit))
+	if (ol_unlikely(length >= peer->direct_limit) && !ol_allowance_spend_plain(peer, length))
 		return false;
 	char *frame = ol_reserve(peer, frame_length);
 	if (ol_unlikely(!frame))

@@ -81,8 +81,8 @@ OL_INLINE char *ol_plain_reserve(struct ol_peer *peer, enum ol_frame_type type, 
 {
 	struct ol_core *core = peer->port->core;
 
-	if (ol_unlikely(rest >= peer->direct_limit || peer->port->options.datagram ||
-			!core->ops.free || !ol_op_may_post(core)))
+	if (ol_unlikely(!peer->direct_limit || rest > peer->eager_max ||
+			peer->port->options.datagram || !core->ops.free || !ol_op_may_post(core)))
 		return NULL;
 	char *frame = ol_reserve(peer, OL_PLAIN_HEADER + rest);
 	if (ol_unlikely(!frame))

@@ -35,6 +35,17 @@ static inline size_t ol_whole_max(const struct ol_peer *peer)
 				   : peer->eager_max;
 }
 
+/* For the short path: spends from an allowance, unless it is time to ask for more. */
+OL_INLINE bool ol_allowance_spend_plain(struct ol_peer *peer, size_t length)
+{
+	if (!peer->direct_limit || peer->throttle || !peer->allowance_log ||
+	    length > peer->eager_max ||
+	    peer->spent + length > 1U << peer->allowance_log >> !peer->spent_when_asked)
+		return false;
+	peer->spent += (uint32_t)length;
+	return true;
+}
+
 static inline bool ol_allowance_applies(const struct ol_peer *peer, size_t length)
 {
 	return peer->allowance_log && length > OL_UNTHROTTLED_MAX;

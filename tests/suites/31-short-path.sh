@@ -25,6 +25,8 @@ guard() {
 
 guard message onload 200000 570 0
 guard message caller 200000 570 0
+# So low a cap rations the one peer, as the default does hundreds.
+FI_ONLOAD_UNEXPECTED_BYTES=512k guard longer-message caller 50000 680 0
 # A request and its answer each pay for a fence.
 guard put caller 50000 790 2
 guard fetch-add caller 50000 1240 5

@@ -1,4 +1,4 @@
-/* 8-byte operations on itself, for callgrind to count: short_path message|put|fetch-add COUNT */
+/* Operations on itself, for callgrind: short_path message|longer-message|put|fetch-add COUNT */
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
@@ -11,6 +11,7 @@
 
 #define WINDOW 16
 #define KEY 1
+#define LONG_WORDS 16
 
 static struct fid_ep *ep;
 static struct fid_cq *cq;
@@ -70,16 +71,29 @@ OL_INLINE void complete_window(void)
 
 /* Each of these returns what the last operation of its window brought. */
 
-static uint64_t send_window(uint64_t first)
+OL_INLINE uint64_t exchange_window(uint64_t first, size_t size)
 {
-	uint64_t received[WINDOW];
+	static uint64_t sent[LONG_WORDS];
+	static uint64_t received[WINDOW][LONG_WORDS];
 
 	for (uint64_t i = 0; i < WINDOW; i++)
-		must(fi_trecv(ep, &received[i], sizeof(*received), NULL, 0, i, 0, NULL));
-	for (uint64_t i = 0; i < WINDOW; i++)
-		must(fi_tinject(ep, &(uint64_t){first + i}, sizeof(*received), 0, i));
+		must(fi_trecv(ep, received[i], size, NULL, 0, i, 0, NULL));
+	for (uint64_t i = 0; i < WINDOW; i++) {
+		*sent = first + i;
+		must(fi_tinject(ep, sent, size, 0, i));
+	}
 	complete_window();
-	return received[WINDOW - 1];
+	return *received[WINDOW - 1];
+}
+
+static uint64_t send_window(uint64_t first)
+{
+	return exchange_window(first, sizeof(uint64_t));
+}
+
+static uint64_t send_longer_window(uint64_t first)
+{
+	return exchange_window(first, LONG_WORDS * sizeof(uint64_t));
 }
 
 static uint64_t put_window(uint64_t first)
@@ -119,7 +133,9 @@ int main(int argc, char **argv)
 		return 2;
 	uint64_t (*const window)(uint64_t first) = !strcmp(argv[1], "put")	   ? put_window
 						   : !strcmp(argv[1], "fetch-add") ? add_window
-										   : send_window;
+						   : !strcmp(argv[1], "longer-message")
+							   ? send_longer_window
+							   : send_window;
 
 	open_endpoint();
 	window(0);

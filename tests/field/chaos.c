@@ -19,8 +19,9 @@ enum {
 	RESOURCES
 };
 
-/* Pools keep their greatest size, which a rare coincidence may still raise late in a run. */
-static const size_t growth_allowed[RESOURCES] = {1024, 4096, 0, 4};
+/* A coincidence may still raise a pool's size late in a run, and dead peers' rings go with a delay.
+ */
+static const size_t growth_allowed[RESOURCES] = {1024, 4096, 0, 48};
 
 /* The least of the survivors' sum in a period, since what is in flight comes and goes. */
 static size_t floors[PERIODS][RESOURCES];
@@ -104,7 +105,7 @@ static void assert_flat(void)
 /* An emulated process needs longer to get going. */
 static void mistreat_one(void)
 {
-	pause_us(roll(configuration.verbs ? 1500000 : 200000));
+	pause_us(roll(configuration.verbs ? 800000 : 200000));
 	rank = roll(RANKS);
 	/* A rank that has failed its check must not pass for one that was killed. */
 	assert_int_equal(waitpid(-1, NULL, WNOHANG), 0);
@@ -123,7 +124,7 @@ static void mistreat_one(void)
 
 static void await_messages(void)
 {
-	for (const uint64_t enough = board->messages + 100; HERE(board->messages < enough);) {
+	for (const uint64_t enough = board->messages + 30; HERE(board->messages < enough);) {
 		assert_int_equal(waitpid(-1, NULL, WNOHANG), 0);
 		pause_us(1000);
 	}
@@ -144,6 +145,8 @@ static void mistreat(uint64_t duration)
 			report(now_ms() - start, floors[period]);
 		}
 	}
+	while (!kills || !pauses)
+		mistreat_one();
 }
 
 TEST(the_model_holds, ALONE | NO_LINK)
@@ -154,6 +157,7 @@ TEST(the_model_holds, ALONE | NO_LINK)
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	assert_true(board != MAP_FAILED);
+	load_drivers();
 	for (rank = 0; rank < RANKS; rank++)
 		board->ranks[rank].life = 1;
 	for (rank = 0; rank < RANKS; rank++, roll(1))

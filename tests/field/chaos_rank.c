@@ -11,8 +11,7 @@ enum {
 	RECEIVES = 4, /* of each kind */
 	SENDS = 3,    /* to each peer at once */
 	INJECT_MAX = 256,
-	ATOMIC_MAX = 20000,
-	ACCESS_MAX = 300000
+	ATOMIC_MAX = 20000
 };
 
 enum step {
@@ -29,7 +28,7 @@ enum step {
 /* The part of a rank's region that one other rank uses. */
 struct plot {
 	uint64_t sum;
-	uint8_t bytes[ACCESS_MAX];
+	uint8_t bytes[];
 };
 
 struct operation {
@@ -70,23 +69,33 @@ static uint64_t label_of(uint64_t sender, uint64_t life, uint64_t number)
 	return sender << 60 | life << 36 | number;
 }
 
-static uint64_t next_label(struct contact *contact, enum stream stream)
+static uint64_t next_label(const struct contact *contact, enum stream stream)
 {
-	return label_of(rank, contacts[rank].life, contact->sent[stream]++);
+	return label_of(rank, contacts[rank].life, contact->sent[stream]);
 }
 
-/* Past the longest limit between two protocols, unless an emulated adapter must move it. */
+/* These reach past every limit between two protocols. The verbs links' last is at 16 KiB. */
+static size_t access_max(void)
+{
+	return configuration.verbs ? 40000 : 300000;
+}
+
 static size_t message_max(void)
 {
-	return configuration.verbs ? ACCESS_MAX : 9 << 20;
+	return configuration.verbs ? access_max() : 9 << 20;
 }
 
-/* Spread over all powers of two, with few past ACCESS_MAX. */
+static size_t plot_size(void)
+{
+	return sizeof(struct plot) + access_max();
+}
+
+/* Spread over all powers of two, with few past access_max(). */
 static size_t size_of(uint64_t seed, size_t max)
 {
 	const uint64_t hash = (seed ^ seed >> 33) * 0x9e3779b97f4a7c15 >> 16;
 
-	return (hash >> 24) % 256 ? hash % ACCESS_MAX >> (hash >> 32) % 19 : hash % max;
+	return (hash >> 24) % 256 ? hash % access_max() >> (hash >> 32) % 19 : hash % max;
 }
 
 /* A survivor's are resident at once, so that their use does not look like a leak. */
@@ -134,7 +143,8 @@ static void start_send(struct operation *operation)
 {
 	static const uint64_t flags[] = {0, 0, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE};
 	const enum stream stream = roll(2) ? TAGGED : PLAIN_MESSAGES;
-	const uint64_t label = next_label(operation->contact, stream);
+	struct contact *contact = operation->contact;
+	const uint64_t label = next_label(contact, stream);
 	const size_t size = size_of(label, message_max());
 	const bool injects = size <= INJECT_MAX && roll(2);
 	struct iovec parts[4];
@@ -147,10 +157,14 @@ static void start_send(struct operation *operation)
 		.context = operation,
 	};
 
+	/* Only the first has a buffer for the longest. */
+	if (size > access_max() && operation != contact->operations)
+		return;
+	contact->sent[stream]++;
 	operation->step = SENDING;
 	fill_pattern(operation->data, size, label);
 	split(operation->data, size, parts, message.part_count);
-	POST(try_send(self->ep, operation->contact->address, &message));
+	POST(try_send(self->ep, contact->address, &message));
 	if (injects)
 		memset(operation->data, 0, size);
 }
@@ -160,8 +174,8 @@ static void start_access(struct operation *operation, enum step step)
 	static const uint64_t one = 1;
 	struct contact *contact = operation->contact;
 	/* By parity, since a dead process's last access may land after its successor's first. */
-	const uint64_t plot = contact->region.address +
-			      (2 * rank + contacts[rank].life % 2) * sizeof(struct plot);
+	const uint64_t plot =
+		contact->region.address + (2 * rank + contacts[rank].life % 2) * plot_size();
 	const uint64_t bytes = plot + offsetof(struct plot, bytes), key = contact->region.key;
 	const fi_addr_t to = contact->address;
 	struct fid_ep *ep = self->ep;
@@ -169,7 +183,7 @@ static void start_access(struct operation *operation, enum step step)
 	operation->step = step;
 	if (step == WRITING) {
 		operation->seed = 1 + roll(1 << 27);
-		operation->size = size_of(operation->seed, ACCESS_MAX);
+		operation->size = size_of(operation->seed, access_max());
 		fill_pattern(operation->data, operation->size, operation->seed);
 	}
 	if (step == WRITING && operation->seed % 2) {
@@ -178,6 +192,7 @@ static void start_access(struct operation *operation, enum step step)
 	} else if (step == WRITING) {
 		const uint64_t label = next_label(contact, WRITE_NOTICES);
 
+		contact->sent[WRITE_NOTICES]++;
 		POST(fi_writedata(ep, operation->data, operation->size, NULL, label, to, bytes, key,
 				  operation));
 	} else if (step == CLEARING) {
@@ -324,7 +339,7 @@ static void drain(void)
 		for (enum stream stream = 0; stream < STREAMS; stream++)
 			if (contact->life == board->ranks[other].life && contact->sent[stream])
 				board->ranks[rank].sent[other][stream] =
-					label_of(rank, contacts[rank].life, contact->sent[stream]);
+					next_label(contact, stream);
 	}
 	meet_all(1);
 	for (unsigned other = 0; other < RANKS; other++)
@@ -351,7 +366,7 @@ static void make_buffers(void)
 	for (struct contact *contact = contacts; contact < contacts + RANKS; contact++)
 		for (unsigned i = 0; i <= SENDS; i++)
 			contact->operations[i] = (struct operation){
-				contact, .data = buffer(i < SENDS ? message_max() : ACCESS_MAX)};
+				contact, .data = buffer(i ? access_max() : message_max())};
 	for (enum stream stream = 0; stream < COUNT(inboxes); stream++) {
 		for (unsigned i = 0; i < RECEIVES; i++) {
 			inboxes[stream].slots[i].data = buffer(message_max());
@@ -362,7 +377,7 @@ static void make_buffers(void)
 
 void live(int socket)
 {
-	const size_t region_size = sizeof(struct plot) * 2 * RANKS;
+	const size_t region_size = plot_size() * 2 * RANKS;
 	const uint32_t life = contacts[rank].life = board->ranks[rank].life;
 	struct card *card = &board->ranks[rank].cards[life % 2];
 

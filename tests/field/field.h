@@ -56,6 +56,9 @@ void assert_lost(struct peer *peer, void *op_context, const struct remote *remot
 /* Takes all completions, which must be the errors of injects. */
 void drop_failed_injects(struct peer *peer);
 
+/* Over verbs, spares each child the loading of libibverbs' drivers, which is slow in a guest. */
+void load_drivers(void);
+
 /* Polls for this long, mostly asleep. */
 void idle(unsigned milliseconds);
 

@@ -149,6 +149,15 @@ void drop_failed_injects(struct peer *peer)
 		assert_true(next.entry.err && !next.entry.op_context);
 }
 
+void load_drivers(void)
+{
+	struct fi_info *info = NULL;
+
+	if (configuration.verbs)
+		OK(fi_getinfo(API_VERSION, NULL, NULL, 0, NULL, &info));
+	fi_freeinfo(info);
+}
+
 void idle(unsigned milliseconds)
 {
 	for (const uint64_t end = now_ms() + milliseconds; now_ms() < end; pause_us(500))

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "link/verbs/grants.h"
 #include "link/verbs/memlock.h"
 #include "tests/verbs/adapter.h"
 #include "tests/verbs/rig.h"
@@ -282,6 +283,19 @@ static void address_handles_are_shared_and_bounded(void **state)
 	assert_int_equal(mock.handles, 0);
 }
 
+static void old_mlx5_drivers_bind_no_windows(void **state)
+{
+	struct ibv_device_attr device = {.max_mw = 1,
+					 .device_cap_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B};
+
+	assert_true(ol_grants_work(&device, 0));
+	device.vendor_id = 0x02c9;
+	assert_true(ol_grants_work(&device, ol_verbs_release_of("/a.9/libibverbs.so.1.14.41.0")));
+	assert_false(ol_grants_work(&device, ol_verbs_release_of("/lib/libibverbs.so.1.14.39.0")));
+	assert_false(ol_grants_work(&device, ol_verbs_release_of("/lib/libibverbs.so.1")));
+	assert_in_range(ol_verbs_release(), 20, 999);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -294,6 +308,7 @@ int main(void)
 		cmocka_unit_test_setup(roce_goes_by_gid_and_traffic_class, reset),
 		cmocka_unit_test_setup(unreachable_names_and_bad_offers_are_refused, reset),
 		cmocka_unit_test_setup(address_handles_are_shared_and_bounded, reset),
+		cmocka_unit_test(old_mlx5_drivers_bind_no_windows),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,9 +1,18 @@
 #include "link/verbs/grants.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "link/verbs/cache.h"
+
+/* Mellanox's adapters give either of these. */
+#define MELLANOX_OUI 0x02c9
+#define MELLANOX_PCI 0x15b3
+/* Before it, mlx5's driver writes past its send queue when a binding falls at the queue's end. */
+#define MLX5_BINDS_SINCE 41
 
 struct ol_window {
 	struct ol_grant grant;
@@ -11,6 +20,44 @@ struct ol_window {
 	struct ol_window *next;
 	struct ol_window *next_shut;
 };
+
+unsigned ol_verbs_release_of(const char *path)
+{
+	static const char stem[] = "libibverbs.so.1.";
+	const char *name = basename(path);
+	const char *dot =
+		strncmp(name, stem, strlen(stem)) ? NULL : strchr(name + strlen(stem), '.');
+
+	return dot ? (unsigned)strtoul(dot + 1, NULL, 10) : 0;
+}
+
+static unsigned loaded_release;
+
+static void find_release(void)
+{
+	char path[PATH_MAX];
+	Dl_info library;
+
+	if (dladdr((void *)ibv_wc_status_str, &library) && realpath(library.dli_fname, path))
+		loaded_release = ol_verbs_release_of(path);
+}
+
+unsigned ol_verbs_release(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, find_release);
+	return loaded_release;
+}
+
+bool ol_grants_work(const struct ibv_device_attr *device, unsigned release)
+{
+	if ((device->vendor_id == MELLANOX_OUI || device->vendor_id == MELLANOX_PCI) &&
+	    release < MLX5_BINDS_SINCE)
+		return false;
+	return device->max_mw > 0 && (device->device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A |
+								  IBV_DEVICE_MEM_WINDOW_TYPE_2B));
+}
 
 /* A system call under the baton, but only when more transfers are open than ever before. */
 static bool add_window(struct ol_grants *grants, struct ibv_pd *pd)

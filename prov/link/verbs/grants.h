@@ -17,11 +17,13 @@ struct ol_grants {
 	struct ol_window *shut;
 };
 
-static inline bool ol_grants_work(const struct ibv_device_attr *device)
-{
-	return device->max_mw > 0 && (device->device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A |
-								  IBV_DEVICE_MEM_WINDOW_TYPE_2B));
-}
+/* The rdma-core release that a file name such as libibverbs.so.1.14.44.0 gives; 0 if none. */
+unsigned ol_verbs_release_of(const char *path);
+
+/* That of the loaded library. */
+unsigned ol_verbs_release(void);
+
+bool ol_grants_work(const struct ibv_device_attr *device, unsigned release);
 
 /* As grant and revoke of a link. */
 int ol_grants_open(struct ol_grants *grants, struct ol_queue *queue, const struct ol_pin *pin,

@@ -374,7 +374,8 @@ static struct ol_pin *make_revocable(const struct ol_device *device, const void 
 				     size_t length, unsigned access)
 {
 	const bool caches = device->unmaps.fd >= 0;
-	struct ol_pin *pin = caches && length <= OL_GRANT_MAX && ol_grants_work(&device->limits)
+	struct ol_pin *pin = caches && length <= OL_GRANT_MAX &&
+					     ol_grants_work(&device->limits, ol_verbs_release())
 				     ? ol_cache_make(device->pd, memory, length, by_grants(access))
 				     : NULL;
 

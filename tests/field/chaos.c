@@ -13,6 +13,7 @@
 
 enum {
 	HEAP,
+	BUFFERS,
 	RESIDENT,
 	DESCRIPTORS,
 	MAPPINGS,
@@ -21,7 +22,7 @@ enum {
 
 /* A coincidence may still raise a pool's size late in a run, and dead peers' rings go with a delay.
  */
-static const size_t growth_allowed[RESOURCES] = {1024, 4096, 0, 48};
+static const size_t growth_allowed[RESOURCES] = {256, 4096, 4096, 0, 48};
 
 /* The least of the survivors' sum in a period, since what is in flight comes and goes. */
 static size_t floors[PERIODS][RESOURCES];
@@ -70,6 +71,7 @@ static void sample(size_t *floor)
 
 		snprintf(folder, sizeof(folder), "/proc/%d/fd", pid);
 		use[HEAP] += board->ranks[i].heap / 1024;
+		use[BUFFERS] += board->ranks[i].buffers / 1024;
 		use[RESIDENT] += read_proc(pid, "status", "RssAnon:");
 		use[DESCRIPTORS] += count_entries(folder);
 		use[MAPPINGS] += read_proc(pid, "maps", NULL);
@@ -81,10 +83,11 @@ static void sample(size_t *floor)
 
 static void report(uint64_t elapsed, const size_t *floor)
 {
-	printf("# %4llu s: heap %zu KiB, resident %zu KiB, %zu descriptors, %zu mappings; %u "
+	printf("# %4llu s: heap %zu KiB, buffers %zu KiB, resident %zu KiB, %zu descriptors, %zu "
+	       "mappings; %u "
 	       "kills, %llu messages\n",
-	       (unsigned long long)elapsed / 1000, floor[HEAP], floor[RESIDENT], floor[DESCRIPTORS],
-	       floor[MAPPINGS], kills, (unsigned long long)board->messages);
+	       (unsigned long long)elapsed / 1000, floor[HEAP], floor[BUFFERS], floor[RESIDENT],
+	       floor[DESCRIPTORS], floor[MAPPINGS], kills, (unsigned long long)board->messages);
 	fflush(stdout);
 }
 
@@ -98,7 +101,7 @@ static void assert_flat(void)
 			middle = floors[i][resource] > middle ? floors[i][resource] : middle;
 		for (unsigned i = PERIODS - 2; i < PERIODS; i++)
 			end = floors[i][resource] < end ? floors[i][resource] : end;
-		assert_in_range(end, 1, middle + growth_allowed[resource]);
+		assert_in_range(end, 0, middle + growth_allowed[resource]);
 	}
 }
 
@@ -130,6 +133,15 @@ static void await_messages(void)
 	}
 }
 
+/* On a loaded machine a rank may need long to get going. */
+static void await_all(void)
+{
+	for (rank = 0; rank < RANKS; rank++)
+		while (HERE(board->ranks[rank].ready_life != board->ranks[rank].life))
+			await_messages();
+	await_messages();
+}
+
 static void mistreat(uint64_t duration)
 {
 	const uint64_t start = now_ms();
@@ -137,10 +149,10 @@ static void mistreat(uint64_t duration)
 	for (unsigned period = 0; period < PERIODS; period++) {
 		while (now_ms() < start + duration * (period + 1) / PERIODS) {
 			mistreat_one();
-			if (duration >= LONG_RUN_MS)
+			if (board->watching)
 				sample(floors[period]);
 		}
-		if (duration >= LONG_RUN_MS) {
+		if (board->watching) {
 			await_messages();
 			report(now_ms() - start, floors[period]);
 		}
@@ -157,18 +169,15 @@ TEST(the_model_holds, ALONE | NO_LINK)
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	assert_true(board != MAP_FAILED);
+	board->watching = duration >= LONG_RUN_MS;
 	load_drivers();
 	for (rank = 0; rank < RANKS; rank++)
 		board->ranks[rank].life = 1;
 	for (rank = 0; rank < RANKS; rank++, roll(1))
 		ranks[rank].child = spawn(live);
-	await_messages();
+	await_all();
 	mistreat(duration);
-	/* On a loaded machine the last of them may need longer to get going. */
-	for (rank = 0; rank < RANKS; rank++)
-		while (HERE(board->ranks[rank].ready_life != board->ranks[rank].life))
-			pause_us(1000);
-	await_messages();
+	await_all();
 	board->ending = true;
 	for (rank = 0; rank < RANKS; rank++) {
 		int status;
@@ -180,6 +189,6 @@ TEST(the_model_holds, ALONE | NO_LINK)
 	       "operations ended with their peer\n",
 	       kills, pauses, (unsigned long long)board->messages,
 	       (unsigned long long)board->accesses, (unsigned long long)board->errors);
-	if (duration >= LONG_RUN_MS)
+	if (board->watching)
 		assert_flat();
 }

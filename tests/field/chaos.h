@@ -25,6 +25,7 @@ struct card {
 };
 
 extern struct board {
+	bool watching; /* the use of resources */
 	atomic_bool ending;
 	atomic_uint ended;
 	_Atomic uint64_t messages; /* these three count what was checked or allowed */
@@ -36,6 +37,7 @@ extern struct board {
 		struct card cards[2];		       /* by the life's parity */
 		_Atomic uint64_t sent[RANKS][STREAMS]; /* the next labels, once all is complete */
 		_Atomic size_t heap;
+		_Atomic size_t buffers;
 	} ranks[RANKS];
 } * board;
 

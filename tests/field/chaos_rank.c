@@ -5,6 +5,8 @@
  */
 #include <sys/mman.h>
 
+#include "stats/layout.h"
+#include "stats/publish.h"
 #include "tests/field/chaos.h"
 
 enum {
@@ -375,6 +377,36 @@ static void make_buffers(void)
 	}
 }
 
+static const struct ol_stats_area *find_counters(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	uintptr_t address = 0;
+
+	assert_non_null(maps);
+	for (char line[512]; !address && fgets(line, sizeof(line), maps);)
+		if (strstr(line, OL_STATS_FILE_NAME))
+			address = strtoul(line, NULL, 16);
+	fclose(maps);
+	assert_int_not_equal(address, 0);
+	return (const struct ol_stats_area *)address;
+}
+
+/* Spare packet buffers are kept, up to a limit, and would hide a leak of the rest. */
+static void publish_heap(void)
+{
+	static const struct ol_stats_area *counters;
+	static size_t buffers_at_first;
+
+	if (!counters) {
+		counters = find_counters();
+		buffers_at_first = counters->endpoints[0].buffer_bytes;
+	}
+	const size_t buffers = counters->endpoints[0].buffer_bytes - buffers_at_first;
+
+	board->ranks[rank].heap = heap_in_use() - (configuration.verbs ? 0 : buffers);
+	board->ranks[rank].buffers = buffers;
+}
+
 void live(int socket)
 {
 	const size_t region_size = plot_size() * 2 * RANKS;
@@ -385,6 +417,8 @@ void live(int socket)
 	make_buffers();
 	card->region = expose_memory(self, buffer(region_size), region_size, REMOTE_ACCESS);
 	OK(fi_getname(&self->ep->fid, card->name, &(size_t){NAME_BYTES}));
+	if (board->watching)
+		publish_heap();
 	board->ranks[rank].ready_life = life;
 	for (unsigned turn = 0; !board->ending; turn++) {
 		const unsigned other = roll(RANKS);
@@ -392,8 +426,8 @@ void live(int socket)
 		if (other != rank && renew(other))
 			start_any(&contacts[other]);
 		take_completions();
-		if (turn % 1024 == 0)
-			board->ranks[rank].heap = heap_in_use();
+		if (board->watching && turn % 256 == 0)
+			publish_heap();
 	}
 	drain();
 	assert_in_range(count_entries("/proc/self/fd"), 0, 64);

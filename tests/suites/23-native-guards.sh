@@ -27,7 +27,11 @@ done
 
 wait
 cat exhaustion.tap
-[[ -z ${ONLOAD_LONG:-} ]] || CHAOS_SECONDS=1800 guard_over shm onload -w 2000 chaos
+if [[ ${ONLOAD_LONG:-} ]]; then
+	# malloc counts its threads' caches as in use, and they fill slowly.
+	GLIBC_TUNABLES=glibc.malloc.tcache_count=0 CHAOS_SECONDS=1800 \
+		guard_over shm onload -w 2000 chaos
+fi
 
 check "the plugin imports nothing that ends a process or handles signals" lacks \
 	' (_?_?exit|_Exit|quick_exit|abort|__assert\w*|v?errx?|error|raise|kill|sigaction|\w*signal|sodium_init|randombytes\w*)(@|$)' \

@@ -95,9 +95,11 @@ bool ol_vigil_is_lost(const struct ol_peer *peer)
 
 	if (peer->port->closing || !peer->port->options.keeps_vigil)
 		return false;
+	/* Only over shm does `alive` speak of the process, and not of the channel. */
 	return peer->gone || error == FI_ETIMEDOUT || error == FI_ECONNREFUSED ||
 	       error == FI_EHOSTUNREACH || error == FI_EKEYREJECTED ||
-	       (peer->channel && peer->link->ops->alive && !peer->link->ops->alive(peer->bottom));
+	       (peer->channel && peer->link->kind == OL_LINK_SHM &&
+		!peer->link->ops->alive(peer->bottom));
 }
 
 void ol_vigil_conclude(struct ol_peer *peer, bool lost)

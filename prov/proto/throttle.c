@@ -34,7 +34,8 @@ static void tell(struct ol_peer *peer)
 /* It grows only by two steps or more, so that a peer that comes and goes costs the rest nothing. */
 static bool share_out(struct ol_port *port)
 {
-	const uint64_t share = port->core->settings.unexpected_bytes / 2 / HASH_COUNT(port->peers);
+	const uint64_t share =
+		port->core->settings.unexpected_bytes / 2 / ol_max(HASH_COUNT(port->peers), 1);
 	const uint8_t log =
 		ol_min(63 - __builtin_clzll(share | OL_UNTHROTTLED_MAX), WINDOW_NETWORK + 1);
 	const uint8_t old = port->allowance_log;

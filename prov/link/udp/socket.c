@@ -11,6 +11,7 @@
 #define SOCKET_BUFFER_BYTES (4 * OL_MIB) /* the kernel cuts it down to net.core.[rw]mem_max */
 #define DATAGRAMS_BUFFERED 32		 /* at least; bounds their size where the buffer is small */
 #define DISCARD_PORT 9
+#define USUAL_MTU 1500
 
 static in_port_t *port_of(union ol_sockaddr *address)
 {
@@ -43,12 +44,22 @@ uint32_t ol_udp_frame_max(int family, unsigned mtu)
 	       sizeof(struct ol_udp_record);
 }
 
+/* Emulators lack the option. If the guess is too wide, ICMP or fragments make up for it. */
+static int read_route_mtu(int fd, bool ipv4, unsigned *mtu)
+{
+	socklen_t length = sizeof(*mtu);
+
+	*mtu = USUAL_MTU;
+	return getsockopt(fd, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, ipv4 ? IP_MTU : IPV6_MTU, mtu,
+			  &length) &&
+	       errno != ENOPROTOOPT && errno != EOPNOTSUPP;
+}
+
 int ol_udp_route(const union ol_sockaddr *to, union ol_sockaddr *from, unsigned *mtu)
 {
 	const bool ipv4 = to->any.sa_family == AF_INET;
 	union ol_sockaddr target = *to;
 	socklen_t from_length = sizeof(*from);
-	socklen_t mtu_length = sizeof(*mtu);
 	int error = 0;
 	int fd = ol_fd_adopt(socket(to->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0),
 			     "open a socket to look up a route");
@@ -59,8 +70,7 @@ int ol_udp_route(const union ol_sockaddr *to, union ol_sockaddr *from, unsigned 
 		*port_of(&target) = htons(DISCARD_PORT);
 	if (connect(fd, &target.any, ol_udp_address_length(&target)) ||
 	    (from && getsockname(fd, &from->any, &from_length)) ||
-	    (mtu && getsockopt(fd, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, ipv4 ? IP_MTU : IPV6_MTU, mtu,
-			       &mtu_length)))
+	    (mtu && read_route_mtu(fd, ipv4, mtu)))
 		error = -errno;
 	ol_fd_close(&fd);
 	return error;

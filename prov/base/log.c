@@ -56,22 +56,40 @@ void ol_alert(const char *format, ...)
 	errno = saved_errno;
 }
 
-int ol_fail_system(int error, const char *action)
+static bool ran_out(int error)
+{
+	return error == EMFILE || error == ENOMEM || error == ENOSPC;
+}
+
+int ol_explain_system(struct ol_reason *reason, int error, const char *action)
 {
 	struct rlimit limit;
 
 	if (error == EMFILE && !getrlimit(RLIMIT_NOFILE, &limit))
-		ol_alert("cannot %s: all %llu file descriptors are in use; raise `ulimit -n`",
-			 action, (unsigned long long)limit.rlim_cur);
-	else if (error == ENOMEM && !getrlimit(RLIMIT_AS, &limit) &&
-		 limit.rlim_cur != RLIM_INFINITY)
-		ol_alert("cannot %s: out of memory under a limit of %llu bytes; raise `ulimit -v`",
-			 action, (unsigned long long)limit.rlim_cur);
-	else if (error == ENOMEM || error == ENOSPC)
-		ol_alert("cannot %s: out of memory; free some, or raise the job's limit", action);
+		return ol_explain(
+			reason, error,
+			"cannot %s: all %llu file descriptors are in use; raise `ulimit -n`",
+			action, (unsigned long long)limit.rlim_cur);
+	if (error == ENOMEM && !getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY)
+		return ol_explain(
+			reason, error,
+			"cannot %s: out of memory under a limit of %llu bytes; raise `ulimit -v`",
+			action, (unsigned long long)limit.rlim_cur);
+	return ol_explain(reason, error ? error : FI_EOTHER, "cannot %s: %s", action,
+			  ran_out(error) ? "out of memory; free some, or raise the job's limit"
+					 : strerror(error));
+}
+
+int ol_fail_system(int error, const char *action)
+{
+	struct ol_reason reason;
+	const int code = ol_explain_system(&reason, error, action);
+
+	if (ran_out(error))
+		ol_alert("%s", reason.text);
 	else
-		ol_warn("cannot %s: %s", action, strerror(error));
-	return error ? -error : -FI_EOTHER;
+		ol_warn("%s", reason.text);
+	return code;
 }
 
 int ol_explain(struct ol_reason *reason, int code, const char *format, ...)

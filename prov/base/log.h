@@ -34,6 +34,9 @@ struct ol_reason {
 	char text[256];
 };
 
+/* As ol_fail_system, but the text goes to the reason. */
+OL_COLD int ol_explain_system(struct ol_reason *reason, int error, const char *action);
+
 /* Writes the reason and returns -code. */
 OL_COLD OL_PRINTF(3, 4) int ol_explain(struct ol_reason *reason, int code, const char *format, ...);
 

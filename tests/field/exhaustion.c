@@ -153,6 +153,9 @@ static int run_trial(int kind, unsigned turn)
 
 static bool remedy_was_given(int kind)
 {
+	/* libibverbs passes some errors on as EINVAL. */
+	if (configuration.verbs && was_said("Invalid argument; see the kernel's log"))
+		return true;
 	if (error_of(kind) == EMFILE)
 		return was_said("descriptors are in use; raise `ulimit -n`");
 	if (error_of(kind) == EAGAIN)
@@ -229,8 +232,7 @@ TEST(each_system_call_may_fail, ALONE | NO_LINK | HEAVY)
 	assert_true(fail_each(0, ALLOCATION - 1, "ulimit -n") > 5);
 }
 
-/* Each reaches the kernel as an ioctl. This is the part of the last test that a guest has time for.
- */
+/* Each reaches the kernel as an ioctl. */
 TEST(each_verbs_call_may_fail, ALONE | NO_LINK | RC_ONLY)
 {
 	assert_true(fail_each(SYS_ioctl, SYS_ioctl, "FI_ONLOAD_QUEUE_PAIRS") > 0);

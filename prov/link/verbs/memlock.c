@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <linux/capability.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -50,6 +49,5 @@ int ol_explain_verbs(struct ol_reason *reason, int error, const char *action)
 				  "cannot %s under a memlock limit of %zu KiB (each endpoint needs "
 				  "%zu KiB); " REMEDY,
 				  action, limit / OL_KIB, OL_MEMLOCK_ENDPOINT / OL_KIB);
-	return ol_explain(reason, error ? error : FI_EOTHER, "cannot %s: %s%s", action,
-			  strerror(error), error == EMFILE ? "; raise `ulimit -n`" : "");
+	return ol_explain_system(reason, error, action);
 }

@@ -168,9 +168,12 @@ static void examine_port(struct survey *survey, const struct adapter *adapter,
 
 	report->port = port->number = number;
 	if (error) {
-		report->error = ol_explain(&report->reason, FI_EIO,
-					   "cannot query %s port %d: %s; see the kernel's log",
-					   port->device, number, strerror(error));
+		report->error =
+			error == ENOMEM
+				? ol_explain_verbs(&report->reason, error, "query an RDMA port")
+				: ol_explain(&report->reason, FI_EIO,
+					     "cannot query %s port %d: %s; see the kernel's log",
+					     port->device, number, strerror(error));
 		record(survey, candidate);
 		return;
 	}
@@ -223,14 +226,12 @@ static int read_adapter(struct adapter *adapter, struct ibv_device_attr *limits)
 
 static int explain_open(struct ol_reason *reason, struct ibv_device *device, int error)
 {
-	const char *remedy = "let this user read and write /dev/infiniband/uverbs*";
-
-	if (error == EMFILE)
-		remedy = "raise `ulimit -n`";
-	else if (error == ENOMEM)
-		remedy = "free some memory, or raise `ulimit -l`";
-	return ol_explain(reason, error == EMFILE || error == ENOMEM ? error : FI_EACCES,
-			  "cannot open %s: %s; %s", device->name, strerror(error), remedy);
+	if (error == EMFILE || error == ENOMEM)
+		return ol_explain_verbs(reason, error, "open an RDMA device");
+	return ol_explain(
+		reason, FI_EACCES,
+		"cannot open %s: %s; let this user read and write /dev/infiniband/uverbs*",
+		device->name, strerror(error));
 }
 
 static int check_device(struct ibv_device *device, struct adapter *adapter,
@@ -244,6 +245,8 @@ static int check_device(struct ibv_device *device, struct adapter *adapter,
 	if (!adapter->context)
 		return explain_open(reason, device, errno);
 	const int error = read_adapter(adapter, limits);
+	if (error == EMFILE || error == ENOMEM)
+		return ol_explain_verbs(reason, error, "query an RDMA device");
 	if (error)
 		return ol_explain(reason, FI_EIO, "cannot query %s: %s; see the kernel's log",
 				  device->name, strerror(error));

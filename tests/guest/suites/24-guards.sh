@@ -1,5 +1,5 @@
 #!/bin/bash
-# Used keys, failing verbs calls and chaos over the verbs links. ONLOAD_LONG fails every other call.
+# Used keys and chaos over the verbs links. ONLOAD_LONG also fails each call of set-up.
 # shellcheck source=tests/lib/suite.sh
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"
 

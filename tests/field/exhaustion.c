@@ -106,7 +106,9 @@ static bool attempt(atomic_bool *armed)
 
 static bool attempt_unharmed(void)
 {
-	return attempt(&(atomic_bool){false});
+	static atomic_bool unread;
+
+	return attempt(&unread);
 }
 
 static struct footprint footprint(void)

@@ -18,7 +18,7 @@ struct sabotage {
 
 /* Runs `body`, which must end the process, on a thread whose calls and whose threads' are watched.
  */
-_Noreturn void run_sabotaged(struct sabotage *plan, void *(*body)(void *));
+_Noreturn void run_sabotaged(struct sabotage *wanted, void *(*body)(void *));
 
 /* What the failing call of this kind reports. */
 int error_of(int kind);

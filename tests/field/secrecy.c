@@ -26,11 +26,11 @@ static unsigned search(int fd, const void *bytes, size_t length)
 
 TEST(the_job_key_is_in_no_shared_memory, ALONE)
 {
+	static const char key[] = "a-key-that-must-stay-unseen"; /* as in the suite */
 	uint8_t hash[crypto_generichash_BYTES];
 	unsigned searched = 0;
 
-	setenv("FI_ONLOAD_JOB_KEY", "a key that must stay unseen", 0);
-	const char *key = getenv("FI_ONLOAD_JOB_KEY");
+	setenv("FI_ONLOAD_JOB_KEY", key, 1);
 	PAIR(a, b);
 
 	HERE(exchange(a, b, LARGE));

@@ -52,13 +52,19 @@ static inline void mutate(void *object, size_t size, struct input changes)
 	}
 }
 
-/* A block with nothing after it, so that reading past its end is caught. */
+/* Zeros with nothing after them, so that reading past their end is caught. */
+static inline void *exact_block(size_t length)
+{
+	// NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): an empty one is wanted too
+	void *block = calloc(1, length);
+
+	assert(block);
+	return block;
+}
+
 static inline void *copy_of(struct input input, size_t zeros)
 {
-	void *copy = calloc(1, input.length + zeros);
-
-	assert(copy);
-	return memcpy(copy, input.bytes, input.length);
+	return memcpy(exact_block(input.length + zeros), input.bytes, input.length);
 }
 
 /* Reads all of a block, for the sanitizer to check. */

@@ -280,8 +280,8 @@ int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, str
 	return 0;
 }
 
-int ol_shm_open(struct ol_link_host *host, struct ol_link **link)
+int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
 {
-	*link = open_link(host, OL_LINK_SHM);
+	*opened = open_link(host, OL_LINK_SHM);
 	return 0;
 }

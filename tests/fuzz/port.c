@@ -119,7 +119,7 @@ void world_post(unsigned choice, size_t length)
 		.ranges = {{.length = length, .key = choice & 64 ? ol_native_key(1) : 0}},
 	};
 
-	*post = (struct post){{calloc(1, length - second), multi ? NULL : calloc(1, second)},
+	*post = (struct post){{exact_block(length - second), multi ? NULL : exact_block(second)},
 			      .pending = true,
 			      .transmits = !(kind & FI_RECV)};
 	ol_vector_set(&request.local, post->parts[0], length - second);

@@ -17,7 +17,9 @@ extern "C" {
 /* A listener or a connection. */
 typedef struct lwrdma lwrdma;
 
-/* A buffer of the peer's, as lwrdma_lookup() found it. It is a plain value, and needs no freeing.
+/*
+ * A buffer of the peer's, as lwrdma_lookup() found it. It is a plain value, and needs
+ * no freeing.
  */
 typedef struct lwrdma_region {
 	uint64_t size;

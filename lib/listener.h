@@ -1,4 +1,6 @@
-/* A listener. Its thread shakes hands, so that clients reach its memory while the program sleeps.
+/*
+ * A listener. Its thread shakes hands, so that clients reach its memory while the
+ * program sleeps.
  */
 #ifndef LW_LISTENER_H
 #define LW_LISTENER_H

@@ -24,7 +24,9 @@ struct ol_ep {
 	uint64_t rx_flags;
 };
 
-/* Also a scalable endpoint, one of its contexts, or a shared receive context, by its fid's class.
+/*
+ * Also a scalable endpoint, one of its contexts, or a shared receive context, by its
+ * fid's class.
  */
 struct ol_endpoint {
 	struct ol_ep handle;
@@ -107,7 +109,9 @@ atomic_uint *ol_shared_tx_users(struct fid *fid, const struct ol_domain *domain)
 
 /* bind.c */
 int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
-/* With the baton: binds `heir` to whatever `endpoint` receives with, where it has none of its own.
+/*
+ * With the baton: binds `heir` to whatever `endpoint` receives with, where it has none
+ * of its own.
  */
 void ol_endpoint_inherit(struct ol_endpoint *heir, const struct ol_endpoint *endpoint);
 /* With the baton: gives its shared receive context what directed receives and cancels need. */

@@ -1,4 +1,6 @@
-/* Event queues. Every control call is synchronous, so they hold only what the application writes.
+/*
+ * Event queues. Every control call is synchronous, so they hold only what the
+ * application writes.
  */
 #include <stdio.h>
 #include <stdlib.h>

@@ -65,8 +65,10 @@ void ol_info_fill_rx(struct fi_rx_attr *rx, uint64_t caps, uint64_t order);
 /* -FI_ENODATA, with the reason, if no endpoint can meet them. Any part may be NULL. */
 int ol_info_check_hints(const struct fi_info *hints, struct ol_reason *reason);
 
-/* Likewise for fields that libfabric 1.17 lacks. Only the hints of fi_getinfo are sure to have
- * them. */
+/*
+ * Likewise for fields that libfabric 1.17 lacks. Only the hints of fi_getinfo are sure to have
+ * them.
+ */
 int ol_info_check_newer_hints(uint32_t version, const struct fi_info *hints,
 			      struct ol_reason *reason);
 

@@ -155,8 +155,10 @@ static bool sleep_once(struct ol_waitable *waitable, struct ol_sleeper *sleeper,
 int ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), void *argument,
 		  uint64_t deadline)
 {
-	/* Its own for each call: of two threads on one descriptor, one could take the other's
-	 * wake-up. */
+	/*
+	 * Its own for each call: of two threads on one descriptor, one could take the other's wake-
+	 * up.
+	 */
 	struct ol_sleeper sleeper = {.fd = -1};
 	uint64_t active_at = ol_now();
 	bool done = ready(argument);

@@ -1,4 +1,6 @@
-/* Values as people type them. Each parser ignores case and outer spaces, and takes all or nothing.
+/*
+ * Values as people type them. Each parser ignores case and outer spaces, and takes all
+ * or nothing.
  */
 #ifndef OL_BASE_PARSE_H
 #define OL_BASE_PARSE_H

@@ -15,8 +15,8 @@
 
 static _Thread_local struct {
 	uint64_t useful_at;
-	uint64_t patience; /* short after a yield that ran someone, doubling with each that did not
-			    */
+	/* Short after a yield that ran someone, and doubling with each that did not. */
+	uint64_t patience;
 	long switches;
 	unsigned yields;
 	unsigned passed_over;

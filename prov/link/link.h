@@ -78,7 +78,9 @@ enum {
 /* A copy between this memory and a peer's that needs no CPU there. It bypasses stages. */
 struct ol_copy {
 	void *local;
-	/* NULL: the link stages the data, at most `staged_max` bytes; a write's, before it returns.
+	/*
+	 * NULL: the link stages the data, at most `staged_max` bytes; a write's, before
+	 * it returns.
 	 */
 	const struct ol_pin *pin;
 	uint64_t remote_address;
@@ -149,8 +151,10 @@ struct ol_link_ops {
 	uint32_t (*invite)(struct ol_channel *channel, void *local, uint32_t pieces);
 	enum ol_piece_state (*take_back)(struct ol_channel *channel, uint32_t ticket,
 					 uint32_t piece);
-	/* Afterwards nothing is written, as after `stop`. It may wait for a piece that is under
-	 * way. */
+	/*
+	 * Afterwards nothing is written, as after `stop`. It may wait for a piece that is under
+	 * way.
+	 */
 	void (*dismiss)(struct ol_channel *channel, uint32_t ticket);
 	/* Slow. Writes the next piece for a peer's ticket. False if it is not wanted, or failed. */
 	bool (*write_now)(struct ol_channel *channel, uint32_t ticket, uint32_t piece,

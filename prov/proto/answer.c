@@ -98,7 +98,9 @@ static bool create_half(struct ol_peer *peer, enum ol_link_kind kind)
 	struct ol_channel *bottom = NULL;
 	bool was_engine;
 
-	/* Out of the idle state, in which a post would dial and an address's removal would free it.
+	/*
+	 * Out of the idle state, in which a post would dial and an address's removal
+	 * would free it.
 	 */
 	if (peer->state != OL_PEER_FAILING)
 		peer->state = OL_PEER_DIALLING;
@@ -350,7 +352,9 @@ static void on_refusal(struct ol_port *port, const struct received *message)
 	} else if (message->carrier->kind == OL_LINK_SHM &&
 		   greeting->from.incarnation != peer->name.incarnation &&
 		   !(peer->name.flags & OL_NAME_SOCKET)) {
-		/* An endpoint here has the same socket address as the one that we seek elsewhere.
+		/*
+		 * An endpoint here has the same socket address as the one that we seek
+		 * elsewhere.
 		 */
 		peer->handshake->remote = true;
 		peer->handshake->local = false;

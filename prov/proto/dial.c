@@ -15,9 +15,8 @@
 #define RETRY_LOCAL (64 * OL_MS) /* the kernel has queued it, so it is most likely just waiting */
 #define RETRY_MAX (250 * OL_MS)
 #define RETRY_CONGESTED (500 * OL_US)
-#define NO_ROUTE_TIME                                                                              \
-	(3 * OL_SECOND) /* an interface that was reset has its routes back by then                 \
-			 */
+/* An interface that was reset has its routes back by then. */
+#define NO_ROUTE_TIME (3 * OL_SECOND)
 
 /* In the process. Waits grow with their number, or in a storm the repeats crowd out the answers. */
 static atomic_uint handshakes;

@@ -29,7 +29,9 @@ static inline bool ol_gauge_prefers_stream(struct ol_gauge *gauge, uint64_t leng
 {
 	struct ol_gauge_class *class = ol_gauge_class(gauge, length);
 	const bool shared = length >= OL_SHARED_MIN;
-	/* A shared copy is never much the slower, so a stream is tried late and seldom against it.
+	/*
+	 * A shared copy is never much the slower, so a stream is tried late and seldom
+	 * against it.
 	 */
 	const unsigned first_trial = shared ? 8 : 1;
 	const bool stream =

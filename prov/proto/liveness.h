@@ -1,4 +1,6 @@
-/* Finds dead peers. Only those with something pending are looked at, so an idle job has no timer.
+/*
+ * Finds dead peers. Only those with something pending are looked at, so an idle job has
+ * no timer.
  */
 #ifndef OL_PROTO_LIVENESS_H
 #define OL_PROTO_LIVENESS_H

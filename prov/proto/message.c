@@ -59,7 +59,9 @@ static bool send_offer(struct ol_op *op)
 	if (!ol_offer_send(op, &header, sizeof(header), OL_PIN_REMOTE_READ,
 			   OL_AWAITS_DONE | OL_AWAITS_STREAM))
 		return false;
-	/* It is fetched from its copy, so neither its completion nor a fence waits for a receive.
+	/*
+	 * It is fetched from its copy, so neither its completion nor a fence waits for
+	 * a receive.
 	 */
 	if (ol_message_is_owed(op) && !wants_answer(op)) {
 		if (op->report)

@@ -188,8 +188,10 @@ void ol_peer_tear_down(struct ol_peer *peer)
 	ol_list_for_each_safe(node, &peer->ops) {
 		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
 
-		/* What was posted since the failure, perhaps in answer to it, gets a new
-		 * connection. */
+		/*
+		 * What was posted since the failure, perhaps in answer to it, gets a new
+		 * connection.
+		 */
 		if (op->in_requests && op->serial > peer->failed_after && !peer->port->closing)
 			continue;
 		ol_list_unlink(node);

@@ -6,8 +6,6 @@
 
 #include "base/compiler.h"
 
-#define OL_DATATYPE_SIZE_MAX 32
-
 #define OL_DATATYPES (FI_UINT128 + 1)
 
 struct ol_datatype {

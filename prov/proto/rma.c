@@ -154,7 +154,9 @@ void ol_access_report(struct ol_peer *peer, struct ol_rx *rx, uint64_t kind, uin
 
 		ol_rx_push(rx, event, peer->id);
 	}
-	/* An atomic that fetches and stores is a read to the endpoint, and a write to the region.
+	/*
+	 * An atomic that fetches and stores is a read to the endpoint, and a write to
+	 * the region.
 	 */
 	ol_counter_count(kind & FI_REMOTE_READ ? rx->remote_reads : rx->remote_writes, false);
 	if (!(kind & FI_REMOTE_WRITE))

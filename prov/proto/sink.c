@@ -13,8 +13,8 @@
 
 #define QUIET_TIME (15 * OL_US)	  /* a sender that is polling has answered by then */
 #define WRITER_TIME (200 * OL_US) /* a piece takes longer only if its writer has lost its core */
-#define LONG_TRANSFER                                                                              \
-	(4 * OL_MIB) /* source, ring and target no longer fit a core's share of cache */
+/* From here source, ring and target no longer fit a core's share of cache. */
+#define LONG_TRANSFER (4 * OL_MIB)
 
 static struct ol_op *sink_of(struct ol_list *node)
 {

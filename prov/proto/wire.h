@@ -92,7 +92,9 @@ struct ol_wire_header {
 	uint8_t flags;
 	uint8_t context; /* the receive context of a scalable endpoint */
 	uint8_t ranges;
-	/* In a request, the sender's operation (0: no answer wanted); in an answer, the receiver's.
+	/*
+	 * In a request, the sender's operation (0: no answer wanted); in an answer, the
+	 * receiver's.
 	 */
 	uint32_t id;
 };

@@ -1,4 +1,6 @@
-/* fault: loses, repeats, delays and damages the packets that this end sends, for tests and drills.
+/*
+ * fault: loses, repeats, delays and damages the packets that this end sends, for tests
+ * and drills.
  */
 #ifndef OL_STAGE_FAULT_H
 #define OL_STAGE_FAULT_H

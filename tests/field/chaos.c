@@ -20,7 +20,9 @@ enum {
 	RESOURCES
 };
 
-/* A coincidence may still raise a pool's size late in a run, and dead peers' rings go with a delay.
+/*
+ * A coincidence may still raise a pool's size late in a run, and dead peers' rings go
+ * with a delay.
  */
 static const size_t growth_allowed[RESOURCES] = {256, 4096, 4096, 0, 48};
 

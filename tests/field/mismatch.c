@@ -51,7 +51,9 @@ TEST(different_settings_agree, ALONE)
 	configuration.engine = false; /* so that it is polled while the other closes */
 }
 
-/* In a storm of handshakes a probe can lie in a queue for seconds, behind answers to older steps.
+/*
+ * In a storm of handshakes a probe can lie in a queue for seconds, behind answers to
+ * older steps.
  */
 TEST(the_last_link_is_probed_for_the_whole_timeout, ALONE | NOT_SHM | NOT_UD | ENGINE | HEAVY)
 {

@@ -16,7 +16,9 @@
 
 #include "tests/field/field.h"
 
-/* These only give back, wait or look, and need nothing that can run out; or, as brk, give no errno.
+/*
+ * These only give back, wait or look, and need nothing that can run out; or, as brk,
+ * give no errno.
  */
 static const int infallible[] = {
 	SYS_brk,

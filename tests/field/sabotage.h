@@ -16,7 +16,9 @@ struct sabotage {
 	atomic_uint seen[CALL_KINDS]; /* with no turn, of all kinds that can fail */
 };
 
-/* Runs `body`, which must end the process, on a thread whose calls and whose threads' are watched.
+/*
+ * Runs `body`, which must end the process, on a thread whose calls and whose threads'
+ * are watched.
  */
 _Noreturn void run_sabotaged(struct sabotage *wanted, void *(*body)(void *));
 

@@ -1,4 +1,6 @@
-/* The job key is in no memory that other processes are given. The suite looks at what is printed.
+/*
+ * The job key is in no memory that other processes are given. The suite looks at what
+ * is printed.
  */
 #include <sodium.h>
 #include <sys/mman.h>

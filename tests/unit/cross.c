@@ -1,4 +1,6 @@
-/* Invitations to write another process's memory. The owner is this process, the writer its child.
+/*
+ * Invitations to write another process's memory. The owner is this process, the writer
+ * its child.
  */
 #include <signal.h>
 #include <string.h>

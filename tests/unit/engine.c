@@ -77,8 +77,10 @@ static void hand_over_at_every_moment(const cpu_set_t *cores)
 
 	open_rig(&rig, cores);
 	for (unsigned round = 1; round <= 300; round++) {
-		/* Around the lease's length, and now and then past the time for which it is
-		 * renewed. */
+		/*
+		 * Around the lease's length, and now and then past the time for which it is
+		 * renewed.
+		 */
 		const uint64_t stay = below(round % 16 ? 200 * OL_US : 3 * OL_MS);
 
 		for (const uint64_t until = ol_now() + stay; ol_now() < until;)

@@ -188,8 +188,10 @@ static void blame_crossing_jobs(const struct join *join, const struct ledger *le
 			json_object_foreach(crossings[i], key, crossing) {
 				const struct job *job = ledger_find(ledger, key);
 
-				/* A job that began after a cut was never on the routes from before
-				 * it. */
+				/*
+				 * A job that began after a cut was never on the routes from before
+				 * it.
+				 */
 				if (join->routes == ROUTES_NOW || job->started < raised)
 					blame(alert, job, json_object_get(crossing, "hosts"));
 			}

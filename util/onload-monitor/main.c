@@ -1,4 +1,6 @@
-/* onload-monitor: a thread for each thing that it watches, since each can be slow in its own way.
+/*
+ * onload-monitor: a thread for each thing that it watches, since each can be slow in
+ * its own way.
  */
 #include <curl/curl.h>
 #include <err.h>

@@ -65,7 +65,9 @@ static OL_COLD void *look_up(const char *name, const void *caller)
 		if (function)
 			private_library = library;
 	}
-	/* The call can neither be made nor refused: the dynamic linker would end the process too.
+	/*
+	 * The call can neither be made nor refused: the dynamic linker would end the
+	 * process too.
 	 */
 	if (!function) {
 		fprintf(stderr, "onload: this MPI has no %s; run without the profiler\n", name);

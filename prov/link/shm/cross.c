@@ -112,7 +112,9 @@ static bool await_writer(struct ol_shm_channel *channel, struct ol_shm_invitatio
 {
 	const uint64_t deadline = ol_now() + channel->link->base.host->settings->peer_timeout;
 
-	/* One word, so that the kernel sees a whole vector: the call then fails at its first byte.
+	/*
+	 * One word, so that the kernel sees a whole vector: the call then fails at its
+	 * first byte.
 	 */
 	__atomic_store_n(&invitation->targets[0].iov_base, NULL, __ATOMIC_SEQ_CST);
 	while (!all_written(invitation, atomic_load(&invitation->state))) {

@@ -79,7 +79,9 @@ struct ol_shm_ring {
 struct ol_shm_offer {
 	uint32_t inbox_bit;
 	uint32_t listens; /* the sender may block on any frame, so each pays for the fence */
-	/* Where the sender keeps `proof`: reading it back shows that a process id is the sender's.
+	/*
+	 * Where the sender keeps `proof`: reading it back shows that a process id is
+	 * the sender's.
 	 */
 	uint64_t proof_address;
 	uint64_t proof;

@@ -1,4 +1,6 @@
-/* The consumer's side. Busy rings are polled directly; the rest announce themselves in the inbox.
+/*
+ * The consumer's side. Busy rings are polled directly; the rest announce themselves in
+ * the inbox.
  */
 #include "link/shm/private.h"
 

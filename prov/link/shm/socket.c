@@ -195,8 +195,10 @@ static void receive(struct ol_watch *watch)
 		fds.foreign = !read_control(&header, &fds);
 		if (header.msg_flags & MSG_CTRUNC)
 			ol_fail_system(EMFILE, "receive a peer's shared memory");
-		/* An offer that has lost its descriptors is refused, or it would be repeated for
-		 * ever. */
+		/*
+		 * An offer that has lost its descriptors is refused, or it would be repeated for
+		 * ever.
+		 */
 		if (length) {
 			link->base.host->contacted(link->base.host, &link->base, message,
 						   (size_t)length, &fds);

@@ -312,7 +312,9 @@ struct ol_pin *ol_cache_make(struct ibv_pd *pd, const void *memory, size_t lengt
 	if (!entry)
 		return found;
 	*entry = key_of(pd, memory, length, access);
-	/* Whole pages serve more transfers, but a peer's key must not reach a buffer's neighbours.
+	/*
+	 * Whole pages serve more transfers, but a peer's key must not reach a buffer's
+	 * neighbours.
 	 */
 	if (!(access & (OL_PIN_REMOTE_READ | OL_PIN_REMOTE_WRITE))) {
 		const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);

@@ -98,7 +98,9 @@ static uint64_t operate(struct rank *rank, enum variant variant)
 	const uint64_t pause = rank->trial->duration / 100;
 	uint64_t empty = 0;
 
-	/* The poll before it leaves a post as it would be in a loop, not as after a long absence.
+	/*
+	 * The poll before it leaves a post as it would be in a loop, not as after a
+	 * long absence.
 	 */
 	endpoint_poll(endpoint);
 	if (rank->index == 1 && variant <= SEND)

@@ -4,7 +4,9 @@
 
 #include "util/onload-monitor/fabric/fabric.h"
 
-/* Reads SYSFS/class/infiniband. `before` may be NULL; a device that has gone is kept, as unknown.
+/*
+ * Reads SYSFS/class/infiniband. `before` may be NULL; a device that has gone is kept,
+ * as unknown.
  */
 struct fabric *sysfs_read(const char *sysfs, const char *host, const struct fabric *before);
 

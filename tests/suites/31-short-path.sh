@@ -23,7 +23,8 @@ guard() {
 	cat counts
 }
 
-guard message onload 200000 570 0
+# A directed receive would have the engine look at its source four times a second.
+guard wildcard-message onload 200000 570 0
 guard message caller 200000 570 0
 # So low a cap rations the one peer, as the default does hundreds.
 FI_ONLOAD_UNEXPECTED_BYTES=512k guard longer-message caller 50000 680 0

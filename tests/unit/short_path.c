@@ -1,4 +1,7 @@
-/* Operations on itself, for callgrind: short_path message|longer-message|put|fetch-add COUNT */
+/*
+ * Operations on itself, for callgrind to count:
+ * short_path message|wildcard-message|longer-message|put|fetch-add COUNT
+ */
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
@@ -16,6 +19,7 @@
 static struct fid_ep *ep;
 static struct fid_cq *cq;
 static uint64_t exposed;
+static fi_addr_t source;
 
 static void must(ssize_t result)
 {
@@ -77,7 +81,7 @@ OL_INLINE uint64_t exchange_window(uint64_t first, size_t size)
 	static uint64_t received[WINDOW][LONG_WORDS];
 
 	for (uint64_t i = 0; i < WINDOW; i++)
-		must(fi_trecv(ep, received[i], size, NULL, 0, i, 0, NULL));
+		must(fi_trecv(ep, received[i], size, NULL, source, i, 0, NULL));
 	for (uint64_t i = 0; i < WINDOW; i++) {
 		*sent = first + i;
 		must(fi_tinject(ep, sent, size, 0, i));
@@ -137,6 +141,7 @@ int main(int argc, char **argv)
 							   ? send_longer_window
 							   : send_window;
 
+	source = !strcmp(argv[1], "wildcard-message") ? FI_ADDR_UNSPEC : 0;
 	open_endpoint();
 	window(0);
 	/* Until the timers that connecting left behind have run out. */

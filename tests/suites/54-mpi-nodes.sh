@@ -16,7 +16,7 @@ across() {
 		used_links job.log 4 shm udp
 }
 
-make_hosts || exit
+make_hosts 1500 || exit
 printf '127.0.0.1 localhost\n10.77.0.1 left\n10.77.0.2 right\n' >hosts
 mount --bind hosts /etc/hosts || exit
 

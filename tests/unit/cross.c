@@ -115,15 +115,10 @@ static void a_claim_that_is_never_written_spoils_only_its_place(void **state)
 	assert_true(write_piece(next, 0));
 }
 
-static void nothing_lands_after_a_dismissal(void **state)
+static _Noreturn void write_for_ever(const _Atomic uint32_t *ticket)
 {
-	_Atomic uint32_t *ticket = &owner.out->head;
-	const pid_t child = fork();
-
-	assert_true(child >= 0);
-	if (!child)
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-	while (!child) {
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	for (;;) {
 		const uint32_t seen = *ticket;
 
 		for (uint32_t piece = 0; piece < PIECES && write_piece(seen, piece);)
@@ -131,6 +126,16 @@ static void nothing_lands_after_a_dismissal(void **state)
 		while (*ticket == seen)
 			sched_yield();
 	}
+}
+
+static void nothing_lands_after_a_dismissal(void **state)
+{
+	_Atomic uint32_t *ticket = &owner.out->head;
+	const pid_t child = fork();
+
+	assert_true(child >= 0);
+	if (!child)
+		write_for_ever(ticket);
 	/* For Yama, which otherwise lets only a parent reach into a child. */
 	prctl(PR_SET_PTRACER, child);
 	for (int round = 0; round < 100; round++) {

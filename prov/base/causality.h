@@ -27,7 +27,16 @@ static inline void *ol_causality_mark(uint64_t receiver)
 
 #define ol_causality_send(receiver) __tsan_release(ol_causality_mark(receiver))
 #define ol_causality_receive(receiver) __tsan_acquire(ol_causality_mark(receiver))
+
+/* Around stores of the very bytes that another thread may be storing in the same place. */
+#define ol_duplicate_stores_begin(are)                                                             \
+	((are) ? AnnotateIgnoreWritesBegin(__FILE__, __LINE__) : (void)0)
+#define ol_duplicate_stores_end(are) ((are) ? AnnotateIgnoreWritesEnd(__FILE__, __LINE__) : (void)0)
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
 #else
+#define ol_duplicate_stores_begin(are) ((void)0)
+#define ol_duplicate_stores_end(are) ((void)0)
 #define ol_causality_send(receiver) ((void)0)
 #define ol_causality_receive(receiver) ((void)0)
 #endif

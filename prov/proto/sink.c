@@ -307,7 +307,11 @@ void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		ol_peer_reject(peer, "data that lies outside its buffer");
 		return;
 	}
+	/* A read of the same bytes may be under way. It may also fail, so these are still needed.
+	 */
+	ol_duplicate_stores_begin(op->busy);
 	store(op, piece.bytes, reader.at, reader.left);
+	ol_duplicate_stores_end(op->busy);
 	op->moved += reader.left;
 	peer->data_came = true;
 	if (op->moved >= (op->answers ? op->cursor : op->length))

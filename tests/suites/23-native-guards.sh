@@ -23,6 +23,7 @@ for link in shm udp; do
 	guard_over "$link" onload chaos
 	guard_over "$link" caller chaos
 done
+guard_over shm onload overtaking
 [[ -z ${ONLOAD_SANITIZER:-} ]] || exit 0
 
 wait

@@ -1,0 +1,70 @@
+/* A stream that fills a buffer while the engine is reading the same bytes from their sender. */
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "tests/field/field.h"
+
+enum {
+	STREAMED = 16577 /* a frame and a few bytes, whose stores TSan can see */
+};
+
+/* Relaxed, so that ThreadSanitizer takes no order from them. */
+static void *_Atomic held_buffer;
+static atomic_bool holding;
+
+/* Takes libc's place. The engine's read into the held buffer stalls, and TSan sees it end. */
+__attribute__((visibility("default"))) ssize_t
+process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
+		 const struct iovec *remote, unsigned long remote_count, unsigned long flags)
+{
+	void *buffer = local[local_count - 1].iov_base;
+
+	if (gettid() != getpid() && buffer &&
+	    buffer == atomic_load_explicit(&held_buffer, memory_order_relaxed)) {
+		atomic_store_explicit(&holding, true, memory_order_relaxed);
+		while (atomic_load_explicit(&held_buffer, memory_order_relaxed))
+			pause_us(100);
+		memcpy(buffer, remote[remote_count - 1].iov_base, STREAMED);
+	}
+	return syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
+}
+
+__attribute__((no_sanitize("thread"))) static bool is_filled(const volatile char *into)
+{
+	return into[STREAMED - 1];
+}
+
+/* False if the engine took the message on before the caller could ask for a stream, or never. */
+static bool overtake(struct peer *a, struct peer *b, void *out, void *into)
+{
+	bool overtaken = false;
+
+	SEND(a, b, out, STREAMED);
+	ARRIVE(a, b);
+	atomic_store_explicit(&holding, false, memory_order_relaxed);
+	atomic_store_explicit(&held_buffer, memset(into, 0, STREAMED), memory_order_relaxed);
+	RECEIVE(b, into, STREAMED);
+	fi_cq_read(b->cq, NULL, 0);
+	while (!atomic_load_explicit(&holding, memory_order_relaxed) && !is_filled(into))
+		pause_us(100);
+	for (int i = 0; i < 100 && atomic_load_explicit(&holding, memory_order_relaxed); i++) {
+		fi_cq_read(a->cq, NULL, 0);
+		assert_code(fi_cq_read(b->cq, &(struct fi_cq_tagged_entry){0}, 1), -FI_EAGAIN);
+		overtaken = is_filled(into);
+	}
+	atomic_store_explicit(&held_buffer, NULL, memory_order_relaxed);
+	DONE(b, RECEIVED);
+	DONE(a, SENT);
+	assert_memory_equal(into, out, STREAMED);
+	return overtaken;
+}
+
+TEST(a_receive_waits_for_a_read_that_its_stream_overtook, ALONE | ENGINE | NATIVE | NOT_UDP)
+{
+	PAIR(a, b);
+	void *out = memset(blank(STREAMED), 1, STREAMED), *into = blank(STREAMED);
+
+	while (!HERE(overtake(a, b, out, into)))
+		continue;
+}

@@ -2,6 +2,7 @@
 
 #include "proto/connect.h"
 #include "proto/greeting.h"
+#include "proto/throttle.h"
 #include "stats/stats.h"
 
 /* Further ones are dropped, and come again. Those that hold descriptors count for the process. */
@@ -119,6 +120,7 @@ static bool create_half(struct ol_peer *peer, enum ol_link_kind kind)
 	}
 	peer->bottom = bottom;
 	peer->token = handshake->offer.token;
+	ol_throttle_admit(peer);
 	return true;
 }
 
@@ -163,6 +165,7 @@ static bool join_half(struct ol_peer *peer, const struct received *message)
 		top->fail = channel_failed;
 		peer->channel = top;
 		peer->remote_token = greeting->offer.token;
+		ol_allowance_set(peer, greeting->allowance);
 		peer->native_keys = (greeting->flags & OL_GREET_NATIVE_KEYS) && link->copy &&
 				    !peer->port->options.datagram;
 		peer->eager_max = ol_min(top->frame_max - OL_WIRE_HEADER_MAX, EAGER_MAX);
@@ -223,6 +226,7 @@ static void accept_again(struct ol_peer *peer, const struct received *message)
 
 	answer.echo = peer->remote_token;
 	answer.link = peer->link->kind;
+	answer.allowance = ol_throttle_allowance(peer);
 	answer.offer.token = peer->token;
 	if (peer->handshake) {
 		answer.offer = peer->handshake->offer;

@@ -143,6 +143,7 @@ static int send_step(struct ol_peer *peer)
 	greeting.cookie = handshake->cookie;
 	greeting.echo = peer->remote_token;
 	greeting.link = peer->link->kind;
+	greeting.allowance = ol_throttle_allowance(peer);
 	greeting.offer = handshake->offer;
 	const int result = ol_greeting_send(peer->port, handshake->carrier, &peer->name, &greeting,
 					    &handshake->fds);

@@ -10,6 +10,8 @@ static void on_done(struct ol_peer *peer, const struct ol_wire_control *control)
 
 	if (control->header.id == OL_ALLOWANCE_ID)
 		ol_allowance_renew(peer);
+	else if (control->header.id == OL_RECALL_ID)
+		ol_throttle_recalled(peer);
 	if (!op)
 		return;
 	if (control->value)
@@ -28,6 +30,8 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	} else if (control.header.type == OL_DONE) {
 		on_done(peer, &control);
 	} else if (control.header.type == OL_PING) {
+		if (control.header.id == OL_ALLOWANCE_ID)
+			ol_throttle_review(peer);
 		ol_send_control(peer, control.header.id ? OL_DONE : OL_PONG, control.header.id, 0);
 	} else if (control.header.type == OL_THROTTLE) {
 		ol_throttle_arrive(peer, &control);

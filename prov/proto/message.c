@@ -247,6 +247,7 @@ void ol_message_offer_arrive(struct ol_peer *peer, const void *frame, size_t len
 		open_envelope(peer, message.header.flags, message.tag, message.data, total);
 	struct ol_receive *receive = peer->port->closing ? NULL : find_receive(rx, &envelope);
 
+	ol_throttle_review(peer);
 	if (receive)
 		ol_message_fetch(peer, rx, receive, &envelope, &offer);
 	else

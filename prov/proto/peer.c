@@ -6,6 +6,7 @@
 
 #include "proto/connect.h"
 #include "proto/outbox.h"
+#include "proto/throttle.h"
 #include "proto/vigil.h"
 #include "stats/stats.h"
 
@@ -154,6 +155,7 @@ static void destroy_channel(struct ol_peer *peer)
 	if (!bottom)
 		return;
 	peer->bottom = NULL;
+	ol_throttle_forget(peer);
 	if (in_chore)
 		ol_task_step_out(task, &was_engine);
 	peer->link->ops->destroy(bottom);

@@ -33,7 +33,9 @@ struct ol_peer {
 	uint8_t throttle;      /* that it has put on us */
 	uint8_t told_throttle; /* that we have put on it */
 	uint8_t allowance_log; /* of the bytes that it lets us have on their way; 0: any */
-	uint32_t eager_max;
+	uint8_t told_log;      /* likewise, of those that we let it have */
+	uint8_t granted_log;   /* more than that until it has heard so */
+	uint16_t eager_max;
 	uint32_t token;
 	uint32_t remote_token; /* outlasts the connection, to date cookies */
 	uint32_t throttle_serial;

@@ -65,7 +65,8 @@ struct ol_port {
 	size_t unexpected_count;
 	size_t unexpected_bytes;
 	enum ol_throttle throttle;
-	uint8_t allowance_log; /* of each peer's share, in bytes */
+	uint8_t share_log; /* of each peer's allowance, in bytes */
+	uint64_t granted;  /* the sum of those that peers may be acting on */
 };
 
 /* Gives the port its name. It answers nobody until it is started. */

@@ -10,19 +10,27 @@
 
 _Static_assert(1 << ALLOWANCE_LEAST == OL_UNTHROTTLED_MAX, "less would change nothing");
 
-/* 0 if the peer needs none. */
-static uint8_t allowance_for(const struct ol_peer *peer)
+static uint8_t window_of(const struct ol_peer *peer)
 {
-	const uint8_t log = peer->port->allowance_log;
+	return peer->link->kind == OL_LINK_SHM ? WINDOW_SHM : WINDOW_NETWORK;
+}
 
-	return log < (peer->link->kind == OL_LINK_SHM ? WINDOW_SHM : WINDOW_NETWORK) ? log : 0;
+static uint8_t log_of(uint64_t bytes)
+{
+	return 63 - __builtin_clzll(bytes | OL_UNTHROTTLED_MAX);
+}
+
+/* As on the wire, where 0 means any amount. */
+uint8_t ol_throttle_allowance(const struct ol_peer *peer)
+{
+	return peer->told_log < window_of(peer) ? peer->told_log : 0;
 }
 
 static void tell(struct ol_peer *peer)
 {
 	const struct ol_wire_control control = {
 		.header = {.type = OL_THROTTLE,
-			   .flags = allowance_for(peer),
+			   .flags = ol_throttle_allowance(peer),
 			   .id = ++peer->told_serial},
 		.value = peer->port->throttle,
 	};
@@ -31,35 +39,94 @@ static void tell(struct ol_peer *peer)
 	ol_send_control_slowly(peer, control);
 }
 
-/* It grows only by two steps or more, so that a peer that comes and goes costs the rest nothing. */
-static bool share_out(struct ol_port *port)
+static uint64_t granted_to(const struct ol_peer *peer)
 {
-	const uint64_t share =
-		port->core->settings.unexpected_bytes / 2 / ol_max(HASH_COUNT(port->peers), 1);
-	const uint8_t log =
-		ol_min(63 - __builtin_clzll(share | OL_UNTHROTTLED_MAX), WINDOW_NETWORK + 1);
-	const uint8_t old = port->allowance_log;
+	return peer->granted_log ? UINT64_C(1) << peer->granted_log : 0;
+}
 
-	if (log == old || log == old + 1)
-		return false;
-	port->allowance_log = log;
-	return true;
+static void grant(struct ol_peer *peer, uint8_t log)
+{
+	peer->port->granted -= granted_to(peer);
+	peer->granted_log = peer->told_log = log;
+	peer->port->granted += granted_to(peer);
+}
+
+static uint64_t for_each_peer(const struct ol_port *port, uint64_t bytes)
+{
+	return bytes / ol_max(HASH_COUNT(port->peers), 1);
+}
+
+static uint8_t share_of(const struct ol_peer *peer)
+{
+	return ol_min(peer->port->share_log, window_of(peer));
+}
+
+/* Less than its share while others have yet to give theirs back, so that some is always left. */
+static uint8_t affordable(const struct ol_peer *peer)
+{
+	const struct ol_port *port = peer->port;
+	const uint64_t budget = port->throttle ? 0 : port->core->settings.unexpected_bytes / 2;
+	const uint64_t taken = ol_min(port->granted - granted_to(peer), budget);
+
+	return ol_min(share_of(peer), log_of(for_each_peer(port, budget - taken)));
+}
+
+void ol_throttle_review(struct ol_peer *peer)
+{
+	if (peer->state != OL_PEER_READY || !peer->granted_log ||
+	    peer->told_log < peer->granted_log || peer->told_log == share_of(peer))
+		return;
+	if (peer->told_log > share_of(peer)) {
+		peer->told_log = share_of(peer);
+		tell(peer);
+		ol_send_control(peer, OL_PING, OL_RECALL_ID, 0);
+	} else if (affordable(peer) > peer->told_log) {
+		grant(peer, affordable(peer));
+		tell(peer);
+	}
+}
+
+void ol_throttle_recalled(struct ol_peer *peer)
+{
+	grant(peer, peer->told_log);
+	ol_throttle_review(peer);
+}
+
+/*
+ * The shares come to half the budget, which leaves room for newcomers. They grow only by two steps
+ * or more, so that a peer that comes and goes costs the rest nothing.
+ */
+static void share_out(struct ol_port *port)
+{
+	const uint8_t log =
+		ol_min(log_of(for_each_peer(port, port->core->settings.unexpected_bytes / 4)),
+		       WINDOW_NETWORK + 1);
+
+	if (log == port->share_log || log == port->share_log + 1)
+		return;
+	port->share_log = log;
+	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+		ol_throttle_review(peer);
+}
+
+void ol_throttle_admit(struct ol_peer *peer)
+{
+	if (peer->port->options.datagram)
+		return;
+	share_out(peer->port);
+	grant(peer, affordable(peer));
 }
 
 void ol_throttle_welcome(struct ol_peer *peer)
 {
-	struct ol_port *port = peer->port;
-
-	if (port->options.datagram)
-		return;
-	const bool changed = share_out(port);
-
-	if (port->throttle || allowance_for(peer))
+	ol_throttle_review(peer);
+	if (peer->port->throttle > peer->told_throttle && !peer->port->options.datagram)
 		tell(peer);
-	for (struct ol_peer *other = port->peers; changed && other; other = other->hh.next)
-		if (other != peer && other->state == OL_PEER_READY &&
-		    (other->told_serial || allowance_for(other)))
-			tell(other);
+}
+
+void ol_throttle_forget(struct ol_peer *peer)
+{
+	grant(peer, 0);
 }
 
 void ol_throttle_tighten(struct ol_peer *peer)
@@ -98,16 +165,19 @@ void ol_throttle_loosen(struct ol_port *port)
 			tell(peer);
 }
 
+void ol_allowance_set(struct ol_peer *peer, uint8_t log)
+{
+	peer->allowance_log = log >= ALLOWANCE_LEAST && log <= WINDOW_NETWORK ? log : 0;
+}
+
 void ol_throttle_arrive(struct ol_peer *peer, const struct ol_wire_control *control)
 {
-	const uint8_t log = control->header.flags;
-
 	/* An unordered channel may bring an older one later. */
 	if ((int32_t)(control->header.id - peer->throttle_serial) <= 0)
 		return;
 	peer->throttle_serial = control->header.id;
 	peer->throttle = ol_min(control->value, OL_THROTTLE_HOLD);
-	peer->allowance_log = log >= ALLOWANCE_LEAST && log <= WINDOW_NETWORK ? log : 0;
+	ol_allowance_set(peer, control->header.flags);
 	if (peer->throttle == OL_THROTTLE_HOLD)
 		ol_liveness_watch(peer);
 	ol_outbox_update_gate(peer);

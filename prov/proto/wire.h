@@ -48,7 +48,8 @@ struct ol_greeting {
 	uint8_t link;
 	uint8_t links; /* a bit for each that the sender could use */
 	uint8_t flags;
-	uint8_t reserved[5];
+	uint8_t allowance; /* with an offer: as in the flags of OL_THROTTLE */
+	uint8_t reserved[4];
 	struct ol_recipe_terms terms;
 	struct ol_offer offer;
 	char host[OL_STATS_HOST_MAX];

@@ -1,4 +1,6 @@
 /* Messages that have no receive. */
+#include <sys/wait.h>
+
 #include "tests/field/field.h"
 
 enum {
@@ -13,6 +15,7 @@ static struct flood {
 	size_t size;
 	bool injects;
 	size_t cap;
+	bool absent; /* each sender is stopped while the later ones connect */
 } flood;
 
 /* Messages differ in their tags, and in a few contents. */
@@ -37,6 +40,12 @@ static void send_flood(struct peer *peer, fi_addr_t parent, size_t unused)
 			POST(fi_tsend(peer->ep, data, flood.size, NULL, parent, tag, SENT));
 	}
 	POST(fi_tinject(peer->ep, NULL, 0, parent, flood.count));
+}
+
+static void stop_then_flood(struct peer *peer, fi_addr_t parent, size_t unused)
+{
+	OK(raise(SIGSTOP));
+	send_flood(peer, parent, 0);
 }
 
 static void await_flood(struct peer *peer, fi_addr_t parent, size_t unused)
@@ -70,11 +79,20 @@ static void withstand(struct flood plan)
 		introduce_remote(b, &senders[i]);
 		ORDER(&senders[i], send_tag, plan.count);
 		receive_from(b, senders[i].address, data, 0, plan.count);
+		if (plan.absent) {
+			begin_order(&senders[i], stop_then_flood, 0);
+			assert_int_equal(waitpid(senders[i].child.pid, NULL, WUNTRACED),
+					 senders[i].child.pid);
+		}
 	}
 	const size_t before = heap_in_use();
 
-	for (const struct remote *sender = senders; sender < end; sender++)
-		begin_order(sender, send_flood, 0);
+	for (const struct remote *sender = senders; sender < end; sender++) {
+		if (plan.absent)
+			OK(kill(sender->child.pid, SIGCONT));
+		else
+			begin_order(sender, send_flood, 0);
+	}
 	for (const struct remote *sender = senders; sender < end; sender++) {
 		receive_from(b, sender->address, data, 0, plan.count);
 		end_order(sender);
@@ -119,6 +137,12 @@ TEST(injects_keep_to_the_cap_and_outlast_a_close, ALONE)
 	withstand(at_full_scale() && !configuration.verbs
 			  ? (struct flood){16, 60000, 256, true, 64 << 20}
 			  : (struct flood){2, 50, 256, true, 8 << 10});
+}
+
+/* What an early sender was allowed, it may still believe when later ones have come. */
+TEST(senders_that_missed_a_lower_allowance_keep_to_the_cap, ALONE | NATIVE)
+{
+	withstand((struct flood){8, 150, 256, true, 64 << 10, .absent = true});
 }
 
 /* The windows of these few are to this cap as those of thousands are to the usual one. */

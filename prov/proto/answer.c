@@ -328,22 +328,22 @@ static void on_accept(struct ol_peer *peer, const struct received *message)
 	}
 }
 
-static bool has_asked(const struct ol_peer *peer, uint64_t nonce)
+static struct ol_peer *who_asked(const struct ol_port *port, uint64_t nonce)
 {
-	if (peer->handshake)
-		return peer->handshake->nonce == nonce;
-	return peer->state == OL_PEER_READY && peer->token == nonce;
+	ol_for_each_peer(peer, port)
+		if (peer->handshake ? peer->handshake->nonce == nonce
+				    : peer->state == OL_PEER_READY && peer->token == nonce)
+			return peer;
+	return NULL;
 }
 
 /* Refusals carry no proof; the nonce shows that the sender saw our message. */
 static void on_refusal(struct ol_port *port, const struct received *message)
 {
 	const struct ol_greeting *greeting = &message->greeting;
-	struct ol_peer *peer = port->peers;
+	struct ol_peer *peer = who_asked(port, greeting->nonce);
 	struct ol_reason reason = {"its endpoint is of another type"};
 
-	while (peer && !has_asked(peer, greeting->nonce))
-		peer = peer->hh.next;
 	if (peer && peer->state == OL_PEER_READY && greeting->refusal == OL_REFUSE_STRANGER) {
 		peer->gone = true;
 		ol_peer_fail(peer, FI_ECONNRESET, "another process has taken its address");

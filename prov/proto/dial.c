@@ -18,6 +18,9 @@
 /* An interface that was reset has its routes back by then. */
 #define NO_ROUTE_TIME (3 * OL_SECOND)
 
+#define VISITS 4       /* buckets: all have been seen before the peers have grown by half */
+#define PROBED_FROM 32 /* peers */
+
 /* In the process. Waits grow with their number, or in a storm the repeats crowd out the answers. */
 static atomic_uint handshakes;
 
@@ -298,6 +301,27 @@ void ol_connect(struct ol_peer *peer)
 	}
 }
 
+/*
+ * Finds peers that left without a word, and takes back what the others no longer have a right to.
+ * A few with each new connection: all at once would hold a packet for every peer.
+ */
+static void visit_others(const struct ol_peer *newcomer)
+{
+	struct ol_port *port = newcomer->port;
+
+	for (unsigned i = 0; i < VISITS; i++) {
+		for (struct ol_entry *entry = ol_table_bucket(&port->peers, port->next_visit++);
+		     entry; entry = entry->next) {
+			struct ol_peer *peer = ol_entry_of(entry, struct ol_peer);
+
+			ol_throttle_review(peer);
+			if (port->peers.count >= PROBED_FROM && peer != newcomer &&
+			    ol_liveness_is_unwatched(peer))
+				ol_liveness_probe(peer);
+		}
+	}
+}
+
 void ol_connect_complete(struct ol_peer *peer)
 {
 	struct ol_port *port = peer->port;
@@ -314,7 +338,7 @@ void ol_connect_complete(struct ol_peer *peer)
 	if (peer->link->ops->confirmed)
 		peer->link->ops->confirmed(peer->bottom);
 	ol_throttle_welcome(peer);
-	ol_liveness_census(port);
+	visit_others(peer);
 	ol_outbox_update_gate(peer);
 	if (!ol_outbox_empty(peer))
 		ol_outbox_wake(peer);

@@ -18,7 +18,7 @@ static bool disown_all(struct ol_port *port, const void *sender, const struct ol
 {
 	bool memory_in_use = false;
 
-	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next) {
+	ol_for_each_peer(peer, port) {
 		bool under_way = false;
 
 		ol_list_for_each_safe(node, &peer->ops) {

@@ -4,7 +4,6 @@
 #include "proto/outbox.h"
 
 #define SWEEP_INTERVAL (250 * OL_MS)
-#define CENSUS_MIN 32
 
 uint64_t ol_liveness_interval(const struct ol_port *port)
 {
@@ -111,17 +110,4 @@ void ol_liveness_probe(struct ol_peer *peer)
 	}
 	ol_liveness_start(peer);
 	ol_send_control(peer, OL_PING, 0, 0);
-}
-
-void ol_liveness_census(struct ol_port *port)
-{
-	const size_t count = HASH_COUNT(port->peers);
-
-	port->peers_at_census = ol_min(port->peers_at_census, count);
-	if (count < CENSUS_MIN + 2 * port->peers_at_census)
-		return;
-	port->peers_at_census = count;
-	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
-		if (ol_liveness_is_unwatched(peer))
-			ol_liveness_probe(peer);
 }

@@ -21,9 +21,6 @@ static inline bool ol_liveness_is_unwatched(const struct ol_peer *peer)
 /* For such a peer: fails it, now or later, unless it lives. */
 void ol_liveness_probe(struct ol_peer *peer);
 
-/* Call it for each new connection: now and then it looks for peers that left without a word. */
-void ol_liveness_census(struct ol_port *port);
-
 /* Watches a ready peer until nothing is pending. */
 OL_INLINE void ol_liveness_watch(struct ol_peer *peer)
 {

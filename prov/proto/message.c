@@ -102,7 +102,7 @@ OL_INLINE struct ol_envelope open_envelope(struct ol_peer *peer, unsigned flags,
 		.tag = tagged ? tag : 0,
 		.data = has_data ? data : 0,
 		.length = length,
-		.source = peer->id,
+		.source = peer->entry.key,
 	};
 }
 
@@ -182,7 +182,7 @@ void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
 static void report_fetched(struct ol_op *op, int error)
 {
 	const struct ol_envelope envelope = {op->request.kind, op->request.tag, op->request.data,
-					     op->message_length, op->peer->id};
+					     op->message_length, op->peer->entry.key};
 
 	ol_receive_complete(op->rx, op->receive, &envelope, &op->request.local, error,
 			    error ? ol_error_detail(op->peer, error) : NULL);

@@ -114,10 +114,10 @@ static int flush(struct ol_peer *peer)
 	work += flush_list(&peer->requests, BATCH);
 	/* One step of a stream is a batch of frames already. */
 	work += flush_list(&peer->streams, 1);
-	if (!ol_list_empty(&peer->sinks) && peer->state == OL_PEER_READY)
+	if (ol_peer_has_sinks(peer) && peer->state == OL_PEER_READY)
 		work += ol_sinks_poll(peer);
 	ol_outbox_update_gate(peer);
-	if (peer->state != OL_PEER_READY || (ol_outbox_empty(peer) && ol_list_empty(&peer->sinks)))
+	if (peer->state != OL_PEER_READY || (ol_outbox_empty(peer) && !ol_peer_has_sinks(peer)))
 		ol_outbox_stop(peer);
 	else if (!work || ol_outbox_empty(peer))
 		set_stalled(peer, !ol_outbox_empty(peer));

@@ -10,7 +10,7 @@
 #include "proto/vigil.h"
 #include "stats/stats.h"
 
-_Static_assert(sizeof(struct ol_peer) <= 448, "an active peer has 1 KiB, with its stages and link");
+_Static_assert(sizeof(struct ol_peer) <= 360, "an active peer has 1 KiB, with its stages and link");
 
 uint64_t ol_peer_id(const struct ol_port *port, const struct ol_name *name)
 {
@@ -20,10 +20,7 @@ uint64_t ol_peer_id(const struct ol_port *port, const struct ol_name *name)
 
 struct ol_peer *ol_peer_find(const struct ol_port *port, uint64_t id)
 {
-	struct ol_peer *peer;
-
-	HASH_FIND(hh, port->peers, &id, sizeof(id), peer);
-	return peer;
+	return ol_entry_of(ol_table_find(&port->peers, id), struct ol_peer);
 }
 
 static void run_teardown(struct ol_chore *chore)
@@ -45,24 +42,21 @@ struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name)
 	if (peer)
 		return peer;
 	peer = malloc(sizeof(*peer));
-	if (peer) {
-		*peer = (struct ol_peer){
-			.port = port, .id = id, .address = FI_ADDR_NOTAVAIL, .name = *name};
-		ol_list_init(&peer->ops);
-		ol_list_init(&peer->requests);
-		ol_list_init(&peer->replies);
-		ol_list_init(&peer->streams);
-		ol_list_init(&peer->sinks);
-		ol_list_init(&peer->busy_node);
-		ol_list_init(&peer->watch_node);
-		ol_chore_init(&peer->teardown, run_teardown);
-		HASH_ADD(hh, port->peers, id, sizeof(id), peer);
-		if (ol_hash_added(peer))
-			return peer;
+	if (!peer) {
+		ol_fail_system(ENOMEM, "keep track of a peer");
+		return NULL;
 	}
-	free(peer);
-	ol_fail_system(ENOMEM, "keep track of a peer");
-	return NULL;
+	*peer = (struct ol_peer){
+		.port = port, .entry.key = id, .address = FI_ADDR_NOTAVAIL, .name = *name};
+	ol_list_init(&peer->ops);
+	ol_list_init(&peer->requests);
+	ol_list_init(&peer->replies);
+	ol_list_init(&peer->streams);
+	ol_list_init(&peer->busy_node);
+	ol_list_init(&peer->watch_node);
+	ol_chore_init(&peer->teardown, run_teardown);
+	ol_table_add(&port->peers, &peer->entry);
+	return peer;
 }
 
 int ol_peer_resolve(struct ol_port *port, fi_addr_t address, struct ol_peer **peer)
@@ -78,7 +72,7 @@ int ol_peer_resolve(struct ol_port *port, fi_addr_t address, struct ol_peer **pe
 
 		if (!table)
 			return ol_fail_system(ENOMEM, "keep track of a peer");
-		for (struct ol_peer *known = port->peers; known; known = known->hh.next)
+		ol_for_each_peer(known, port)
 			if (known->address != FI_ADDR_NOTAVAIL)
 				table[known->address] = known;
 		free(port->by_address);
@@ -92,12 +86,17 @@ int ol_peer_resolve(struct ol_port *port, fi_addr_t address, struct ol_peer **pe
 	return 0;
 }
 
+void ol_peer_free(struct ol_peer *peer)
+{
+	ol_table_remove(&peer->port->peers, &peer->entry);
+	free(peer->sinks);
+	free(peer);
+}
+
 void ol_peer_release(struct ol_peer *peer)
 {
-	if (peer->state != OL_PEER_IDLE || peer->address != FI_ADDR_NOTAVAIL)
-		return;
-	HASH_DEL(peer->port->peers, peer);
-	free(peer);
+	if (peer->state == OL_PEER_IDLE && peer->address == FI_ADDR_NOTAVAIL)
+		ol_peer_free(peer);
 }
 
 void ol_peer_fail(struct ol_peer *peer, int error, const char *format, ...)

@@ -2,7 +2,6 @@
 #ifndef OL_PROTO_PEER_H
 #define OL_PROTO_PEER_H
 
-#include "base/hash.h"
 #include "proto/gauge.h"
 #include "proto/port.h"
 
@@ -17,14 +16,22 @@ enum ol_peer_state {
 	OL_PEER_FAILING, /* its teardown is queued or running */
 };
 
+/* Transfers from a same-node peer that may read its memory themselves. */
+struct ol_sinks {
+	struct ol_list ops;
+	bool data_came; /* since they were last looked at */
+	struct ol_gauge gauge;
+	uint64_t quiet_since;
+	uint64_t first_since;
+};
+
 struct ol_peer {
 	struct ol_channel *channel; /* the top of the pipe */
 	/* A message shorter than this may bypass the outbox; 0 while anything stands in its way. */
 	size_t direct_limit;
 	struct ol_stats_peer *stats;
 	struct ol_port *port;
-	uint64_t id; /* the incarnation, or the socket form's */
-	fi_addr_t address;
+	struct ol_entry entry; /* its key is its id: the incarnation, or the socket form's */
 	uint8_t state;
 	bool heard; /* since the last sweep */
 	bool native_keys;
@@ -50,17 +57,13 @@ struct ol_peer {
 	struct ol_list requests;
 	struct ol_list replies;
 	struct ol_list streams;
-	struct ol_list sinks; /* that may read the peer's memory themselves */
+	struct ol_sinks *sinks; /* NULL until it has had one */
 	struct ol_list busy_node;
 	uint32_t queued_requests;
 	uint32_t open_requests; /* begun and not yet finished */
 	uint32_t barriers;	/* open requests that later ones wait for */
 	bool said_goodbye;
 	bool stalled;
-	bool data_came; /* since the sinks were last looked at */
-	uint64_t quiet_since;
-	uint64_t first_sink_since;
-	struct ol_gauge gauge;
 
 	struct ol_list watch_node; /* in the port's watched peers, or its waiting dials */
 	uint64_t heard_at;
@@ -69,9 +72,11 @@ struct ol_peer {
 	int error;
 	struct ol_detail *cause;
 	uint64_t failed_after; /* the serial number of the last operation before that */
+	fi_addr_t address;
 	struct ol_name name;
-	UT_hash_handle hh;
 };
+
+#define ol_for_each_peer(peer, port) ol_table_for_each(struct ol_peer, peer, &(port)->peers)
 
 /* The id under which this port knows the owner of a name. */
 uint64_t ol_peer_id(const struct ol_port *port, const struct ol_name *name);
@@ -88,7 +93,15 @@ OL_INLINE struct ol_peer *ol_peer_cached(const struct ol_port *port, fi_addr_t a
 	return ol_likely(address < port->address_count) ? port->by_address[address] : NULL;
 }
 
-/* Frees a peer that is idle and that no address refers to. */
+static inline bool ol_peer_has_sinks(const struct ol_peer *peer)
+{
+	return peer->sinks && !ol_list_empty(&peer->sinks->ops);
+}
+
+/* Takes an idle peer off its port. */
+void ol_peer_free(struct ol_peer *peer);
+
+/* Does so if it is idle and no address refers to it. */
 void ol_peer_release(struct ol_peer *peer);
 
 /*

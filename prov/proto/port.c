@@ -70,6 +70,7 @@ int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_por
 			 .flags = core->settings.engine ? 0 : OL_NAME_CALLER,
 			 .incarnation = incarnation},
 	};
+	ol_table_init(&port->peers);
 	ol_outbox_init(port);
 	ol_liveness_init(port);
 	ol_vigil_init(port);
@@ -136,7 +137,7 @@ static struct ol_peer *linger(struct ol_port *port, uint64_t patience)
 	for (;;) {
 		struct ol_peer *owed = NULL;
 
-		for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next) {
+		ol_for_each_peer(peer, port) {
 			if (owes(peer)) {
 				owed = peer;
 				ol_liveness_watch(peer);
@@ -159,7 +160,7 @@ static size_t count_posted(const struct ol_port *port)
 {
 	size_t count = 0;
 
-	for (const struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+	ol_for_each_peer(peer, port)
 		ol_list_for_each(node, &peer->ops)
 			count += ol_container_of(node, struct ol_op, held)->posted;
 	return count;
@@ -180,7 +181,7 @@ static void say_goodbye(struct ol_port *port)
 		ol_alert("an endpoint is closing with messages undelivered: peer %s has not taken "
 			 "them within FI_ONLOAD_PEER_TIMEOUT",
 			 ol_name_text(&owed->name, name));
-	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+	ol_for_each_peer(peer, port)
 		if (peer->state == OL_PEER_READY)
 			ol_send_control(peer, OL_BYE, 0, 0);
 	linger(port, BYE_TIME);
@@ -198,16 +199,17 @@ void ol_port_close(struct ol_port *port)
 
 	port->host.closing = true;
 	/* All first, because stopping one channel may deliver frames on others. */
-	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+	ol_for_each_peer(peer, port)
 		ol_peer_fail(peer, peer->state == OL_PEER_READY ? FI_ENOTCONN : FI_ECONNABORTED,
 			     "this endpoint is closing");
-	while (port->peers) {
-		struct ol_peer *peer = port->peers;
+	for (struct ol_entry *entry = ol_table_from(&port->peers, 0); entry;) {
+		struct ol_peer *peer = ol_entry_of(entry, struct ol_peer);
 
+		entry = ol_table_next(&port->peers, entry);
 		ol_peer_tear_down(peer);
-		HASH_DEL(port->peers, peer);
-		free(peer);
+		ol_peer_free(peer);
 	}
+	ol_table_destroy(&port->peers);
 	close_links(port);
 	ol_answer_stop(port);
 	ol_timer_cancel(&port->sweep);

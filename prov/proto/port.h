@@ -2,6 +2,7 @@
 #ifndef OL_PROTO_PORT_H
 #define OL_PROTO_PORT_H
 
+#include "base/table.h"
 #include "proto/core.h"
 #include "proto/directory.h"
 #include "proto/request.h"
@@ -37,7 +38,7 @@ struct ol_port {
 	struct ol_link *links[OL_LINK_KINDS];
 	struct ol_recipe recipe;
 	struct ol_pipeline *pipeline;
-	struct ol_peer *peers; /* by id */
+	struct ol_table peers;
 
 	/* outbox.c */
 	struct ol_poller worker;
@@ -48,17 +49,17 @@ struct ol_port {
 	/* liveness.c */
 	struct ol_list watched_peers;
 	struct ol_timer sweep;
-	size_t peers_at_census;
 
 	/* vigil.c */
 	struct ol_timer vigil;
 
-	/* connect.c */
+	/* dial.c and answer.c */
 	struct ol_list greetings;
 	struct ol_chore greeter;
 	unsigned greeting_count;
 	struct ol_list waiting_dials;
 	unsigned dial_count;
+	uint32_t next_visit; /* a bucket of `peers` */
 	uint8_t cookie_secret[16];
 
 	/* unexpected.c and throttle.c */

@@ -127,7 +127,7 @@ int ol_port_post(struct ol_port *port, const struct ol_request *request)
 
 bool ol_port_cancel(struct ol_port *port, void *context)
 {
-	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next) {
+	ol_for_each_peer(peer, port) {
 		ol_list_for_each(node, &peer->requests) {
 			struct ol_op *op = ol_container_of(node, struct ol_op, queued);
 

@@ -69,7 +69,7 @@ static void add_oldest_op(struct snapshot *snapshot, const struct ol_peer *peer)
 						   .tag = op->request.tag,
 						   .length = op->length,
 						   .operation = ol_class_of(op->request.kind)},
-			 peer->id);
+			 peer->entry.key);
 }
 
 void ol_port_publish(struct ol_port *port)

@@ -228,7 +228,7 @@ void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer)
 			struct ol_receive *receive =
 				ol_container_of(node, struct ol_receive, match.order);
 
-			if (receive->match.pattern.source == peer->id)
+			if (receive->match.pattern.source == peer->entry.key)
 				end_unmatched(rx, receive, peer->error,
 					      ol_error_detail(peer, peer->error));
 		}

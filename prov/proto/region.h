@@ -2,6 +2,7 @@
 #ifndef OL_PROTO_REGION_H
 #define OL_PROTO_REGION_H
 
+#include "base/hash.h"
 #include "proto/op.h"
 
 struct ol_region {

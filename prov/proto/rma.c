@@ -152,7 +152,7 @@ void ol_access_report(struct ol_peer *peer, struct ol_rx *rx, uint64_t kind, uin
 							      : NULL,
 				  .data = data}};
 
-		ol_rx_push(rx, event, peer->id);
+		ol_rx_push(rx, event, peer->entry.key);
 	}
 	/*
 	 * An atomic that fetches and stores is a read to the endpoint, and a write to

@@ -7,6 +7,8 @@
  * spares the sender's core and only reads, unless the transfer is so long that reading, page by
  * page, is the slower way.
  */
+#include <stdlib.h>
+
 #include "proto/liveness.h"
 #include "proto/outbox.h"
 #include "proto/transfer.h"
@@ -25,13 +27,13 @@ static void finish(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
 
-	if (peer->sinks.next == &op->queued && op->decided) {
+	if (peer->sinks && peer->sinks->ops.next == &op->queued && op->decided) {
 		const uint64_t now = ol_now();
 
-		ol_gauge_record(&peer->gauge, op->streaming, op->length,
-				op->streaming || op->ticket ? now - peer->first_sink_since
+		ol_gauge_record(&peer->sinks->gauge, op->streaming, op->length,
+				op->streaming || op->ticket ? now - peer->sinks->first_since
 							    : op->read_time);
-		peer->first_sink_since = now;
+		peer->sinks->first_since = now;
 	}
 	ol_op_finish(op, 0);
 }
@@ -95,8 +97,8 @@ static void stop_reading(struct ol_peer *peer)
 		peer->port->stats->fallbacks[OL_FALLBACK_NO_CROSS_COPY]++;
 	}
 	peer->unreadable = true;
-	while (!ol_list_empty(&peer->sinks)) {
-		struct ol_op *op = sink_of(peer->sinks.next);
+	while (ol_peer_has_sinks(peer)) {
+		struct ol_op *op = sink_of(peer->sinks->ops.next);
 
 		ol_outbox_remove(op);
 		ol_op_dismiss(op);
@@ -147,7 +149,7 @@ static void read_tail(struct ol_chore *chore)
 	ol_task_step_in(task, was_engine);
 	if (!ol_op_resume(op))
 		return;
-	peer->quiet_since = op->ticket ? ol_now() : peer->quiet_since;
+	peer->sinks->quiet_since = op->ticket ? ol_now() : peer->sinks->quiet_since;
 	op->read_time += ol_now() - began;
 	if (error == -FI_EACCES)
 		stop_reading(peer);
@@ -169,19 +171,20 @@ static bool is_helped(const struct ol_op *op)
 /* Asks ahead only for more of the same, so that each can be timed when it ends first in line. */
 static void decide_new_sinks(struct ol_peer *peer, bool caller_polls)
 {
-	const struct ol_op *first = sink_of(peer->sinks.next);
-	struct ol_list *node = peer->sinks.next;
+	const struct ol_op *first = sink_of(peer->sinks->ops.next);
+	struct ol_list *node = peer->sinks->ops.next;
 
 	if (first->decided && !is_helped(first))
 		return;
 	if (first->decided)
-		for (node = &peer->sinks; !sink_of(node->prev)->decided;)
+		for (node = &peer->sinks->ops; !sink_of(node->prev)->decided;)
 			node = node->prev;
-	for (; node != &peer->sinks; node = node->next) {
+	for (; node != &peer->sinks->ops; node = node->next) {
 		struct ol_op *op = sink_of(node);
 		const bool is_long = op->length >= LONG_TRANSFER;
 		const bool streams =
-			caller_polls ? ol_gauge_prefers_stream(&peer->gauge, op->length) : is_long;
+			caller_polls ? ol_gauge_prefers_stream(&peer->sinks->gauge, op->length)
+				     : is_long;
 
 		if (op != first && streams != first->streaming)
 			return;
@@ -192,9 +195,9 @@ static void decide_new_sinks(struct ol_peer *peer, bool caller_polls)
 		if (op != first && !is_helped(op))
 			return;
 		op->decided = true;
-		ol_gauge_count(&peer->gauge, op->length);
+		ol_gauge_count(&peer->sinks->gauge, op->length);
 		if (op == first)
-			peer->first_sink_since = peer->quiet_since = ol_now();
+			peer->sinks->first_since = peer->sinks->quiet_since = ol_now();
 		if (!is_helped(op))
 			return;
 	}
@@ -205,7 +208,7 @@ static int await_writer(struct ol_peer *peer, bool caller_polls)
 {
 	const uint64_t now = ol_now();
 
-	if (now < peer->quiet_since + WRITER_TIME)
+	if (now < peer->sinks->quiet_since + WRITER_TIME)
 		return !caller_polls;
 	ol_outbox_retry_later(peer->port);
 	return 0;
@@ -213,7 +216,7 @@ static int await_writer(struct ol_peer *peer, bool caller_polls)
 
 int ol_sinks_poll(struct ol_peer *peer)
 {
-	struct ol_op *op = sink_of(peer->sinks.next);
+	struct ol_op *op = sink_of(peer->sinks->ops.next);
 	struct ol_task *task = ol_op_task(op);
 	/* Anyone else sleeps when a pass finds no work, so for them waiting counts as work. */
 	const bool caller_polls = !task->engine_holds && !task->settling;
@@ -225,10 +228,10 @@ int ol_sinks_poll(struct ol_peer *peer)
 	if (op->streaming) {
 		const uint64_t now = ol_now();
 
-		if (peer->data_came)
-			peer->quiet_since = now;
-		peer->data_came = false;
-		if (now < peer->quiet_since + QUIET_TIME)
+		if (peer->sinks->data_came)
+			peer->sinks->quiet_since = now;
+		peer->sinks->data_came = false;
+		if (now < peer->sinks->quiet_since + QUIET_TIME)
 			return !caller_polls;
 	}
 	if (op->ticket) {
@@ -245,6 +248,14 @@ int ol_sinks_poll(struct ol_peer *peer)
 	op->chore.run = read_tail;
 	ol_task_defer(task, &op->chore);
 	return 1;
+}
+
+/* Without memory for them, the transfer is only streamed. */
+static bool have_sinks(struct ol_peer *peer)
+{
+	if (!peer->sinks && (peer->sinks = calloc(1, sizeof(*peer->sinks))))
+		ol_list_init(&peer->sinks->ops);
+	return peer->sinks;
 }
 
 void ol_sink_start(struct ol_op *op, const struct ol_transfer_offer *offer)
@@ -269,8 +280,8 @@ void ol_sink_start(struct ol_op *op, const struct ol_transfer_offer *offer)
 		return;
 	}
 	op->awaits = OL_AWAITS_DATA;
-	if (peer->state == OL_PEER_READY && can_read(op)) {
-		ol_list_append(&peer->sinks, &op->queued);
+	if (peer->state == OL_PEER_READY && can_read(op) && have_sinks(peer)) {
+		ol_list_append(&peer->sinks->ops, &op->queued);
 		ol_outbox_wake(peer);
 	} else {
 		ol_liveness_watch(peer);
@@ -313,7 +324,8 @@ void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	store(op, piece.bytes, reader.at, reader.left);
 	ol_duplicate_stores_end(op->busy);
 	op->moved += reader.left;
-	peer->data_came = true;
+	if (peer->sinks)
+		peer->sinks->data_came = true;
 	if (op->moved >= (op->answers ? op->cursor : op->length))
 		finish(op);
 	else

@@ -53,7 +53,7 @@ static void grant(struct ol_peer *peer, uint8_t log)
 
 static uint64_t for_each_peer(const struct ol_port *port, uint64_t bytes)
 {
-	return bytes / ol_max(HASH_COUNT(port->peers), 1);
+	return bytes / ol_max(port->peers.count, 1);
 }
 
 static uint8_t share_of(const struct ol_peer *peer)
@@ -102,11 +102,8 @@ static void share_out(struct ol_port *port)
 		ol_min(log_of(for_each_peer(port, port->core->settings.unexpected_bytes / 4)),
 		       WINDOW_NETWORK + 1);
 
-	if (log == port->share_log || log == port->share_log + 1)
-		return;
-	port->share_log = log;
-	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
-		ol_throttle_review(peer);
+	if (log != port->share_log + 1)
+		port->share_log = log;
 }
 
 void ol_throttle_admit(struct ol_peer *peer)
@@ -160,7 +157,7 @@ void ol_throttle_loosen(struct ol_port *port)
 	if (throttle >= port->throttle)
 		return;
 	port->throttle = throttle;
-	for (struct ol_peer *peer = port->peers; peer; peer = peer->hh.next)
+	ol_for_each_peer(peer, port)
 		if (peer->told_throttle > throttle)
 			tell(peer);
 }

@@ -78,7 +78,7 @@ void ol_vigil_keep(struct ol_port *port)
 	uint64_t receives = 0;
 	size_t at = 0;
 
-	if (!port->options.keeps_vigil || !port->peers || ol_timer_armed(&port->vigil))
+	if (!port->options.keeps_vigil || !port->peers.count || ol_timer_armed(&port->vigil))
 		return;
 	for (const struct ol_matcher *matcher; (matcher = next_directed(port, &at));)
 		receives += matcher->posted_count;
@@ -113,7 +113,7 @@ void ol_vigil_conclude(struct ol_peer *peer, bool lost)
 			ol_receive_fail_from(port->contexts[i], peer);
 
 	/* With an address the peer is remembered, so that later receives can find out too. */
-	const fi_addr_t address = ol_directory_find(port->directory, peer->id);
+	const fi_addr_t address = ol_directory_find(port->directory, peer->entry.key);
 	if (address != FI_ADDR_NOTAVAIL)
 		ol_peer_resolve(port, address, &peer);
 }

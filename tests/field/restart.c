@@ -157,6 +157,6 @@ TEST(short_lived_clients_leave_nothing_behind, ALONE | ENGINE | HEAVY)
 	assert_in_range(heap_in_use(), 0, heap_early + (1 << 20));
 	HERE(join(clients));
 	assert_in_range(count_entries("/proc/self/fd"), 0, descriptors + 2);
-	/* Half of them were found to be dead, save those since the last census. */
+	/* Half of them were found to be dead, save those that no later one has visited. */
 	UNTIL(times_said("peer 127.0.0.1") >= 15);
 }

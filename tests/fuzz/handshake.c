@@ -28,7 +28,7 @@ static void contact(unsigned manner, const void *message, size_t length)
 
 static void greet(unsigned manner, enum ol_greeting_type type, struct input changes)
 {
-	const unsigned queued = world.port.greeting_count, peers = HASH_COUNT(world.port.peers);
+	const unsigned queued = world.port.greeting_count, peers = world.port.peers.count;
 	struct ol_name name = strangers[manner & SECOND_PEER];
 
 	name.lid = manner & ANOTHER_USER ? FOREIGN_MARK : 0;
@@ -43,8 +43,7 @@ static void greet(unsigned manner, enum ol_greeting_type type, struct input chan
 	contact(manner, &greeting, sizeof(greeting));
 	/* Neither a stranger nor a first word may cost memory. */
 	if ((manner & WITHOUT_KEY) || greeting.type == OL_GREET_HELLO)
-		assert(world.port.greeting_count == queued &&
-		       HASH_COUNT(world.port.peers) == peers);
+		assert(world.port.greeting_count == queued && world.port.peers.count == peers);
 }
 
 static void use_channel(unsigned manner, bool breaks, struct input string)

@@ -1,7 +1,8 @@
-/* The parsers, copies, the directory and the gauge. */
+/* The parsers, copies, the directory, the table and the gauge. */
 #include "base/clock.h"
 #include "base/copy.h"
 #include "base/parse.h"
+#include "base/table.h"
 #include "proto/directory.h"
 #include "proto/gauge.h"
 
@@ -155,6 +156,34 @@ static void gauge_follows_the_faster_way(void **state)
 	assert_in_range(transfer(&gauge, 50 * OL_US, 100 * OL_US), 1450, 2000);
 }
 
+static void table_finds_and_visits_what_it_holds(void **state)
+{
+	static struct item {
+		unsigned visits;
+		struct ol_entry entry;
+	} items[1000];
+	struct ol_table table;
+
+	ol_table_init(&table);
+	assert_null(ol_table_find(&table, 0));
+	for (size_t i = 0; i < ol_count_of(items); i++) {
+		/* Four to a bucket. */
+		items[i].entry.key = (uint64_t)i << 32 | i / 4;
+		ol_table_add(&table, &items[i].entry);
+	}
+	for (size_t i = 0; i < 2 * ol_count_of(items); i += 2)
+		ol_table_remove(&table, &items[i % ol_count_of(items)].entry);
+	assert_int_equal(table.count, ol_count_of(items) / 2);
+	ol_table_for_each(struct item, item, &table)
+		item->visits++;
+	for (size_t i = 0; i < ol_count_of(items); i++) {
+		assert_int_equal(items[i].visits, i % 2);
+		assert_ptr_equal(ol_table_find(&table, items[i].entry.key),
+				 i % 2 ? &items[i].entry : NULL);
+	}
+	ol_table_destroy(&table);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -164,6 +193,7 @@ int main(void)
 		cmocka_unit_test(copies_touch_exactly_their_bytes),
 		cmocka_unit_test(directory_reuses_the_lowest_address),
 		cmocka_unit_test(directory_spreads_names_that_differ_in_any_bits),
+		cmocka_unit_test(table_finds_and_visits_what_it_holds),
 		cmocka_unit_test(gauge_follows_the_faster_way),
 	};
 

@@ -7,7 +7,7 @@
 
 #include <sys/socket.h>
 
-#include "base/hash.h"
+#include "base/table.h"
 #include "link/udp/udp.h"
 
 #define OL_UDP_DATAGRAM_MAX 65484 /* a multiple of 4 that fits an IPv6 packet of 65535 bytes */
@@ -34,9 +34,8 @@ _Static_assert(sizeof(struct ol_udp_record) == OL_LEND_MARGIN, "a lent frame has
 struct ol_udp_channel {
 	struct ol_channel channel;
 	struct ol_udp *udp;
-	UT_hash_handle hh; /* by `local`, while started */
+	struct ol_entry entry; /* by this end's key, while started */
 	union ol_sockaddr address;
-	struct ol_udp_key local;
 	struct ol_udp_key remote;
 	bool started;
 	bool offload;	  /* the kernel may cut one buffer into datagrams for it */
@@ -79,8 +78,8 @@ struct ol_udp_contact {
 struct ol_udp {
 	struct ol_link link;
 	struct ol_watch watch;
-	struct ol_poller poller;	 /* in the task while any channel is started */
-	struct ol_udp_channel *channels; /* those that are started */
+	struct ol_poller poller;  /* in the task while any channel is started */
+	struct ol_table channels; /* those that are started */
 	union ol_sockaddr address;
 	uint32_t datagram_max; /* of which the socket's buffer holds enough */
 	uint16_t next_serial;
@@ -98,6 +97,11 @@ struct ol_udp {
 static inline struct ol_udp_channel *ol_udp_channel_of(struct ol_channel *channel)
 {
 	return ol_container_of(channel, struct ol_udp_channel, channel);
+}
+
+static inline uint64_t ol_udp_key_number(struct ol_udp_key key)
+{
+	return (uint64_t)key.serial << 32 | key.token;
 }
 
 static inline size_t ol_udp_record_bytes(size_t length)

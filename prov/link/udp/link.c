@@ -126,7 +126,7 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 			    .gives = OL_UDP_GIVES},
 		.udp = udp,
 		.address = address,
-		.local = {offer->token, own.serial},
+		.entry.key = ol_udp_key_number((struct ol_udp_key){offer->token, own.serial}),
 		.offload = udp->offload,
 	};
 	memset(offer->bytes, 0, sizeof(offer->bytes));
@@ -154,9 +154,7 @@ static int start(struct ol_channel *channel)
 	struct ol_udp_channel *own = ol_udp_channel_of(channel);
 	struct ol_udp *udp = own->udp;
 
-	HASH_ADD_BYHASHVALUE(hh, udp->channels, local, sizeof(own->local), own->local.token, own);
-	if (!ol_hash_added(own))
-		return ol_fail_system(ENOMEM, "start a udp channel");
+	ol_table_add(&udp->channels, &own->entry);
 	own->started = true;
 	ol_task_add_poller(udp->link.host->task, &udp->poller);
 	return 0;
@@ -175,8 +173,8 @@ static void stop(struct ol_channel *channel)
 	udp->stopping = false;
 	ol_udp_flush(udp);
 	own->started = false;
-	HASH_DELETE(hh, udp->channels, own);
-	if (!udp->channels)
+	ol_table_remove(&udp->channels, &own->entry);
+	if (!udp->channels.count)
 		ol_task_remove_poller(&udp->poller);
 }
 
@@ -187,6 +185,7 @@ static void destroy(struct ol_channel *channel)
 
 static void release(struct ol_udp *udp)
 {
+	ol_table_destroy(&udp->channels);
 	ol_fd_close(&udp->watch.fd);
 	munmap(udp, sizeof(*udp));
 }
@@ -244,6 +243,7 @@ int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, str
 	udp->link = (struct ol_link){.ops = &ops, .host = host, .kind = OL_LINK_UDP};
 	udp->watch.ready = socket_ready;
 	udp->batch.serial = 1;
+	ol_table_init(&udp->channels);
 	ol_poller_init(&udp->poller, poll_socket, NULL);
 
 	int error = ol_udp_bind(udp, address);

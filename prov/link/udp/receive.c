@@ -13,7 +13,6 @@
 void ol_udp_decode(struct ol_udp *udp, const uint8_t *bytes, size_t length)
 {
 	struct ol_link_host *host = udp->link.host;
-	struct ol_udp_channel *channel = NULL;
 	struct ol_udp_record record;
 
 	while (length >= sizeof(record)) {
@@ -31,9 +30,10 @@ void ol_udp_decode(struct ol_udp *udp, const uint8_t *bytes, size_t length)
 				host->contacted(host, &udp->link, body, record.length, NULL);
 			continue;
 		}
-		if (!channel || memcmp(&channel->local, &record.key, sizeof(record.key)) != 0)
-			HASH_FIND_BYHASHVALUE(hh, udp->channels, &record.key, sizeof(record.key),
-					      record.key.token, channel);
+		struct ol_udp_channel *channel =
+			ol_entry_of(ol_table_find(&udp->channels, ol_udp_key_number(record.key)),
+				    struct ol_udp_channel);
+
 		if (ol_unlikely(!channel || record.length > channel->channel.frame_max))
 			continue;
 		if (ol_unlikely(channel->lent_in == udp->batch.serial))
@@ -83,7 +83,7 @@ int ol_udp_receive(struct ol_udp *udp)
 	if (udp->batch.run_count)
 		ol_udp_flush(udp);
 	/* Without a lease, every datagram would wake the engine. */
-	if (udp->channels)
+	if (udp->channels.count)
 		ol_task_expect(udp->link.host->task, OL_NEED_PROMPT);
 	return count;
 }
@@ -114,7 +114,7 @@ static void port_closed(struct ol_udp *udp, const union ol_sockaddr *to, struct 
 			udp->contacts[i].refused |= same_port(&udp->contacts[i].address, to);
 		return;
 	}
-	for (struct ol_udp_channel *channel = udp->channels; channel; channel = channel->hh.next) {
+	ol_table_for_each(struct ol_udp_channel, channel, &udp->channels) {
 		if (!same_port(&channel->address, to) ||
 		    memcmp(&channel->remote, &quoted, sizeof(quoted)) != 0)
 			continue;
@@ -127,7 +127,7 @@ static void port_closed(struct ol_udp *udp, const union ol_sockaddr *to, struct 
 
 static void path_narrowed(struct ol_udp *udp, const union ol_sockaddr *to, unsigned mtu)
 {
-	for (struct ol_udp_channel *channel = udp->channels; channel; channel = channel->hh.next)
+	ol_table_for_each(struct ol_udp_channel, channel, &udp->channels)
 		if (ol_udp_same_host(&channel->address, to))
 			ol_udp_narrow(channel, mtu);
 }

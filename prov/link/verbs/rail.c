@@ -8,74 +8,34 @@
 #include "link/verbs/cache.h"
 #include "link/verbs/memlock.h"
 
-#define BUCKETS_FIRST 16
-
-OL_INLINE struct ol_lane *find_lane(const struct ol_rail *rail, uint32_t token, uint32_t qpn)
+OL_INLINE struct ol_lane *find_lane(const struct ol_rail *rail, uint64_t key)
 {
-	struct ol_lane *lane = rail->buckets[token & rail->bucket_mask];
-
-	while (lane && ol_unlikely(lane->token != token || lane->qpn != qpn))
-		lane = lane->next;
-	return lane;
-}
-
-static void link_lane(struct ol_rail *rail, struct ol_lane *lane)
-{
-	struct ol_lane **bucket = &rail->buckets[lane->token & rail->bucket_mask];
-
-	lane->next = *bucket;
-	*bucket = lane;
-}
-
-/* Without memory for more buckets, the chains just get longer. */
-static void double_buckets(struct ol_rail *rail)
-{
-	const size_t count = (size_t)rail->bucket_mask + 1;
-	struct ol_lane **old = rail->buckets;
-	struct ol_lane **buckets = calloc(2 * count, sizeof(struct ol_lane *));
-
-	if (!buckets)
-		return;
-	rail->buckets = buckets;
-	rail->bucket_mask = (uint32_t)(2 * count - 1);
-	for (size_t i = 0; i < count; i++)
-		while (old[i]) {
-			struct ol_lane *lane = old[i];
-
-			old[i] = lane->next;
-			link_lane(rail, lane);
-		}
-	free(old);
+	return ol_entry_of(ol_table_find(&rail->lanes, key), struct ol_lane);
 }
 
 int ol_rail_add(struct ol_lane *lane)
 {
 	struct ol_rail *rail = lane->rail;
 
-	if (find_lane(rail, lane->token, lane->qpn))
+	if (find_lane(rail, lane->entry.key))
 		return ol_fail(FI_EADDRINUSE, "two connections drew the same token");
-	if (++rail->receiver.peers > rail->bucket_mask)
-		double_buckets(rail);
-	link_lane(rail, lane);
+	ol_table_add(&rail->lanes, &lane->entry);
+	rail->receiver.peers = rail->lanes.count;
 	return 0;
 }
 
 void ol_rail_remove(struct ol_lane *lane)
 {
 	struct ol_rail *rail = lane->rail;
-	struct ol_lane **at = &rail->buckets[lane->token & rail->bucket_mask];
 
-	while (*at && *at != lane)
-		at = &(*at)->next;
-	if (*at) {
-		*at = lane->next;
-		rail->receiver.peers--;
-	}
+	ol_table_remove(&rail->lanes, &lane->entry);
+	rail->receiver.peers = rail->lanes.count;
 }
 
 OL_INLINE void dispatch(struct ol_rail *rail, const struct ibv_wc *completion, const char *frame)
 {
-	const struct ol_lane *lane = find_lane(rail, completion->imm_data, completion->qp_num);
+	const struct ol_lane *lane =
+		find_lane(rail, ol_lane_key(completion->imm_data, completion->qp_num));
 	const bool datagram = completion->qp_num == rail->ud_qpn;
 	size_t length = completion->byte_len;
 
@@ -200,7 +160,7 @@ static void dismantle(struct ol_rail *rail)
 		ol_fd_forget(rail->channel->fd);
 		ibv_destroy_comp_channel(rail->channel);
 	}
-	free(rail->buckets);
+	ol_table_destroy(&rail->lanes);
 	free(rail);
 }
 
@@ -221,9 +181,8 @@ static int assemble(struct ol_rail *rail, struct ol_reason *reason)
 	const unsigned receives =
 		(unsigned)ol_min(ol_min(OL_RECEIVES_MAX, share), device->limits.max_srq_wr - 1);
 
-	rail->bucket_mask = BUCKETS_FIRST - 1;
-	rail->buckets = calloc(BUCKETS_FIRST, sizeof(struct ol_lane *));
-	rail->channel = rail->buckets ? ibv_create_comp_channel(device->context) : NULL;
+	ol_table_init(&rail->lanes);
+	rail->channel = ibv_create_comp_channel(device->context);
 	if (!rail->channel)
 		return ol_explain_verbs(reason, errno, "make a completion channel");
 	rail->watch = (struct ol_watch){rail->channel->fd, read_notices};

@@ -6,6 +6,7 @@
 #ifndef OL_LINK_VERBS_RAIL_H
 #define OL_LINK_VERBS_RAIL_H
 
+#include "base/table.h"
 #include "link/verbs/device.h"
 #include "link/verbs/receiver.h"
 #include "link/verbs/route.h"
@@ -16,12 +17,16 @@
 /* The part of a channel that both links have. */
 struct ol_lane {
 	struct ol_channel channel;
-	struct ol_lane *next; /* in its bucket */
-	uint32_t token;
-	uint32_t qpn; /* where its frames arrive */
+	struct ol_entry entry;
 	struct ol_rail *rail;
 	uint32_t peer_token;
 };
+
+/* `qpn` is where its frames arrive. */
+OL_INLINE uint64_t ol_lane_key(uint32_t token, uint32_t qpn)
+{
+	return (uint64_t)qpn << 32 | token;
+}
 
 struct ol_ud {
 	struct ol_link link;
@@ -45,8 +50,7 @@ struct ol_rc {
 struct ol_rail {
 	struct ol_poller poller;
 	struct ibv_cq *completions;
-	struct ol_lane **buckets; /* by token */
-	uint32_t bucket_mask;
+	struct ol_table lanes;
 	uint32_t ud_qpn;
 	struct ol_receiver receiver;
 	struct ibv_wc polled[OL_POLL_BATCH];

@@ -169,14 +169,13 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 			    .frame_max = OL_BUFFER_SIZE,
 			    .frame_best = OL_BUFFER_SIZE,
 			    .gives = OL_RELIABLE | OL_NO_DUPLICATES | OL_ORDERED | OL_INTACT},
-		.token = offer->token,
-		.qpn = channel->queue.pair->qp_num,
+		.entry.key = ol_lane_key(offer->token, channel->queue.pair->qp_num),
 		.rail = rail,
 	};
 	const struct rc_offer ours = {
 		.flush_word = {.address = (uintptr_t)&rail->sender.word,
 			       .key = rail->sender.word_pin->remote_key},
-		.qpn = channel->lane.qpn,
+		.qpn = channel->queue.pair->qp_num,
 		.reads_served = reads_served(rail),
 	};
 	memset(offer->bytes, 0, sizeof(offer->bytes));
@@ -215,7 +214,7 @@ static int join(struct ol_channel *base, const struct ol_offer *offer,
 		.qp_state = IBV_QPS_RTR,
 		.path_mtu = ol_hca_port_path_mtu(&device->port, channel->peer),
 		.rq_psn = offer->token & OL_QPN_MASK,
-		.sq_psn = channel->lane.token & OL_QPN_MASK,
+		.sq_psn = channel->lane.entry.key & OL_QPN_MASK,
 		.dest_qp_num = theirs.qpn,
 		.ah_attr = ol_hca_port_path(&device->port, channel->peer),
 		.max_rd_atomic =

@@ -175,8 +175,7 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 			    .frame_max = mtu,
 			    .frame_best = mtu,
 			    .gives = OL_INTACT},
-		.token = offer->token,
-		.qpn = rail->ud_qpn,
+		.entry.key = ol_lane_key(offer->token, rail->ud_qpn),
 		.rail = rail,
 	};
 	channel->peer_qpn = peer->qpn;

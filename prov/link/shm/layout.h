@@ -65,7 +65,7 @@ struct ol_shm_ring {
 	OL_SHM_APART _Atomic uint32_t polled; /* directly, so the inbox need not be marked */
 	/* The producer sets it when it finds no room; the consumer clears it and rings. */
 	_Atomic uint32_t wants_room;
-	/* The producer is reusing its cells: what is left in the ring must not be read. */
+	/* Only earlier releases set it: their cells are being reused, and must not be read. */
 	_Atomic uint32_t revoked;
 	/* The producer has ended the connection: memory that it offered must not be read. */
 	_Atomic uint32_t withdrawn;

@@ -35,12 +35,14 @@ struct ol_shm_channel {
 	uint32_t spare_end; /* `tail` after the last frame that used the spare cell */
 	uint16_t inbox_bit;
 	uint16_t peer_inbox_bit;
-	uint16_t reviewed; /* link->reviews when `activity` began */
+	uint16_t reviewed;  /* link->reviews when `activity` began */
+	atomic_bool shared; /* a debtor that is yet to be destroyed */
 	int ring_fd;
 	pid_t peer_process; /* 0: its memory cannot be read */
 	uint64_t peer_proof_address;
 	uint64_t peer_proof;
 	struct ol_name peer;
+	struct ol_shm_channel *next_debtor;
 };
 
 struct ol_shm_link {
@@ -53,6 +55,7 @@ struct ol_shm_link {
 	uint16_t reviews;
 	uint64_t reviewed_at;
 
+	struct ol_shm_channel *debtors; /* stopped, but their peers may still be reading cells */
 	uint8_t free_cell;
 	uint8_t free_count;
 	struct {
@@ -76,6 +79,12 @@ struct ol_shm_link {
 static inline struct ol_shm_channel *ol_shm_channel(struct ol_channel *channel)
 {
 	return ol_container_of(channel, struct ol_shm_channel, base);
+}
+
+static inline size_t ol_shm_ring_size(const struct ol_shm_channel *channel)
+{
+	return channel->long_rings ? sizeof(struct ol_shm_ring) + OL_SHM_CELL_SIZE
+				   : offsetof(struct ol_shm_ring, invitations);
 }
 
 static inline struct ol_shm_link *ol_shm_link(struct ol_link *link)
@@ -104,7 +113,10 @@ bool ol_shm_write_now(struct ol_channel *base, uint32_t ticket, uint32_t piece, 
 void *ol_shm_reserve(struct ol_channel *base, size_t length);
 void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags);
 void ol_shm_cells_init(struct ol_shm_link *link);
-void ol_shm_revoke(struct ol_shm_channel *channel);
+/* For a channel that has stopped: its cells are used again once its peer cannot be reading them. */
+void ol_shm_retrieve_cells(struct ol_shm_channel *channel);
+/* Frees a channel and its rings, unless it is both a debtor and not yet destroyed. */
+void ol_shm_release(struct ol_shm_channel *channel);
 
 /* receive.c */
 int ol_shm_poll(struct ol_poller *poller);

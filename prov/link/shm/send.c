@@ -1,4 +1,7 @@
 /* The producer's side of a ring, and the cells that hold its longer frames. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
 #include "link/shm/private.h"
 
 #define BURST_FRAMES 3
@@ -46,28 +49,72 @@ static void free_first_cell(struct ol_shm_channel *channel)
 	link->free_count++;
 }
 
-static void read_head(struct ol_shm_channel *channel)
+/* False if the peer has damaged it. */
+static bool follow_head(struct ol_shm_channel *channel)
 {
 	/* Acquire: the consumer has finished reading all that lies before it. */
 	const uint32_t head = atomic_load_explicit(&channel->out->head, memory_order_acquire);
 
-	if (head - channel->seen_head > channel->tail - channel->seen_head) {
-		channel->base.fail(channel->base.owner, FI_EIO, "it damaged a shared ring");
-		return;
-	}
+	if (head - channel->seen_head > channel->tail - channel->seen_head)
+		return false;
 	channel->seen_head = head;
 	while (channel->cell_count &&
 	       (int32_t)(head - channel->link->cells[channel->first_cell].position) > 0)
 		free_first_cell(channel);
+	return true;
 }
 
-void ol_shm_revoke(struct ol_shm_channel *channel)
+static void read_head(struct ol_shm_channel *channel)
 {
-	read_head(channel);
-	if (channel->cell_count)
-		atomic_store(&channel->out->revoked, 1);
+	if (!follow_head(channel))
+		channel->base.fail(channel->base.owner, FI_EIO, "it damaged a shared ring");
+}
+
+void ol_shm_release(struct ol_shm_channel *channel)
+{
+	if (atomic_exchange(&channel->shared, false))
+		return;
+	if (channel->out)
+		munmap(channel->out, ol_shm_ring_size(channel));
+	if (channel->in)
+		munmap(channel->in, ol_shm_ring_size(channel));
+	free(channel);
+}
+
+/* A peer withdraws only after it has read its last frame. */
+static bool settle(struct ol_shm_channel *channel)
+{
+	if (follow_head(channel) && channel->cell_count && !atomic_load(&channel->in->withdrawn) &&
+	    ol_shm_alive(&channel->base))
+		return false;
 	while (channel->cell_count)
 		free_first_cell(channel);
+	return true;
+}
+
+static void collect_debts(struct ol_shm_link *link)
+{
+	for (struct ol_shm_channel **at = &link->debtors, *debtor; (debtor = *at);) {
+		if (settle(debtor)) {
+			*at = debtor->next_debtor;
+			ol_shm_release(debtor);
+		} else {
+			at = &debtor->next_debtor;
+		}
+	}
+}
+
+void ol_shm_retrieve_cells(struct ol_shm_channel *channel)
+{
+	struct ol_shm_link *link = channel->link;
+
+	collect_debts(link);
+	/* A closing endpoint sends nothing more, so its last frames stay whole anyway. */
+	if (link->base.host->closing || settle(channel))
+		return;
+	atomic_store(&channel->shared, true);
+	channel->next_debtor = link->debtors;
+	link->debtors = channel;
 }
 
 OL_INLINE bool spare_is_free(const struct ol_shm_channel *channel)
@@ -92,10 +139,12 @@ static bool find_room(struct ol_shm_channel *channel, size_t length)
 	struct ol_shm_link *link = channel->link;
 
 	read_head(channel);
-	if (length > OL_SHM_INLINE_MAX && link->free_count <= CELLS_SHARED_LOW)
+	if (length > OL_SHM_INLINE_MAX && link->free_count <= CELLS_SHARED_LOW) {
+		collect_debts(link);
 		for (unsigned bit = 0; bit < link->channel_limit; bit++)
 			if (link->started[bit] && link->started[bit]->cell_count)
 				read_head(link->started[bit]);
+	}
 	if (has_room(channel, length))
 		return true;
 	if (!link->free_count && !ol_timer_armed(&link->reclaim))

@@ -20,25 +20,15 @@ static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 	return ol_container_of(link, struct ol_shm_link, base)->started_count < OL_SHM_PEERS;
 }
 
-static size_t ring_size(const struct ol_shm_channel *channel)
-{
-	return channel->long_rings ? sizeof(struct ol_shm_ring) + OL_SHM_CELL_SIZE
-				   : offsetof(struct ol_shm_ring, invitations);
-}
-
 static void destroy(struct ol_channel *base)
 {
 	struct ol_shm_channel *channel = ol_shm_channel(base);
 
-	if (channel->out)
-		munmap(channel->out, ring_size(channel));
-	if (channel->in)
-		munmap(channel->in, ring_size(channel));
 	if (channel->peer_segment)
 		munmap(channel->peer_segment, sizeof(*channel->peer_segment));
 	ol_fd_close(&channel->ring_fd);
 	channel->link->bit_taken[channel->inbox_bit] = false;
-	free(channel);
+	ol_shm_release(channel);
 }
 
 static int create(struct ol_link *base, const struct ol_name *peer, struct ol_offer *offer,
@@ -66,9 +56,9 @@ static int create(struct ol_link *base, const struct ol_name *peer, struct ol_of
 		.peer = *peer,
 	};
 	link->bit_taken[channel->inbox_bit] = true;
-	channel->ring_fd = ol_memfd_create("onload-ring", ring_size(channel));
+	channel->ring_fd = ol_memfd_create("onload-ring", ol_shm_ring_size(channel));
 	if (channel->ring_fd >= 0)
-		channel->out = ol_memfd_map(channel->ring_fd, ring_size(channel));
+		channel->out = ol_memfd_map(channel->ring_fd, ol_shm_ring_size(channel));
 	if (!channel->out) {
 		const int error = channel->ring_fd < 0 ? channel->ring_fd : -FI_ENOMEM;
 
@@ -104,7 +94,7 @@ static int join(struct ol_channel *base, const struct ol_offer *offer,
 	channel->peer_proof = theirs.proof;
 	channel->peer_segment = ol_memfd_map(fds->fd[0], sizeof(*channel->peer_segment));
 	if (channel->peer_segment)
-		channel->in = ol_memfd_map(fds->fd[1], ring_size(channel));
+		channel->in = ol_memfd_map(fds->fd[1], ol_shm_ring_size(channel));
 	return channel->in ? 0 : -FI_ENOMEM;
 }
 
@@ -139,9 +129,7 @@ static void stop(struct ol_channel *base)
 	/* Before any completion hands a buffer back; pairs with ol_shm_read_now. */
 	atomic_store(&channel->out->withdrawn, 1);
 	atomic_thread_fence(memory_order_seq_cst);
-	/* A closing endpoint sends nothing more, so its last frames stay whole for the peer. */
-	if (!link->base.host->closing)
-		ol_shm_revoke(channel);
+	ol_shm_retrieve_cells(channel);
 	channel->started = false;
 	link->started[channel->inbox_bit] = NULL;
 	link->started_count--;
@@ -153,6 +141,10 @@ static void close_link(struct ol_link *base)
 
 	ol_task_remove_poller(&link->poller);
 	ol_timer_cancel(&link->reclaim);
+	for (struct ol_shm_channel *debtor; (debtor = link->debtors);) {
+		link->debtors = debtor->next_debtor;
+		ol_shm_release(debtor);
+	}
 	ol_shm_socket_close(link);
 	if (link->segment)
 		munmap(link->segment, sizeof(*link->segment));

@@ -18,8 +18,7 @@
 /* An interface that was reset has its routes back by then. */
 #define NO_ROUTE_TIME (3 * OL_SECOND)
 
-#define VISITS 4       /* buckets: all have been seen before the peers have grown by half */
-#define PROBED_FROM 32 /* peers */
+#define VISITS 4 /* buckets: all have been seen before the peers have grown by half */
 
 /* In the process. Waits grow with their number, or in a storm the repeats crowd out the answers. */
 static atomic_uint handshakes;
@@ -315,9 +314,11 @@ static void visit_others(const struct ol_peer *newcomer)
 			struct ol_peer *peer = ol_entry_of(entry, struct ol_peer);
 
 			ol_throttle_review(peer);
-			if (port->peers.count >= PROBED_FROM && peer != newcomer &&
-			    ol_liveness_is_unwatched(peer))
+			if (port->probes_owed && peer != newcomer &&
+			    ol_liveness_is_unwatched(peer)) {
+				port->probes_owed--;
 				ol_liveness_probe(peer);
+			}
 		}
 	}
 }

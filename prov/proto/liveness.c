@@ -4,6 +4,7 @@
 #include "proto/outbox.h"
 
 #define SWEEP_INTERVAL (250 * OL_MS)
+#define ASK_EVERY 16 /* sweeps, at the rarest */
 
 uint64_t ol_liveness_interval(const struct ol_port *port)
 {
@@ -15,6 +16,13 @@ static void arm(struct ol_port *port, uint64_t now)
 	ol_timer_arm(&port->core->task.timers, &port->sweep, now + ol_liveness_interval(port));
 }
 
+static void note_heard(struct ol_peer *peer, uint64_t now)
+{
+	peer->heard_at = now;
+	peer->pinged = false;
+	peer->silent_sweeps = 0;
+}
+
 void ol_liveness_start(struct ol_peer *peer)
 {
 	struct ol_port *port = peer->port;
@@ -22,7 +30,7 @@ void ol_liveness_start(struct ol_peer *peer)
 	if (peer->state != OL_PEER_READY)
 		return;
 	peer->heard = false;
-	peer->heard_at = ol_now();
+	note_heard(peer, ol_now());
 	ol_list_append(&port->watched_peers, &peer->watch_node);
 	if (!ol_timer_armed(&port->sweep))
 		arm(port, peer->heard_at);
@@ -43,6 +51,26 @@ static void ask_who_is_there(const struct ol_peer *peer)
 	ol_greeting_send(peer->port, peer->link, &peer->name, &hello, NULL);
 }
 
+/* The stages' acknowledgements do not count as being heard. One ping that they resend will do. */
+static bool needs_ping(struct ol_peer *peer, bool silence_counts)
+{
+	if (peer->link->kind == OL_LINK_SHM || !ol_list_empty(&peer->replies))
+		return false;
+	if (peer->channel->drained(peer->channel))
+		return is_awaited(peer);
+	return !peer->pinged && (silence_counts || is_awaited(peer));
+}
+
+/* Ever more rarely, since a peer that is only overwhelmed is slowed further by each. */
+static bool is_time_to_ask(struct ol_peer *peer)
+{
+	const unsigned sweeps = ++peer->silent_sweeps;
+
+	if (sweeps == 2 * ASK_EVERY)
+		peer->silent_sweeps = ASK_EVERY;
+	return sweeps > 1 && !(sweeps & (sweeps - 1));
+}
+
 static void check(struct ol_peer *peer, uint64_t now)
 {
 	const uint64_t timeout = peer->port->core->settings.peer_timeout;
@@ -57,14 +85,11 @@ static void check(struct ol_peer *peer, uint64_t now)
 	} else if (silence_counts && now > peer->heard_at + timeout) {
 		ol_peer_fail(peer, FI_ETIMEDOUT, "no answer for %.1f s (FI_ONLOAD_PEER_TIMEOUT)",
 			     (double)timeout / OL_SECOND);
-	} else if (peer->link->kind != OL_LINK_SHM && ol_list_empty(&peer->replies) &&
-		   (is_awaited(peer) ||
-		    (silence_counts && !peer->channel->drained(peer->channel)))) {
-		/* The stages' acknowledgements do not count as being heard. */
+	} else if (needs_ping(peer, silence_counts)) {
+		peer->pinged = true;
 		ol_send_control(peer, OL_PING, 0, 0);
 	}
-	if (peer->link->kind == OL_LINK_UDP &&
-	    now > peer->heard_at + 2 * ol_liveness_interval(peer->port))
+	if (peer->link->kind == OL_LINK_UDP && is_time_to_ask(peer))
 		ask_who_is_there(peer);
 }
 
@@ -79,7 +104,7 @@ static void sweep(struct ol_timer *timer)
 		struct ol_peer *peer = ol_container_of(node, struct ol_peer, watch_node);
 
 		if (peer->heard || late)
-			peer->heard_at = now;
+			note_heard(peer, now);
 		if (!peer->heard)
 			check(peer, now);
 		/* Over an unreliable link the next send would only start the watch again. */

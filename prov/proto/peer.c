@@ -10,6 +10,10 @@
 #include "proto/vigil.h"
 #include "stats/stats.h"
 
+/* With so many older peers probed for each new one, at most about half are dead and unnoticed. */
+#define PROBES_FOR_EACH 2
+#define PROBED_FROM 32 /* peers */
+
 _Static_assert(sizeof(struct ol_peer) <= 360, "an active peer has 1 KiB, with its stages and link");
 
 uint64_t ol_peer_id(const struct ol_port *port, const struct ol_name *name)
@@ -56,6 +60,8 @@ struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name)
 	ol_list_init(&peer->watch_node);
 	ol_chore_init(&peer->teardown, run_teardown);
 	ol_table_add(&port->peers, &peer->entry);
+	if (port->peers.count > PROBED_FROM)
+		port->probes_owed = PROBES_FOR_EACH;
 	return peer;
 }
 

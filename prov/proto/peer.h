@@ -64,6 +64,8 @@ struct ol_peer {
 	uint32_t barriers;	/* open requests that later ones wait for */
 	bool said_goodbye;
 	bool stalled;
+	bool pinged; /* this and the next count from when it was last heard */
+	uint8_t silent_sweeps;
 
 	struct ol_list watch_node; /* in the port's watched peers, or its waiting dials */
 	uint64_t heard_at;

@@ -99,6 +99,27 @@ TEST(a_pause_is_not_death, ALONE)
 	finish_remote(&b);
 }
 
+/* A pile of them would finish off a peer that is silent because it is overwhelmed. */
+TEST(a_silent_peer_is_pinged_once, ALONE | ENGINE | PACKETS)
+{
+	struct remote b = REMOTE();
+	struct peer *a = PEER();
+
+	introduce_remote(a, &b);
+	ECHO(a, &b, SMALL);
+	stop_remote(&b);
+	POST(try_send(a->ep, b.address, MESSAGE(.tag = 1, .flags = FI_DELIVERY_COMPLETE)));
+	const uint64_t before = control_frames(a);
+
+	idle(3000);
+	OK(kill(b.child.pid, SIGCONT));
+	DONE(a, SENT);
+	ECHO(a, &b, SMALL);
+	/* The send's answer, the ping's, and what the peer's own watch may ask. */
+	assert_in_range(control_frames(a) - before, 1, 7);
+	finish_remote(&b);
+}
+
 TEST(a_silent_peer_gets_the_whole_timeout, ALONE | ENGINE | PACKETS)
 {
 	const uint64_t timeout = at_full_scale() ? 30000 : 2000;

@@ -75,6 +75,9 @@ uint64_t report_time(const char *what, uint64_t start);
 /* Payload that the peer's endpoint keeps for messages with no receive. */
 size_t unexpected_bytes(const struct peer *peer);
 
+/* Frames other than whole messages that the peer's endpoint has received. */
+uint64_t control_frames(const struct peer *peer);
+
 /* Bytes that the allocator has handed out. */
 size_t heap_in_use(void);
 

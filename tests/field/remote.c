@@ -201,6 +201,14 @@ __attribute__((no_sanitize("thread"))) size_t unexpected_bytes(const struct peer
 	return ep->endpoint->port->unexpected_bytes;
 }
 
+__attribute__((no_sanitize("thread"))) uint64_t control_frames(const struct peer *peer)
+{
+	const struct ol_stats_endpoint *stats =
+		ol_container_of(peer->ep, struct ol_ep, fid)->endpoint->port->stats;
+
+	return stats->frames_by_engine + stats->frames_by_caller;
+}
+
 size_t heap_in_use(void)
 {
 	const struct mallinfo2 heap = mallinfo2();

@@ -232,7 +232,9 @@ static void accept_again(struct ol_peer *peer, const struct received *message)
 		answer.offer = peer->handshake->offer;
 		peer->handshake->heard_at = ol_now();
 	}
-	ol_greeting_send(peer->port, message->carrier, &peer->name, &answer,
+	/* To the asker, whose user is known: the peer's name may since have come over the network.
+	 */
+	ol_greeting_send(peer->port, message->carrier, &message->greeting.from, &answer,
 			 peer->handshake ? &peer->handshake->fds : NULL);
 }
 

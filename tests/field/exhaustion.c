@@ -27,6 +27,7 @@ struct objects {
 struct footprint {
 	long descriptors;
 	long blocks;
+	long own_blocks;
 	long mapped_bytes;
 };
 
@@ -121,7 +122,7 @@ static struct footprint footprint(void)
 	fclose(file);
 	const struct mallinfo2 heap = mallinfo2();
 
-	return (struct footprint){descriptors, blocks_in_use(),
+	return (struct footprint){descriptors, blocks_in_use(), own_blocks_in_use(),
 				  strtol(text, NULL, 10) * getpagesize() -
 					  (long)(heap.arena + heap.hblkhd)};
 }
@@ -153,8 +154,17 @@ static int run_trial(int kind, unsigned turn)
 	return status;
 }
 
+/* If a call fails while it looks for devices, it keeps more memory, and may hide the device. */
+static bool may_upset_libibverbs(int kind)
+{
+	return configuration.verbs && kind != ALLOCATION && kind != SYS_ioctl;
+}
+
 static bool remedy_was_given(int kind)
 {
+	if (may_upset_libibverbs(kind) && (was_said("libibverbs does not see") ||
+					   was_said("No such file or directory; let this user")))
+		return true;
 	/* libibverbs passes some errors on as EINVAL. */
 	if (configuration.verbs && was_said("Invalid argument; see the kernel's log"))
 		return true;
@@ -177,7 +187,8 @@ static const char *fault_of(int kind, unsigned turn, const struct footprint *usu
 		return "no message gave the remedy";
 	if (trial->left.descriptors > usual->descriptors)
 		return "a descriptor was leaked";
-	if (trial->left.blocks > usual->blocks)
+	if (trial->left.own_blocks > usual->own_blocks ||
+	    (trial->left.blocks > usual->blocks && !may_upset_libibverbs(kind)))
 		return "a block was leaked";
 	if (usual->blocks && trial->left.mapped_bytes > usual->mapped_bytes)
 		return "a mapping was leaked";
@@ -254,7 +265,7 @@ TEST(each_descriptor_may_be_the_last, ALONE | NO_LINK | HEAVY)
 {
 	assert_true(attempt_unharmed());
 	const size_t at_rest = count_entries("/proc/self/fd");
-	size_t limit = at_rest;
+	size_t limit = at_rest - 1; /* counting took one */
 
 	for (bool served = false; !served; limit++) {
 		forget_messages();
@@ -262,6 +273,7 @@ TEST(each_descriptor_may_be_the_last, ALONE | NO_LINK | HEAVY)
 		served = attempt_unharmed();
 		limit_descriptors(at_rest + 100);
 		assert_true(served || was_said("ulimit -n"));
+		assert_false(was_said("no RDMA device") || was_said("does not see"));
 		assert_int_equal(count_entries("/proc/self/fd"), at_rest);
 	}
 	assert_true(limit > at_rest + 3);

@@ -158,5 +158,5 @@ TEST(short_lived_clients_leave_nothing_behind, ALONE | ENGINE | HEAVY)
 	HERE(join(clients));
 	assert_in_range(count_entries("/proc/self/fd"), 0, descriptors + 2);
 	/* Half of them were found to be dead, save those that no later one has visited. */
-	UNTIL(times_said("peer 127.0.0.1") >= 15);
+	UNTIL(times_said("> peer ") >= 15);
 }

@@ -55,6 +55,7 @@ static struct sabotage *_Atomic plan;
 static void *(*victim)(void *);
 static atomic_int listener;
 static atomic_long blocks;
+static void *_Atomic own_blocks[1024];
 
 static bool is_among(int kind, const int *kinds, size_t count)
 {
@@ -134,6 +135,15 @@ long blocks_in_use(void)
 	return blocks;
 }
 
+long own_blocks_in_use(void)
+{
+	long count = 0;
+
+	for (size_t i = 0; i < COUNT(own_blocks); i++)
+		count += own_blocks[i] != NULL;
+	return count;
+}
+
 #ifdef __has_feature
 #if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
 #define SANITIZER_ALLOCATES
@@ -142,16 +152,36 @@ long blocks_in_use(void)
 
 #if !defined(SANITIZER_ALLOCATES) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 
-static bool must_fail(const void *caller)
+static bool is_the_providers(const void *caller)
 {
 	Dl_info place;
 
-	if (!plan || !plan->armed || (plan->turn && plan->kind != ALLOCATION) ||
-	    !dladdr(caller, &place) || !strstr(place.dli_fname, "libonload-fi") ||
+	return plan && plan->armed && dladdr(caller, &place) &&
+	       strstr(place.dli_fname, "libonload-fi");
+}
+
+static bool must_fail(const void *caller)
+{
+	if (!plan || (plan->turn && plan->kind != ALLOCATION) || !is_the_providers(caller) ||
 	    !is_its_turn(ALLOCATION))
 		return false;
 	errno = ENOMEM;
 	return true;
+}
+
+static void replace_own(void *old, void *block)
+{
+	for (size_t i = 0; i < COUNT(own_blocks); i++)
+		if (own_blocks[i] == old &&
+		    atomic_compare_exchange_strong(&own_blocks[i], &(void *){old}, block))
+			return;
+}
+
+static void *owned(void *block, const void *caller)
+{
+	if (block && is_the_providers(caller))
+		replace_own(NULL, block);
+	return block;
 }
 
 static void *counted(void *block)
@@ -167,7 +197,8 @@ void *__libc_realloc(void *old, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 void __libc_free(void *block);
 
-#define UNLESS_FAILING(call) (must_fail(__builtin_return_address(0)) ? NULL : (call))
+#define UNLESS_FAILING(call)                                                                       \
+	(must_fail(__builtin_return_address(0)) ? NULL : owned(call, __builtin_return_address(0)))
 
 void *malloc(size_t size)
 {
@@ -181,6 +212,8 @@ void *calloc(size_t count, size_t size)
 
 void *realloc(void *old, size_t size)
 {
+	if (plan && old)
+		replace_own(old, NULL);
 	return UNLESS_FAILING(old ? __libc_realloc(old, size) : counted(__libc_malloc(size)));
 }
 
@@ -209,6 +242,8 @@ int posix_memalign(void **block, size_t alignment, size_t size)
 
 void free(void *block)
 {
+	if (plan && block)
+		replace_own(block, NULL);
 	blocks -= block != NULL;
 	__libc_free(block);
 }

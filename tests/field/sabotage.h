@@ -28,4 +28,7 @@ int error_of(int kind);
 /* Blocks that are allocated now. Always 0 under a sanitizer, whose allocator is left alone. */
 long blocks_in_use(void);
 
+/* Of those, the ones that the provider's own code allocated while calls could fail. */
+long own_blocks_in_use(void);
+
 #endif

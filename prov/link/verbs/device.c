@@ -155,7 +155,7 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 	struct ol_device *device = calloc(1, sizeof(*device));
 
 	if (!device)
-		return ol_explain(reason, FI_ENOMEM, "out of memory while opening an RDMA device");
+		return ol_explain_system(reason, ENOMEM, "open an RDMA device");
 	int error = ol_hca_port_open(settings, &device->port, &device->context, reason);
 	if (error) {
 		free(device);

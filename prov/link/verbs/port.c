@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "link/verbs/memlock.h"
 #include "link/verbs/verbs.h"
@@ -224,8 +226,20 @@ static int read_adapter(struct adapter *adapter, struct ibv_device_attr *limits)
 	return adapter->gid_count < 0 ? (int)-adapter->gid_count : 0;
 }
 
+/* When they have run out, libibverbs reports a missing file or lists no device. */
+static bool descriptors_ran_out(void)
+{
+	const int spare = eventfd(0, EFD_CLOEXEC);
+
+	if (spare >= 0)
+		close(spare);
+	return spare < 0 && errno == EMFILE;
+}
+
 static int explain_open(struct ol_reason *reason, struct ibv_device *device, int error)
 {
+	if (descriptors_ran_out())
+		error = EMFILE;
 	if (error == EMFILE || error == ENOMEM)
 		return ol_explain_verbs(reason, error, "open an RDMA device");
 	return ol_explain(
@@ -303,6 +317,8 @@ static int explain_absence(const struct survey *survey, struct ol_reason *reason
 	const struct ol_settings *settings = survey->settings;
 	glob_t known;
 
+	if (descriptors_ran_out())
+		return ol_explain_system(reason, EMFILE, "list RDMA devices");
 	if (*settings->device)
 		return ol_explain(reason, FI_EINVAL,
 				  "FI_ONLOAD_DEVICE names a %s that this host lacks (device %s); "
@@ -342,7 +358,7 @@ static int conduct(struct survey *survey, struct candidate **best, struct ol_rea
 	for (size_t i = 0; survey->devices && survey->devices[i]; i++)
 		examine_device(survey, survey->devices[i]);
 	if (survey->out_of_memory)
-		return ol_explain(reason, FI_ENOMEM, "out of memory while listing RDMA devices");
+		return ol_explain_system(reason, ENOMEM, "list RDMA devices");
 	for (size_t i = 0; i < survey->count; i++) {
 		struct candidate *candidate = &survey->candidates[i];
 

@@ -242,7 +242,7 @@ int ol_verbs_open(struct ol_link_host *host, struct ol_device *device, struct ol
 	struct ol_rail *rail = calloc(1, sizeof(*rail));
 
 	if (!rail)
-		return ol_explain(reason, FI_ENOMEM, "out of memory while opening the verbs links");
+		return ol_explain_system(reason, ENOMEM, "open the verbs links");
 	rail->host = host;
 	rail->device = device;
 	ol_rc_open(rail);

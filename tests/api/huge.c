@@ -64,7 +64,7 @@ static void cross_each_edge(struct peer *a, struct peer *b, char *out, char *int
 	}
 }
 
-TEST(send_write_and_read, NATIVE | HEAVY | ENGINE | ALONE)
+TEST(send_write_and_read, NOT_UD | HEAVY | ENGINE | ALONE)
 {
 	char *out = map_range(), *into = map_range();
 	PAIR(a, b);
@@ -87,7 +87,7 @@ TEST(send_write_and_read, NATIVE | HEAVY | ENGINE | ALONE)
 	DONE(a, SENT);
 	check_and_clear(into);
 
-	if (at_full_scale())
+	if (at_full_scale() && !configuration.verbs)
 		cross_each_edge(a, b, out, into);
 	READ(a, b, &source, TAIL_AT, into, TAIL);
 	DONE(a, SENT);

@@ -11,6 +11,8 @@ guard_over() {
 
 guard_over rc revocation
 for link in rc ud; do
-	CHAOS_SECONDS=${ONLOAD_LONG:+60} guard_over "$link" -w 300 chaos
+	# ud keeps a dead peer for up to two timeouts, which must fit the run's first third.
+	FI_ONLOAD_PEER_TIMEOUT=${ONLOAD_LONG:+10} CHAOS_SECONDS=${ONLOAD_LONG:+120} \
+		guard_over "$link" -w 400 chaos
 	[[ -z ${ONLOAD_LONG:-} ]] || guard_over "$link" -w 3000 exhaustion
 done

@@ -1,3 +1,4 @@
+/* Acts on a peer's handshake messages. */
 #include <stdlib.h>
 
 #include "proto/connect.h"
@@ -232,8 +233,7 @@ static void accept_again(struct ol_peer *peer, const struct received *message)
 		answer.offer = peer->handshake->offer;
 		peer->handshake->heard_at = ol_now();
 	}
-	/* To the asker, whose user is known: the peer's name may since have come over the network.
-	 */
+	/* To the asker, whose user is known: `peer->name` may have come over the network. */
 	ol_greeting_send(peer->port, message->carrier, &message->greeting.from, &answer,
 			 peer->handshake ? &peer->handshake->fds : NULL);
 }
@@ -276,7 +276,7 @@ static void on_confirm(struct ol_port *port, struct ol_peer *peer, const struct 
 		challenge(port, message, peer);
 		return;
 	}
-	peer = ol_peer_get(port, &greeting->from);
+	peer = ol_peer_get(port, &greeting->from, true);
 	if (!peer || !make_way(peer, greeting))
 		return;
 	if (!peer->bottom && !(usable_links(port, message) & 1U << greeting->link)) {

@@ -58,7 +58,8 @@ static bool needs_ping(struct ol_peer *peer, bool silence_counts)
 		return false;
 	if (peer->channel->drained(peer->channel))
 		return is_awaited(peer);
-	return !peer->pinged && (silence_counts || is_awaited(peer));
+	return (!peer->pinged || !(peer->channel->gives & OL_RELIABLE)) &&
+	       (silence_counts || is_awaited(peer));
 }
 
 /* Ever more rarely, since a peer that is only overwhelmed is slowed further by each. */

@@ -38,7 +38,7 @@ static void run_teardown(struct ol_chore *chore)
 	ol_peer_release(peer);
 }
 
-struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name)
+struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name, bool calls)
 {
 	const uint64_t id = ol_peer_id(port, name);
 	struct ol_peer *peer = ol_peer_find(port, id);
@@ -60,8 +60,11 @@ struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name)
 	ol_list_init(&peer->watch_node);
 	ol_chore_init(&peer->teardown, run_teardown);
 	ol_table_add(&port->peers, &peer->entry);
+	/* Those that we call in a burst count as one, or every all-to-all would be slowed. */
 	if (port->peers.count > PROBED_FROM)
-		port->probes_owed = PROBES_FOR_EACH;
+		port->probes_owed = ol_min(calls ? port->probes_owed + PROBES_FOR_EACH
+						 : ol_max(port->probes_owed, PROBES_FOR_EACH),
+					   port->peers.count);
 	return peer;
 }
 
@@ -85,7 +88,7 @@ int ol_peer_resolve(struct ol_port *port, fi_addr_t address, struct ol_peer **pe
 		port->by_address = table;
 		port->address_count = port->directory->capacity;
 	}
-	*peer = port->by_address[address] = ol_peer_get(port, name);
+	*peer = port->by_address[address] = ol_peer_get(port, name, false);
 	if (!*peer)
 		return -FI_ENOMEM;
 	(*peer)->address = address;

@@ -85,8 +85,8 @@ uint64_t ol_peer_id(const struct ol_port *port, const struct ol_name *name);
 
 struct ol_peer *ol_peer_find(const struct ol_port *port, uint64_t id);
 
-/* Finds or makes one. NULL without memory. */
-struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name);
+/* Finds or makes one; `calls` if it is the one that makes contact. NULL without memory. */
+struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name, bool calls);
 
 int ol_peer_resolve(struct ol_port *port, fi_addr_t address, struct ol_peer **peer);
 

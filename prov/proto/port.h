@@ -60,7 +60,7 @@ struct ol_port {
 	struct ol_list waiting_dials;
 	unsigned dial_count;
 	uint32_t next_visit; /* a bucket of `peers` */
-	uint8_t probes_owed;
+	uint32_t probes_owed;
 	uint8_t cookie_secret[16];
 
 	/* unexpected.c and throttle.c */

@@ -3,7 +3,7 @@
 #include "proto/liveness.h"
 #include "proto/outbox.h"
 
-/* Powers of two. From the last two on, a link's own window is the tighter bound. */
+/* Base-2 logarithms of bytes. From the last two on, a link's own window is the tighter bound. */
 #define ALLOWANCE_LEAST 6
 #define WINDOW_SHM 19
 #define WINDOW_NETWORK 20
@@ -37,6 +37,7 @@ static void tell(struct ol_peer *peer)
 
 	peer->told_throttle = peer->port->throttle;
 	ol_send_control_slowly(peer, control);
+	ol_liveness_watch(peer);
 }
 
 static uint64_t granted_to(const struct ol_peer *peer)
@@ -157,9 +158,12 @@ void ol_throttle_loosen(struct ol_port *port)
 	if (throttle >= port->throttle)
 		return;
 	port->throttle = throttle;
-	ol_for_each_peer(peer, port)
+	ol_for_each_peer(peer, port) {
+		/* One that came meanwhile was allowed next to nothing. */
+		ol_throttle_review(peer);
 		if (peer->told_throttle > throttle)
 			tell(peer);
+	}
 }
 
 void ol_allowance_set(struct ol_peer *peer, uint8_t log)

@@ -21,9 +21,11 @@ enum {
 #define RESEND_PACKET_COST 128		    /* what a packet counts in flight, beyond its length */
 #define RESEND_ENDPOINT_BYTES (64 * OL_MIB) /* past this, each peer gets one frame at a time */
 #define RESEND_BACKOFF_MAX 20
+#define RESEND_SILENT_AFTER 3	/* unanswered probes */
+#define RESEND_SILENT_SHARE 256 /* so many silent pipes may each probe once in `max` */
 
 enum {
-	RESEND_EMPTY = 1 << 0,	    /* the whole map follows instead of a frame */
+	RESEND_EMPTY = 1 << 0,	    /* no frame follows; the whole map does, if it has gaps */
 	RESEND_ASK = 1 << 1,	    /* report at once */
 	RESEND_REPEATABLE = 1 << 2, /* OL_FRAME_REPEATABLE */
 	RESEND_PARTIAL = 1 << 3,    /* packets beyond `map` have arrived */
@@ -46,8 +48,8 @@ struct resend {
 	uint32_t round_trip; /* smoothed, in nanoseconds */
 	uint32_t deviation;
 	uint32_t stamp; /* the last one used */
-	uint32_t
-		recovery; /* losses up to this stamp belong to a round trip that has been counted */
+	/* Losses up to this stamp belong to a round trip that has been counted. */
+	uint32_t recovery;
 	uint32_t unasked_bytes;
 	uint16_t unasked_packets;
 	uint16_t waiting; /* kept packets that are not in flight */
@@ -65,14 +67,27 @@ static inline uint32_t resend_cost(const struct ol_buffer *buffer)
 	return buffer->length + RESEND_PACKET_COST;
 }
 
+/* In the process. They share a rate, or in a storm their probes would crowd out the answers. */
+static atomic_uint resend_silent_pipes;
+
+static inline void resend_reset_backoff(struct resend *resend)
+{
+	if (ol_unlikely(resend->backoff >= RESEND_SILENT_AFTER))
+		atomic_fetch_sub(&resend_silent_pipes, 1);
+	resend->backoff = 0;
+}
+
 static inline void resend_restart_timer(struct ol_pipe *pipe, struct resend *resend, uint64_t now)
 {
+	const uint64_t longest = ol_pipe_parameter(pipe, OL_RESEND, RESEND_MAX);
 	const uint64_t usual =
 		ol_max(resend->round_trip + 4 * (uint64_t)resend->deviation + RESEND_REPORT_DELAY,
 		       ol_pipe_parameter(pipe, OL_RESEND, RESEND_MIN));
+	uint64_t wait = ol_min(usual << resend->backoff, longest);
 
-	resend->probe_due = now + ol_min(usual << resend->backoff,
-					 ol_pipe_parameter(pipe, OL_RESEND, RESEND_MAX));
+	if (ol_unlikely(resend->backoff >= RESEND_SILENT_AFTER))
+		wait = ol_max(wait, longest * resend_silent_pipes / RESEND_SILENT_SHARE);
+	resend->probe_due = now + wait;
 	ol_pipe_wake_by(pipe, resend->probe_due);
 }
 
@@ -247,7 +262,9 @@ static void resend_serve(struct ol_pipe *pipe, void *state, uint64_t now)
 	resend_launch_waiting(pipe, resend);
 	if (record->in_flight && now >= resend->probe_due) {
 		resend_probe(pipe, resend, now);
-		resend->backoff += resend->backoff < RESEND_BACKOFF_MAX;
+		if (resend->backoff < RESEND_BACKOFF_MAX &&
+		    ++resend->backoff == RESEND_SILENT_AFTER)
+			atomic_fetch_add(&resend_silent_pipes, 1);
 		resend_restart_timer(pipe, resend, now);
 	}
 	if (record->report_now || (resend->report_due && now >= resend->report_due))
@@ -285,6 +302,7 @@ static void resend_close(struct ol_pipe *pipe, void *state)
 
 	if (resend->report_due)
 		resend_send_report(pipe, resend, 0);
+	resend_reset_backoff(resend);
 	ol_buffers_put_all(&pipe->pipeline->buffers, &resend->kept);
 }
 
@@ -385,7 +403,7 @@ static inline void resend_read_report(struct ol_pipe *pipe, struct resend *resen
 
 		if (timed)
 			resend_measure(resend, now);
-		resend->backoff = 0;
+		resend_reset_backoff(resend);
 		if (record->in_flight)
 			resend_restart_timer(pipe, resend, now);
 		/* Stamps wrap too, so this one must not fall far behind. */

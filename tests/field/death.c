@@ -263,3 +263,15 @@ TEST(a_kill_in_mid_stream_delivers_nothing_damaged, ALONE)
 		HERE(exchange(c, a, sizes[i]));
 	}
 }
+
+/* Nothing resends a datagram endpoint's pings. */
+TEST(lost_pings_do_not_condemn_a_datagram_peer, ALONE | ENGINE | PACKETS | NOT_UDP)
+{
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "4", 1);
+	setenv("FI_ONLOAD_PIPELINE", "datagram, fault(loss=20%)", 1);
+	PAIR(a, b, .type = FI_EP_DGRAM, .caps = FI_MSG);
+
+	for (const uint64_t start = now_ms(); now_ms() < start + 10000; pause_us(1000))
+		POST(fi_inject(a->ep, NULL, 0, address_of(a, b)));
+	assert_false(was_said("no answer"));
+}

@@ -180,6 +180,29 @@ TEST(an_offered_inject_completes_without_a_receive, ALONE)
 	}
 }
 
+TEST(a_peer_that_came_during_a_flood_sends_freely_after_it, ALONE)
+{
+	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "64k", 1);
+	PAIR(a, b);
+	struct peer *late = PEER();
+	void *data = blank(1000);
+
+	for (int i = 0; i < 40; i++)
+		SEND(a, b, data, 1000, .tag = 1);
+	ARRIVE(a, b);
+	introduce(late, b);
+	ARRIVE(late, b);
+	for (int i = 0; i < 40; i++) {
+		RECEIVE(b, blank(1000), 1000, .tag = 1);
+		DONE(b, RECEIVED);
+		DONE(a, SENT);
+	}
+	ARRIVE(b, late);
+	/* It completes with no receive. */
+	SEND(late, b, data, 1000);
+	DONE(late, SENT);
+}
+
 static void inject_and_close(struct peer *peer, fi_addr_t other, size_t unused)
 {
 	for (uint64_t tag = 0; tag < 500; tag++)

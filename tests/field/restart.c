@@ -160,3 +160,49 @@ TEST(short_lived_clients_leave_nothing_behind, ALONE | ENGINE | HEAVY)
 	/* Half of them were found to be dead, save those that no later one has visited. */
 	UNTIL(times_said("> peer ") >= 15);
 }
+
+enum {
+	BURSTS = 10,
+	BURST = 24
+};
+
+/* The clients of a burst connect all at once, and all leave without a word. */
+static void run_bursts(int socket)
+{
+	char server[NAME_BYTES];
+
+	hear(socket, server, sizeof(server));
+	for (int burst = 0; burst < BURSTS; burst++) {
+		const pid_t pid = fork_dependent();
+		struct peer *clients[BURST];
+		int status;
+
+		for (int i = 0; !pid && i < BURST; i++)
+			clients[i] = PEER();
+		for (int i = 0; !pid && i < BURST; i++)
+			POST(try_send(clients[i]->ep, insert_name(clients[i]->av, server),
+				      MESSAGE(.flags = FI_DELIVERY_COMPLETE)));
+		for (int i = 0; !pid && i < BURST; i++)
+			DONE(clients[i], SENT);
+		if (!pid)
+			_exit(0);
+		assert_int_equal(waitpid(pid, &status, 0), pid);
+		assert_int_equal(status, 0);
+	}
+}
+
+TEST(clients_that_come_in_bursts_are_found_dead_too, ALONE | CALLER | HEAVY | NATIVE | NOT_UDP)
+{
+	const struct child clients = spawn(run_bursts);
+	struct peer *server = PEER();
+	char name[NAME_BYTES] = {0};
+
+	OK(fi_getname(&server->ep->fid, name, &(size_t){NAME_BYTES}));
+	tell(clients.socket, name, sizeof(name));
+	for (int i = 0; i < BURSTS * BURST; i++) {
+		RECEIVE(server, .tag = 0);
+		DONE(server, RECEIVED);
+	}
+	HERE(join(clients));
+	assert_true(times_said("> peer ") > BURSTS * BURST * 2 / 3);
+}

@@ -3,9 +3,9 @@
 # shellcheck source=tests/lib/api.sh
 . "$ONLOAD_SOURCE/tests/lib/api.sh"
 
-# The first contact of 64 endpoints is slow under emulation.
+# The first contact of 64 endpoints, and 4 GiB over rc, are slow under emulation.
 quick=(-q)
-[[ -z ${ONLOAD_LONG:-} ]] || quick=()
+[[ -z ${ONLOAD_LONG:-} ]] || quick=(-w 900)
 api_over rc "${quick[@]}"
 api_over ud "${quick[@]}"
 fabtests_over rc ud

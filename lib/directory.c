@@ -1,3 +1,4 @@
+/* Exposed buffers by name, in a list that peers read. */
 #include <errno.h>
 #include <string.h>
 #include <sys/random.h>

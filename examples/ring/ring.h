@@ -10,8 +10,8 @@
 /* What a process lets the others write, as one region with offsets for addresses. */
 #define REGION_KEY 1
 struct region {
-	volatile uint64_t
-		finished; /* on rank 0: how many collectives have gone all the way round */
+	/* On rank 0: how many collectives have gone all the way round. */
+	volatile uint64_t finished;
 	int64_t sums[COUNT];
 };
 

@@ -22,7 +22,7 @@
 enum ol_need {
 	OL_NEED_NONE,
 	OL_NEED_PROMPT, /* someone waits for a small step: about a millisecond */
-	OL_NEED_BULK,	/* a large transfer is under way: tens of microseconds */
+	OL_NEED_BULK,	/* a large transfer is under way: sooner, the shorter it is */
 };
 
 /* Which arrivals make a descriptor readable. */

@@ -1,3 +1,4 @@
+/* Sends, repeats and times this side's steps of a handshake. */
 #include <stdlib.h>
 
 #include "proto/connect.h"

@@ -1,4 +1,4 @@
-/* Writes, proves and checks handshake messages. What they mean is in connect.c. */
+/* Writes, proves and checks handshake messages. What they mean is in connect.h. */
 #ifndef OL_PROTO_GREETING_H
 #define OL_PROTO_GREETING_H
 

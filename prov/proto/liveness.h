@@ -1,7 +1,4 @@
-/*
- * Finds dead peers. Only those with something pending are looked at, so an idle job has
- * no timer.
- */
+/* Finds dead peers. Only those with something pending are watched, so idle jobs have no timer. */
 #ifndef OL_PROTO_LIVENESS_H
 #define OL_PROTO_LIVENESS_H
 

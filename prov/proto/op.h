@@ -58,8 +58,8 @@ struct ol_op {
 	uint64_t backlog; /* its part of the task's */
 
 	/* The fields from here on are set only by those who use them. */
-	struct ol_request
-		request; /* for a peer's operation: `local`, and what its completion needs */
+	/* For a peer's operation: `local`, and what its completion needs. */
+	struct ol_request request;
 	struct ol_range spans[OL_VECTOR_MAX];
 	struct ol_pin *pins[OL_VECTOR_MAX];
 	struct ol_grant *grants[OL_VECTOR_MAX]; /* for those pins that need one, in their order */

@@ -318,8 +318,7 @@ void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		ol_peer_reject(peer, "data that lies outside its buffer");
 		return;
 	}
-	/* A read of the same bytes may be under way. It may also fail, so these are still needed.
-	 */
+	/* A read of these very bytes may be under way, but it may yet fail. */
 	ol_duplicate_stores_begin(op->busy);
 	store(op, piece.bytes, reader.at, reader.left);
 	ol_duplicate_stores_end(op->busy);

@@ -1,3 +1,4 @@
+/* The offering side of a transfer. */
 #include "proto/outbox.h"
 #include "proto/transfer.h"
 

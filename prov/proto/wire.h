@@ -70,8 +70,8 @@ enum ol_frame_type {
 	OL_PONG,
 	OL_THROTTLE, /* ol_wire_control: enum ol_throttle in `value`, numbered by `id` */
 	OL_BYE,
-	OL_INVITE, /* ol_wire_piece: may write the first `bytes` of an offer; `sender_id` is a
-		      ticket */
+	/* ol_wire_piece: may write the first `bytes` of an offer; `sender_id` is a ticket */
+	OL_INVITE,
 	OL_FRAME_TYPES,
 };
 

@@ -12,8 +12,7 @@ enum {
 };
 
 struct segment_header {
-	uint16_t
-		total; /* the frame's length; 0, like the rest, in a packet that is a whole frame */
+	uint16_t total; /* the frame's length; 0, like the rest, if the frame is whole */
 	uint8_t index;
 	uint8_t pieces;
 };

@@ -101,8 +101,8 @@ struct ol_stats_endpoint {
 	char device[64];
 
 	/* Refreshed while the application waits. */
-	uint64_t
-		refreshed_at; /* UINT64_MAX while it is blocked, so that what follows stays valid */
+	/* UINT64_MAX while it is blocked, so that what follows stays valid. */
+	uint64_t refreshed_at;
 	uint64_t posted_receives;
 	uint64_t unexpected_messages;
 	uint64_t unexpected_bytes;

@@ -17,10 +17,6 @@ make_hosts() {
 	done
 }
 
-remove_hosts() {
-	ip netns delete left && ip netns delete right
-}
-
 # lose_udp PERCENT: both hosts drop that share of the UDP packets that arrive.
 lose_udp() {
 	local host

@@ -47,17 +47,17 @@ static void take_hint(struct contestant *contestant, const char *item)
 	else if (value_of(item, "label"))
 		contestant->label = value_of(item, "label");
 	else
-		die(EXIT_USAGE,
-		    "unknown hint '%s'; there are progress=auto|manual, threading=safe|domain, "
-		    "helpers=free, domain=NAME, node=ADDRESS and label=TEXT",
-		    item);
+		errx(EXIT_USAGE,
+		     "unknown hint '%s'; there are progress=auto|manual, threading=safe|domain, "
+		     "helpers=free, domain=NAME, node=ADDRESS and label=TEXT",
+		     item);
 }
 
 void contestant_parse(struct contestant *contestant, const char *text)
 {
 	for (const char *letter = text; *letter; letter++)
 		if (!isprint((unsigned char)*letter))
-			die(EXIT_USAGE, "a contestant must be written in printable ASCII");
+			errx(EXIT_USAGE, "a contestant must be written in printable ASCII");
 
 	*contestant = (struct contestant){.label = text,
 					  .provider = copy_text(text),
@@ -67,19 +67,19 @@ void contestant_parse(struct contestant *contestant, const char *text)
 
 	if (!*contestant->provider ||
 	    contestant->provider[strspn(contestant->provider, NAME_LETTERS ";-")])
-		die(EXIT_USAGE, "contestant '%s' is not PROVIDER[:NAME=VALUE]...", text);
+		errx(EXIT_USAGE, "contestant '%s' is not PROVIDER[:NAME=VALUE]...", text);
 	while (item) {
 		char *const next = cut_item(item);
 
 		if (islower((unsigned char)*item))
 			take_hint(contestant, item);
 		else if (!strncmp(item, "LD_", 3))
-			die(EXIT_USAGE, "'%s' must be set for the whole run, not a contestant",
-			    item);
+			errx(EXIT_USAGE, "'%s' must be set for the whole run, not a contestant",
+			     item);
 		else if (contestant->setting_count < SETTINGS_MAX)
 			contestant->settings[contestant->setting_count++] = item;
 		else
-			die(EXIT_USAGE, "a contestant takes at most %d settings", SETTINGS_MAX);
+			errx(EXIT_USAGE, "a contestant takes at most %d settings", SETTINGS_MAX);
 		item = next;
 	}
 }
@@ -90,5 +90,5 @@ void contestant_set_environment(const struct contestant *contestant)
 	unsetenv("FI_PROVIDER");
 	for (size_t i = 0; i < contestant->setting_count; i++)
 		if (putenv(contestant->settings[i]))
-			die(EXIT_FAILURE, "out of memory");
+			errx(EXIT_FAILURE, "out of memory");
 }

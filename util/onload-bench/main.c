@@ -101,7 +101,7 @@ int main(int argc, char **argv)
 	}
 	if (options->plot_folder && ((mkdir(options->plot_folder, 0777) && errno != EEXIST) ||
 				     access(options->plot_folder, W_OK | X_OK)))
-		die(EXIT_FAILURE, "cannot write in %s: %m", options->plot_folder);
+		errx(EXIT_FAILURE, "cannot write in %s: %m", options->plot_folder);
 	for (size_t i = 0; measure_at(i); i++)
 		if (options->chosen[i])
 			run.points_planned += options_values(options, measure_at(i)).count;
@@ -115,10 +115,10 @@ int main(int argc, char **argv)
 	if (options->json)
 		report_json(options, run.points, run.point_count);
 	if (fflush(stdout) || ferror(stdout))
-		die(EXIT_FAILURE, "cannot write the report: %m");
+		errx(EXIT_FAILURE, "cannot write the report: %m");
 	if (options->connect)
 		remote_finish(options);
 	if (!run.any_figure)
-		die(EXIT_FAILURE, "no contestant gave a figure");
+		errx(EXIT_FAILURE, "no contestant gave a figure");
 	return EXIT_SUCCESS;
 }

@@ -71,8 +71,8 @@ static uint64_t take_number(const char *option, const char *text, uint64_t max)
 	uint64_t number;
 
 	if (!ol_parse_number(text, max, &number) || !number)
-		die(EXIT_USAGE, "%s takes a number from 1 to %zu, not '%s'", option, (size_t)max,
-		    text);
+		errx(EXIT_USAGE, "%s takes a number from 1 to %zu, not '%s'", option, (size_t)max,
+		     text);
 	return number;
 }
 
@@ -81,7 +81,7 @@ static uint64_t take_duration(const char *option, const char *text)
 	uint64_t duration;
 
 	if (!ol_parse_duration(text, &duration) || duration < OL_MS || duration > 3600 * OL_SECOND)
-		die(EXIT_USAGE, "%s takes a duration from 1ms to 60min, not '%s'", option, text);
+		errx(EXIT_USAGE, "%s takes a duration from 1ms to 60min, not '%s'", option, text);
 	return duration;
 }
 
@@ -100,11 +100,11 @@ static struct values take_values(const char *option, const char *text, size_t ma
 			*dots = '\0';
 		if (!ol_parse_size(item, &low) || !ol_parse_size(dots ? dots + 2 : item, &high) ||
 		    !low || low > high || high > max)
-			die(EXIT_USAGE, "%s takes a list like 8,1K..4K, from 1 to %zu, not '%s'",
-			    option, max, text);
+			errx(EXIT_USAGE, "%s takes a list like 8,1K..4K, from 1 to %zu, not '%s'",
+			     option, max, text);
 		for (; low <= high; low *= 2) {
 			if (values.count == VALUES_MAX)
-				die(EXIT_USAGE, "%s takes at most %d values", option, VALUES_MAX);
+				errx(EXIT_USAGE, "%s takes at most %d values", option, VALUES_MAX);
 			values.at[values.count++] = low;
 		}
 	}
@@ -125,7 +125,7 @@ static void take_measures(struct options *options, const char *text)
 			    !strcmp(name, measure_family(i)))
 				known = options->chosen[i] = true;
 		if (!known)
-			die(EXIT_USAGE, "unknown measure '%s'; --list shows them", name);
+			errx(EXIT_USAGE, "unknown measure '%s'; --list shows them", name);
 	}
 	free(copy);
 }
@@ -137,15 +137,16 @@ static void take_cpus(struct options *options, const char *text)
 	cpu_set_t wanted;
 
 	if (sched_getaffinity(0, sizeof(allowed), &allowed))
-		die(EXIT_FAILURE, "cannot read the CPU affinity: %m");
+		errx(EXIT_FAILURE, "cannot read the CPU affinity: %m");
 	wanted = allowed;
 	if (text && !ol_parse_cpus(text, &wanted))
-		die(EXIT_USAGE, "--cpus takes a list like 0-3,8, not '%s'", text);
+		errx(EXIT_USAGE, "--cpus takes a list like 0-3,8, not '%s'", text);
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
 		if (!CPU_ISSET(cpu, &wanted))
 			continue;
 		if (!CPU_ISSET(cpu, &allowed))
-			die(EXIT_USAGE, "--cpus names CPU %d, which this process may not use", cpu);
+			errx(EXIT_USAGE, "--cpus names CPU %d, which this process may not use",
+			     cpu);
 		options->cpus[options->cpu_count++] = cpu;
 	}
 }
@@ -165,9 +166,9 @@ static _Noreturn void list_measures(void)
 static void take_contestants(struct options *options, int count, char **texts)
 {
 	if (!count)
-		die(EXIT_USAGE, "name at least one contestant; see --help");
+		errx(EXIT_USAGE, "name at least one contestant; see --help");
 	if (count > CONTESTANTS_MAX)
-		die(EXIT_USAGE, "at most %d contestants can take part", CONTESTANTS_MAX);
+		errx(EXIT_USAGE, "at most %d contestants can take part", CONTESTANTS_MAX);
 	for (int i = 0; i < count; i++)
 		contestant_parse(&options->contestants[options->contestant_count++], texts[i]);
 }
@@ -237,11 +238,11 @@ void options_parse(struct options *options, int argc, char **argv)
 			puts("onload-bench " PACKAGE_VERSION);
 			exit(EXIT_SUCCESS);
 		default:
-			die(EXIT_USAGE, "see --help");
+			errx(EXIT_USAGE, "see --help");
 		}
 	}
 	if (options->listen && options->connect)
-		die(EXIT_USAGE, "--listen and --connect exclude each other");
+		errx(EXIT_USAGE, "--listen and --connect exclude each other");
 	if (!measures_named)
 		take_measures(options, "latency,rate,bandwidth");
 	take_cpus(options, cpus);

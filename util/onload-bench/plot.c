@@ -166,7 +166,7 @@ void report_plots(const char *folder, const struct point *points, size_t count)
 			 measure->figures[figure].name);
 		plot.file = fopen(path, "we");
 		if (!plot.file)
-			die(EXIT_FAILURE, "cannot write %s: %m", path);
+			errx(EXIT_FAILURE, "cannot write %s: %m", path);
 		fprintf(plot.file,
 			"<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%zu' "
 			"font-family='sans-serif' font-size='13'>\n"
@@ -178,6 +178,6 @@ void report_plots(const char *folder, const struct point *points, size_t count)
 			draw_contestant(&plot, i);
 		fputs("</svg>\n", plot.file);
 		if (ferror(plot.file) | fclose(plot.file))
-			die(EXIT_FAILURE, "cannot write %s: %m", path);
+			errx(EXIT_FAILURE, "cannot write %s: %m", path);
 	}
 }

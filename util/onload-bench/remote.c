@@ -40,7 +40,7 @@ static struct addrinfo *resolve(const char *text)
 	uint64_t port;
 
 	if (!colon || colon == copy || !ol_parse_number(colon + 1, UINT16_MAX, &port) || !port)
-		die(EXIT_USAGE, "'%s' is not HOST:PORT", text);
+		errx(EXIT_USAGE, "'%s' is not HOST:PORT", text);
 	*colon = '\0';
 	if (*host == '[' && colon[-1] == ']') {
 		host++;
@@ -49,7 +49,7 @@ static struct addrinfo *resolve(const char *text)
 	const int error = getaddrinfo(host, colon + 1, &hints, &addresses);
 
 	if (error)
-		die(EXIT_FAILURE, "cannot resolve '%s': %s", text, gai_strerror(error));
+		errx(EXIT_FAILURE, "cannot resolve '%s': %s", text, gai_strerror(error));
 	free(copy);
 	return addresses;
 }
@@ -95,7 +95,7 @@ static int reach(const struct options *options)
 		}
 		sleep_for(20 * OL_MS);
 	} while (ol_now() < deadline);
-	die(EXIT_FAILURE, "cannot reach %s: %s", options->connect, strerror(error));
+	errx(EXIT_FAILURE, "cannot reach %s: %s", options->connect, strerror(error));
 }
 
 int remote_start(const struct options *options, const struct trial *trial)
@@ -108,10 +108,10 @@ int remote_start(const struct options *options, const struct trial *trial)
 		 options->contestants[trial->contestant].provider);
 	if (!control_write(connection, &request, sizeof(request)) ||
 	    !control_read(connection, &answer, sizeof(answer)))
-		die(EXIT_FAILURE, "%s does not answer as onload-bench", options->connect);
+		errx(EXIT_FAILURE, "%s does not answer as onload-bench", options->connect);
 	if (answer != ANSWER_ACCEPTED)
-		die(EXIT_FAILURE, "%s refuses: give it the same release and the same contestants",
-		    options->connect);
+		errx(EXIT_FAILURE, "%s refuses: give it the same release and the same contestants",
+		     options->connect);
 	return connection;
 }
 
@@ -190,13 +190,13 @@ void remote_serve(const struct options *options)
 	if (listener < 0 ||
 	    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
 	    bind(listener, address->ai_addr, address->ai_addrlen) || listen(listener, 4))
-		die(EXIT_FAILURE, "cannot listen on %s: %m", options->listen);
+		errx(EXIT_FAILURE, "cannot listen on %s: %m", options->listen);
 	freeaddrinfo(address);
 	for (bool more = true; more;) {
 		const int connection = accept(listener, NULL, NULL);
 
 		if (connection < 0 && errno != EINTR && errno != ECONNABORTED)
-			die(EXIT_FAILURE, "cannot accept on %s: %m", options->listen);
+			errx(EXIT_FAILURE, "cannot accept on %s: %m", options->listen);
 		if (connection >= 0) {
 			more = serve_connection(options, connection);
 			close(connection);

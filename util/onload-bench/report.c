@@ -131,7 +131,7 @@ void report_json(const struct options *options, const struct point *points, size
 			  options->connect ? 2 : 1, "cpus", cpus, "results", results);
 
 	if (!report || json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6)))
-		die(EXIT_FAILURE, "cannot write the report");
+		errx(EXIT_FAILURE, "cannot write the report");
 	putchar('\n');
 	json_decref(report);
 }

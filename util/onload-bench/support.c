@@ -6,24 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-void die(int status, const char *format, ...)
-{
-	va_list arguments;
-
-	fputs("onload-bench: ", stderr);
-	va_start(arguments, format);
-	vfprintf(stderr, format, arguments);
-	va_end(arguments);
-	fputc('\n', stderr);
-	exit(status);
-}
-
 void *allocate(size_t count, size_t size)
 {
 	void *const memory = calloc(ol_max(count, 1), size);
 
 	if (!memory)
-		die(EXIT_FAILURE, "out of memory");
+		errx(EXIT_FAILURE, "out of memory");
 	return memory;
 }
 

@@ -2,13 +2,12 @@
 #ifndef BENCH_SUPPORT_H
 #define BENCH_SUPPORT_H
 
+#include <err.h>
+
 #include "base/clock.h"
 #include "base/compiler.h"
 
 #define EXIT_USAGE 2
-
-/* Prints the message and ends the program. */
-_Noreturn OL_PRINTF(2, 3) void die(int status, const char *format, ...);
 
 /* Zeroed memory, or the end of the program. */
 void *allocate(size_t count, size_t size);

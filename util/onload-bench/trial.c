@@ -101,10 +101,10 @@ static void start_team(struct team *team, const struct options *options, const s
 			continue;
 		}
 		if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair))
-			die(EXIT_FAILURE, "cannot make a socket: %m");
+			errx(EXIT_FAILURE, "cannot make a socket: %m");
 		team->processes[i] = trial_start_rank(options, trial, i, pair[1]);
 		if (team->processes[i] < 0)
-			die(EXIT_FAILURE, "cannot start a process: %m");
+			errx(EXIT_FAILURE, "cannot start a process: %m");
 		close(pair[1]);
 		team->sockets[i] = pair[0];
 	}
@@ -152,7 +152,7 @@ static struct note gather(struct team *team, uint64_t silence)
 		const int ready = ppoll(awaited, team->count, &limit, NULL);
 
 		if (ready < 0 && errno != EINTR)
-			die(EXIT_FAILURE, "cannot wait for the ranks: %m");
+			errx(EXIT_FAILURE, "cannot wait for the ranks: %m");
 		if (!ready)
 			return verdict(STATUS_HUNG, "silent for %.3g s",
 				       (double)silence / OL_SECOND);

@@ -5,7 +5,7 @@
 #ifndef ONLOAD_MONITOR_HISTORY_H
 #define ONLOAD_MONITOR_HISTORY_H
 
-#include "util/onload-monitor/support.h"
+#include "util/onload-monitor/json.h"
 
 #define HISTORY_POINTS_MAX 600
 #define HISTORY_RANGE_MAX (366 * 86400)

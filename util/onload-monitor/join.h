@@ -4,6 +4,7 @@
 
 #include "util/onload-monitor/fabric/fabric.h"
 #include "util/onload-monitor/jobs/ledger.h"
+#include "util/onload-monitor/json.h"
 
 /* Data that went one way between two ranks or, in a ledger by node, two hosts. */
 struct stream {

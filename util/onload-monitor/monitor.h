@@ -6,6 +6,7 @@
 
 #include "util/onload-monitor/fabric/fabric.h"
 #include "util/onload-monitor/jobs/sampler.h"
+#include "util/onload-monitor/json.h"
 #include "util/onload-monitor/options.h"
 
 #define PROBLEM_MAX 256

@@ -3,6 +3,7 @@
 #define ONLOAD_MONITOR_PROMETHEUS_H
 
 #include "util/onload-monitor/history.h"
+#include "util/onload-monitor/json.h"
 #include "util/onload-monitor/monitor.h"
 
 /* Fills a zeroed cluster, or its `problem`. */

@@ -1,14 +1,10 @@
-/* Memory, time, text and JSON values, for onload-monitor and onload-top. */
+/* Memory, time and text, for onload-monitor and onload-top. */
 #ifndef ONLOAD_MONITOR_SUPPORT_H
 #define ONLOAD_MONITOR_SUPPORT_H
 
-#include <jansson.h>
 #include <math.h>
 
 #include "base/compiler.h"
-
-/* Of the JSON that both programs give. Fields may be added without changing it. */
-#define API_VERSION 1
 
 /* A rate or a level that is not known. Arithmetic keeps it unknown, and JSON shows it as null. */
 #define UNKNOWN ((double)NAN)
@@ -25,27 +21,5 @@ double steady_seconds(void);
  * printable UTF-8 becomes '?', and the rest of `clean` is zeroed.
  */
 void clean_text(char *clean, size_t size, const char *text, size_t length);
-
-/* `count`, or the largest that JSON holds. */
-json_int_t json_count(uint64_t count);
-
-/* Null if unknown. */
-json_t *json_measure(double value);
-
-/* Null if negative. */
-json_t *json_index(int64_t value);
-
-/* The member `key` of `object`, which is first set to make() if it is missing. */
-json_t *json_member(json_t *object, const char *key, json_t *(*make)(void));
-
-/* Adds to the integer `key` of `object`, or to its rate. A missing one counts as zero. */
-void json_add_count(json_t *object, const char *key, uint64_t count);
-void json_add_rate(json_t *object, const char *key, double rate);
-
-/* The string `key` of `object`, or "". */
-const char *json_text(const json_t *object, const char *key);
-
-/* Consumes an object, and returns an array of its `limit` values with the largest number `key`. */
-json_t *json_largest(json_t *object, const char *key, size_t limit);
 
 #endif

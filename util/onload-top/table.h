@@ -3,6 +3,7 @@
 #define ONLOAD_TOP_TABLE_H
 
 #include "util/onload-monitor/jobs/ledger.h"
+#include "util/onload-monitor/json.h"
 
 enum view {
 	VIEW_JOBS,

@@ -226,7 +226,7 @@ static int read_adapter(struct adapter *adapter, struct ibv_device_attr *limits)
 	return adapter->gid_count < 0 ? (int)-adapter->gid_count : 0;
 }
 
-/* When they have run out, libibverbs reports a missing file or lists no device. */
+/* When descriptors have run out, libibverbs reports a missing file or lists no device. */
 static bool descriptors_ran_out(void)
 {
 	const int spare = eventfd(0, EFD_CLOEXEC);

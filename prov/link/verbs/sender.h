@@ -69,8 +69,8 @@ struct ol_request {
 
 struct ol_sender {
 	unsigned room;
-	unsigned
-		quick_above; /* the short path needs more room than this; none has during a chain */
+	/* The short path needs more room than this; during a chain there is never so much. */
+	unsigned quick_above;
 	unsigned half_room;
 	unsigned copies; /* outstanding */
 	bool owes;	 /* the next pass must call ol_sender_catch_up */

@@ -4,6 +4,7 @@
 
 #include <microhttpd.h>
 
+#include "util/onload-monitor/json.h"
 #include "util/onload-monitor/monitor.h"
 
 struct request {

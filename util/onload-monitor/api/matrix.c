@@ -1,3 +1,4 @@
+/* A job's traffic from each rank to each other. */
 #include <stdio.h>
 
 #include "util/onload-monitor/api/api.h"

@@ -1,3 +1,4 @@
+/* Finds a subnet's nodes and links. */
 #include <infiniband/ibnetdisc.h>
 #include <infiniband/umad.h>
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Reads the counters of a subnet's ports. */
 #include <stdlib.h>
 
 #include "util/onload-monitor/fabric/queries.h"

@@ -3,6 +3,7 @@
 #define ONLOAD_MONITOR_DESCRIBE_H
 
 #include "util/onload-monitor/jobs/ledger.h"
+#include "util/onload-monitor/json.h"
 
 enum detail {
 	BRIEF, /* totals and state */

@@ -162,7 +162,7 @@ TEST(short_lived_clients_leave_nothing_behind, ALONE | ENGINE | HEAVY)
 }
 
 enum {
-	BURSTS = 10,
+	BURSTS = 25,
 	BURST = 24
 };
 
@@ -204,5 +204,6 @@ TEST(clients_that_come_in_bursts_are_found_dead_too, ALONE | CALLER | HEAVY | NA
 		DONE(server, RECEIVED);
 	}
 	HERE(join(clients));
-	assert_true(times_said("> peer ") > BURSTS * BURST * 2 / 3);
+	printf("# %zu of %d were found dead\n", times_said("> peer "), BURSTS * BURST);
+	assert_true(times_said("> peer ") > BURSTS * BURST - 200);
 }

@@ -209,6 +209,34 @@ static void without_checksum_damage_gets_through(void **state)
 	assert_in_range(world->ends[1].got.damaged, 100, 300);
 }
 
+/* Returns the probes that the first of so many senders makes in ten seconds of silence. */
+static unsigned probes_among(size_t silent)
+{
+	static struct world *others[1024];
+
+	for (size_t i = 0; i < silent; i++) {
+		begin(&ethernet, "ordered", 1, 40);
+		world->path.loss = 100;
+		world_run(world, 20 * OL_MS);
+		others[i] = world;
+	}
+	const unsigned before = sender->packets;
+
+	world_run(world, 10 * OL_SECOND);
+	const unsigned probes = sender->packets - before;
+
+	for (size_t i = 0; i + 1 < silent; i++)
+		world_close(others[i]);
+	return probes;
+}
+
+static void many_silent_peers_share_one_rate_of_probes(void **state)
+{
+	assert_in_range(probes_among(1024), 8, 12);
+	world_close(world);
+	assert_in_range(probes_among(1), 38, 48);
+}
+
 #define TEST(function) cmocka_unit_test_teardown(function, finish)
 
 int main(void)
@@ -220,6 +248,7 @@ int main(void)
 		TEST(a_gap_is_mended_without_the_timer),
 		TEST(the_timer_follows_the_round_trip),
 		TEST(an_absent_peer_is_probed_but_nothing_is_resent),
+		TEST(many_silent_peers_share_one_rate_of_probes),
 		TEST(traffic_resumes_after_an_outage_that_wraps_the_stamps),
 		TEST(a_long_lossy_stream_wraps_the_stamps),
 		TEST(asking_whether_it_is_drained_hurries_the_report),

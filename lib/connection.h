@@ -68,6 +68,8 @@ struct lw_connection {
 
 	/* Free-running: slots from `taken` to `offered` are filled, or with the provider. */
 	size_t taken, offered;
+	/* No more are offered, because the caller waits for each message and lends its buffer. */
+	bool lends;
 
 	uint64_t *notifications; /* a queue, from `first_notification` on */
 	size_t first_notification, notification_count, notification_room;

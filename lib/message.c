@@ -84,24 +84,70 @@ static int64_t start_receive(struct lw_connection *connection, void *buffer, siz
 	return ticket;
 }
 
+/*
+ * Has the next message land in the caller's buffer, and what does not fit in the rest of its slot.
+ * Meanwhile the slot keeps what the buffer held, so that a message that is too long spoils nothing.
+ */
+static bool lend(struct lw_connection *connection, void *buffer, size_t size)
+{
+	struct lw_slot *const slot = lw_next_slot(connection);
+	const size_t front = ol_min(size, LW_SHORT_MAX);
+	const struct iovec parts[] = {{buffer, front}, {slot->bytes + front, LW_SHORT_MAX - front}};
+
+	if (front < LW_SHORT_MAX)
+		memcpy(slot->bytes, buffer, front);
+	if (fi_recvv(connection->ep, parts, NULL, ol_count_of(parts), FI_ADDR_UNSPEC, slot))
+		return false;
+	connection->offered++;
+	return true;
+}
+
+static void swap_bytes(char *one, char *other, size_t size)
+{
+	for (size_t i = 0; i < size; i++) {
+		const char kept = one[i];
+
+		one[i] = other[i];
+		other[i] = kept;
+	}
+}
+
+static int64_t receive(struct lw_connection *connection, void *buffer, size_t size, int timeout)
+{
+	struct lw_wait wait = {.timeout = timeout};
+	/* No request exists until the message does, so a timeout has nothing to take back. */
+	const bool may_lend = timeout < 0 && size && !connection->ended &&
+			      !connection->first_queued && connection->poller < 0;
+	const bool lent = may_lend && connection->lends &&
+			  connection->offered == connection->taken &&
+			  lend(connection, buffer, size);
+
+	connection->lends &= lent || (may_lend && connection->offered != connection->taken);
+	while (connection->first_queued || !lw_next_slot(connection)->filled) {
+		const int outcome = lw_wait_step(connection, &wait);
+
+		if (outcome && lent)
+			lw_connection_shut(connection);
+		if (outcome)
+			return outcome;
+	}
+	struct lw_slot *const slot = lw_next_slot(connection);
+
+	/* Messages that are there before their receives are better off in slots. */
+	connection->lends = may_lend && (wait.polls || wait.start);
+	if (!slot->announces && slot->size <= size)
+		return lw_take_short(connection, lent ? NULL : buffer);
+	if (!slot->announces && lent)
+		swap_bytes(buffer, slot->bytes, size);
+	return lw_complete(connection, start_receive(connection, buffer, size));
+}
+
 int64_t lwrdma_recv(lwrdma *connection, void *buffer, size_t size, int timeout)
 {
 	struct lw_connection *const self = lw_connection_of(connection);
 	const int error = check_buffer(self, buffer, size);
-	struct lw_wait wait = {.timeout = timeout};
 
-	if (error)
-		return error;
-	/* No request exists until the message does, so a timeout has nothing to take back. */
-	while (self->first_queued || !lw_next_slot(self)->filled) {
-		const int outcome = lw_wait_step(self, &wait);
-
-		if (outcome)
-			return lw_leave(self, outcome);
-	}
-	if (!lw_next_slot(self)->announces && lw_next_slot(self)->size <= size)
-		return lw_leave(self, lw_take_short(self, buffer));
-	return lw_leave(self, lw_complete(self, start_receive(self, buffer, size)));
+	return error ? error : lw_leave(self, receive(self, buffer, size, timeout));
 }
 
 int64_t lwrdma_irecv(lwrdma *connection, void *buffer, size_t size)
@@ -111,6 +157,7 @@ int64_t lwrdma_irecv(lwrdma *connection, void *buffer, size_t size)
 
 	if (error)
 		return error;
+	self->lends = false;
 	const int64_t ticket = start_receive(self, buffer, size);
 
 	/* A long message that is already announced then moves while the caller is away. */

@@ -170,7 +170,8 @@ bool lw_progress(struct lw_connection *connection)
 
 	if (ol_unlikely(!connection->ep))
 		return false;
-	offer_slots(connection);
+	if (!connection->lends || connection->ended)
+		offer_slots(connection);
 	const ssize_t count = fi_cq_read(connection->cq, entries, COMPLETIONS_PER_POLL);
 
 	for (ssize_t i = 0; i < count; i++)

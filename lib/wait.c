@@ -20,7 +20,7 @@ static bool may_sleep(struct lw_connection *connection)
 {
 	struct fid *queue = &connection->cq->fid;
 
-	return connection->offered - connection->taken == LW_INBOX_SLOTS &&
+	return (connection->lends || connection->offered - connection->taken == LW_INBOX_SLOTS) &&
 	       fi_trywait(connection->handle.site->fabric, &queue, 1) == FI_SUCCESS;
 }
 
@@ -99,6 +99,9 @@ int lw_transfer_step(struct lw_connection *connection, struct lw_wait *wait)
 
 	if (error != LWRDMA_ETIMEDOUT)
 		return error;
+	/* Messages that have come can still be received afterwards. */
+	connection->lends = false;
+	lw_progress(connection);
 	lw_connection_shut(connection);
 	return lw_fail(error, "a transfer took over %d ms, so the connection was given up",
 		       wait->timeout);
@@ -147,5 +150,6 @@ int lw_connection_descriptor(struct lw_connection *connection)
 		return error;
 	}
 	connection->poller = poller;
+	connection->lends = false;
 	return (int)lw_leave(connection, poller);
 }

@@ -114,15 +114,16 @@ OL_INLINE struct ol_receive *find_receive(struct ol_rx *rx, const struct ol_enve
 	return posted ? ol_container_of(posted, struct ol_receive, match) : NULL;
 }
 
-/* ol_receive_fill for the common case: one buffer that is long enough, and one plain entry. */
+/* ol_receive_fill for the common case: a first buffer that is long enough, and one plain entry. */
 OL_INLINE bool fill_plain(struct ol_rx *rx, struct ol_receive *receive,
 			  const struct ol_envelope *envelope, const void *payload)
 {
 	const uint64_t wanted = rx->selective ? FI_COMPLETION : 0;
 
 	if (ol_unlikely((receive->flags & (FI_MULTI_RECV | OL_DEFERRED | wanted)) != wanted ||
-			receive->buffer.count != 1 || envelope->length > receive->buffer.length ||
-			!rx->cq || rx->port->options.reports_source))
+			!receive->buffer.count ||
+			envelope->length > receive->buffer.part[0].iov_len || !rx->cq ||
+			rx->port->options.reports_source))
 		return false;
 	void *buffer = receive->buffer.part[0].iov_base;
 

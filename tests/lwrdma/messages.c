@@ -1,4 +1,7 @@
 /* Send and receive, and the descriptor. */
+#include <pthread.h>
+#include <unistd.h>
+
 #include "fixture.h"
 
 static void sizes_mix_in_order(void **state)
@@ -33,6 +36,89 @@ static void a_message_outlasts_a_small_buffer(void **state)
 		assert_memory_equal(got, local, sizes[i]);
 		assert_ok(lwrdma_wait(server, ticket, LONG_ENOUGH));
 	}
+}
+
+enum {
+	WARM_UP = 40, /* messages, after which a receiver that waits lends its buffer */
+	LATE_COUNT = 6 * WARM_UP
+};
+
+static size_t late_size(size_t number)
+{
+	static const size_t sizes[LATE_COUNT / WARM_UP] = {99, 100, 8192, 20000, 0, 1};
+
+	return number % WARM_UP == WARM_UP - 1 ? sizes[number / WARM_UP] : 8;
+}
+
+static void *send_slowly(void *unused)
+{
+	for (size_t i = 0; i < LATE_COUNT; i++) {
+		const size_t size = late_size(i);
+
+		usleep(500);
+		if (lwrdma_send(server, local + i, size))
+			break;
+	}
+	return NULL;
+}
+
+static void a_waiting_receive_touches_only_what_it_returns(void **state)
+{
+	static uint8_t got[20000], before[sizeof(got)];
+	pthread_t sender;
+
+	fill(local, LARGE, 5);
+	assert_ok(pthread_create(&sender, NULL, send_slowly, NULL));
+	for (size_t i = 0; i < LATE_COUNT; i++) {
+		const size_t size = late_size(i);
+
+		memcpy(before, memset(got, (int)i, sizeof(got)), sizeof(got));
+		if (size > 99) {
+			assert_result(lwrdma_recv(client, got, 99, LWRDMA_FOREVER), LWRDMA_ESIZE);
+			assert_memory_equal(got, before, sizeof(got));
+		}
+		assert_result(
+			lwrdma_recv(client, got, size > 99 ? sizeof(got) : 99, LWRDMA_FOREVER),
+			size);
+		assert_memory_equal(got, local + i, size);
+		assert_memory_equal(got + size, before, sizeof(got) - size);
+	}
+	pthread_join(sender, NULL);
+
+	/* The other ways to receive still work afterwards. */
+	assert_ok(lwrdma_send(server, local, 8));
+	assert_true(becomes_readable(client, LONG_ENOUGH));
+	assert_result(lwrdma_recv(client, got, 8, 0), 8);
+	close_pair();
+	connect_pair();
+}
+
+static void *send_slowly_and_close(void *unused)
+{
+	send_slowly(NULL);
+	lwrdma_send(server, local, 8);
+	usleep(20000);
+	lwrdma_close(server);
+	server = NULL;
+	return NULL;
+}
+
+static void a_close_ends_a_waiting_receive(void **state)
+{
+	static uint8_t got[20000];
+	size_t count = 0;
+	pthread_t sender;
+	int64_t result;
+
+	assert_ok(pthread_create(&sender, NULL, send_slowly_and_close, NULL));
+	while ((result = lwrdma_recv(client, got, sizeof(got), LWRDMA_FOREVER)) >= 0)
+		count++;
+	pthread_join(sender, NULL);
+	assert_result(result, LWRDMA_ECLOSED);
+	assert_int_equal(count, LATE_COUNT + 1);
+	assert_result(lwrdma_recv(client, got, sizeof(got), LWRDMA_FOREVER), LWRDMA_ECLOSED);
+	close_pair();
+	connect_pair();
 }
 
 static void a_receive_that_timed_out_takes_nothing(void **state)
@@ -136,6 +222,8 @@ int run_message_tests(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(sizes_mix_in_order),
 		cmocka_unit_test(a_message_outlasts_a_small_buffer),
+		cmocka_unit_test(a_waiting_receive_touches_only_what_it_returns),
+		cmocka_unit_test(a_close_ends_a_waiting_receive),
 		cmocka_unit_test(a_receive_that_timed_out_takes_nothing),
 		cmocka_unit_test(receives_are_limited),
 		cmocka_unit_test(the_descriptor_follows_the_news),

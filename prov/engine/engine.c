@@ -18,6 +18,9 @@
 #define LINGER_DEDICATED (2 * OL_MS)
 #define LINGER_SHARED (30 * OL_US)
 #define LINGER_SKIPS_MAX 32
+#define NEXT_REQUEST_TIME (2 * OL_US) /* a peer that waited for an answer has asked again by then  \
+				       */
+#define LONE_YIELD_TIME OL_US	      /* a quicker yield cannot have run another thread */
 
 static struct engine {
 	pthread_mutex_t life; /* held while the thread is started or stopped */
@@ -145,6 +148,21 @@ static void wake_for(uint64_t serial)
 	}
 }
 
+/* On an onload core that no other engine wants, a yield would only delay the next request. */
+static void give_way(bool worked)
+{
+	static uint64_t worked_at;
+	static bool alone;
+	const uint64_t now = ol_now();
+
+	if (worked)
+		worked_at = now;
+	if (worked || (alone && now < worked_at + NEXT_REQUEST_TIME))
+		return;
+	sched_yield();
+	alone = ol_now() < now + LONE_YIELD_TIME;
+}
+
 static void *run(void *unused)
 {
 	uint64_t listened_at = 0;
@@ -177,8 +195,10 @@ static void *run(void *unused)
 		stopping = engine.stopping;
 		pthread_mutex_unlock(&engine.roll);
 		/* On a rank's core a yield would give away a whole time slice. */
-		if ((busy && !worked && engine.dedicated) || atomic_load(&engine.roll_wanted))
+		if (atomic_load(&engine.roll_wanted))
 			sched_yield();
+		else if (busy && engine.dedicated)
+			give_way(worked);
 	}
 	return NULL;
 }

@@ -168,7 +168,8 @@ TEST(each_cancelled_send_to_a_stopped_peer_ends_once, ALONE)
 /* Makes this process's own UDP sockets drop all that arrives, or stop doing so. */
 static void set_deaf(struct peer *peer, fi_addr_t parent, size_t deaf)
 {
-	const struct sock_fprog drop = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
+	struct sock_filter keep = BPF_STMT(BPF_RET | BPF_K, deaf ? 0 : UINT32_MAX);
+	const struct sock_fprog filter = {1, &keep};
 	unsigned found = 0;
 
 	for (int fd = 0; fd < 256; fd++) {
@@ -177,9 +178,8 @@ static void set_deaf(struct peer *peer, fi_addr_t parent, size_t deaf)
 		if (!getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol,
 				&(socklen_t){sizeof(protocol)}) &&
 		    protocol == IPPROTO_UDP)
-			found += !setsockopt(fd, SOL_SOCKET,
-					     deaf ? SO_ATTACH_FILTER : SO_DETACH_FILTER, &drop,
-					     sizeof(drop));
+			found += !setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter,
+					     sizeof(filter));
 	}
 	assert_int_not_equal(found, 0);
 }

@@ -4,6 +4,7 @@
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"
 build=$ONLOAD_BUILD/aarch64
 export FI_PROVIDER_PATH=$build/prov/.libs ONLOAD_SEEDS=3
+unset ONLOAD_LONG # the full sizes would outlast the watchdog
 
 # emulate PROGRAM [ARGUMENT...]
 emulate() {
@@ -11,7 +12,7 @@ emulate() {
 		fail "$* on aarch64"
 }
 
-for program in unit/{parts,match,engine} stage/{crc32c,recipes,behaviour,guarantees} \
+for program in unit/{parts,match,engine,cells} stage/{crc32c,recipes,behaviour,guarantees} \
 	verbs/{port,sender}; do
 	emulate "$program"
 done

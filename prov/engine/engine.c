@@ -18,8 +18,7 @@
 #define LINGER_DEDICATED (2 * OL_MS)
 #define LINGER_SHARED (30 * OL_US)
 #define LINGER_SKIPS_MAX 32
-#define NEXT_REQUEST_TIME (2 * OL_US) /* a peer that waited for an answer has asked again by then  \
-				       */
+#define NEXT_REQUEST_TIME (2 * OL_US) /* a peer that was waiting has asked again by then */
 #define LONE_YIELD_TIME OL_US	      /* a quicker yield cannot have run another thread */
 
 static struct engine {

@@ -13,6 +13,7 @@ enum {
 static void *_Atomic held_buffer;
 static atomic_bool holding;
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 /* Takes libc's place. The engine's read into the held buffer stalls, and TSan sees it end. */
 __attribute__((visibility("default"))) ssize_t
 process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
@@ -29,6 +30,7 @@ process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count
 	}
 	return syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 __attribute__((no_sanitize("thread"))) static bool is_filled(const volatile char *into)
 {

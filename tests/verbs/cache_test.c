@@ -41,7 +41,7 @@ int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout)
 static int open_cache(void **state)
 {
 	mock_reset();
-	memory = map_pages(2 * LIMIT);
+	memory = map_apart(2 * LIMIT);
 	news = ol_cache_open(LIMIT);
 	return news < 0;
 }

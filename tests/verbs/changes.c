@@ -1,5 +1,7 @@
 #include "tests/verbs/changes.h"
 
+#include <malloc.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -7,6 +9,7 @@
 #include "tests/api/support/test.h"
 
 #define PART (CHANGE_SIZE / 4)
+#define MARGIN ((size_t)1 << 30) /* more than an allocator or a sanitizer maps at once */
 
 static char *map_at(char *address, size_t length, int flags, int fd)
 {
@@ -21,9 +24,31 @@ char *map_pages(size_t length)
 	return map_at(NULL, length, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 }
 
+/* The kernel fills a gap from one of its ends, so the middle of a wide one is left alone. */
+char *map_apart(size_t length)
+{
+	char *gap = (char *)syscall(SYS_mmap, NULL, length + 2 * MARGIN, PROT_NONE,
+				    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	assert_true(gap != MAP_FAILED);
+	char *memory = map_at(gap + MARGIN, length, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
+	assert_int_equal(syscall(SYS_munmap, gap, MARGIN), 0);
+	assert_int_equal(syscall(SYS_munmap, memory + length, MARGIN), 0);
+	return memory;
+}
+
+/* Any thread may map something while the hole is open, so this one always does. */
+static void fill_hole(char *hole, size_t length)
+{
+	char *stranger = map_pages(length);
+
+	map_at(hole, length, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1);
+	assert_int_equal(munmap(stranger, length), 0);
+}
+
 static char *obtain_mapping(void)
 {
-	return map_pages(CHANGE_SIZE);
+	return map_apart(CHANGE_SIZE);
 }
 
 static void unmap(char *memory)
@@ -39,13 +64,13 @@ static void map_over(char *memory)
 static void unmap_and_map(char *memory)
 {
 	unmap(memory);
-	map_over(memory);
+	fill_hole(memory, CHANGE_SIZE);
 }
 
 static void unmap_part_raw(char *memory)
 {
 	assert_int_equal(syscall(SYS_munmap, memory + PART, PART), 0);
-	map_at(memory + PART, PART, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
+	fill_hole(memory + PART, PART);
 }
 
 static void move(char *from, char *to)
@@ -60,7 +85,7 @@ static void move_away(char *memory)
 	char *elsewhere = obtain_mapping();
 
 	move(memory, elsewhere);
-	map_over(memory);
+	fill_hole(memory, CHANGE_SIZE);
 	unmap(elsewhere);
 }
 
@@ -81,14 +106,23 @@ static void discard_part_raw(char *memory)
 
 static char *heap_top;
 
+/* The allocator gets room to spare first, so that it puts nothing above this memory. */
 static char *obtain_heap(void)
 {
+	static void *volatile room[64];
+
+	mallopt(M_TRIM_THRESHOLD, -1);
+	for (size_t i = 0; i < COUNT(room); i++)
+		room[i] = malloc(PART);
+	for (size_t i = 0; i < COUNT(room); i++)
+		free(room[i]);
 	heap_top = sbrk(CHANGE_SIZE + PART);
 	return heap_top + -(uintptr_t)heap_top % PART;
 }
 
 static void shrink_heap(char *memory)
 {
+	assert_ptr_equal(sbrk(0), heap_top + CHANGE_SIZE + PART);
 	assert_int_equal(syscall(SYS_brk, heap_top), heap_top);
 	assert_int_equal(brk(heap_top + CHANGE_SIZE + PART), 0);
 }

@@ -18,5 +18,7 @@ extern const struct change changes[];
 extern const size_t change_count;
 
 char *map_pages(size_t length);
+/* For memory that is unmapped and mapped again: no other thread gets its addresses meanwhile. */
+char *map_apart(size_t length);
 
 #endif

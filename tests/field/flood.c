@@ -145,6 +145,26 @@ TEST(senders_that_missed_a_lower_allowance_keep_to_the_cap, ALONE | NATIVE)
 	withstand((struct flood){8, 150, 256, true, 64 << 10, .absent = true});
 }
 
+/* Nothing else is pending, so only the recall can find it dead. */
+TEST(a_dead_sender_does_not_keep_its_allowance, ALONE | NATIVE)
+{
+	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "64k", 1);
+	struct remote a = REMOTE();
+	struct peer *b = PEER();
+
+	introduce_remote(b, &a);
+	ECHO(b, &a, SMALL);
+	idle(600);
+	kill_remote(&a);
+	for (int i = 0; i < 4; i++) {
+		struct peer *late = PEER();
+
+		introduce(late, b);
+		ARRIVE(late, b);
+	}
+	UNTIL(was_said("peer "));
+}
+
 /* The windows of these few are to this cap as those of thousands are to the usual one. */
 TEST(many_senders_keep_to_the_cap, ALONE | ENGINE | HEAVY | NATIVE)
 {

@@ -22,15 +22,18 @@ static struct ibv_pd *const pd = &domains[0];
 static int news;
 static char *memory;
 
-/* The watcher's thread is the only caller, and can be held back here. */
+/* The watcher's thread is the only caller. It can be held back here, or made to change memory. */
 static atomic_bool reader_held;
 static atomic_bool reader_woke;
+static atomic_bool reader_discards;
 
 int __real_poll(struct pollfd *fds, nfds_t count, int timeout);
 int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout);
 
 int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout)
 {
+	if (reader_woke && atomic_exchange(&reader_discards, false))
+		syscall(SYS_madvise, memory, UNIT, MADV_DONTNEED);
 	const int ready = __real_poll(fds, count, timeout);
 
 	for (reader_woke = true; reader_held;)
@@ -260,6 +263,18 @@ static void a_raw_child_does_not_block_unmapping(void **state)
 	ol_cache_open(LIMIT);
 }
 
+/* A sanitizer maps memory in any thread, and closing watches every mapping for a moment. */
+static void the_watcher_stops_though_it_made_an_event_itself(void **state)
+{
+	use(memory, UNIT);
+	reader_woke = false;
+	reader_discards = true;
+	syscall(SYS_madvise, memory, UNIT, MADV_DONTNEED);
+	await(!reader_discards && !ol_watcher_settled());
+	ol_cache_close(pd);
+	ol_cache_open(LIMIT);
+}
+
 /* The threads' buffers keep landing on each other's addresses. */
 static void *churn(void *stale)
 {
@@ -305,6 +320,7 @@ int main(void)
 		TEST(a_low_memlock_limit_evicts_across_domains),
 		TEST(a_child_starts_afresh),
 		TEST(a_raw_child_does_not_block_unmapping),
+		TEST(the_watcher_stops_though_it_made_an_event_itself),
 		TEST(threads_never_get_a_stale_pin),
 	};
 	struct ol_reason reason;
@@ -313,5 +329,6 @@ int main(void)
 		print_message("ok - the registration cache # SKIP %s\n", reason.text);
 		return 0;
 	}
+	alarm(300);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,6 +17,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/system.h"
 #include "link/verbs/verbs.h"
 
@@ -100,8 +101,6 @@ static void *read_events(void *unused)
 		atomic_store(&watcher.reading, false);
 		eventfd_write(watcher.news, 1);
 	}
-	/* A thread discards its stack as it ends, and nobody would read that event. */
-	ol_fd_close(&watcher.faults);
 	return NULL;
 }
 
@@ -171,13 +170,33 @@ int ol_watcher_start(struct ol_reason *reason)
 			  "no thread watches memory, so large buffers are registered at each use");
 }
 
+/*
+ * The reader may be waiting for an event of its own: it discards its stack as it ends, and a
+ * sanitizer maps memory in it while every mapping is enrolled for a moment.
+ */
+static void join_reader(void)
+{
+	struct timespec soon;
+
+	do {
+		struct uffd_msg event;
+
+		while (read(watcher.faults, &event, sizeof(event)) > 0)
+			continue;
+		clock_gettime(CLOCK_REALTIME, &soon);
+		soon.tv_nsec += (long)OL_MS;
+		soon.tv_sec += soon.tv_nsec / (long)OL_SECOND;
+		soon.tv_nsec %= (long)OL_SECOND;
+	} while (pthread_timedjoin_np(watcher.thread, NULL, &soon) == ETIMEDOUT);
+}
+
 void ol_watcher_stop(void)
 {
 	/* Closing the descriptor is not enough while the child of a raw fork has a copy. */
 	ol_maps_walk(release_mapping, NULL);
 	atomic_store(&watcher.quitting, true);
 	eventfd_write(watcher.quit, 1);
-	pthread_join(watcher.thread, NULL);
+	join_reader();
 	atomic_store(&watcher.quitting, false);
 	close_descriptors();
 }

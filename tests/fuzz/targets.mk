@@ -1,12 +1,12 @@
 # Builds the libFuzzer targets in the current folder. What they explore is compiled here, with
 # coverage and sanitizers; the rest of the provider comes from the build in ONLOAD_BUILD.
 source := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))/../..)
-modules := libfabric libibverbs libsodium
+modules := libfabric libibverbs libsodium cmocka
 flags := -g -std=c11 -D_GNU_SOURCE -I$(source) -I$(source)/include -I$(source)/prov \
 	-fsanitize=address,undefined -fno-sanitize-recover=all $(CFLAGS) \
 	$(shell pkg-config --cflags $(modules))
 objects_of = $(patsubst $(source)/%.c,objects/%.o,$(wildcard $(addprefix $(source)/,$(1))))
-targets := handshake frames stages datagram shm settings
+targets := handshake frames stages datagram shm verbs settings
 
 all: $(targets)
 
@@ -16,6 +16,8 @@ handshake frames: wraps := -Wl,--wrap=clock_gettime,--wrap=ol_random
 stages: $(call objects_of,tests/stage/world.c prov/stage/*.c)
 datagram: $(call objects_of,tests/stage/station.c prov/link/udp/receive.c)
 shm: $(call objects_of,prov/link/shm/*.c)
+verbs: $(call objects_of,tests/verbs/adapter.c tests/verbs/rig.c \
+	$(addprefix prov/link/verbs/,rail.c rc.c ud.c receiver.c completion.c route.c))
 settings: $(call objects_of,prov/base/parse.c prov/base/settings.c prov/stage/recipe.c \
 	prov/link/udp/iface.c)
 

@@ -20,8 +20,18 @@ struct mock_queue {
 	struct mock_completion {
 		struct ibv_wc completion;
 		struct mock_pair *pair;
-		unsigned frees;
+		unsigned frees; /* unless it is a receive, which alone has a qp_num */
 	} entries[];
+};
+
+struct mock_receives {
+	struct ibv_srq queue;
+	unsigned capacity;
+	unsigned count;
+	struct mock_receive {
+		uint64_t id;
+		struct ibv_sge buffer;
+	} posted[];
 };
 
 struct mock mock;
@@ -73,9 +83,18 @@ void mock_reset(void)
 	mock_add_device("mlx5_0", IBV_LINK_LAYER_INFINIBAND);
 }
 
-static void execute(struct mock_pair *pair)
+static void complete(struct mock_pair *pair, struct ibv_wc completion, unsigned frees)
 {
 	struct mock_queue *queue = (struct mock_queue *)pair->pair.send_cq;
+
+	assert_true(queue->written - queue->read < (unsigned)queue->queue.cqe);
+	queue->entries[queue->written++ % queue->queue.cqe] =
+		(struct mock_completion){completion, pair, frees};
+	mock.completions++;
+}
+
+static void execute(struct mock_pair *pair)
+{
 	const struct ibv_send_wr *request = &pair->requests[pair->executed++ % MOCK_DEPTH_MAX];
 	const enum ibv_wc_status status = pair->fails_with;
 
@@ -83,17 +102,32 @@ static void execute(struct mock_pair *pair)
 		pair->fails_with = IBV_WC_WR_FLUSH_ERR;
 	else if (!(request->send_flags & IBV_SEND_SIGNALED))
 		return;
-	assert_true(queue->written - queue->read < (unsigned)queue->queue.cqe);
 	/* The opcode of a failed request is undefined. */
-	queue->entries[queue->written++ % queue->queue.cqe] = (struct mock_completion){
-		{.wr_id = request->wr_id,
-		 .status = status,
-		 .opcode = status				 ? IBV_WC_RECV
-			   : request->opcode == IBV_WR_RDMA_READ ? IBV_WC_RDMA_READ
-								 : IBV_WC_SEND},
-		pair,
-		pair->executed};
-	mock.completions++;
+	const enum ibv_wc_opcode opcode = status				? IBV_WC_RECV
+					  : request->opcode == IBV_WR_RDMA_READ ? IBV_WC_RDMA_READ
+										: IBV_WC_SEND;
+	complete(pair, (struct ibv_wc){.wr_id = request->wr_id, .status = status, .opcode = opcode},
+		 pair->executed);
+}
+
+void *mock_receive(struct mock_pair *pair, struct ibv_wc completion)
+{
+	struct mock_receives *receives = (struct mock_receives *)pair->pair.srq;
+
+	if (!receives->count || pair->fails_with || pair->attributes.qp_state < IBV_QPS_RTR)
+		return NULL;
+	const struct mock_receive *receive = &receives->posted[--receives->count];
+	completion.wr_id = receive->id;
+	completion.qp_num = pair->pair.qp_num;
+	if (completion.byte_len > receive->buffer.length)
+		completion.status = IBV_WC_LOC_LEN_ERR;
+	complete(pair, completion, 0);
+	return (void *)(uintptr_t)receive->buffer.addr;
+}
+
+unsigned mock_receives_posted(const struct ibv_srq *queue)
+{
+	return ((const struct mock_receives *)queue)->count;
 }
 
 void mock_execute(void)
@@ -113,7 +147,8 @@ static int poll_cq(struct ibv_cq *cq, int capacity, struct ibv_wc *completions)
 		const struct mock_completion *entry = &queue->entries[queue->read++ % cq->cqe];
 
 		if (entry->pair) {
-			entry->pair->freed = entry->frees;
+			if (!entry->completion.qp_num)
+				entry->pair->freed = entry->frees;
 			completions[count++] = entry->completion;
 		}
 	}
@@ -144,6 +179,13 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *request,
 			 struct ibv_recv_wr **refused)
 {
+	struct mock_receives *receives = (struct mock_receives *)srq;
+
+	for (; request; request = request->next) {
+		assert_true(receives->count < receives->capacity);
+		receives->posted[receives->count++] =
+			(struct mock_receive){request->wr_id, *request->sg_list};
+	}
 	return 0;
 }
 
@@ -308,11 +350,14 @@ int ibv_destroy_cq(struct ibv_cq *cq)
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
 {
-	struct ibv_srq *queue = calloc(1, sizeof(*queue));
+	const uint32_t capacity = srq_init_attr->attr.max_wr;
 
-	assert_true((int)srq_init_attr->attr.max_wr <= device_of(pd->context)->limits.max_srq_wr);
-	queue->context = pd->context;
-	return queue;
+	assert_true((int)capacity <= device_of(pd->context)->limits.max_srq_wr);
+	struct mock_receives *receives =
+		calloc(1, sizeof(*receives) + capacity * sizeof(receives->posted[0]));
+	receives->queue.context = pd->context;
+	receives->capacity = capacity;
+	return &receives->queue;
 }
 
 int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
@@ -351,6 +396,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 	pair->pair = (struct ibv_qp){.context = pd->context,
 				     .qp_context = qp_init_attr->qp_context,
 				     .send_cq = qp_init_attr->send_cq,
+				     .srq = qp_init_attr->srq,
 				     .qp_num = number++,
 				     .qp_type = qp_init_attr->qp_type};
 	pair->cap = qp_init_attr->cap;

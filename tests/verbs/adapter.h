@@ -63,4 +63,8 @@ void mock_add_gid(struct mock_device *device, const char *text, enum ibv_gid_typ
 /* Executes all that is posted, except on stalled pairs. Polling does so too. */
 void mock_execute(void);
 
+/* Completes a receive in this manner. Returns its buffer, or NULL if the pair cannot receive. */
+void *mock_receive(struct mock_pair *pair, struct ibv_wc completion);
+unsigned mock_receives_posted(const struct ibv_srq *queue);
+
 #endif

@@ -131,8 +131,9 @@ static bool owes(struct ol_peer *peer)
 static struct ol_peer *linger(struct ol_port *port, uint64_t patience)
 {
 	struct ol_task *task = &port->core->task;
-	const uint64_t start = ol_now();
-	uint64_t worked_at = start;
+	uint64_t worked_at = ol_now();
+	uint64_t looked_at = worked_at;
+	uint64_t waited = 0;
 
 	for (;;) {
 		struct ol_peer *owed = NULL;
@@ -144,7 +145,10 @@ static struct ol_peer *linger(struct ol_port *port, uint64_t patience)
 			}
 		}
 		const uint64_t now = ol_now();
-		if (!owed || now > start + patience)
+		/* If this process was stopped, the delay was its own. */
+		waited += ol_min(now - looked_at, ol_liveness_interval(port));
+		looked_at = now;
+		if (!owed || waited > patience)
 			return owed;
 		ol_task_woke(task);
 		ol_baton_give(&task->baton);

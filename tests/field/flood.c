@@ -245,7 +245,7 @@ TEST(a_close_waits_for_as_long_as_its_injects_are_being_received, ALONE | ENGINE
 	};
 	void *into = blank(200);
 
-	setenv("FI_ONLOAD_PEER_TIMEOUT", "2", 1);
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "4", 1);
 	struct remote a = REMOTE();
 
 	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "0", 1);
@@ -255,11 +255,36 @@ TEST(a_close_waits_for_as_long_as_its_injects_are_being_received, ALONE | ENGINE
 	ECHO(b, &a, SMALL);
 	begin_order(&a, flood_and_close, INJECTS);
 	for (uint64_t tag = 0; tag < INJECTS; tag++) {
-		idle(50);
+		idle(100);
 		receive_from(b, a.address, into, 200, tag);
 	}
 	end_order(&a);
 	finish_remote(&a);
+}
+
+TEST(a_close_does_not_count_the_time_that_it_was_stopped, ALONE | ENGINE | NATIVE)
+{
+	void *into = blank(200);
+
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "4", 1);
+	struct remote a = REMOTE();
+
+	unsetenv("FI_ONLOAD_PEER_TIMEOUT");
+	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "0", 1);
+	struct peer *b = PEER();
+
+	introduce_remote(b, &a);
+	ECHO(b, &a, SMALL);
+	begin_order(&a, flood_and_close, 1);
+	idle(300);
+	stop_remote(&a);
+	idle(4200);
+	OK(kill(a.child.pid, SIGCONT));
+	idle(300);
+	receive_from(b, a.address, into, 200, 0);
+	end_order(&a);
+	finish_remote(&a);
+	assert_false(was_said("undelivered"));
 }
 
 TEST(two_that_flood_each_other_can_both_close, ALONE)

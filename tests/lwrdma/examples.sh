@@ -19,6 +19,7 @@ serve() {
 board() {
 	local -x FI_ONLOAD_REPORT=1
 	serve "$2" "$examples/server" "$1" "$2" || return
+	until grep -q 'The board is up' "server.$2"; do kill -0 "$server" && sleep 0.05 || return; done
 	unprivileged "$examples/client" "$1" "$2" 'Hello back' >"client.$2" 2>&1 || kill "$server"
 	wait "$server"
 	contains '^The board said: Hello from the server$' "$(<"client.$2")" &&

@@ -66,6 +66,12 @@ def on_host(host):
     return ["unshare", "--uts", "sh", "-c", 'echo "$0" >/proc/sys/kernel/hostname && exec "$@"', host]
 
 
+def living_members(group):
+    """The threads of a process group that have not yet ended."""
+    threads = (line.split() for line in output_of("ps", "-eLo", "pgid=,stat=").splitlines())
+    return [state for pgid, state in threads if int(pgid) == group and not state.startswith("Z")]
+
+
 class Process(subprocess.Popen):
     """Leads a group of its own, which is ended by `cleanup`: a test's addCleanup or the like."""
 
@@ -75,9 +81,12 @@ class Process(subprocess.Popen):
         cleanup(self.stop)
 
     def stop(self, number=signal.SIGKILL):
-        if self.poll() is None:
+        killed = self.poll() is None and number == signal.SIGKILL
+        if self.returncode is None:
             os.killpg(self.pid, number)
         self.wait(WATCHDOG)
+        if killed:
+            eventually(lambda: not living_members(self.pid))
         for stream in filter(None, (self.stdin, self.stdout, self.stderr)):
             stream.close()
         return self.returncode

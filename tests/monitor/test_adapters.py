@@ -54,7 +54,8 @@ class Adapters(unittest.TestCase):
     def test_a_saturated_counter_has_no_rate(self):
         self.write({"counters/port_xmit_data": 2**32 - 1, "counters/link_downed": 255})
         self.assertIn("link_downed", self.monitor.alert(kind="saturated")["text"])
-        self.assertEqual((self.counter("tx_bytes")["saturated"], self.counter("tx_bytes")["rate"]), (True, None))
+        eventually(lambda: self.counter("tx_bytes")["saturated"])
+        self.assertIsNone(self.counter("tx_bytes")["rate"])
         self.assertNotIn("onload_port_bytes_total{", self.monitor.metrics())
 
     def test_exceeded_retries_name_the_port_the_job_and_the_peer(self):

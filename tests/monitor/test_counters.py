@@ -1,5 +1,6 @@
 """Publishing, finding and reading counters, through onload-top and a monitor."""
 
+import contextlib
 import fcntl
 import os
 import pathlib
@@ -32,7 +33,7 @@ class Budgets(Base):
         process = self.publisher("1", stderr=subprocess.PIPE)
         for command in (("report",), ("endpoint", 0), ("peers", 70000, 1)):
             process.do(*command)
-        self.assertEqual(top()["jobs"][0]["tx_bytes"], 70000)
+        self.assertEqual(only(top()["jobs"], id="1")["tx_bytes"], 70000)
         area = next(path for path in pathlib.Path(f"/proc/{process.pid}/fd").iterdir() if "onload-stats" in os.readlink(path))
         self.assertEqual(area.stat().st_size, AREA_BYTES)
         self.assertLess(area.stat().st_blocks * 512, 1 << 20)
@@ -110,7 +111,7 @@ class Counters(Base):
         child = process.do("fork")
         process.do("close")
         process.send(7)
-        self.assertEqual(top()["jobs"][0]["tx_bytes"], 107)
+        self.assertEqual(only(top()["jobs"], id="1")["tx_bytes"], 107)
         process.stdin.close()
         self.assertRegex(process.stderr.readline(), f"pid={child} link=shm tx_messages=1 tx_bytes=7 ")
 
@@ -119,7 +120,10 @@ class Counters(Base):
         self.publisher("1").send(42).stop()
         self.assertEqual(top()["jobs"], [])
         eventually(lambda: only(monitor.ask("jobs")["jobs"], running=0, tx_bytes=42)["ended"])
-        self.assertNotIn("onload-stats", output_of("ls", "-l", f"/proc/{monitor.pid}/fd"))
+        descriptors = pathlib.Path(f"/proc/{monitor.pid}/fd")
+        for descriptor in descriptors.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                self.assertNotIn("onload-stats", os.readlink(descriptor))
 
     def test_counters_are_not_handed_to_a_listener_of_the_wrong_user(self):
         user = int(output_of("unprivileged", "id", "-u"))
@@ -173,7 +177,8 @@ class Counters(Base):
         self.assertIn(AWKWARD_SHOWN, output_of("onload-top", "--once"))
         key = f"root/{AWKWARD_SHOWN}"
         eventually(lambda: monitor.ask("history", series="job", subject=key)["points"])
-        self.assertEqual(monitor.ask("rank", job=key, rank=0)["peers"][0]["host"], AWKWARD_SHOWN)
+        peers = eventually(lambda: monitor.ask("rank", job=key, rank=0)["peers"])
+        self.assertEqual(peers[0]["host"], AWKWARD_SHOWN)
         self.assertIn('job_id="%s"' % re.sub(r'["\\]', r"\\\g<0>", AWKWARD_SHOWN), monitor.metrics())
 
     def test_the_live_view_follows_keys(self):

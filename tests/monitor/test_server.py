@@ -61,7 +61,10 @@ class Server(unittest.TestCase):
     def test_history_is_whole_after_a_kill(self):
         monitor = Monitor(self.addCleanup, "--stall-threshold", "50ms")
         Publisher(self.addCleanup, "running").send(1)
-        job = Publisher(self.addCleanup, "over").send(5000)
+        job = Publisher(self.addCleanup, "over").send(0)
+        # What was sent before the job's first sample has no rate.
+        eventually(lambda: monitor.ask("history", series="job", subject="root/over")["points"])
+        job.do("tx", TAGGED, 5000)
         job.do("await", 1, 7)
         monitor.alert(kind="stalled")
         job.finish()

@@ -103,8 +103,9 @@ TEST(clients_come_and_go, PLAIN)
 
 TEST(peer_is_replaced_at_the_same_address, PLAIN)
 {
+	struct peer *server = PEER(.node = free_place().node);
+	/* Only now, or the server might have been given this port. */
 	const struct place place = free_place();
-	struct peer *server = PEER(.node = place.node);
 
 	for (int round = 0; round < 3; round++) {
 		struct peer *client = PEER(.node = place.node, .service = place.service);

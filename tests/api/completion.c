@@ -105,7 +105,7 @@ TEST(selective_completion, PLAIN)
 		RECEIVE(b, into, *size);
 		POST(fi_tsend(a->ep, patterned(*size, 1), *size, NULL, address_of(a, b), 0, SENT));
 		WRITE(a, b, &region, 0, blank(*size), *size);
-		READ(a, b, &region, 0, blank(*size), *size);
+		READ(a, b, &region, 0, blank(*size), *size, .flags = FI_FENCE);
 		RECEIVE(b, .tag = 1, .flags = FI_COMPLETION, .context = context(1));
 		SEND(a, b, .tag = 1, .flags = FI_COMPLETION | FI_FENCE, .context = context(1));
 		DONE(a, context(1));

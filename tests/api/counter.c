@@ -50,7 +50,7 @@ TEST(each_call_counts_once, KEYS)
 		RECEIVE(b, blank(*size), *size);
 		SEND(a, b, blank(*size), *size);
 		WRITE(a, b, &region, 0, blank(*size), *size);
-		READ(a, b, &region, 0, blank(*size), *size);
+		READ(a, b, &region, 0, blank(*size), *size, .flags = FI_FENCE);
 	}
 	RECEIVE(b, .tag = UNTAGGED);
 	POST(fi_inject(a->ep, NULL, 0, to));
@@ -96,6 +96,8 @@ TEST(failures_count_as_errors, PLAIN)
 	FAILED(b, RECEIVED, FI_ETRUNC);
 	WRITE(a, b, &(struct region){.key = 99}, 0, blank(8), 8);
 	FAILED(a, SENT, FI_EACCES);
+	/* An entry may be read before its operation has been counted. */
+	UNTIL(fi_cntr_readerr(receives) && fi_cntr_readerr(writes));
 	assert_int_equal(fi_cntr_readerr(receives), 1);
 	assert_int_equal(fi_cntr_readerr(writes), 1);
 	assert_int_equal(fi_cntr_read(receives) + fi_cntr_read(writes), 0);
@@ -158,7 +160,7 @@ TEST(each_region_has_its_counter, PLAIN)
 	FOR_EACH(size, path_sizes)
 	{
 		WRITE(a, b, &regions[*size == MEDIUM], 0, blank(*size), *size);
-		READ(a, b, &regions[0], 0, blank(*size), *size);
+		READ(a, b, &regions[0], 0, blank(*size), *size, .flags = FI_FENCE);
 		DONE(a, SENT);
 		DONE(a, SENT);
 	}

@@ -212,6 +212,7 @@ TEST(deferred_work_is_reported_on_request, PLAIN)
 	OK(fi_cntr_add(start, 1));
 	OK(fi_cntr_adderr(start, 1));
 	DONE(a, SENT);
+	UNTIL(fi_cntr_read(sends));
 	assert_int_equal(fi_cntr_read(sends), 1);
 }
 

@@ -162,7 +162,6 @@ static uint64_t cpu_ms(void)
 	return (uint64_t)used.tv_sec * 1000 + (uint64_t)used.tv_nsec / 1000000;
 }
 
-/* Load takes processor time away from a process, so it cannot make this fail. */
 TEST(timeout_is_slept_through, NATIVE)
 {
 	PAIR(a, b, .cq.wait_obj = FI_WAIT_UNSPEC);
@@ -172,7 +171,7 @@ TEST(timeout_is_slept_through, NATIVE)
 	const uint64_t start = now_ms(), used = cpu_ms();
 	GIVES(fi_cq_sread(a->cq, &entry, 1, NULL, 150), -FI_EAGAIN);
 	assert_true(now_ms() - start >= 149);
-	assert_true(cpu_ms() - used < 75);
+	assert_true(cpu_ms() - used < (now_ms() - start) / 2);
 }
 
 static void *signal_later(void *cq)

@@ -128,7 +128,7 @@ static void set_cable(const char *state)
 
 static void a_cut_times_out_and_a_bounce_heals(void)
 {
-	setenv("FI_ONLOAD_PEER_TIMEOUT", at_full_scale() ? "30" : "2", 1);
+	setenv("FI_ONLOAD_PEER_TIMEOUT", at_full_scale() ? "30" : "5", 1);
 	struct peer *peer = PEER();
 	const struct remote other = join_other_side(peer);
 

@@ -34,6 +34,7 @@ static unsigned kills, pauses;
 
 struct board *board;
 unsigned rank;
+uint32_t own_life;
 unsigned short dice[3];
 
 static double setting(const char *name, double usual)
@@ -107,6 +108,12 @@ static void assert_flat(void)
 	}
 }
 
+static void start_life(void)
+{
+	own_life = board->ranks[rank].life;
+	ranks[rank].child = spawn(live);
+}
+
 /* An emulated process needs longer to get going. */
 static void mistreat_one(void)
 {
@@ -117,7 +124,7 @@ static void mistreat_one(void)
 	if (rank >= SURVIVORS && roll(3)) {
 		board->ranks[rank].life++;
 		kill_remote(&ranks[rank]);
-		ranks[rank].child = spawn(live);
+		start_life();
 		kills++;
 	} else {
 		stop_remote(&ranks[rank]);
@@ -176,7 +183,7 @@ TEST(the_model_holds, ALONE | NO_LINK)
 	for (rank = 0; rank < RANKS; rank++)
 		board->ranks[rank].life = 1;
 	for (rank = 0; rank < RANKS; rank++, roll(1))
-		ranks[rank].child = spawn(live);
+		start_life();
 	await_all();
 	mistreat(duration);
 	await_all();

@@ -43,6 +43,7 @@ extern struct board {
 
 /* A child inherits both. */
 extern unsigned rank;
+extern uint32_t own_life; /* inherited: the board may name the next before this one looks */
 extern unsigned short dice[3];
 
 static inline uint64_t roll(uint64_t sides)

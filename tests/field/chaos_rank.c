@@ -410,7 +410,7 @@ static void publish_heap(void)
 void live(int socket)
 {
 	const size_t region_size = plot_size() * 2 * RANKS;
-	const uint32_t life = contacts[rank].life = board->ranks[rank].life;
+	const uint32_t life = contacts[rank].life = own_life;
 	struct card *card = &board->ranks[rank].cards[life % 2];
 
 	open_self();

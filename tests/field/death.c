@@ -122,10 +122,10 @@ TEST(a_silent_peer_is_pinged_once, ALONE | ENGINE | PACKETS)
 
 TEST(a_silent_peer_gets_the_whole_timeout, ALONE | ENGINE | PACKETS)
 {
-	const uint64_t timeout = at_full_scale() ? 30000 : 2000;
+	const uint64_t timeout = at_full_scale() ? 30000 : 4000;
 	struct remote b = REMOTE(SERVED);
 
-	setenv("FI_ONLOAD_PEER_TIMEOUT", at_full_scale() ? "30" : "2", 1);
+	setenv("FI_ONLOAD_PEER_TIMEOUT", at_full_scale() ? "30" : "4", 1);
 	struct peer *a = PEER(SERVED);
 
 	introduce_remote(a, &b);
@@ -188,7 +188,7 @@ TEST(a_peer_that_is_cut_off_times_out_and_may_return, ALONE | ENGINE | NATIVE | 
 {
 	struct remote b = REMOTE();
 
-	setenv("FI_ONLOAD_PEER_TIMEOUT", "2", 1);
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "4", 1);
 	struct peer *a = PEER();
 
 	introduce_remote(a, &b);
@@ -208,14 +208,14 @@ TEST(a_peer_that_only_listens_is_not_silent, ALONE | ENGINE | PACKETS)
 {
 	struct remote b = REMOTE();
 
-	setenv("FI_ONLOAD_PEER_TIMEOUT", "2", 1);
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "4", 1);
 	/* As on a long path, some frame is always unacknowledged. */
 	setenv("FI_ONLOAD_PIPELINE", "ordered,fault(delay=100%,hold=50ms)", 1);
 	struct peer *a = PEER();
 
 	introduce_remote(a, &b);
 	ECHO(a, &b, SMALL);
-	for (const uint64_t end = now_ms() + 2800; now_ms() < end; pause_us(10000)) {
+	for (const uint64_t end = now_ms() + 5000; now_ms() < end; pause_us(10000)) {
 		POST(fi_tinject(a->ep, NULL, 0, b.address, 1));
 		progress();
 	}

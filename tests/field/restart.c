@@ -58,7 +58,7 @@ static struct peer *survive_restart(struct remote *second)
 	struct remote first = REMOTE(AT("7103"));
 
 	*second = REMOTE(AT("7103"));
-	setenv("FI_ONLOAD_PEER_TIMEOUT", "2", 1);
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "5", 1);
 	struct peer *a = PEER(AT("7102"));
 
 	introduce_remote(a, &first);

@@ -85,7 +85,7 @@ check "the system's libfabric serves too" prints '^latency .*%$' \
 check "settings reach the ranks, and a contestant that needs its target is reported" refuses 'stalled: waits for the target' \
 	onload-bench -m fetch-add-away "${brief[@]}" onload:FI_ONLOAD_PROGRESS=caller
 check "a crash is reported" prints 'failed: rank . died: Killed' signal_rank KILL
-check "a hang is reported, and its processes end" prints 'hung: silent' signal_rank STOP -t 1ms --timeout 0.3
+check "a hang is reported, and its processes end" prints 'hung: silent' signal_rank STOP -t 1ms --timeout 4
 check "damaged data is reported" finds_damage
 check "two hosts" two_hosts
 

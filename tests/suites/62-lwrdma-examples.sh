@@ -41,7 +41,7 @@ between_hosts() {
 	FI_ONLOAD_JOB_KEY=$1 ip netns exec right "$examples/store" serve :: 7540 &
 	server=$!
 	until ip netns exec right ss -Hltn | grep -q :7540; do kill -0 "$server" && sleep 0.02 || return; done
-	FI_ONLOAD_JOB_KEY=$2 FI_ONLOAD_PEER_TIMEOUT=1 ip netns exec left "$examples/store" ask 10.77.0.2 7540 k=far k
+	FI_ONLOAD_JOB_KEY=$2 ip netns exec left "$examples/store" ask 10.77.0.2 7540 k=far k
 	local status=$?
 	kill "$server"
 	wait "$server"

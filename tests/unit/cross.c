@@ -134,8 +134,11 @@ static void nothing_lands_after_a_dismissal(void **state)
 	const pid_t child = fork();
 
 	assert_true(child >= 0);
-	if (!child)
+	if (!child) {
+		while (!*ticket)
+			sched_yield();
 		write_for_ever(ticket);
+	}
 	/* For Yama, which otherwise lets only a parent reach into a child. */
 	prctl(PR_SET_PTRACER, child);
 	for (int round = 0; round < 100; round++) {

@@ -205,12 +205,14 @@ static void repeat(struct ol_timer *timer)
 	/* If this process was stopped or away, the silence was its own. */
 	if (now > timer->deadline + 2 * RETRY_MAX)
 		handshake->heard_at = now;
-	if (now > handshake->heard_at + timeout && !may_be_away)
+	if (now > handshake->heard_at + timeout && !may_be_away) {
 		give_up(peer, FI_ETIMEDOUT, "no answer to the handshake", timeout);
-	else if (handshake->unrouted_since && now > handshake->unrouted_since + NO_ROUTE_TIME)
+		return;
+	}
+	/* First, since the route may have come while this process was away. */
+	send_and_wait(peer);
+	if (handshake->unrouted_since && now > handshake->unrouted_since + NO_ROUTE_TIME)
 		give_up(peer, FI_EHOSTUNREACH, "no route to it", NO_ROUTE_TIME);
-	else
-		send_and_wait(peer);
 }
 
 void ol_handshake_step(struct ol_peer *peer, enum ol_peer_state state)

@@ -154,6 +154,24 @@ static void a_cut_times_out_and_a_bounce_heals(void)
 	meet(other.child.socket);
 }
 
+static void a_route_that_came_during_an_absence_is_used(void)
+{
+	setenv("FI_ONLOAD_PROGRESS", "caller", 1);
+	struct peer *peer = PEER();
+	const struct remote other = join_other_side(peer);
+
+	if (first_side) {
+		set_cable("unroute");
+		POST(try_send(peer->ep, other.address, MESSAGE(.flags = FI_DELIVERY_COMPLETE)));
+		idle(100);
+		set_cable("reroute");
+		/* Longer than a route may be missing. */
+		pause_us(3200000);
+		DONE(peer, SENT);
+	}
+	meet(other.child.socket);
+}
+
 #define ADD_TEST(name, traits) add_test(__FILE__, #name, name, ALONE | (traits))
 
 __attribute__((constructor)) static void add_tests(void)
@@ -167,4 +185,5 @@ __attribute__((constructor)) static void add_tests(void)
 	ADD_TEST(a_missing_route_is_named, NO_LINK);
 	ADD_TEST(equal_process_ids_mislead_nobody, PLAIN);
 	ADD_TEST(a_cut_times_out_and_a_bounce_heals, PLAIN);
+	ADD_TEST(a_route_that_came_during_an_absence_is_used, PLAIN);
 }

@@ -34,17 +34,14 @@ check_apart() {
 	return 0
 }
 
-# serve_cable: in the background, answers a test's two orders with cut_cable and bounce_cable.
+# serve_cable: in the background, answers each of a test's two orders with the function ORDER_cable.
 serve_cable() {
 	local order
 	rm -f cable.orders cable.done
 	mkfifo -m 666 cable.orders cable.done
-	for _ in cut bounce; do
+	for _ in 1 2; do
 		order=$(timeout 900 cat cable.orders) || break
-		case $order in
-		cut) cut_cable ;;
-		bounce) bounce_cable ;;
-		esac
+		"${order}_cable"
 		echo >cable.done
 	done >/dev/null &
 }

@@ -76,12 +76,16 @@ bounce_cable() {
 	right nft flush ruleset
 	ip -n left link set wire up
 }
+unroute_cable() { ip -n left route add unreachable 10.77.0.2; }
+reroute_cable() { ip -n left route delete unreachable 10.77.0.2; }
 
 FIELD_MEETING=10.77.0.1
 make_hosts 1500 || fail "making two hosts"
 check_apart "equal process ids on two hosts" udp 'equal*' left right
 serve_cable
 check_apart "a cut cable times out, and a bounced one heals" udp 'a_cut*' left right
+serve_cable
+check_apart "a route that came during an absence is used" udp 'a_route*' left right
 add_decoys || fail "adding a bridge and a tunnel"
 check_apart "a bridge and a tunnel are passed over" udp 'the_best*' left right
 add_islands || fail "adding networks that lead nowhere"

@@ -41,9 +41,9 @@ extern struct board {
 	} ranks[RANKS];
 } * board;
 
-/* A child inherits both. */
+/* A child inherits these. */
 extern unsigned rank;
-extern uint32_t own_life; /* inherited: the board may name the next before this one looks */
+extern uint32_t own_life; /* the board may name the next before this one looks */
 extern unsigned short dice[3];
 
 static inline uint64_t roll(uint64_t sides)

@@ -23,8 +23,9 @@ static void post_pending(struct peer *a, const struct remote *b)
 			      .context = context(0))));
 	POST(fi_write(a->ep, blank(SMALL), SMALL, NULL, b->address, region->address, region->key,
 		      context(1)));
-	POST(fi_write(a->ep, blank(LARGE), LARGE, NULL, b->address, region->address, region->key,
-		      context(2)));
+	/* Apart from the rest, since nothing orders them. */
+	POST(fi_write(a->ep, blank(LARGE), LARGE, NULL, b->address, region->address + LARGE,
+		      region->key, context(2)));
 	POST(fi_read(a->ep, blank(LARGE), LARGE, NULL, b->address, region->address, region->key,
 		     context(3)));
 	POST(fi_fetch_atomic(a->ep, words, 1, NULL, words + 1, NULL, b->address, region->address,

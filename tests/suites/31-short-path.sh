@@ -12,8 +12,8 @@ stays_short() {
 	read -r _ instructions atomics < <(grep '^totals:' profile)
 	echo "# $count times $1: $instructions instructions, ${atomics:-0} of them atomic" | tee counts
 	((instructions / count > 100 && instructions / count <= $4)) || return
-	# A few are left for an engine that was descheduled when the count began.
-	((${atomics:-0} < count * $5 + count / 100)) || return
+	# Some are left for a visit by an engine that was descheduled when the count began.
+	((${atomics:-0} < count * $5 + count / 10)) || return
 	lacks ':(malloc|calloc|realloc|aligned_alloc|[a-z_]*printf[a-z_]*|sendmsg) ' \
 		"$(callgrind_annotate --auto=no --threshold=100 profile | grep -E '^ *[1-9]')"
 }

@@ -44,6 +44,7 @@ int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout)
 static int open_cache(void **state)
 {
 	mock_reset();
+	reader_woke = false;
 	memory = map_apart(2 * LIMIT);
 	news = ol_cache_open(LIMIT);
 	return news < 0;
@@ -130,7 +131,6 @@ static void an_event_in_flight_bypasses_the_cache(void **state)
 	pthread_t thread;
 
 	use(memory, UNIT);
-	reader_woke = false;
 	reader_held = true;
 	pthread_create(&thread, NULL, unmap_first_unit, NULL);
 	await(reader_woke);
@@ -267,7 +267,6 @@ static void a_raw_child_does_not_block_unmapping(void **state)
 static void the_watcher_stops_though_it_made_an_event_itself(void **state)
 {
 	use(memory, UNIT);
-	reader_woke = false;
 	reader_discards = true;
 	syscall(SYS_madvise, memory, UNIT, MADV_DONTNEED);
 	await(!reader_discards && !ol_watcher_settled());

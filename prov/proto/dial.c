@@ -202,9 +202,7 @@ static void repeat(struct ol_timer *timer)
 		return;
 	if (now > handshake->heard_at + stretched(TURN_TIME, TURN_TIME / DIALS_MAX))
 		give_up_turn(handshake);
-	/* If this process was stopped or away, the silence was its own. */
-	if (now > timer->deadline + 2 * RETRY_MAX)
-		handshake->heard_at = now;
+	ol_liveness_excuse(peer->port, timer, now, &handshake->heard_at);
 	if (now > handshake->heard_at + timeout && !may_be_away) {
 		give_up(peer, FI_ETIMEDOUT, "no answer to the handshake", timeout);
 		return;

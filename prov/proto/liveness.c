@@ -11,6 +11,17 @@ uint64_t ol_liveness_interval(const struct ol_port *port)
 	return ol_min(SWEEP_INTERVAL, port->core->settings.peer_timeout / 8);
 }
 
+void ol_liveness_excuse(const struct ol_port *port, const struct ol_timer *timer, uint64_t now,
+			uint64_t *heard_at)
+{
+	const uint64_t missed_at = timer->deadline + 2 * ol_liveness_interval(port);
+
+	if (now <= missed_at)
+		return;
+	/* An engine was stopped. A caller may be this late each time, so part of it must count. */
+	*heard_at = port->core->settings.engine ? now : ol_min(now, *heard_at + now - missed_at);
+}
+
 static void arm(struct ol_port *port, uint64_t now)
 {
 	ol_timer_arm(&port->core->task.timers, &port->sweep, now + ol_liveness_interval(port));
@@ -98,16 +109,16 @@ static void sweep(struct ol_timer *timer)
 {
 	struct ol_port *port = ol_container_of(timer, struct ol_port, sweep);
 	const uint64_t now = ol_now();
-	/* If this process was stopped, the silence was its own. */
-	const bool late = now > timer->deadline + 2 * ol_liveness_interval(port);
 
 	ol_list_for_each_safe(node, &port->watched_peers) {
 		struct ol_peer *peer = ol_container_of(node, struct ol_peer, watch_node);
 
-		if (peer->heard || late)
+		if (peer->heard) {
 			note_heard(peer, now);
-		if (!peer->heard)
+		} else {
+			ol_liveness_excuse(port, timer, now, &peer->heard_at);
 			check(peer, now);
+		}
 		/* Over an unreliable link the next send would only start the watch again. */
 		if (peer->state == OL_PEER_READY && !is_awaited(peer) &&
 		    (!peer->heard || (peer->bottom->gives & OL_RELIABLE)) &&

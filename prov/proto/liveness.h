@@ -10,6 +10,10 @@ void ol_liveness_start(struct ol_peer *peer);
 /* Between two looks at a peer. */
 uint64_t ol_liveness_interval(const struct ol_port *port);
 
+/* Moves the start of a peer's silence on, if this process was away when `timer` was due. */
+void ol_liveness_excuse(const struct ol_port *port, const struct ol_timer *timer, uint64_t now,
+			uint64_t *heard_at);
+
 static inline bool ol_liveness_is_unwatched(const struct ol_peer *peer)
 {
 	return peer->state == OL_PEER_READY && ol_list_empty(&peer->watch_node);

@@ -141,6 +141,33 @@ TEST(a_silent_peer_gets_the_whole_timeout, ALONE | ENGINE | PACKETS)
 	kill_remote(&b);
 }
 
+TEST(a_caller_that_rarely_polls_still_times_peers_out, ALONE | ENGINE | NATIVE | NOT_SHM)
+{
+	struct remote b = REMOTE(), stranger = REMOTE();
+	struct completion next;
+	unsigned lost = 0;
+
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "4", 1);
+	setenv("FI_ONLOAD_PROGRESS", "caller", 1);
+	struct peer *a = PEER();
+
+	introduce_remote(a, &b);
+	introduce_remote(a, &stranger);
+	ECHO(a, &b, SMALL);
+	stop_remote(&b);
+	stop_remote(&stranger);
+	POST(try_send(a->ep, b.address, MESSAGE(.flags = FI_DELIVERY_COMPLETE)));
+	POST(try_send(a->ep, stranger.address, MESSAGE(.flags = FI_DELIVERY_COMPLETE)));
+	for (unsigned polls = 1; lost < 2; polls++) {
+		assert_true(polls < 20);
+		pause_us(1000000);
+		for (; read_completion(a->cq, &next); lost++)
+			assert_true(next.entry.err == FI_ETIMEDOUT && polls >= 3);
+	}
+	kill_remote(&b);
+	kill_remote(&stranger);
+}
+
 TEST(each_cancelled_send_to_a_stopped_peer_ends_once, ALONE)
 {
 	struct remote b = REMOTE(), stranger = REMOTE();

@@ -1,5 +1,6 @@
 """What the monitor's tests share. Run with the names of test modules, it prints TAP."""
 
+import contextlib
 import json
 import os
 import pathlib
@@ -72,6 +73,11 @@ def living_members(group):
     return [state for pgid, state in threads if int(pgid) == group and not state.startswith("Z")]
 
 
+def children_of(parent):
+    processes = (line.split() for line in output_of("ps", "-eo", "ppid=,pid=").splitlines())
+    return [int(pid) for ppid, pid in processes if int(ppid) == parent]
+
+
 class Process(subprocess.Popen):
     """Leads a group of its own, which is ended by `cleanup`: a test's addCleanup or the like."""
 
@@ -131,6 +137,8 @@ class Job(Process):
         else:
             command = ["unprivileged", *command, "-n", ranks, *program]
         self.ranks = ranks
+        # Launchers that start together would remove each other's empty session folder.
+        env = {"TMPDIR": str(scratch())} | (env or {})
         super().__init__(cleanup, command, env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
 
     def ready(self):
@@ -142,13 +150,10 @@ class Job(Process):
         # The ranks are in groups of their own.
         family = [self.pid] if self.poll() is None else []
         for pid in family:
-            for children in pathlib.Path(f"/proc/{pid}/task").glob("*/children"):
-                family += map(int, children.read_text().split())
+            family += children_of(pid)
         for pid in family:
-            try:
+            with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
-            except ProcessLookupError:
-                pass
         return super().stop(number)
 
 

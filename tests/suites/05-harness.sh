@@ -20,6 +20,8 @@ check "fields add up" prints '^18$' report_total report udp tx_bytes
 mkdir -p source/tests results
 echo 'echo "ok - a"; echo "ok - b # SKIP why"; exit 3' >source/tests/dies.sh
 echo true >source/tests/empty.sh
-ONLOAD_SOURCE=$PWD/source bash "$(dirname "$0")/../lib/run-suites" results dies.sh empty.sh >/dev/null
+echo "echo ok - \$(mktemp)" >source/tests/litters.sh
+ONLOAD_SOURCE=$PWD/source bash "$(dirname "$0")/../lib/run-suites" results {dies,empty,litters}.sh >/dev/null
 check "a suite's bad status is a failure" prints '^1 1 1$' cat results/dies.sh.count
 check "so is a suite with no test" prints '^0 1 0$' cat results/empty.sh.count
+check "a suite's temporary files go with it" refuses '/tmp\..*No such' ls "$(cut -c6- results/litters.sh.log)"

@@ -10,12 +10,17 @@
 #define OL_SECOND (1000 * OL_MS)
 #define OL_NEVER UINT64_MAX
 
-static inline uint64_t ol_now(void)
+static inline uint64_t ol_read_clock(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (uint64_t)now.tv_sec * OL_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t ol_now(void)
+{
+	return ol_read_clock(CLOCK_MONOTONIC);
 }
 
 static inline struct timespec ol_timespec(uint64_t time)

@@ -196,6 +196,16 @@ static void tend_lease(struct ol_task *task, uint64_t now)
 		ol_baton_bias(&task->baton);
 }
 
+void ol_task_notice_pause(struct ol_task *task)
+{
+	/* It moves every few milliseconds, and reading it touches no hardware. */
+	const uint64_t now = ol_read_clock(CLOCK_MONOTONIC_COARSE);
+
+	if (now != task->found_empty_at)
+		task->until_tick = 1;
+	task->found_empty_at = now;
+}
+
 bool ol_task_tick(struct ol_task *task)
 {
 	const uint64_t now = ol_now();

@@ -81,6 +81,7 @@ struct ol_task {
 	uint64_t bulk_until;
 	_Atomic uint64_t prompt_until; /* the engine reads it without the baton */
 	uint64_t serviced_at;
+	uint64_t found_empty_at; /* by the coarse clock */
 	uint64_t stalled_at;
 	struct ol_shift *shift; /* the engine's side */
 	/* Optional: called now and then while the caller waits in vain, and before it blocks. */
@@ -180,6 +181,9 @@ OL_INLINE int ol_task_pass(struct ol_task *task)
 /* Timers, descriptors and the lease. True if the caller should give way to other threads. */
 bool ol_task_tick(struct ol_task *task);
 
+/* With no engine to stand in, a caller that polls rarely must not wait many polls for a tick. */
+void ol_task_notice_pause(struct ol_task *task);
+
 enum {
 	OL_TURN_WORKED = 1 << 0,
 	OL_TURN_IN_VAIN = 1 << 1,
@@ -194,6 +198,8 @@ OL_INLINE unsigned ol_task_turn(struct ol_task *task)
 	const bool worked = ol_task_pass(task);
 
 	task->worked |= worked;
+	if (!worked && ol_unlikely(!task->has_engine))
+		ol_task_notice_pause(task);
 	if (ol_unlikely(!--task->until_tick) && ol_task_tick(task))
 		return OL_TURN_IN_VAIN;
 	return worked ? OL_TURN_WORKED : 0;

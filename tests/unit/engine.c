@@ -40,20 +40,25 @@ static void expire(struct ol_timer *timer)
 	ol_container_of(timer, struct rig, timer)->left++;
 }
 
+static void open_rig_with(struct rig *rig, const struct ol_settings *settings)
+{
+	alarm(WATCHDOG_SECONDS);
+	*rig = (struct rig){0};
+	assert_int_equal(ol_task_open(&rig->task, settings, true, NULL), 0);
+	ol_poller_init(&rig->poller, do_work, NULL);
+	ol_timer_init(&rig->timer, expire);
+	ol_baton_take(&rig->task.baton);
+	ol_task_add_poller(&rig->task, &rig->poller);
+	ol_baton_give(&rig->task.baton);
+}
+
 static void open_rig(struct rig *rig, const cpu_set_t *cores)
 {
 	struct ol_settings settings = {.engine = true};
 
 	if (cores)
 		settings.cores = *cores;
-	alarm(WATCHDOG_SECONDS);
-	*rig = (struct rig){0};
-	assert_int_equal(ol_task_open(&rig->task, &settings, true, NULL), 0);
-	ol_poller_init(&rig->poller, do_work, NULL);
-	ol_timer_init(&rig->timer, expire);
-	ol_baton_take(&rig->task.baton);
-	ol_task_add_poller(&rig->task, &rig->poller);
-	ol_baton_give(&rig->task.baton);
+	open_rig_with(rig, &settings);
 }
 
 static void leave_work(struct rig *rig, enum ol_need need)
@@ -133,6 +138,21 @@ static void timers_run_while_the_caller_is_away(void **state)
 	ol_task_close(&rig.task);
 }
 
+static void with_no_engine_the_first_poll_after_a_pause_runs_them(void **state)
+{
+	struct rig rig;
+
+	open_rig_with(&rig, &(struct ol_settings){.engine = false});
+	ol_task_poll(&rig.task);
+	/* As after a tick on a core that is not crowded. */
+	rig.task.until_tick = 100;
+	ol_timer_arm(&rig.task.timers, &rig.timer, ol_now() + OL_MS);
+	usleep(50000);
+	ol_task_poll(&rig.task);
+	assert_int_equal(rig.left, 1);
+	ol_task_close(&rig.task);
+}
+
 static void bias_comes_back_to_a_polling_caller(void **state)
 {
 	struct rig rig;
@@ -171,6 +191,7 @@ int main(void)
 		cmocka_unit_test(engine_takes_over_whenever_the_caller_leaves),
 		cmocka_unit_test(so_it_does_on_an_onload_core),
 		cmocka_unit_test(timers_run_while_the_caller_is_away),
+		cmocka_unit_test(with_no_engine_the_first_poll_after_a_pause_runs_them),
 		cmocka_unit_test(bias_comes_back_to_a_polling_caller),
 		cmocka_unit_test(engine_drops_a_ranks_binding_for_the_jobs),
 	};

@@ -201,9 +201,11 @@ void ol_task_notice_pause(struct ol_task *task)
 	/* It moves every few milliseconds, and reading it touches no hardware. */
 	const uint64_t now = ol_read_clock(CLOCK_MONOTONIC_COARSE);
 
-	if (now != task->found_empty_at)
-		task->until_tick = 1;
+	if (now == task->found_empty_at)
+		return;
 	task->found_empty_at = now;
+	task->caught_up = true;
+	task->until_tick = 1;
 }
 
 bool ol_task_tick(struct ol_task *task)
@@ -213,6 +215,7 @@ bool ol_task_tick(struct ol_task *task)
 	task->until_tick = TICK_POLLS;
 	task->need = OL_NEED_NONE;
 	task->worked |= ol_timers_run(&task->timers, now) != 0;
+	task->caught_up = false;
 	if (task->has_engine)
 		tend_lease(task, now);
 	if ((!task->has_engine || task->lease_until || engine_is_awake(task)) &&

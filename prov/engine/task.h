@@ -62,6 +62,7 @@ struct ol_task {
 	unsigned until_tick; /* the caller's polls until it next reads the clock */
 	enum ol_need need;   /* the highest raised since the last tick */
 	bool worked;	     /* since the last tick */
+	bool caught_up;	     /* this tick follows a pause, and a poll that left nothing unread */
 	bool engine_holds;
 	bool settling; /* this pass is the last before a sleep */
 	bool chore_running;

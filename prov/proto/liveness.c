@@ -18,8 +18,8 @@ void ol_liveness_excuse(const struct ol_port *port, const struct ol_timer *timer
 
 	if (now <= missed_at)
 		return;
-	/* An engine was stopped. A caller may be this late each time, so part of it must count. */
-	*heard_at = port->core->settings.engine ? now : ol_min(now, *heard_at + now - missed_at);
+	/* A caller may be this late each time, so some counts, unless an answer may lie unread. */
+	*heard_at = port->core->task.caught_up ? ol_min(now, *heard_at + now - missed_at) : now;
 }
 
 static void arm(struct ol_port *port, uint64_t now)

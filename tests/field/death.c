@@ -159,13 +159,35 @@ TEST(a_caller_that_rarely_polls_still_times_peers_out, ALONE | ENGINE | NATIVE |
 	POST(try_send(a->ep, b.address, MESSAGE(.flags = FI_DELIVERY_COMPLETE)));
 	POST(try_send(a->ep, stranger.address, MESSAGE(.flags = FI_DELIVERY_COMPLETE)));
 	for (unsigned polls = 1; lost < 2; polls++) {
-		assert_true(polls < 20);
+		assert_true(polls < 30);
 		pause_us(1000000);
 		for (; read_completion(a->cq, &next); lost++)
 			assert_true(next.entry.err == FI_ETIMEDOUT && polls >= 3);
 	}
 	kill_remote(&b);
 	kill_remote(&stranger);
+}
+
+/* Each poll acts on one greeting, so their answers wait for longer than the timeout. */
+TEST(but_not_those_whose_answers_it_has_yet_to_read, ALONE | ENGINE | NATIVE | NOT_SHM | HEAVY)
+{
+	struct peer *others[16];
+
+	for (size_t i = 0; i < COUNT(others); i++)
+		others[i] = PEER();
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "4", 1);
+	setenv("FI_ONLOAD_PROGRESS", "caller", 1);
+	struct peer *a = PEER();
+
+	for (size_t i = 0; i < COUNT(others); i++)
+		POST(try_send(a->ep, insert_endpoint(a->av, others[i]->ep),
+			      MESSAGE(.flags = FI_DELIVERY_COMPLETE)));
+	for (int polls = 0; polls < 8; polls++) {
+		pause_us(1000000);
+		fi_cq_read(a->cq, NULL, 0);
+	}
+	for (size_t i = 0; i < COUNT(others); i++)
+		DONE(a, SENT);
 }
 
 TEST(each_cancelled_send_to_a_stopped_peer_ends_once, ALONE)

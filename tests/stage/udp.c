@@ -201,6 +201,7 @@ static void malformed_datagrams_are_dropped(void **state)
 	uint8_t datagram[2008] = {0};
 
 	connect_over("127.0.0.1");
+	ol_udp_allow_fragments(udp_of(&a), true);
 	for (size_t i = 0; i < ol_count_of(heads); i++) {
 		memcpy(datagram, &heads[i], sizeof(heads[i]));
 		for (size_t length = 3; length <= sizeof(datagram); length += sizeof(datagram) - 3)

@@ -119,6 +119,9 @@ static inline socklen_t ol_udp_address_length(const union ol_sockaddr *address)
 /* Opens and binds `watch.fd`, and sets `address`, `datagram_max` and `offload`. */
 int ol_udp_bind(struct ol_udp *udp, const union ol_sockaddr *address);
 
+/* For IPv4: whether a datagram that is too long for its path is fragmented, or else refused. */
+void ol_udp_allow_fragments(struct ol_udp *udp, bool allow);
+
 /* Asks the kernel how it would reach `to`, sending nothing. `from` and `mtu` may be NULL. */
 int ol_udp_route(const union ol_sockaddr *to, union ol_sockaddr *from, unsigned *mtu);
 

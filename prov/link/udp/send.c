@@ -27,7 +27,7 @@ static void put_header(uint8_t *record, struct ol_udp_key key, size_t length)
  * An error that ICMP reported for an earlier datagram, to any peer, fails the next call once.
  * So only an error that comes twice is this message's own. Returns it, or 0.
  */
-static int send_message(struct ol_udp *udp, const struct msghdr *message)
+static int try_twice(struct ol_udp *udp, const struct msghdr *message)
 {
 	const bool plain = message->msg_iovlen == 1 && !message->msg_controllen;
 
@@ -43,6 +43,20 @@ static int send_message(struct ol_udp *udp, const struct msghdr *message)
 		udp->errors = true;
 	}
 	return errno;
+}
+
+/* A datagram that was cut for a wider path goes in fragments. IPv6 does that unasked. */
+static int send_message(struct ol_udp *udp, const struct msghdr *message)
+{
+	int error = try_twice(udp, message);
+
+	if (ol_unlikely(error == EMSGSIZE) && !message->msg_controllen &&
+	    udp->address.any.sa_family == AF_INET) {
+		ol_udp_allow_fragments(udp, true);
+		error = try_twice(udp, message);
+		ol_udp_allow_fragments(udp, false);
+	}
+	return error;
 }
 
 int ol_udp_send_contact(struct ol_udp *udp, const union ol_sockaddr *to, const void *message,

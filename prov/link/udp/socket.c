@@ -81,6 +81,13 @@ static bool set_option(int fd, int level, int name, int value)
 	return !setsockopt(fd, level, name, &value, sizeof(value));
 }
 
+/* With IP_PMTUDISC_WANT, routers would fragment a run's datagrams and never report their MTU. */
+void ol_udp_allow_fragments(struct ol_udp *udp, bool allow)
+{
+	set_option(udp->watch.fd, IPPROTO_IP, IP_MTU_DISCOVER,
+		   allow ? IP_PMTUDISC_WANT : IP_PMTUDISC_DO);
+}
+
 /* Each of these only makes the link faster or better informed, so none has to succeed. */
 static void tune(struct ol_udp *udp, int family)
 {
@@ -95,8 +102,7 @@ static void tune(struct ol_udp *udp, int family)
 		ol_min(ol_max(buffer / DATAGRAMS_BUFFERED, 9 * OL_KIB) & ~3U, OL_UDP_DATAGRAM_MAX);
 	if (family == AF_INET) {
 		set_option(fd, IPPROTO_IP, IP_RECVERR, 1);
-		/* Packets that were cut for a wider path are then fragmented, not refused. */
-		set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_WANT);
+		ol_udp_allow_fragments(udp, false);
 	} else {
 		set_option(fd, IPPROTO_IPV6, IPV6_RECVERR, 1);
 		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);

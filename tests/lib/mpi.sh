@@ -55,6 +55,14 @@ mpi_run() {
 		"$(mpi_tool "$mpi" mpiexec)" "${options[@]}" -n "$ranks" "$@"
 }
 
+# mpi_refuses PATTERN MPI RANKS ARGUMENT...: the job fails, and a rank says why. The ranks write to
+# ranks.log themselves, since a launcher may drop the output of a job that aborts.
+mpi_refuses() {
+	install -m 666 /dev/null ranks.log
+	! mpi_run "$2" "$3" sh -c 'exec "$@" >>ranks.log 2>&1' sh "${@:4}" &&
+		contains "$1" "$(<ranks.log)"
+}
+
 # mpi_over LINK MPI RANKS ARGUMENT...: the job succeeds, and every rank used that link and no
 # other. Its output is shown, and left in job.log.
 mpi_over() {

@@ -4,9 +4,8 @@
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"
 
 fails_without_provider() {
-	local output
-	! output=$(FI_ONLOAD_LINKS=nonsense mpi_run "$1" 2 "$(mpi_program "$1" hello)" 2>&1) &&
-		contains 'FI_ONLOAD_LINKS' "$output" && lacks 'received' "$output"
+	FI_ONLOAD_LINKS=nonsense mpi_refuses FI_ONLOAD_LINKS "$1" 2 "$(mpi_program "$1" hello)" &&
+		lacks 'received' "$(<ranks.log)"
 }
 
 for mpi in "${mpis[@]}"; do

@@ -15,8 +15,8 @@ for method in send fence flush; do
 	example mpich 6 stencil "$method" 32 20
 	example openmpi5 4 fft "$method" 32 2
 done
-check "a width that cannot be divided is refused" refuses 'power of two' \
-	mpi_run openmpi4 2 "$(mpi_program openmpi4 fft)" send 12
+check "a width that cannot be divided is refused" mpi_refuses 'power of two' \
+	openmpi4 2 "$(mpi_program openmpi4 fft)" send 12
 
 ring=$ONLOAD_BUILD/examples/ring/ring
 ring_over() {

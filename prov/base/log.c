@@ -11,18 +11,35 @@
 
 struct fi_provider ol_provider = {.name = "onload"};
 
+static _Thread_local struct ol_startup *starting;
+
+static void release_warning(struct ol_startup *startup)
+{
+	if (*startup->warning.text && fi_log_enabled(&ol_provider, FI_LOG_WARN, FI_LOG_CORE))
+		fi_log(&ol_provider, FI_LOG_WARN, FI_LOG_CORE, "startup", 0, "%s\n",
+		       startup->warning.text);
+	*startup->warning.text = '\0';
+}
+
 void ol_log(enum fi_log_level level, const char *function, int line, const char *format, ...)
 {
 	const int saved_errno = errno;
 	char text[LINE_MAX_BYTES];
 	va_list arguments;
 
-	if (!fi_log_enabled(&ol_provider, level, FI_LOG_CORE))
+	struct ol_startup *startup = level == FI_LOG_WARN ? starting : NULL;
+
+	if (!startup && !fi_log_enabled(&ol_provider, level, FI_LOG_CORE))
 		return;
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	fi_log(&ol_provider, level, FI_LOG_CORE, function, line, "%s\n", text);
+	if (startup) {
+		release_warning(startup);
+		ol_explain(&startup->warning, 0, "%s", text);
+	} else {
+		fi_log(&ol_provider, level, FI_LOG_CORE, function, line, "%s\n", text);
+	}
 	errno = saved_errno;
 }
 
@@ -51,9 +68,34 @@ void ol_alert(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
+	if (starting) {
+		release_warning(starting);
+		starting->alerted = true;
+	}
 	if (!said_before(text))
 		fprintf(stderr, "onload: %s\n", text);
 	errno = saved_errno;
+}
+
+void ol_startup_begin(struct ol_startup *startup)
+{
+	*startup = (struct ol_startup){0};
+	starting = startup;
+}
+
+int ol_startup_end(struct ol_startup *startup, const char *call, int error)
+{
+	const char *cause = startup->warning.text;
+
+	starting = NULL;
+	if (!error || (startup->alerted && !*cause)) {
+		release_warning(startup);
+		return error;
+	}
+	/* A text that knows its remedy gives it after a semicolon. */
+	ol_alert("%s failed: %s%s", call, *cause ? cause : fi_strerror(-error),
+		 strchr(cause, ';') ? "" : "; see onload-info and fi_onload(7) for what works");
+	return error;
 }
 
 static bool ran_out(int error)

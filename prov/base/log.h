@@ -40,4 +40,16 @@ OL_COLD int ol_explain_system(struct ol_reason *reason, int error, const char *a
 /* Writes the reason and returns -code. */
 OL_COLD OL_PRINTF(3, 4) int ol_explain(struct ol_reason *reason, int code, const char *format, ...);
 
+/*
+ * Around a call that starts the provider. If it fails, its last warning is the cause and goes to
+ * stderr, since an MPI shows only the code. ol_startup_end returns `error`.
+ */
+struct ol_startup {
+	struct ol_reason warning; /* held back; empty if there is none */
+	bool alerted;
+};
+
+void ol_startup_begin(struct ol_startup *startup);
+int ol_startup_end(struct ol_startup *startup, const char *call, int error);
+
 #endif

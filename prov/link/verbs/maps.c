@@ -16,6 +16,9 @@ static bool read_mapping(FILE *maps, struct ol_mapping *mapping)
 	/* What is left is " rw-p offset device inode path". */
 	mapping->anonymous = strlen(rest) > 4 && rest[4] == 'p' &&
 			     (strstr(rest, " 00:00 0 ") || strstr(rest, " /anon_hugepage"));
+	mapping->shared = strlen(rest) > 4 && rest[4] == 's';
+	const char *device = strchr(rest, ':');
+	mapping->inode = device ? strtoull(device + strcspn(device, " "), NULL, 10) : 0;
 	mapping->of_device = strstr(rest, " /dev/infiniband/uverbs");
 	while (!strchr(line, '\n') && fgets(line, sizeof(line), maps))
 		;

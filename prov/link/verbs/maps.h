@@ -11,6 +11,8 @@ struct ol_span {
 
 struct ol_mapping {
 	struct ol_span span;
+	uint64_t inode; /* 0 without a file */
+	bool shared;
 	bool anonymous; /* and private */
 	bool of_device; /* an RDMA device's */
 };

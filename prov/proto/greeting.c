@@ -33,7 +33,9 @@ struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting
 		.nonce = nonce,
 		.to = to->flags & OL_NAME_SOCKET ? 0 : to->incarnation,
 		.rank = identity->rank,
-		.flags = (port->core->provider_keys ? OL_GREET_NATIVE_KEYS : 0) |
+		.flags = (port->core->provider_keys && !port->options.counts_accesses
+				  ? OL_GREET_NATIVE_KEYS
+				  : 0) |
 			 (port->options.datagram ? OL_GREET_DATAGRAM : 0),
 		.terms = port->recipe.terms,
 	};

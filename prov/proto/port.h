@@ -14,8 +14,9 @@ struct ol_port_options {
 	union ol_sockaddr address;
 	bool socket_names; /* peers are known by socket address, whatever their incarnation */
 	bool datagram;
-	bool strict_order; /* reads and writes keep their order with everything else */
-	bool keeps_vigil;  /* it is reliable, and its receives can name a source */
+	bool strict_order;    /* reads and writes keep their order with everything else */
+	bool keeps_vigil;     /* it is reliable, and its receives can name a source */
+	bool counts_accesses; /* so peers must not leave their reads and writes to the adapter */
 	bool reports_source;
 	bool reports_unknown_source;
 };

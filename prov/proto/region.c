@@ -19,7 +19,7 @@ static void expose(struct ol_core *core, struct ol_region *region)
 				(region->access & FI_REMOTE_WRITE ? OL_PIN_REMOTE_WRITE : 0);
 
 	if (core->provider_keys && core->virtual_addresses && core->device && access &&
-	    region->memory && region->length)
+	    region->memory && region->length && !region->counted)
 		region->pin =
 			ol_device_expose(core->device, region->memory, region->length, access);
 }

@@ -10,6 +10,7 @@ struct ol_region {
 	char *memory;
 	size_t length;
 	uint64_t access;
+	bool counted;		    /* it may get a counter, and an adapter cannot count */
 	struct ol_counter *counter; /* of remote writes; may be NULL */
 	struct ol_pin *pin;	    /* if the adapter serves it too */
 	UT_hash_handle hh;

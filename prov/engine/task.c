@@ -218,6 +218,8 @@ bool ol_task_tick(struct ol_task *task)
 	task->caught_up = false;
 	if (task->has_engine)
 		tend_lease(task, now);
+	else
+		ol_baton_bias(&task->baton);
 	if ((!task->has_engine || task->lease_until || engine_is_awake(task)) &&
 	    now > task->serviced_at + (task->worked ? SERVICE_BUSY : SERVICE_IDLE) &&
 	    ol_task_service(task, now)) {

@@ -24,10 +24,10 @@ static void record(struct ol_av *av, struct results *results, const struct ol_na
 	int error = -FI_EADDRNOTAVAIL;
 
 	if (name) {
-		ol_domain_enter(av->domain);
+		ol_control_enter(av->domain);
 		error = av->shared ? ol_shared_av_insert(av->shared, &av->directory, name, &address)
 				   : ol_directory_insert(&av->directory, name, &address);
-		ol_domain_leave(av->domain);
+		ol_control_leave(av->domain);
 	}
 	if (results->addresses)
 		results->addresses[results->tried] = error ? FI_ADDR_NOTAVAIL : address;
@@ -167,13 +167,13 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *addresses, size_t cou
 			       "addresses cannot be removed from a shared address vector");
 	if (count && !addresses)
 		return ol_fail(FI_EINVAL, "fi_av_remove needs addresses");
-	ol_domain_enter(av->domain);
+	ol_control_enter(av->domain);
 	for (size_t i = 0; i < count; i++) {
 		const int result = remove_one(av, ol_av_index(av, addresses[i]));
 
 		error = error ? error : result;
 	}
-	ol_domain_leave(av->domain);
+	ol_control_leave(av->domain);
 	return error;
 }
 
@@ -183,12 +183,12 @@ static int look_up(struct fid_av *fid, fi_addr_t address, void *bytes, size_t *l
 
 	if (!length)
 		return ol_fail(FI_EINVAL, "fi_av_lookup needs a length");
-	ol_domain_enter(av->domain);
+	ol_control_enter(av->domain);
 	ol_av_catch_up(av);
 	const struct ol_name *name = ol_directory_name(&av->directory, ol_av_index(av, address));
 	if (name)
 		ol_address_give(av->domain->address_format, name, bytes, length);
-	ol_domain_leave(av->domain);
+	ol_control_leave(av->domain);
 	return name ? 0
 		    : ol_fail(FI_EINVAL, "address %lld is not in the address vector",
 			      (long long)address);

@@ -154,9 +154,9 @@ int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (endpoint->enabled && endpoint->port)
 		return ol_fail(FI_EOPBADSTATE, "fi_ep_bind must come before fi_enable");
 	/* Messages reach a receive context before it is enabled. */
-	ol_domain_enter(endpoint->domain);
+	ol_control_enter(endpoint->domain);
 	const int error = bind_any(endpoint, other, flags);
-	ol_domain_leave(endpoint->domain);
+	ol_control_leave(endpoint->domain);
 	return error;
 }
 
@@ -173,7 +173,7 @@ void ol_endpoint_lend(struct ol_endpoint *endpoint)
 /* Applications close queues and address vectors after the endpoints, but before this context. */
 static void leave_shared_rx(struct ol_endpoint *shared)
 {
-	ol_domain_enter(shared->domain);
+	ol_control_enter(shared->domain);
 	if (atomic_fetch_sub(&shared->users, 1) == 1) {
 		if (shared->av)
 			atomic_fetch_sub(&shared->av->users, 1);
@@ -184,7 +184,7 @@ static void leave_shared_rx(struct ol_endpoint *shared)
 		shared->av = NULL;
 		shared->borrows_cq = false;
 	}
-	ol_domain_leave(shared->domain);
+	ol_control_leave(shared->domain);
 }
 
 void ol_endpoint_unbind(struct ol_endpoint *endpoint)

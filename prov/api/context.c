@@ -169,13 +169,13 @@ void ol_context_close(struct ol_endpoint *endpoint)
 {
 	struct ol_endpoint *scalable = endpoint->scalable;
 
-	ol_domain_enter(endpoint->domain);
+	ol_control_enter(endpoint->domain);
 	ol_triggers_forget_endpoint(endpoint);
 	ol_endpoint_unbind(endpoint);
 	ol_port_disown(endpoint->port, &endpoint->tx, &endpoint->rx);
 	endpoint->enabled = endpoint->handed_out = false;
 	endpoint->receive_limit = 0;
-	ol_domain_leave(endpoint->domain);
+	ol_control_leave(endpoint->domain);
 	if (ol_endpoint_class(endpoint) == FI_CLASS_TX_CTX)
 		ol_endpoint_free(endpoint);
 	atomic_fetch_sub(&scalable->users, 1);

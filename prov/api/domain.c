@@ -102,6 +102,9 @@ int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_d
 		.fabric = ol_fabric(fabric),
 		.address_format = info->addr_format,
 		.caps = info->caps | info->domain_attr->caps,
+		.unified_control =
+			info->domain_attr->control_progress == OL_PROGRESS_CONTROL_UNIFIED ||
+			info->domain_attr->data_progress == OL_PROGRESS_CONTROL_UNIFIED,
 		.shared_queues = threading != FI_THREAD_DOMAIN && threading != FI_THREAD_COMPLETION,
 		.core = {.provider_keys = mr_mode & (FI_MR_PROV_KEY | OL_MR_BASIC),
 			 .virtual_addresses = mr_mode & (FI_MR_VIRT_ADDR | OL_MR_BASIC)},

@@ -15,6 +15,7 @@ struct ol_domain {
 	atomic_uint *eq_users;
 	uint32_t address_format;
 	uint64_t caps;
+	bool unified_control;	  /* the application serializes control calls with all others */
 	bool shared_queues;	  /* several threads may read one completion queue */
 	struct ol_list triggered; /* work that waits for a counter; under the baton */
 	struct ol_core core;
@@ -49,6 +50,20 @@ static inline struct ol_domain *ol_domain(struct fid_domain *fid)
 	return ol_container_of(fid, struct ol_domain, fid);
 }
 
+/* Around a control call, which may come from any thread. It may then enter and leave at will. */
+static inline void ol_control_begin(struct ol_domain *domain)
+{
+	if (!domain->unified_control)
+		ol_baton_begin_visit(&domain->core.task.baton);
+}
+
+static inline void ol_control_end(struct ol_domain *domain)
+{
+	if (!domain->unified_control)
+		ol_baton_end_visit(&domain->core.task.baton);
+}
+
+/* For transfers and completions, and between ol_control_begin and ol_control_end. */
 static inline void ol_domain_enter(struct ol_domain *domain)
 {
 	ol_baton_take(&domain->core.task.baton);
@@ -57,6 +72,19 @@ static inline void ol_domain_enter(struct ol_domain *domain)
 static inline void ol_domain_leave(struct ol_domain *domain)
 {
 	ol_baton_give(&domain->core.task.baton);
+}
+
+/* For a control call that needs the baton once. */
+static inline void ol_control_enter(struct ol_domain *domain)
+{
+	ol_control_begin(domain);
+	ol_domain_enter(domain);
+}
+
+static inline void ol_control_leave(struct ol_domain *domain)
+{
+	ol_domain_leave(domain);
+	ol_control_end(domain);
 }
 
 static inline uint32_t ol_api_version(const struct ol_domain *domain)

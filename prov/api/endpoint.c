@@ -84,9 +84,9 @@ static int start(struct ol_endpoint *endpoint)
 
 static int enable(struct ol_endpoint *endpoint)
 {
-	ol_domain_enter(endpoint->domain);
+	ol_control_enter(endpoint->domain);
 	const int error = endpoint->enabled ? 0 : start(endpoint);
-	ol_domain_leave(endpoint->domain);
+	ol_control_leave(endpoint->domain);
 	return error;
 }
 
@@ -154,9 +154,9 @@ static int open_port(struct ol_domain *domain, const struct ol_port_options *opt
 
 	if (!port)
 		return ol_fail_system(ENOMEM, "open an endpoint");
-	ol_domain_enter(domain);
+	ol_control_enter(domain);
 	const int error = ol_port_open(port, &domain->core, options);
-	ol_domain_leave(domain);
+	ol_control_leave(domain);
 	if (error)
 		free(port);
 	else
@@ -166,9 +166,9 @@ static int open_port(struct ol_domain *domain, const struct ol_port_options *opt
 
 static void close_port(struct ol_domain *domain, struct ol_port *port)
 {
-	ol_domain_enter(domain);
+	ol_control_enter(domain);
 	ol_port_close(port);
-	ol_domain_leave(domain);
+	ol_control_leave(domain);
 	free(port);
 }
 
@@ -193,9 +193,9 @@ void ol_endpoint_free(struct ol_endpoint *endpoint)
 {
 	struct ol_domain *domain = endpoint->domain;
 
-	ol_domain_enter(domain);
+	ol_control_enter(domain);
 	ol_receive_queue_destroy(&endpoint->own_queue);
-	ol_domain_leave(domain);
+	ol_control_leave(domain);
 	ol_endpoint_unbind(endpoint);
 	atomic_fetch_sub(&domain->users, 1);
 	free(endpoint);
@@ -203,9 +203,9 @@ void ol_endpoint_free(struct ol_endpoint *endpoint)
 
 static void destroy(struct ol_endpoint *endpoint)
 {
-	ol_domain_enter(endpoint->domain);
+	ol_control_enter(endpoint->domain);
 	ol_triggers_forget_endpoint(endpoint);
-	ol_domain_leave(endpoint->domain);
+	ol_control_leave(endpoint->domain);
 	if (endpoint->port)
 		close_port(endpoint->domain, endpoint->port);
 	for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)

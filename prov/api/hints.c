@@ -5,8 +5,6 @@
 #include "api/info.h"
 #include "proto/port.h"
 
-#define PROGRESS_CONTROL_UNIFIED 3 /* from libfabric 1.21 */
-
 /* What follows libfabric 1.17's struct fi_domain_attr. */
 #define NEWER_DOMAIN_OFFSET 192
 struct newer_domain_attr {
@@ -95,8 +93,8 @@ static bool refuses_domain(const struct fi_info *hints, struct ol_reason *reason
 	return check_name("domain_attr->name", hints->domain_attr->name, reason) ||
 	       BITS(domain_attr, caps, OL_COMM_CAPS | FI_SHARED_AV, FI_TYPE_CAPS) ||
 	       LIMIT(domain_attr, threading, FI_THREAD_ENDPOINT) ||
-	       LIMIT(domain_attr, control_progress, PROGRESS_CONTROL_UNIFIED) ||
-	       LIMIT(domain_attr, data_progress, PROGRESS_CONTROL_UNIFIED) ||
+	       LIMIT(domain_attr, control_progress, OL_PROGRESS_CONTROL_UNIFIED) ||
+	       LIMIT(domain_attr, data_progress, OL_PROGRESS_CONTROL_UNIFIED) ||
 	       LIMIT(domain_attr, resource_mgmt, FI_RM_ENABLED) ||
 	       LIMIT(domain_attr, av_type, FI_AV_TABLE) ||
 	       LIMIT(domain_attr, mr_key_size, sizeof(uint64_t)) ||

@@ -49,6 +49,8 @@
 #define OL_MR_SCALABLE 2
 #define OL_MR_NATIVE (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
 
+#define OL_PROGRESS_CONTROL_UNIFIED ((enum fi_progress)3) /* from libfabric 1.21 */
+
 #define OL_DATAGRAM_MAX 1024 /* with its headers, fits the smallest UDP frame */
 #define OL_QUEUE_SIZE 65536  /* as advertised; queues grow as needed */
 #define OL_OBJECTS_MAX 65536

@@ -26,7 +26,9 @@ static int close_mr(struct fid *fid)
 {
 	struct ol_mr *mr = mr_of(fid);
 
+	ol_control_begin(mr->domain);
 	ol_region_close(&mr->domain->core, &mr->region);
+	ol_control_end(mr->domain);
 	if (mr->region.counter)
 		atomic_fetch_sub(&ol_cntr_of(mr->region.counter)->users, 1);
 	atomic_fetch_sub(&mr->domain->users, 1);
@@ -53,9 +55,9 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 		return ol_fail(FI_EINVAL,
 			       "a region takes one counter, in a domain with FI_RMA_EVENT");
 	atomic_fetch_add(&cntr->users, 1);
-	ol_domain_enter(mr->domain);
+	ol_control_enter(mr->domain);
 	mr->region.counter = &cntr->counter;
-	ol_domain_leave(mr->domain);
+	ol_control_leave(mr->domain);
 	return 0;
 }
 
@@ -116,7 +118,9 @@ static int register_vector(struct fid *fid, const struct iovec *parts, size_t co
 	mr->domain = domain;
 	mr->region = (struct ol_region){
 		.key = key, .memory = parts->iov_base, .length = parts->iov_len, .access = access};
+	ol_control_begin(domain);
 	error = ol_region_open(&domain->core, &mr->region);
+	ol_control_end(domain);
 	if (error) {
 		free(mr);
 		return error;

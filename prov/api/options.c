@@ -68,9 +68,9 @@ static int get_option(fid_t fid, int level, int option, void *value, size_t *len
 		return give(value, length, &(size_t){!endpoint->port->closes_abruptly},
 			    sizeof(size_t));
 	case FI_OPT_ONLOAD_TRAFFIC:
-		ol_domain_enter(endpoint->domain);
+		ol_control_enter(endpoint->domain);
 		ol_stats_traffic(endpoint->port->stats, traffic);
-		ol_domain_leave(endpoint->domain);
+		ol_control_leave(endpoint->domain);
 		return give(value, length, traffic, sizeof(traffic));
 	default:
 		return -FI_ENOPROTOOPT;
@@ -112,11 +112,11 @@ static int set_option(fid_t fid, int level, int option, const void *value, size_
 		return set_pipeline(endpoint, value, length);
 	memcpy(&size, value, sizeof(size));
 	if (option == FI_OPT_MIN_MULTI_RECV) {
-		ol_domain_enter(endpoint->domain);
+		ol_control_enter(endpoint->domain);
 		endpoint->rx.queue->min_multi_recv = size;
 		for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
 			endpoint->rx_contexts[i]->rx.queue->min_multi_recv = size;
-		ol_domain_leave(endpoint->domain);
+		ol_control_leave(endpoint->domain);
 	} else if (option == FI_OPT_ONLOAD_LINGER) {
 		endpoint->port->closes_abruptly = !size;
 	} else if (size > size_limit(endpoint, option)) {

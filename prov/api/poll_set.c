@@ -79,9 +79,9 @@ static int add_member(struct fid_poll *fid, struct fid *other, uint64_t flags)
 		other->fclass == FI_CLASS_CQ ? &ol_api_cq(other)->users : &ol_cntr(other)->users;
 	atomic_fetch_add(member->users, 1);
 	atomic_fetch_add(&set->count, 1);
-	ol_domain_enter(set->domain);
+	ol_control_enter(set->domain);
 	ol_list_append(&set->members, &member->node);
-	ol_domain_leave(set->domain);
+	ol_control_leave(set->domain);
 	return 0;
 }
 
@@ -93,13 +93,13 @@ static int remove_member(struct fid_poll *fid, struct fid *other, uint64_t flags
 
 	if (error)
 		return error;
-	ol_domain_enter(set->domain);
+	ol_control_enter(set->domain);
 	ol_list_for_each(node, &set->members)
 		if (ol_container_of(node, struct member, node)->fid == other)
 			found = ol_container_of(node, struct member, node);
 	if (found)
 		ol_list_unlink(&found->node);
-	ol_domain_leave(set->domain);
+	ol_control_leave(set->domain);
 	if (!found)
 		return ol_fail(FI_EINVAL, "the object is not in the poll set");
 	atomic_fetch_sub(found->users, 1);

@@ -189,11 +189,16 @@ int ol_work_queue(struct ol_domain *domain, struct fi_deferred_work *work)
 
 	if (!work || !work->op.msg)
 		return ol_fail(FI_EINVAL, "FI_QUEUE_WORK needs work with an operation");
-	const int error = work->op_type == FI_OP_CNTR_SET || work->op_type == FI_OP_CNTR_ADD
-				  ? prepare_count(domain, work, &model)
-				  : prepare_transfer(domain, work, &model);
+	int error = work->op_type == FI_OP_CNTR_SET || work->op_type == FI_OP_CNTR_ADD
+			    ? prepare_count(domain, work, &model)
+			    : prepare_transfer(domain, work, &model);
 
-	return error ? error : enlist(domain, &model, work->triggering_cntr, work->threshold);
+	if (error)
+		return error;
+	ol_control_begin(domain);
+	error = enlist(domain, &model, work->triggering_cntr, work->threshold);
+	ol_control_end(domain);
+	return error;
 }
 
 int ol_work_cancel(struct ol_domain *domain, const struct fi_deferred_work *work)
@@ -202,14 +207,14 @@ int ol_work_cancel(struct ol_domain *domain, const struct fi_deferred_work *work
 
 	if (!work)
 		return ol_fail(FI_EINVAL, "FI_CANCEL_WORK needs the work");
-	ol_domain_enter(domain);
+	ol_control_enter(domain);
 	ol_list_for_each_safe(node, &domain->triggered) {
 		if (triggered_of(node)->work == work) {
 			drop(triggered_of(node));
 			result = 0;
 		}
 	}
-	ol_domain_leave(domain);
+	ol_control_leave(domain);
 	return result;
 }
 
@@ -217,7 +222,7 @@ int ol_work_flush(struct ol_domain *domain, const struct fi_deferred_work *like)
 {
 	const struct fid_cntr *awaited = like ? like->triggering_cntr : NULL;
 
-	ol_domain_enter(domain);
+	ol_control_enter(domain);
 	ol_list_for_each_safe(node, &domain->triggered) {
 		struct triggered *triggered = triggered_of(node);
 
@@ -225,7 +230,7 @@ int ol_work_flush(struct ol_domain *domain, const struct fi_deferred_work *like)
 		    (!awaited || awaited == &ol_cntr_of(triggered->awaited)->fid))
 			drop(triggered);
 	}
-	ol_domain_leave(domain);
+	ol_control_leave(domain);
 	return 0;
 }
 
@@ -252,7 +257,7 @@ void ol_triggers_forget_endpoint(struct ol_endpoint *endpoint)
 
 void ol_triggers_forget_counter(struct ol_domain *domain, const struct ol_counter *counter)
 {
-	ol_domain_enter(domain);
+	ol_control_enter(domain);
 	ol_list_for_each_safe(node, &domain->triggered) {
 		struct triggered *triggered = triggered_of(node);
 
@@ -261,5 +266,5 @@ void ol_triggers_forget_counter(struct ol_domain *domain, const struct ol_counte
 			drop(triggered);
 	}
 	ol_core_forget_counter(&domain->core, counter);
-	ol_domain_leave(domain);
+	ol_control_leave(domain);
 }

@@ -72,9 +72,9 @@ int ol_refuse_wait_object(enum fi_wait_obj kind)
 void ol_waitable_close(struct ol_waitable *waitable)
 {
 	ol_wait_set_leave(&waitable->member);
-	ol_domain_enter(waitable->domain);
+	ol_control_enter(waitable->domain);
 	ol_waitlist_leave(waitable->list, &waitable->sleeper);
-	ol_domain_leave(waitable->domain);
+	ol_control_leave(waitable->domain);
 	ol_fd_close(&waitable->fd);
 	ol_fd_close(&waitable->sleeper.fd);
 }

@@ -4,6 +4,10 @@
  * It is a biased lock. While `shared` is clear, the one application thread enters with plain
  * stores, and the engine pays for both sides' ordering with membarrier when it sets `shared`.
  * From then on everyone uses the mutex, until the caller, holding it, clears `shared` again.
+ *
+ * A control call may come from any thread, so it is a visitor: it sets `shared` as the engine does,
+ * and keeps it set until it leaves. Meanwhile it takes and gives the baton like any caller.
+ *
  * tests/model/handover.pml checks this with store buffers modelled.
  */
 #ifndef OL_ENGINE_BATON_H
@@ -17,15 +21,21 @@
 struct ol_baton {
 	atomic_bool shared;
 	atomic_bool caller_inside; /* holding it by bias; only the caller writes this */
+	bool locked;		   /* holding it by the mutex; only the holder touches this */
 	bool may_bias;
+	atomic_uint visitors;
 	atomic_uint callers_waiting; /* the engine stands back for them */
 	pthread_mutex_t mutex;
 };
 
-/* `one_caller`: the application promises never to be in the domain with two threads. */
+/* `one_caller`: the application promises that only visitors overlap with its other calls. */
 void ol_baton_init(struct ol_baton *baton, bool one_caller, bool engine);
 void ol_baton_destroy(struct ol_baton *baton);
 bool ol_baton_lock(struct ol_baton *baton, bool patient);
+
+/* Around a control call, without the baton. */
+void ol_baton_begin_visit(struct ol_baton *baton);
+void ol_baton_end_visit(struct ol_baton *baton);
 
 /* For the engine. Never waits; release with ol_baton_put_down. */
 bool ol_baton_seize(struct ol_baton *baton);
@@ -63,11 +73,12 @@ OL_INLINE bool ol_baton_try(struct ol_baton *baton)
 
 OL_INLINE void ol_baton_give(struct ol_baton *baton)
 {
-	/* Pairs with the acquire in ol_baton_seize. */
-	if (ol_likely(atomic_load_explicit(&baton->caller_inside, memory_order_relaxed)))
+	/* Not by `caller_inside`: a visitor may see it set by a caller that is about to back out.
+	 */
+	if (ol_likely(!baton->locked))
 		atomic_store_explicit(&baton->caller_inside, false, memory_order_release);
 	else
-		pthread_mutex_unlock(&baton->mutex);
+		ol_baton_put_down(baton);
 }
 
 /* A caller that holds the baton drops its bias, which spares the engine a membarrier. */
@@ -76,7 +87,7 @@ static inline void ol_baton_share(struct ol_baton *baton)
 	atomic_store_explicit(&baton->shared, true, memory_order_release);
 }
 
-/* A caller that holds the baton takes its bias back. */
+/* A caller that holds the baton takes its bias back, unless there is a visitor. */
 void ol_baton_bias(struct ol_baton *baton);
 
 #endif

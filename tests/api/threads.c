@@ -1,4 +1,5 @@
-/* FI_THREAD_SAFE: many threads on one endpoint. */
+/* Many threads in one domain. */
+#include <netinet/in.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -114,4 +115,95 @@ TEST(blocked_readers_let_others_post, PLAIN)
 	}
 	FOR_EACH(reader, readers)
 	UNTIL(!pthread_tryjoin_np(*reader, NULL));
+}
+
+struct controller {
+	pthread_t thread;
+	struct peer *peer;
+	void (*step)(struct peer *peer, uint64_t round);
+	uint64_t rounds;
+	atomic_bool done;
+};
+
+/* Each address is new, so the vector grows and moves under the other thread. */
+static void change_addresses(struct peer *peer, uint64_t round)
+{
+	const struct sockaddr_in nobody = {
+		AF_INET, htons(1), {htonl(INADDR_LOOPBACK + 1 + (uint32_t)round)}, {0}};
+	fi_addr_t address = insert_name(peer->av, &nobody);
+	struct sockaddr_in found;
+
+	OK(fi_av_lookup(peer->av, address, &found, &(size_t){sizeof(found)}));
+	assert_int_equal(found.sin_addr.s_addr, nobody.sin_addr.s_addr);
+	if (round % 2)
+		OK(fi_av_remove(peer->av, &address, 1, 0));
+}
+
+static void change_regions(struct peer *peer, uint64_t round)
+{
+	static uint64_t word;
+	struct fid_mr *mr;
+
+	OK(fi_mr_reg(peer->domain, &word, sizeof(word), REMOTE_ACCESS, 0, 1000 + round, 0, &mr,
+		     NULL));
+	OK(fi_close(&mr->fid));
+}
+
+static void change_endpoints(struct peer *peer, uint64_t round)
+{
+	struct fid_cntr *counter;
+	struct fid_ep *ep;
+
+	OK(fi_cntr_open(peer->domain, &(struct fi_cntr_attr){0}, &counter, NULL));
+	OK(fi_endpoint(peer->domain, peer->info, &ep, NULL));
+	OK(fi_ep_bind(ep, &peer->av->fid, 0));
+	OK(fi_ep_bind(ep, &counter->fid, FI_SEND | FI_RECV));
+	OK(fi_enable(ep));
+	OK(fi_close(&ep->fid));
+	OK(fi_close(&counter->fid));
+}
+
+static void *control(void *argument)
+{
+	struct controller *controller = argument;
+
+	for (uint64_t round = 0; round < controller->rounds; round++) {
+		controller->step(controller->peer, round);
+		/* So that the other thread gets its bias back. */
+		if (round % 256 == 0)
+			pause_us(200);
+	}
+	controller->done = true;
+	return NULL;
+}
+
+TEST(control_calls_beside_transfers, PLAIN)
+{
+	const uint64_t scale = configuration.verbs ? 2 : 40;
+	PAIR(a, b, .threading = FI_THREAD_DOMAIN, .addr_format = FI_SOCKADDR_IN,
+	     .node = configuration.verbs ? NULL : "127.0.0.1");
+	const struct region counter = expose(b, 8);
+	struct controller controllers[] = {
+		{.peer = b, change_addresses, 500 * scale},
+		{.peer = b, change_regions, 500 * scale},
+		{.peer = b, change_endpoints, scale},
+	};
+	uint64_t sent = 0, got = 0, one = 1;
+
+	for (size_t i = 0; i < COUNT(controllers); i++)
+		OK(pthread_create(&controllers[i].thread, NULL, control, &controllers[i]));
+	FOR_EACH(controller, controllers)
+	{
+		do {
+			sent++;
+			RECEIVE_FROM(b, a, &got, 8, .tag = 1);
+			POST(fi_tinject(a->ep, &sent, 8, address_of(a, b), 1));
+			ADD(a, b, NULL, &counter, 0, &one, 8);
+			DONE(b, RECEIVED);
+			DONE(a, SENT);
+			assert_int_equal(got, sent);
+		} while (!controller->done);
+		pthread_join(controller->thread, NULL);
+	}
+	assert_int_equal(*(uint64_t *)counter.data, sent);
 }

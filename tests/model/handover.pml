@@ -4,6 +4,8 @@
  * buffers. The peer makes a first contact and sends urgent frames; the caller posts and polls. Both
  * then leave for good. Since every process is this same pair, that covers both sides leaving.
  *
+ * With VISITOR, a second application thread makes a control call, in place of the peer.
+ *
  * Checked: one holder at a time, and that no work is left when everyone is asleep.
  * Each BREAK_ macro removes one safeguard, and the model must then fail.
  */
@@ -73,7 +75,7 @@ bool ring_queued, greeting_queued, timer_set;
 bool listening = true;
 
 bool mutex, awake, summoned;
-byte holders;
+byte holders, visitors;
 
 /* Under the baton. */
 bool leased, need, posted, connected;
@@ -164,8 +166,10 @@ inline tick()
 		if
 #ifdef BREAK_BIAS_UNDER_MUTEX
 		:: store(CALLER, SHARED, 0)
-#else
+#elif defined(BREAK_VISIT_PINS)
 		:: !biased -> store(CALLER, SHARED, 0)
+#else
+		:: !biased && !visitors -> store(CALLER, SHARED, 0)
 #endif
 		:: skip
 		fi
@@ -278,6 +282,39 @@ leave_to_caller:
 	goto end
 }
 
+#ifdef VISITOR
+/* It takes the baton twice, as a call that waits for something does. */
+active proctype visitor()
+{
+	byte turns;
+
+	atomic { !mutex -> mutex = true };
+	visitors++;
+	if
+	:: memory[SHARED]
+	:: else ->
+		memory[SHARED] = 1;
+#ifndef BREAK_VISIT_MEMBARRIER
+		fence(CALLER)
+#endif
+	fi;
+	mutex = false;
+#ifndef BREAK_VISIT_WAITS
+	!memory[INSIDE];
+#endif
+	do
+	:: turns < 2 ->
+		turns++;
+		assert(memory[SHARED]); /* so ol_baton_take does not try the bias */
+		atomic { !mutex -> mutex = true };
+		hold();
+		atomic { holders--; mutex = false }
+	:: else -> break
+	od;
+	visitors--;
+	peer_left = true
+}
+#else
 active proctype peer()
 {
 	byte sent;
@@ -299,6 +336,7 @@ active proctype peer()
 	od;
 	peer_left = true
 }
+#endif
 
 active proctype everyone_asleep()
 {

@@ -10,16 +10,20 @@ verify() {
 }
 
 holds() {
-	verify ${ONLOAD_LONG:+-DCALLS=3} >verdict && cat verdict && grep -q 'errors: 0$' verdict &&
+	verify "$@" ${ONLOAD_LONG:+-DCALLS=3} >verdict && cat verdict && grep -q 'errors: 0$' verdict &&
 		! grep -qE 'too small|Search not completed' verdict
 }
 
 fails_without() {
-	verify "-DBREAK_$1" | tee verdict
+	verify "-DBREAK_$1" "${@:2}" | tee verdict
 	grep -q 'assertion violated' verdict
 }
 
 check "the hand-over has one holder and loses no wake-up" holds
 for safeguard in MEMBARRIER BIAS_UNDER_MUTEX SEND_FENCE ARM_FENCE RETRY CANCEL_FIRST QUIET_FIRST; do
 	check "the model fails without $safeguard" fails_without "$safeguard"
+done
+check "a control call from another thread is the one holder too" holds -DVISITOR
+for safeguard in VISIT_MEMBARRIER VISIT_WAITS VISIT_PINS; do
+	check "the model fails without $safeguard" fails_without "$safeguard" -DVISITOR
 done

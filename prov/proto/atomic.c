@@ -8,6 +8,7 @@
 #include "proto/plain.h"
 #include "proto/reduce.h"
 #include "proto/rma.h"
+#include "proto/sharing.h"
 #include "proto/transfer.h"
 
 #define PIECE_MAX (8 * OL_KIB) /* of operands and values to compare together */
@@ -70,6 +71,25 @@ static bool is_well_formed(const struct ol_access *access, const struct ol_wire_
 	return !(lengths & (ol_datatype_size(piece->datatype) - 1)) && piece->length <= PIECE_MAX &&
 	       (uint64_t)piece->offset + piece->length <= access->length &&
 	       access->rest.left == operands_per_element(piece->operation) * piece->length;
+}
+
+/* Locks the parts of the piece that the CPU's atomics cannot work on. */
+static int lock_piece(const struct ol_core *core, const struct ol_access *access,
+		      const struct ol_wire_atomic *piece, int *lock)
+{
+	struct ol_vector parts;
+
+	ol_vector_clear(&parts);
+	for (size_t done = 0; done < piece->length;) {
+		const struct iovec part =
+			ol_vector_at(&access->target.memory, piece->offset + done);
+		const size_t step = ol_min(part.iov_len, piece->length - done);
+
+		if (!ol_reduce_is_lock_free(piece->datatype, part.iov_base))
+			ol_vector_add(&parts, part.iov_base, step);
+		done += step;
+	}
+	return ol_memory_lock(&parts, core->settings.peer_timeout, lock);
 }
 
 static void apply(const struct ol_access *access, const struct ol_wire_atomic *piece, char *old)
@@ -147,19 +167,27 @@ static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t le
 
 	if (!ol_access_permit(peer, &access, effects))
 		return;
+	int lock;
+	const int error = lock_piece(peer->port->core, &access, &piece, &lock);
+
+	if (error) {
+		ol_send_done(peer, header->id, -error);
+		return;
+	}
 	if (fetches && piece.length && peer->state == OL_PEER_READY) {
 		fetch(peer, &access, &piece);
 	} else {
 		apply(&access, &piece, NULL);
 		ol_send_done(peer, header->id, 0);
 	}
+	ol_memory_unlock(&lock);
 	if (header->flags & OL_WIRE_LAST)
 		ol_access_report(peer, access.rx,
 				 FI_ATOMIC | effects | ol_access_data_flag(&access),
 				 access.header.access.data, &access.target);
 }
 
-/* The short path: one element that is changed. */
+/* The short path: one lock-free element that is changed. */
 OL_INLINE bool serve_plain(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_plain_access access;
@@ -176,12 +204,13 @@ OL_INLINE bool serve_plain(struct ol_peer *peer, const void *frame, size_t lengt
 					       FI_REMOTE_WRITE | (fetches ? FI_REMOTE_READ : 0));
 	char *old = NULL;
 
-	if (!target || piece.offset || piece.length != size || access.range.length != size ||
+	if (!target || !ol_reduce_is_lock_free(piece.datatype, target) || piece.offset ||
+	    piece.length != size || access.range.length != size ||
 	    access.rest.left != size << ol_reduce_compares(piece.operation) ||
 	    (fetches && !(old = ol_data_reserve(peer, access.header.id, 0, 0, size))))
 		return false;
-	ol_reduce(piece.datatype, piece.operation, target, access.rest.at, access.rest.at + size,
-		  old, 1);
+	ol_reduce_word(piece.datatype, piece.operation, target, access.rest.at,
+		       access.rest.at + size, old);
 	ol_plain_report(peer, &access, OL_CLASS_ATOMIC);
 	if (fetches)
 		ol_commit(peer, sizeof(struct ol_wire_piece) + size, OL_FRAME_REPLY);

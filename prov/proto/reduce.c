@@ -3,7 +3,9 @@
 #include <pthread.h>
 #include <string.h>
 
-#define LONG_RUN 256
+#include "proto/sharing.h"
+
+#define LONG_RUN 1024 /* from here on, asking the kernel costs less than swapping each word */
 
 /* In `value`, `t` is the target's element, `o` the operand's and `c` the one to compare. */
 #define EACH(value)                                                                                \
@@ -108,8 +110,19 @@ const struct ol_datatype ol_datatypes[OL_DATATYPES] = {
 	[FI_LONG_DOUBLE_COMPLEX] = {on_long_double_complex, 2 * sizeof(long double), NUMBER},
 };
 
-/* One for the process, because the regions of several domains may overlap. */
+/* Keeps plain stores apart from all else. One for the process, since regions may overlap. */
 static pthread_mutex_t exclusion = PTHREAD_MUTEX_INITIALIZER;
+
+/* Its holder does not exist in a forked child. */
+static void renew_exclusion(void)
+{
+	pthread_mutex_init(&exclusion, NULL);
+}
+
+__attribute__((constructor)) static void handle_forks(void)
+{
+	pthread_atfork(NULL, NULL, renew_exclusion);
+}
 
 /* An unchanged value is not stored, so that a read works on read-only memory. */
 #define SWAP_LOOP(type)                                                                            \
@@ -119,7 +132,7 @@ static pthread_mutex_t exclusion = PTHREAD_MUTEX_INITIALIZER;
                                                                                                    \
 		do {                                                                               \
 			next = seen;                                                               \
-			datatype->apply(operation, (char *)&next, operand, compare, 1);            \
+			datatype->apply(operation, (char *)&next, operand, compare, count);        \
 		} while (next != seen &&                                                           \
 			 !__atomic_compare_exchange_n((type *)target, &seen, next, true,           \
 						      __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE));        \
@@ -127,17 +140,29 @@ static pthread_mutex_t exclusion = PTHREAD_MUTEX_INITIALIZER;
 			memcpy(old, &seen, sizeof(seen));                                          \
 	} while (0)
 
-static void reduce_word(const struct ol_datatype *datatype, unsigned operation, void *target,
-			const char *operand, const char *compare, char *old)
+/* The `count` elements make up one aligned word. */
+OL_INLINE void reduce_word(const struct ol_datatype *datatype, unsigned operation, void *target,
+			   const char *operand, const char *compare, char *old, size_t count)
 {
-	if (datatype->size == 8)
+	const size_t width = count * datatype->size;
+
+	if (width == 8)
 		SWAP_LOOP(uint64_t);
-	else if (datatype->size == 4)
+	else if (width == 4)
 		SWAP_LOOP(uint32_t);
-	else if (datatype->size == 2)
+	else if (width == 2)
 		SWAP_LOOP(uint16_t);
 	else
 		SWAP_LOOP(uint8_t);
+}
+
+void ol_reduce_word(unsigned datatype, unsigned operation, void *target, const void *operand,
+		    const void *compare, void *old)
+{
+	pthread_mutex_lock(&exclusion);
+	reduce_word(&ol_datatypes[datatype], operation, target, operand,
+		    ol_reduce_compares(operation) ? compare : operand, old, 1);
+	pthread_mutex_unlock(&exclusion);
 }
 
 void ol_reduce(unsigned datatype, unsigned operation, void *target, const void *operand,
@@ -145,19 +170,28 @@ void ol_reduce(unsigned datatype, unsigned operation, void *target, const void *
 {
 	const struct ol_datatype *type = &ol_datatypes[datatype];
 	const size_t length = count * type->size;
+	const size_t per_word = sizeof(uint64_t) / type->size;
+	const bool plain = !ol_reduce_is_lock_free(datatype, target) ||
+			   (length >= LONG_RUN && ol_memory_is_private(target, length));
 
 	if (!ol_reduce_compares(operation))
 		compare = operand;
 	pthread_mutex_lock(&exclusion);
-	if (length < LONG_RUN && type->size <= 8 && !((uintptr_t)target & (type->size - 1))) {
-		for (size_t at = 0; at < length; at += type->size)
-			reduce_word(type, operation, (char *)target + at,
-				    (const char *)operand + at, (const char *)compare + at,
-				    old ? (char *)old + at : NULL);
-	} else {
+	if (plain) {
 		if (old)
 			memcpy(old, target, length);
 		type->apply(operation, target, operand, compare, count);
+	} else {
+		for (size_t at = 0, step; at < length; at += step * type->size) {
+			char *word = (char *)target + at;
+
+			step = (uintptr_t)word % sizeof(uint64_t) || length - at < sizeof(uint64_t)
+				       ? 1
+				       : per_word;
+			reduce_word(type, operation, word, (const char *)operand + at,
+				    (const char *)compare + at, old ? (char *)old + at : NULL,
+				    step);
+		}
 	}
 	pthread_mutex_unlock(&exclusion);
 }

@@ -34,15 +34,28 @@ static inline bool ol_reduce_compares(unsigned operation)
 	return operation >= FI_CSWAP;
 }
 
+/* Whether the CPU's own atomics can work on such elements there. */
+static inline bool ol_reduce_is_lock_free(unsigned datatype, const void *target)
+{
+	const size_t size = ol_datatypes[datatype].size;
+
+	return size <= sizeof(uint64_t) && !((uintptr_t)target & (size - 1));
+}
+
 /*
  * Applies a supported operation to `count` elements, none of which need be aligned, and puts their
  * old values in `old`, which may be NULL.
  *
- * Each element is atomic against every other call in the process. In a run of under 256 bytes,
- * aligned elements of up to 8 bytes are atomic against the CPU's own atomics too; longer runs use
- * vector instructions.
+ * Each element is atomic against every other call in the process. Against other processes it is
+ * atomic if it is lock-free, or if the caller holds ol_memory_lock. Lock-free elements are atomic
+ * against the CPU's own atomics too, except in a long run of private memory, which uses vector
+ * instructions.
  */
 void ol_reduce(unsigned datatype, unsigned operation, void *target, const void *operand,
 	       const void *compare, void *old, size_t count);
+
+/* The short path: one lock-free element. */
+void ol_reduce_word(unsigned datatype, unsigned operation, void *target, const void *operand,
+		    const void *compare, void *old);
 
 #endif

@@ -74,6 +74,7 @@ static int start(struct ol_endpoint *endpoint)
 		ol_endpoint_lend(endpoint);
 	endpoint->enabled = true;
 	if (ol_endpoint_takes(endpoint, FI_TRANSMIT)) {
+		ol_list_append(&endpoint->port->transmitters, &endpoint->tx.node);
 		endpoint->send_limit = endpoint->length_max + 1;
 		endpoint->inject_limit = OL_INJECT_MAX + 1;
 	}
@@ -164,12 +165,13 @@ static int open_port(struct ol_domain *domain, const struct ol_port_options *opt
 	return error;
 }
 
-static void close_port(struct ol_domain *domain, struct ol_port *port)
+static int close_port(struct ol_domain *domain, struct ol_port *port)
 {
 	ol_control_enter(domain);
-	ol_port_close(port);
+	const int error = ol_port_close(port);
 	ol_control_leave(domain);
 	free(port);
+	return error;
 }
 
 int ol_endpoint_move(struct ol_endpoint *endpoint, const struct ol_name *name)
@@ -201,16 +203,18 @@ void ol_endpoint_free(struct ol_endpoint *endpoint)
 	free(endpoint);
 }
 
-static void destroy(struct ol_endpoint *endpoint)
+/* The endpoint is freed even if this fails. */
+static int destroy(struct ol_endpoint *endpoint)
 {
 	ol_control_enter(endpoint->domain);
 	ol_triggers_forget_endpoint(endpoint);
 	ol_control_leave(endpoint->domain);
-	if (endpoint->port)
-		close_port(endpoint->domain, endpoint->port);
+	const int error = endpoint->port ? close_port(endpoint->domain, endpoint->port) : 0;
+
 	for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
 		ol_endpoint_free(endpoint->rx_contexts[i]);
 	ol_endpoint_free(endpoint);
+	return error;
 }
 
 static int close_ep(struct fid *fid)
@@ -223,9 +227,12 @@ static int close_ep(struct fid *fid)
 		return 0;
 	}
 	const int error = ol_check_unused(&endpoint->users, "an endpoint");
-	if (!error)
-		(endpoint->scalable ? ol_context_close : destroy)(endpoint);
-	return error;
+	if (error)
+		return error;
+	if (!endpoint->scalable)
+		return destroy(endpoint);
+	ol_context_close(endpoint);
+	return 0;
 }
 
 static struct fi_ops fid_ops = OL_FID_OPS(close_ep, ol_endpoint_bind, control_ep);
@@ -272,6 +279,7 @@ struct ol_endpoint *ol_endpoint_new(struct ol_domain *domain, size_t class)
 		.domain = domain,
 		.rx.queue = &endpoint->own_queue,
 	};
+	ol_list_init(&endpoint->tx.node);
 	if (ol_receive_queue_init(&endpoint->own_queue, &domain->core)) {
 		free(endpoint);
 		return NULL;

@@ -7,15 +7,6 @@
 #include "api/av.h"
 #include "proto/receive.h"
 
-/* Where an endpoint's transmits are reported. Each may be NULL. */
-struct ol_tx {
-	struct ol_cq *cq;
-	struct ol_counter *sends;
-	struct ol_counter *reads;
-	struct ol_counter *writes;
-	bool selective;
-};
-
 /* The endpoint's own handle, or an alias: they differ only in their flags. */
 struct ol_ep {
 	struct fid_ep fid;

@@ -64,9 +64,9 @@ int ol_check_call_flags(uint64_t flags, uint64_t kind)
 		"a receive");
 }
 
-static int bind_transmit(const struct ol_endpoint *endpoint, struct ol_request *request)
+static int bind_transmit(struct ol_endpoint *endpoint, struct ol_request *request)
 {
-	const struct ol_tx *tx = &endpoint->tx;
+	struct ol_tx *tx = &endpoint->tx;
 	const unsigned context = ol_av_context(endpoint->av, request->address);
 	const bool reads = request->kind & FI_READ;
 
@@ -98,7 +98,7 @@ static int bind_transmit(const struct ol_endpoint *endpoint, struct ol_request *
 	return 0;
 }
 
-int ol_request_bind(const struct ol_endpoint *endpoint, struct ol_request *request)
+int ol_request_bind(struct ol_endpoint *endpoint, struct ol_request *request)
 {
 	if (ol_unlikely(!endpoint->enabled))
 		return ol_fail(FI_EOPBADSTATE, "the endpoint is not enabled");

@@ -47,7 +47,7 @@ int ol_describe_ranges(struct ol_request *request, const void *ranges, size_t co
 int ol_check_call_flags(uint64_t flags, uint64_t kind);
 
 /* Checks a request against the endpoint, and fills in where it is reported. */
-int ol_request_bind(const struct ol_endpoint *endpoint, struct ol_request *request);
+int ol_request_bind(struct ol_endpoint *endpoint, struct ol_request *request);
 
 /* With the baton, for a request that is bound. */
 int ol_request_start(struct ol_endpoint *endpoint, const struct ol_request *request);
@@ -61,8 +61,8 @@ ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request);
 	 FI_DELIVERY_COMPLETE)
 
 /* What ol_request_bind does, for an operation that such a path has started. */
-OL_INLINE void ol_request_bind_plain(struct ol_request *request, const struct ol_tx *tx,
-				     uint64_t kind, uint64_t flags, void *context)
+OL_INLINE void ol_request_bind_plain(struct ol_request *request, struct ol_tx *tx, uint64_t kind,
+				     uint64_t flags, void *context)
 {
 	request->kind = kind;
 	request->flags = tx->selective || (flags & OL_SILENT) ? flags : flags | FI_COMPLETION;

@@ -7,8 +7,6 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#define LINE_MAX_BYTES 512
-
 struct fi_provider ol_provider = {.name = "onload"};
 
 static _Thread_local struct ol_startup *starting;
@@ -24,7 +22,7 @@ static void release_warning(struct ol_startup *startup)
 void ol_log(enum fi_log_level level, const char *function, int line, const char *format, ...)
 {
 	const int saved_errno = errno;
-	char text[LINE_MAX_BYTES];
+	char text[OL_LINE_MAX];
 	va_list arguments;
 
 	struct ol_startup *startup = level == FI_LOG_WARN ? starting : NULL;
@@ -62,7 +60,7 @@ static bool said_before(const char *text)
 void ol_alert(const char *format, ...)
 {
 	const int saved_errno = errno;
-	char text[LINE_MAX_BYTES];
+	char text[OL_LINE_MAX];
 	va_list arguments;
 
 	va_start(arguments, format);

@@ -7,6 +7,8 @@
 
 #include "base/compiler.h"
 
+#define OL_LINE_MAX 1024 /* longer messages are cut */
+
 /* libfabric knows settings and log lines by this object. api/provider.c fills in its entries. */
 extern struct fi_provider ol_provider;
 

@@ -25,6 +25,7 @@ enum {
 	OL_FRAME_MORE = 1 << 1,
 	OL_FRAME_REPEATABLE = 1 << 2, /* delivering it twice does no harm */
 	OL_FRAME_REPLY = 1 << 3,      /* not urgent, but the peer may be blocked until it comes */
+	OL_FRAME_MESSAGE = 1 << 4,    /* it carries or announces a message; see `unconfirmed` */
 };
 
 /* The protocols need channels that take a frame of this size. */
@@ -46,6 +47,11 @@ struct ol_channel {
 	 * false, the channel sees to it that later passes make it true.
 	 */
 	bool (*drained)(struct ol_channel *channel);
+	/*
+	 * Reliable channels only, after the link has stopped: false if every frame with
+	 * OL_FRAME_MESSAGE is known to have reached the peer.
+	 */
+	bool (*unconfirmed)(struct ol_channel *channel);
 	/*
 	 * Optional: sends a frame from the caller's memory, and never refuses. The channel may
 	 * write OL_LEND_MARGIN bytes on either side of `head`. If `tail` is not empty, the frame

@@ -20,7 +20,7 @@ struct ol_link;
 /* What one end of a channel tells the other in the handshake. */
 struct ol_offer {
 	uint32_t token;	   /* random and not 0; chosen above the link */
-	uint8_t bytes[44]; /* the link's own */
+	uint8_t bytes[40]; /* the link's own */
 };
 
 /* Descriptors that travel with an offer; only shm has any. Unused ones are -1. */

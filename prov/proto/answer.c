@@ -1,7 +1,9 @@
 /* Acts on a peer's handshake messages. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "proto/connect.h"
+#include "proto/delivery.h"
 #include "proto/greeting.h"
 #include "proto/throttle.h"
 #include "stats/stats.h"
@@ -29,7 +31,8 @@ static void refuse(struct ol_port *port, const struct received *message, enum ol
 	struct ol_greeting answer =
 		ol_greeting_make(port, OL_GREET_REFUSE, &question->from, question->nonce);
 
-	if (question->type != OL_GREET_HELLO && question->type != OL_GREET_CONFIRM)
+	if (question->type != OL_GREET_HELLO && question->type != OL_GREET_CONFIRM &&
+	    !(question->type == OL_GREET_ACCEPT && refusal == OL_REFUSE_LOST))
 		return;
 	answer.refusal = refusal;
 	ol_greeting_send(port, message->carrier, &question->from, &answer, NULL);
@@ -150,6 +153,8 @@ static bool join_half(struct ol_peer *peer, const struct received *message)
 	struct ol_channel *top = NULL;
 	bool was_engine;
 
+	if (!ol_delivery_settle(peer, greeting))
+		return false;
 	peer->handshake->busy = true;
 	ol_task_step_out(task, &was_engine);
 	int error = link->join(peer->bottom, &greeting->offer, &message->fds);
@@ -165,6 +170,7 @@ static bool join_half(struct ol_peer *peer, const struct received *message)
 		top->deliver = ol_peer_deliver;
 		top->fail = channel_failed;
 		peer->channel = top;
+		peer->heard = false;
 		peer->remote_token = greeting->offer.token;
 		ol_allowance_set(peer, greeting->allowance);
 		peer->native_keys = (greeting->flags & OL_GREET_NATIVE_KEYS) && link->copy &&
@@ -197,6 +203,10 @@ static void on_challenge(struct ol_peer *peer, const struct received *message)
 	if (peer->state != OL_PEER_DIALLING || peer->bottom)
 		return;
 	note_answer(peer, message);
+	if (ol_delivery_bars(peer, &peer->name)) {
+		ol_delivery_refuse(peer);
+		return;
+	}
 	if (ol_handshake_missed_shm(peer)) {
 		ol_handshake_step(peer, OL_PEER_DIALLING);
 		return;
@@ -214,18 +224,18 @@ static void on_challenge(struct ol_peer *peer, const struct received *message)
 			return;
 		}
 	}
-	ol_peer_fail(
-		peer, FI_EHOSTUNREACH,
-		handshake->failed_links
-			? "every link to it has failed; FI_LOG_LEVEL=warn tells why"
-			: "no link works at both ends; compare FI_ONLOAD_LINKS and onload-info");
+	if (handshake->failed_links)
+		ol_peer_fail(peer, FI_EHOSTUNREACH,
+			     "every link to it has failed, the last with: %s",
+			     handshake->last_cause);
+	else
+		ol_peer_fail(peer, FI_EHOSTUNREACH, "no link works at both ends");
 }
 
 static void accept_again(struct ol_peer *peer, const struct received *message)
 {
-	struct ol_greeting answer = ol_greeting_make(peer->port, OL_GREET_ACCEPT, &peer->name, 0);
+	struct ol_greeting answer = ol_greeting_for(peer, OL_GREET_ACCEPT, 0);
 
-	answer.echo = peer->remote_token;
 	answer.link = peer->link->kind;
 	answer.allowance = ol_throttle_allowance(peer);
 	answer.offer.token = peer->token;
@@ -243,6 +253,8 @@ static bool make_way(struct ol_peer *peer, const struct ol_greeting *greeting)
 {
 	if (peer->state == OL_PEER_READY) {
 		peer->gone = peer->name.incarnation != greeting->from.incarnation;
+		if (greeting->last_connection == ol_delivery_connection(peer))
+			ol_delivery_acknowledge(peer, greeting->last_received);
 		ol_peer_fail(peer, FI_ECONNRESET, "it has restarted or dropped the connection");
 	}
 	if (peer->state == OL_PEER_FAILING) {
@@ -279,11 +291,11 @@ static void on_confirm(struct ol_port *port, struct ol_peer *peer, const struct 
 	peer = ol_peer_get(port, &greeting->from, true);
 	if (!peer || !make_way(peer, greeting))
 		return;
-	if (!peer->bottom && !(usable_links(port, message) & 1U << greeting->link)) {
-		refuse(port, message, OL_REFUSE_LINK);
-		if (peer->state == OL_PEER_IDLE && !ol_list_empty(&peer->requests))
-			ol_connect(peer);
-		ol_peer_release(peer);
+	const bool barred = ol_delivery_bars(peer, &greeting->from);
+
+	if (barred || (!peer->bottom && !(usable_links(port, message) & 1U << greeting->link))) {
+		refuse(port, message, barred ? OL_REFUSE_LOST : OL_REFUSE_LINK);
+		ol_peer_resume(peer);
 		return;
 	}
 	if (!ol_handshake_begin(peer))
@@ -291,7 +303,7 @@ static void on_confirm(struct ol_port *port, struct ol_peer *peer, const struct 
 	note_answer(peer, message);
 	if ((peer->bottom || create_half(peer, greeting->link)) && join_half(peer, message))
 		ol_handshake_step(peer, OL_PEER_JOINED);
-	else
+	else if (peer->state != OL_PEER_FAILING)
 		refuse(port, message, OL_REFUSE_LINK);
 }
 
@@ -339,6 +351,21 @@ static struct ol_peer *who_asked(const struct ol_port *port, uint64_t nonce)
 	return NULL;
 }
 
+static void fail_for_loss(struct ol_peer *peer)
+{
+	ol_peer_fail(peer, FI_ECONNREFUSED,
+		     "a message from it was lost, so it has given this process up");
+}
+
+static void fail_for_version(struct ol_peer *peer, unsigned version)
+{
+	char cause[64];
+
+	snprintf(cause, sizeof(cause), "it speaks wire version %u, and this side %u", version,
+		 OL_WIRE_VERSION);
+	ol_peer_fail_with(peer, FI_ECONNREFUSED, cause, "install one release of onload everywhere");
+}
+
 /* Refusals carry no proof; the nonce shows that the sender saw our message. */
 static void on_refusal(struct ol_port *port, const struct received *message)
 {
@@ -350,11 +377,12 @@ static void on_refusal(struct ol_port *port, const struct received *message)
 		peer->gone = true;
 		ol_peer_fail(peer, FI_ECONNRESET, "another process has taken its address");
 	}
+	if (peer && greeting->version == OL_WIRE_VERSION && greeting->refusal == OL_REFUSE_LOST)
+		fail_for_loss(peer);
 	if (!peer || (peer->state != OL_PEER_DIALLING && peer->state != OL_PEER_CONFIRMING))
 		return;
 	if (greeting->version != OL_WIRE_VERSION) {
-		ol_peer_fail(peer, FI_ECONNREFUSED, "it speaks wire version %u, and this side %u",
-			     greeting->version, OL_WIRE_VERSION);
+		fail_for_version(peer, greeting->version);
 	} else if (message->carrier->kind == OL_LINK_SHM &&
 		   greeting->from.incarnation != peer->name.incarnation &&
 		   !(peer->name.flags & OL_NAME_SOCKET)) {
@@ -371,10 +399,22 @@ static void on_refusal(struct ol_port *port, const struct received *message)
 		ol_peer_fail(peer, FI_EKEYREJECTED, "its FI_ONLOAD_JOB_KEY is not this side's");
 	} else if (greeting->refusal == OL_REFUSE_TERMS) {
 		ol_recipe_agree(&port->recipe, &greeting->terms, &reason);
-		ol_peer_fail(peer, FI_ECONNREFUSED, "%s", reason.text);
+		ol_peer_fail_with(peer, FI_ECONNREFUSED, reason.text,
+				  "give both the same endpoint type and FI_ONLOAD_PIPELINE");
 	} else {
 		ol_peer_fail(peer, FI_ECONNREFUSED, "it has closed, or its process has ended");
 	}
+}
+
+static void on_reset(struct ol_peer *peer, const struct ol_greeting *greeting)
+{
+	if (greeting->echo != peer->token || peer->state != OL_PEER_READY)
+		return;
+	ol_delivery_acknowledge(peer, greeting->last_received);
+	if (greeting->refusal == OL_REFUSE_LOST)
+		fail_for_loss(peer);
+	else
+		ol_peer_fail(peer, FI_ECONNRESET, "it has dropped the connection");
 }
 
 static void drop(struct ol_port *port, struct received *message)
@@ -405,9 +445,8 @@ static void act_on(struct ol_port *port, const struct received *message)
 		on_challenge(peer, message);
 	else if (peer && greeting->type == OL_GREET_ACCEPT)
 		on_accept(peer, message);
-	else if (peer && greeting->type == OL_GREET_RESET && greeting->echo == peer->token &&
-		 peer->state == OL_PEER_READY)
-		ol_peer_fail(peer, FI_ECONNRESET, "it has dropped the connection");
+	else if (peer && greeting->type == OL_GREET_RESET)
+		on_reset(peer, greeting);
 }
 
 static void greet(struct ol_chore *chore)
@@ -449,6 +488,8 @@ static bool screen(struct ol_port *port, const struct received *message)
 		refuse(port, message, OL_REFUSE_TERMS);
 	else if (port->closing && (!peer || peer->state == OL_PEER_IDLE))
 		refuse(port, message, OL_REFUSE_CLOSING);
+	else if (greeting->type != OL_GREET_CHALLENGE && ol_delivery_bars(peer, &greeting->from))
+		refuse(port, message, OL_REFUSE_LOST);
 	else if (greeting->type == OL_GREET_HELLO)
 		challenge(port, message, peer);
 	else

@@ -30,6 +30,7 @@ struct ol_handshake {
 	bool counted;	       /* it has begun, so it is among the process's handshakes */
 	bool holds_turn;       /* counts towards the port's limit on dials */
 	bool busy;	       /* a chore is working on its channel outside the baton */
+	char last_cause[96];   /* why the last link failed */
 	struct ol_offer offer;
 	struct ol_offer_fds fds;
 };

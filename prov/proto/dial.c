@@ -1,7 +1,9 @@
 /* Sends, repeats and times this side's steps of a handshake. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "proto/connect.h"
+#include "proto/delivery.h"
 #include "proto/greeting.h"
 #include "proto/liveness.h"
 #include "proto/outbox.h"
@@ -130,8 +132,7 @@ static int seek(struct ol_peer *peer, struct ol_greeting *greeting, unsigned tri
 static int send_step(struct ol_peer *peer)
 {
 	struct ol_handshake *handshake = peer->handshake;
-	struct ol_greeting greeting =
-		ol_greeting_make(peer->port, OL_GREET_HELLO, &peer->name, handshake->nonce);
+	struct ol_greeting greeting = ol_greeting_for(peer, OL_GREET_HELLO, handshake->nonce);
 
 	if (peer->state == OL_PEER_DIALLING)
 		return seek(peer, &greeting, handshake->tries, handshake->remote);
@@ -144,7 +145,6 @@ static int send_step(struct ol_peer *peer)
 	}
 	greeting.type = peer->state == OL_PEER_JOINED ? OL_GREET_ACCEPT : OL_GREET_CONFIRM;
 	greeting.cookie = handshake->cookie;
-	greeting.echo = peer->remote_token;
 	greeting.link = peer->link->kind;
 	greeting.allowance = ol_throttle_allowance(peer);
 	greeting.offer = handshake->offer;
@@ -179,12 +179,8 @@ static void give_up(struct ol_peer *peer, int error, const char *cause, uint64_t
 {
 	char own[OL_NAME_TEXT_MAX];
 
-	ol_peer_fail(peer, error,
-		     "%s for %.1f s%s, trying %s from %s; check FI_ONLOAD_IFACE, FI_ONLOAD_DEVICE "
-		     "and any firewall",
-		     cause, (double)time / OL_SECOND,
-		     error == FI_ETIMEDOUT ? " (FI_ONLOAD_PEER_TIMEOUT)" : "",
-		     may_try_ud(peer) ? "ud and udp" : "udp",
+	ol_peer_fail(peer, error, "%s for %.1f s, trying %s from %s", cause,
+		     (double)time / OL_SECOND, may_try_ud(peer) ? "ud and udp" : "udp",
 		     ol_name_text(&peer->port->host.name, own));
 }
 
@@ -196,7 +192,8 @@ static void repeat(struct ol_timer *timer)
 	const uint64_t now = ol_now();
 	/* The kernel vouches for a local peer, and one with no engine may be computing. */
 	const bool may_be_away = (handshake->local || (peer->name.flags & OL_NAME_CALLER)) &&
-				 (!ol_list_empty(&peer->requests) || handshake->awaited);
+				 (!ol_list_empty(&peer->requests) || handshake->awaited ||
+				  peer->delivery.state == OL_DELIVERY_UNCONFIRMED);
 
 	if (peer->state == OL_PEER_FAILING)
 		return;
@@ -264,6 +261,8 @@ void ol_handshake_switch(struct ol_peer *peer, const char *cause)
 		peer->port->stats->fallbacks[OL_FALLBACK_LINK]++;
 	}
 	handshake->failed_links |= 1 << peer->link->kind;
+	snprintf(handshake->last_cause, sizeof(handshake->last_cause), "%s (%s)", cause,
+		 ol_link_names[peer->link->kind]);
 	ol_task_defer(&peer->port->core->task, &handshake->switch_link);
 }
 
@@ -291,6 +290,8 @@ void ol_connect(struct ol_peer *peer)
 
 	if (peer->gone) {
 		ol_peer_fail(peer, FI_ENOTCONN, "it has closed, or its process has ended");
+	} else if (ol_delivery_bars(peer, &peer->name)) {
+		ol_delivery_refuse(peer);
 	} else if (!ol_handshake_begin(peer)) {
 		return;
 	} else if (may_dial(port)) {
@@ -349,10 +350,11 @@ void ol_connect_complete(struct ol_peer *peer)
 void ol_connect_abandon(struct ol_peer *peer)
 {
 	if (peer->channel && peer->error != FI_ENOTCONN) {
-		struct ol_greeting reset =
-			ol_greeting_make(peer->port, OL_GREET_RESET, &peer->name, 0);
+		struct ol_greeting reset = ol_greeting_for(peer, OL_GREET_RESET, 0);
 
-		reset.echo = peer->remote_token;
+		reset.last_received = ol_delivery_received(peer);
+		if (ol_delivery_bars(peer, &peer->name))
+			reset.refusal = OL_REFUSE_LOST;
 		seek(peer, &reset, 0, false);
 	}
 	end_handshake(peer);

@@ -14,7 +14,7 @@ static bool disown_transmit(struct ol_op *op)
 	return false;
 }
 
-static bool disown_all(struct ol_port *port, const void *sender, const struct ol_rx *rx)
+static bool disown_all(struct ol_port *port, const struct ol_tx *sender, const struct ol_rx *rx)
 {
 	bool memory_in_use = false;
 
@@ -38,10 +38,11 @@ static bool disown_all(struct ol_port *port, const void *sender, const struct ol
 	return memory_in_use;
 }
 
-void ol_port_disown(struct ol_port *port, const void *sender, struct ol_rx *rx)
+void ol_port_disown(struct ol_port *port, struct ol_tx *sender, struct ol_rx *rx)
 {
 	struct ol_task *task = &port->core->task;
 
+	ol_list_remove(&sender->node);
 	for (;;) {
 		/* A teardown that has stepped out holds operations that no peer lists. */
 		ol_task_await_chore(task);

@@ -1,5 +1,6 @@
 /* Hands each frame to its protocol, and handles the control frames. */
 #include "proto/connect.h"
+#include "proto/delivery.h"
 #include "proto/message.h"
 #include "proto/rma.h"
 #include "proto/throttle.h"
@@ -36,6 +37,7 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	} else if (control.header.type == OL_THROTTLE) {
 		ol_throttle_arrive(peer, &control);
 	} else if (control.header.type == OL_BYE) {
+		ol_delivery_acknowledge(peer, control.value);
 		peer->gone = peer->said_goodbye = true;
 		ol_peer_fail(peer, FI_ENOTCONN, "it has closed its endpoint");
 	}
@@ -78,7 +80,7 @@ static OL_NOINLINE void deliver_unready(struct ol_peer *peer, unsigned type, con
 	if (peer->state == OL_PEER_JOINED || peer->state == OL_PEER_PROBING)
 		ol_connect_complete(peer);
 	/* A failing peer's last frames still count: they may be a dead process's last messages. */
-	if (peer->state == OL_PEER_READY || peer->state == OL_PEER_FAILING)
+	if (peer->state == OL_PEER_READY || (peer->state == OL_PEER_FAILING && !peer->discards))
 		deliver_other(peer, type, frame, length);
 }
 

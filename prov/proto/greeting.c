@@ -44,6 +44,17 @@ struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting
 	return greeting;
 }
 
+struct ol_greeting ol_greeting_for(const struct ol_peer *peer, enum ol_greeting_type type,
+				   uint64_t nonce)
+{
+	struct ol_greeting greeting = ol_greeting_make(peer->port, type, &peer->name, nonce);
+
+	greeting.echo = peer->remote_token;
+	greeting.last_connection = peer->delivery.connection;
+	greeting.last_received = peer->delivery.received;
+	return greeting;
+}
+
 static void prove(const struct ol_port *port, const struct ol_greeting *greeting, uint8_t *proof)
 {
 	crypto_generichash(proof, sizeof(greeting->proof), (const uint8_t *)greeting,

@@ -2,7 +2,7 @@
 #ifndef OL_PROTO_GREETING_H
 #define OL_PROTO_GREETING_H
 
-#include "proto/port.h"
+#include "proto/peer.h"
 
 /* Derives the key from FI_ONLOAD_JOB_KEY; all zero without one. */
 void ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
@@ -10,6 +10,10 @@ void ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
 /* One with the sender's fields filled in. */
 struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting_type type,
 				    const struct ol_name *to, uint64_t nonce);
+
+/* Likewise for one to a known peer, with what this side remembers of their last connection. */
+struct ol_greeting ol_greeting_for(const struct ol_peer *peer, enum ol_greeting_type type,
+				   uint64_t nonce);
 
 /* Adds the proof. The result is that of the link's `contact`. `fds` may be NULL. */
 int ol_greeting_send(const struct ol_port *port, struct ol_link *carrier, const struct ol_name *to,

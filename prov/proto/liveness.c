@@ -1,5 +1,7 @@
 #include "proto/liveness.h"
 
+#include <stdio.h>
+
 #include "proto/greeting.h"
 #include "proto/outbox.h"
 
@@ -83,6 +85,45 @@ static bool is_time_to_ask(struct ol_peer *peer)
 	return sweeps > 1 && !(sweeps & (sweeps - 1));
 }
 
+static bool read_backlog(const struct ol_peer *peer, struct ol_pipe_backlog *backlog)
+{
+	return peer->state == OL_PEER_READY && !(peer->bottom->gives & OL_RELIABLE) &&
+	       peer->channel != peer->bottom && ol_pipe_backlog(peer->channel, backlog) &&
+	       backlog->oldest_bytes;
+}
+
+/*
+ * Whether the same packet has been the oldest unacknowledged one for a whole sweep. Frames from the
+ * peer then do not show that ours reach it: a path may drop only long packets, or only one way.
+ */
+static bool is_stuck(struct ol_peer *peer)
+{
+	const uint16_t before = peer->oldest_packet;
+	struct ol_pipe_backlog backlog;
+
+	if (!read_backlog(peer, &backlog))
+		return false;
+	peer->oldest_packet = (uint16_t)backlog.oldest;
+	return peer->oldest_packet == before;
+}
+
+static void time_out(struct ol_peer *peer, double seconds)
+{
+	struct ol_pipe_backlog backlog;
+	char cause[128];
+
+	if (!read_backlog(peer, &backlog) || !backlog.peer_answers) {
+		ol_peer_fail(peer, FI_ETIMEDOUT, "no answer for %.1f s over %s", seconds,
+			     ol_link_names[peer->link->kind]);
+		return;
+	}
+	snprintf(cause, sizeof(cause),
+		 "it answers, but for %.1f s a packet of %u bytes has not reached it over %s",
+		 seconds, backlog.oldest_bytes, ol_link_names[peer->link->kind]);
+	ol_peer_fail_with(peer, FI_ETIMEDOUT, cause,
+			  "lower the interface's MTU to the path's, or let ICMP through");
+}
+
 static void check(struct ol_peer *peer, uint64_t now)
 {
 	const uint64_t timeout = peer->port->core->settings.peer_timeout;
@@ -95,8 +136,7 @@ static void check(struct ol_peer *peer, uint64_t now)
 		peer->gone = peer->link->kind == OL_LINK_SHM;
 		ol_peer_fail(peer, FI_ECONNRESET, "its process has ended");
 	} else if (silence_counts && now > peer->heard_at + timeout) {
-		ol_peer_fail(peer, FI_ETIMEDOUT, "no answer for %.1f s (FI_ONLOAD_PEER_TIMEOUT)",
-			     (double)timeout / OL_SECOND);
+		time_out(peer, (double)timeout / OL_SECOND);
 	} else if (needs_ping(peer, silence_counts)) {
 		peer->pinged = true;
 		ol_send_control(peer, OL_PING, 0, 0);
@@ -113,7 +153,7 @@ static void sweep(struct ol_timer *timer)
 	ol_list_for_each_safe(node, &port->watched_peers) {
 		struct ol_peer *peer = ol_container_of(node, struct ol_peer, watch_node);
 
-		if (peer->heard) {
+		if (!is_stuck(peer) && peer->heard) {
 			note_heard(peer, now);
 		} else {
 			ol_liveness_excuse(port, timer, now, &peer->heard_at);

@@ -39,7 +39,7 @@ static bool send_whole(struct ol_op *op)
 	ol_vector_gather(&op->request.local, 0, ol_write(frame, &header, sizeof(header)),
 			 op->length);
 	ol_commit(op->peer, sizeof(header) + op->length,
-		  (answered ? OL_FRAME_URGENT : 0) | ol_more(op->request.flags));
+		  OL_FRAME_MESSAGE | (answered ? OL_FRAME_URGENT : 0) | ol_more(op->request.flags));
 	if (rationed)
 		ol_allowance_spend(op->peer, op->length);
 	if (answered)
@@ -200,8 +200,9 @@ static struct ol_detail *sender_left(const struct ol_port *port, uint64_t source
 		ol_name_text(known, name);
 	else
 		snprintf(name, sizeof(name), "%016" PRIx64, source);
-	snprintf(text, sizeof(text), "peer %s: it left before its message could be fetched", name);
-	return ol_detail_make(text, strlen(text) + 1);
+	snprintf(text, sizeof(text), "peer %s: it left before its message could be fetched; %s",
+		 name, ol_remedy_for(FI_ECONNRESET));
+	return ol_announce(text);
 }
 
 void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,

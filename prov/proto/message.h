@@ -43,7 +43,7 @@ OL_INLINE bool ol_message_send_plain(struct ol_peer *peer, uint8_t flags, uint64
 	frame = ol_write(frame, &tag, sizeof(tag));
 	frame = ol_write(frame, &data, sizeof(data));
 	ol_copy_bytes(frame, payload, length);
-	ol_commit(peer, frame_length, frame_flags);
+	ol_commit(peer, frame_length, OL_FRAME_MESSAGE | frame_flags);
 	ol_stats_count(&peer->stats->tx[flags & OL_WIRE_TAGGED], length);
 	ol_stats_count_size(peer->port->stats, length);
 	return true;

@@ -1,6 +1,5 @@
 #include "proto/op.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "proto/outbox.h"
@@ -148,21 +147,6 @@ bool ol_op_resume(struct ol_op *op)
 	return false;
 }
 
-struct ol_detail *ol_error_detail(const struct ol_peer *peer, int error)
-{
-	char name[OL_NAME_TEXT_MAX];
-	char text[2 * OL_NAME_TEXT_MAX];
-
-	if (error == FI_ECANCELED)
-		return NULL;
-	if (peer->cause && error == peer->error)
-		return ol_detail_make(peer->cause->bytes, peer->cause->size);
-	snprintf(text, sizeof(text), "peer %s: %s", ol_name_text(&peer->name, name),
-		 error == FI_EACCES ? "it has no region with that key, range and permission"
-				    : fi_strerror(error));
-	return ol_detail_make(text, strlen(text) + 1);
-}
-
 void ol_op_report(struct ol_op *op, int error)
 {
 	const struct ol_request *request = &op->request;
@@ -172,13 +156,7 @@ void ol_op_report(struct ol_op *op, int error)
 	if (!error) {
 		report_success(request);
 	} else {
-		if (request->cq)
-			ol_cq_push(request->cq,
-				   (struct ol_event){.entry = {.op_context = request->context,
-							       .flags = request->kind},
-						     .detail = ol_error_detail(op->peer, error),
-						     .error = error});
-		ol_counter_count(request->counter, true);
+		ol_report_transmit_error(op->peer, request, error);
 	}
 	ol_counter_count(request->deferred_counter, error);
 }

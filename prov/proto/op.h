@@ -2,7 +2,7 @@
 #ifndef OL_PROTO_OP_H
 #define OL_PROTO_OP_H
 
-#include "proto/peer.h"
+#include "proto/failure.h"
 
 /* An id is an index and, above it, a generation that is never 0. */
 #define OL_OP_INDEX_BITS 21
@@ -142,9 +142,6 @@ void ol_op_dismiss(struct ol_op *op);
 
 /* The `report` of a posted operation. */
 void ol_op_report(struct ol_op *op, int error);
-
-/* The detail for an error entry; it names the peer. */
-struct ol_detail *ol_error_detail(const struct ol_peer *peer, int error);
 
 /* A request's header, with the flags that every kind shares. */
 static inline struct ol_wire_header ol_op_header(const struct ol_op *op, enum ol_frame_type type)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "proto/connect.h"
+#include "proto/delivery.h"
 #include "proto/outbox.h"
 #include "proto/throttle.h"
 #include "proto/vigil.h"
@@ -14,7 +15,7 @@
 #define PROBES_FOR_EACH 2
 #define PROBED_FROM 32 /* peers */
 
-_Static_assert(sizeof(struct ol_peer) <= 360, "an active peer has 1 KiB, with its stages and link");
+_Static_assert(sizeof(struct ol_peer) <= 392, "an active peer has 1 KiB, with its stages and link");
 
 uint64_t ol_peer_id(const struct ol_port *port, const struct ol_name *name)
 {
@@ -32,10 +33,7 @@ static void run_teardown(struct ol_chore *chore)
 	struct ol_peer *peer = ol_container_of(chore, struct ol_peer, teardown);
 
 	ol_peer_tear_down(peer);
-	/* Operations that were posted meanwhile get a new connection. */
-	if (!ol_list_empty(&peer->requests))
-		ol_connect(peer);
-	ol_peer_release(peer);
+	ol_peer_resume(peer);
 }
 
 struct ol_peer *ol_peer_get(struct ol_port *port, const struct ol_name *name, bool calls)
@@ -104,50 +102,74 @@ void ol_peer_free(struct ol_peer *peer)
 
 void ol_peer_release(struct ol_peer *peer)
 {
-	if (peer->state == OL_PEER_IDLE && peer->address == FI_ADDR_NOTAVAIL)
+	/* After FI_ENOMEM only our count can show the sender that its message was dropped here. */
+	if (peer->state == OL_PEER_IDLE && peer->address == FI_ADDR_NOTAVAIL &&
+	    peer->error != FI_ENOMEM)
 		ol_peer_free(peer);
 }
 
-void ol_peer_fail(struct ol_peer *peer, int error, const char *format, ...)
+void ol_peer_resume(struct ol_peer *peer)
 {
-	char name[OL_NAME_TEXT_MAX];
-	char text[512];
-	va_list arguments;
-	int length = 0;
+	if (peer->state == OL_PEER_IDLE &&
+	    (!ol_list_empty(&peer->requests) || peer->delivery.state == OL_DELIVERY_UNCONFIRMED))
+		ol_connect(peer);
+	ol_peer_release(peer);
+}
 
+void ol_peer_fail_with(struct ol_peer *peer, int error, const char *cause, const char *remedy)
+{
+	peer->discards |= error == FI_ENOMEM || error == FI_ENORX;
 	if (peer->state == OL_PEER_FAILING)
 		return;
-	if (peer->stats && peer->stats->rank >= 0)
-		length = snprintf(text, sizeof(text), "rank %d on %s, ", peer->stats->rank,
-				  peer->stats->host);
-	length += snprintf(text + length, sizeof(text) - length,
-			   "peer %s: ", ol_name_text(&peer->name, name));
-	va_start(arguments, format);
-	vsnprintf(text + length, sizeof(text) - length, format, arguments);
-	va_end(arguments);
+	peer->cause = ol_failure_text(peer, cause, remedy);
 	/* FI_ENOTCONN is an orderly close. */
 	if (error != FI_ENOTCONN && !peer->port->closing) {
-		ol_warn("%s", text);
+		ol_warn("%s", peer->cause ? peer->cause->bytes : cause);
 		peer->port->stats->peer_failures++;
 	}
 	peer->error = error;
 	peer->failed_after = peer->port->core->op_serial;
-	peer->cause = ol_detail_make(text, strlen(text) + 1);
 	peer->state = OL_PEER_FAILING;
 	peer->direct_limit = 0;
 	ol_task_defer(&peer->port->core->task, &peer->teardown);
 }
 
+void ol_peer_fail(struct ol_peer *peer, int error, const char *format, ...)
+{
+	char cause[OL_LINE_MAX / 2];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(cause, sizeof(cause), format, arguments);
+	va_end(arguments);
+	ol_peer_fail_with(peer, error, cause, ol_remedy_for(error));
+}
+
 void ol_peer_reject(struct ol_peer *peer, const char *what)
 {
+	peer->discards = true;
 	ol_peer_fail(peer, FI_EIO, "it sent %s", what);
 }
 
-static void stop_channel(struct ol_peer *peer)
+bool ol_peer_is_unreachable(const struct ol_peer *peer)
 {
-	if (!peer->bottom)
-		return;
-	peer->link->ops->stop(peer->bottom);
+	const int error = peer->error;
+
+	/* Only over shm does `alive` speak of the process, and not of the channel. */
+	return peer->gone || error == FI_ETIMEDOUT || error == FI_ECONNREFUSED ||
+	       error == FI_EHOSTUNREACH || error == FI_EKEYREJECTED ||
+	       (peer->channel && peer->link->kind == OL_LINK_SHM &&
+		!peer->link->ops->alive(peer->bottom));
+}
+
+static void stop_link(struct ol_peer *peer)
+{
+	if (peer->bottom)
+		peer->link->ops->stop(peer->bottom);
+}
+
+static void close_pipe(struct ol_peer *peer)
+{
 	if (peer->channel && peer->channel != peer->bottom)
 		ol_pipe_close(peer->channel);
 	peer->channel = NULL;
@@ -180,33 +202,41 @@ static void close_stats(struct ol_peer *peer)
 
 void ol_peer_drop_channel(struct ol_peer *peer)
 {
-	stop_channel(peer);
+	stop_link(peer);
+	ol_delivery_abandon(peer);
+	close_pipe(peer);
 	destroy_channel(peer);
 	close_stats(peer);
+	peer->discards = false;
+}
+
+static void collect_doomed(struct ol_peer *peer, struct ol_list *doomed)
+{
+	ol_list_init(doomed);
+	ol_list_for_each_safe(node, &peer->ops) {
+		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
+
+		/* What was posted since the failure is left for the next connection. */
+		if (op->in_requests && op->serial > peer->failed_after && !peer->port->closing)
+			continue;
+		ol_list_unlink(node);
+		ol_list_append(doomed, node);
+	}
 }
 
 void ol_peer_tear_down(struct ol_peer *peer)
 {
-	const bool lost = ol_vigil_is_lost(peer);
 	struct ol_list doomed;
 
+	stop_link(peer);
+	collect_doomed(peer, &doomed);
+	const bool lost_messages = ol_delivery_assess(peer, &doomed);
+	const bool failed = ol_peer_is_unreachable(peer) || ol_delivery_bars(peer, &peer->name);
+
 	ol_connect_abandon(peer);
-	stop_channel(peer);
+	close_pipe(peer);
 	ol_outbox_stop(peer);
 	ol_list_remove(&peer->watch_node);
-	ol_list_init(&doomed);
-	ol_list_for_each_safe(node, &peer->ops) {
-		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
-
-		/*
-		 * What was posted since the failure, perhaps in answer to it, gets a new
-		 * connection.
-		 */
-		if (op->in_requests && op->serial > peer->failed_after && !peer->port->closing)
-			continue;
-		ol_list_unlink(node);
-		ol_list_append(&doomed, node);
-	}
 	destroy_channel(peer);
 	while (!ol_list_empty(&doomed)) {
 		struct ol_op *op = ol_list_first(&doomed, struct ol_op, held);
@@ -215,14 +245,16 @@ void ol_peer_tear_down(struct ol_peer *peer)
 		op->busy = false;
 		ol_op_finish(op, peer->error);
 	}
-	ol_vigil_conclude(peer, lost);
+	ol_vigil_conclude(peer, failed);
+	if (lost_messages)
+		ol_delivery_report(peer);
 	close_stats(peer);
 	free(peer->cause);
 	peer->cause = NULL;
 	peer->token = peer->throttle_serial = peer->told_serial = 0;
 	peer->throttle = peer->told_throttle = OL_THROTTLE_NONE;
 	peer->spent = peer->spent_when_asked = peer->allowance_log = 0;
-	peer->unreadable = false;
+	peer->unreadable = peer->discards = false;
 	if (peer->port->options.socket_names) {
 		/* Another process may take the address over. */
 		peer->name = ol_name_socket_form(&peer->name);

@@ -25,6 +25,22 @@ struct ol_sinks {
 	uint64_t first_since;
 };
 
+enum ol_delivery_state {
+	OL_DELIVERY_COMPLETE,	 /* no message is known or suspected to be lost */
+	OL_DELIVERY_UNCONFIRMED, /* a new handshake is to bring the peer's count */
+	OL_DELIVERY_LOST,
+};
+
+/* What is left of the last connection that was established; see delivery.h. */
+struct ol_delivery {
+	uint32_t incarnation; /* the lower half of the peer's */
+	uint32_t connection;  /* the same number at both ends; 0: there was none */
+	uint32_t sent;	      /* messages */
+	uint32_t received;
+	uint8_t state;
+	bool acknowledged; /* until the teardown, `sent` is the peer's count for this connection */
+};
+
 struct ol_peer {
 	struct ol_channel *channel; /* the top of the pipe */
 	/* A message shorter than this may bypass the outbox; 0 while anything stands in its way. */
@@ -66,6 +82,9 @@ struct ol_peer {
 	bool stalled;
 	bool pinged; /* this and the next count from when it was last heard */
 	uint8_t silent_sweeps;
+	bool discards;		/* one of its frames was dropped, so no later one is delivered */
+	uint16_t oldest_packet; /* that was unacknowledged at the last sweep */
+	struct ol_delivery delivery;
 
 	struct ol_list watch_node; /* in the port's watched peers, or its waiting dials */
 	uint64_t heard_at;
@@ -106,11 +125,21 @@ void ol_peer_free(struct ol_peer *peer);
 /* Does so if it is idle and no address refers to it. */
 void ol_peer_release(struct ol_peer *peer);
 
+/* After a teardown: redials if operations or unconfirmed messages wait, or else releases it. */
+void ol_peer_resume(struct ol_peer *peer);
+
 /*
  * Ends the connection soon, and with it every operation, giving `error` and the cause. Safe to call
  * anywhere and repeatedly; the first cause stands.
  */
 OL_COLD OL_PRINTF(3, 4) void ol_peer_fail(struct ol_peer *peer, int error, const char *format, ...);
+
+/* Likewise, where the usual remedy for `error` would mislead. */
+OL_COLD void ol_peer_fail_with(struct ol_peer *peer, int error, const char *cause,
+			       const char *remedy);
+
+/* For a peer that is failing: whether it is dead or cut off, so that redialling is of no use. */
+bool ol_peer_is_unreachable(const struct ol_peer *peer);
 
 /* For a frame that breaks the protocol. */
 OL_COLD void ol_peer_reject(struct ol_peer *peer, const char *what);

@@ -7,6 +7,7 @@
 #include "link/udp/udp.h"
 #include "link/verbs/verbs.h"
 #include "proto/connect.h"
+#include "proto/delivery.h"
 #include "proto/liveness.h"
 #include "proto/message.h"
 #include "proto/unexpected.h"
@@ -71,6 +72,7 @@ int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_por
 			 .incarnation = incarnation},
 	};
 	ol_table_init(&port->peers);
+	ol_list_init(&port->transmitters);
 	ol_outbox_init(port);
 	ol_liveness_init(port);
 	ol_vigil_init(port);
@@ -105,15 +107,19 @@ void ol_port_forget(struct ol_port *port, fi_addr_t address)
 		return;
 	port->by_address[address] = NULL;
 	peer->address = FI_ADDR_NOTAVAIL;
+	if (peer->delivery.state == OL_DELIVERY_LOST)
+		peer->delivery = (struct ol_delivery){0};
 	ol_peer_release(peer);
 }
 
 /* Except for injects, offers that were not fetched and answers that have not come are abandoned. */
 static bool owes(struct ol_peer *peer)
 {
-	if (peer->state == OL_PEER_IDLE || peer->state == OL_PEER_FAILING)
+	if (peer->state == OL_PEER_IDLE)
 		return false;
-	if (!ol_list_empty(&peer->requests))
+	/* A failing peer's teardown is waited for, since it finds out what was lost. */
+	if (!ol_list_empty(&peer->requests) || peer->state == OL_PEER_FAILING ||
+	    peer->delivery.state == OL_DELIVERY_UNCONFIRMED)
 		return true;
 	if (peer->state != OL_PEER_READY)
 		return false;
@@ -170,28 +176,47 @@ static size_t count_posted(const struct ol_port *port)
 	return count;
 }
 
+void ol_port_note_undelivered(struct ol_port *port, int error, const struct ol_detail *cause)
+{
+	ol_alert("an endpoint is closing with messages undelivered: %s",
+		 cause ? cause->bytes : fi_strerror(error));
+	port->close_error = -error;
+}
+
+static void give_up_on(struct ol_peer *peer)
+{
+	struct ol_detail *cause =
+		ol_failure_text(peer, "it has not taken them within FI_ONLOAD_PEER_TIMEOUT",
+				"check the network, and keep receivers running until senders "
+				"have closed");
+
+	ol_port_note_undelivered(peer->port, FI_ETIMEDOUT, cause);
+	free(cause);
+}
+
 static void say_goodbye(struct ol_port *port)
 {
-	const struct ol_peer *owed;
-	char name[OL_NAME_TEXT_MAX];
+	struct ol_peer *owed;
 	size_t before;
 
+	/* A ring takes frames even if its reader has died, and nothing else would notice that. */
+	ol_for_each_peer(peer, port)
+		if (peer->state == OL_PEER_READY && peer->link->kind == OL_LINK_SHM)
+			ol_liveness_probe(peer);
 	/* A receiver that is slow, but is taking them, gets more time. */
 	do {
 		before = count_posted(port);
 		owed = linger(port, port->core->settings.peer_timeout);
 	} while (owed && count_posted(port) < before);
 	if (owed)
-		ol_alert("an endpoint is closing with messages undelivered: peer %s has not taken "
-			 "them within FI_ONLOAD_PEER_TIMEOUT",
-			 ol_name_text(&owed->name, name));
+		give_up_on(owed);
 	ol_for_each_peer(peer, port)
 		if (peer->state == OL_PEER_READY)
-			ol_send_control(peer, OL_BYE, 0, 0);
+			ol_send_control(peer, OL_BYE, 0, ol_delivery_received(peer));
 	linger(port, BYE_TIME);
 }
 
-void ol_port_close(struct ol_port *port)
+int ol_port_close(struct ol_port *port)
 {
 	port->closing = true;
 	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++)
@@ -226,4 +251,5 @@ void ol_port_close(struct ol_port *port)
 	atomic_fetch_sub(&open_ports, 1);
 	ol_stats_close_endpoint(port->stats);
 	free(port->by_address);
+	return port->close_error;
 }

@@ -33,6 +33,8 @@ struct ol_port {
 	struct ol_port_options options;
 	bool closing;
 	bool closes_abruptly;
+	int close_error;	     /* negative once closing has left something undelivered */
+	struct ol_list transmitters; /* of struct ol_tx */
 
 	struct ol_list node;
 	struct ol_link_host host;
@@ -79,8 +81,14 @@ int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_por
 int ol_port_start(struct ol_port *port, struct ol_directory *directory,
 		  const struct ol_recipe *recipe, bool listens);
 
-/* Delivers what was accepted, until a peer timeout passes in vain, and drops the rest. */
-void ol_port_close(struct ol_port *port);
+/*
+ * Delivers what was accepted, until a peer timeout passes in vain, and drops the rest. The port is
+ * closed in any case; an error means that a live or dead peer has missed something.
+ */
+int ol_port_close(struct ol_port *port);
+
+/* While it closes: tells the user of such a loss, and makes `error` its result. */
+void ol_port_note_undelivered(struct ol_port *port, int error, const struct ol_detail *cause);
 
 /* A port's part, at least 1, of something that is limited for the whole process. */
 unsigned ol_port_share(unsigned total);
@@ -98,7 +106,7 @@ bool ol_port_cancel(struct ol_port *port, void *context);
  * For a context that is closing, and reports nowhere any more. Its injects still go; on return no
  * other operation of `sender` or `rx` uses the application's memory.
  */
-void ol_port_disown(struct ol_port *port, const void *sender, struct ol_rx *rx);
+void ol_port_disown(struct ol_port *port, struct ol_tx *sender, struct ol_rx *rx);
 
 /* Call it after a post that has left `send_credit` negative. */
 void ol_port_catch_up(struct ol_port *port);

@@ -11,6 +11,17 @@
 #define OL_DEFERRED (1ULL << 60)  /* deferred work: without FI_COMPLETION, only `counter` hears */
 #define OL_TRIGGERED (1ULL << 61) /* nobody could retry it, so it is never refused for now */
 
+/* A transmit context: where its operations are reported. Each pointer may be NULL. */
+struct ol_tx {
+	struct ol_cq *cq;
+	struct ol_counter *sends;
+	struct ol_counter *reads;
+	struct ol_counter *writes;
+	bool selective;
+	bool told;	     /* one of its operations fails in the teardown that is running */
+	struct ol_list node; /* in its port's transmitters, while it is enabled */
+};
+
 struct ol_request {
 	/* The completion's flags, which also say what this is: FI_TAGGED | FI_SEND, for one. */
 	uint64_t kind;
@@ -20,9 +31,9 @@ struct ol_request {
 	uint64_t tag;
 	uint64_t ignore;
 	uint64_t data;
-	const void *sender;	    /* of a transmit: tells apart the contexts of one port */
-	struct ol_cq *cq;	    /* of a transmit; may be NULL */
-	struct ol_counter *counter; /* of a transmit; may be NULL */
+	struct ol_tx *sender;		     /* of a transmit */
+	struct ol_cq *cq;		     /* of a transmit; may be NULL */
+	struct ol_counter *counter;	     /* of a transmit; may be NULL */
 	struct ol_counter *deferred_counter; /* may be NULL */
 	uint8_t receive_context;
 	uint8_t range_count;

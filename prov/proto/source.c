@@ -96,7 +96,9 @@ bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, u
 
 		frame = ol_write(frame, &span, sizeof(span));
 	}
-	ol_commit(peer, length, OL_FRAME_URGENT | ol_more(op->request.flags));
+	ol_commit(peer, length,
+		  OL_FRAME_URGENT | (op->request.kind & FI_SEND ? OL_FRAME_MESSAGE : 0) |
+			  ol_more(op->request.flags));
 	ol_await(op, awaits);
 	if (op->length >= OL_BULK_LENGTH && !link->ops->copy && !link->ops->read_now)
 		ol_task_hasten(ol_op_task(op));

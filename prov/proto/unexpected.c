@@ -41,6 +41,8 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 	struct arrival *arrival = stored <= POOLED_BYTES ? ol_pool_get(&port->core->arrivals)
 							 : malloc(sizeof(*arrival) + stored);
 	if (!arrival) {
+		/* The sender learns of the loss from this count. */
+		peer->stats->rx[ol_class_of(envelope->kind)].messages--;
 		ol_peer_fail(peer, -ol_fail_system(ENOMEM, "keep a message that has no receive"),
 			     "there is no memory here for its messages");
 		return false;

@@ -89,19 +89,6 @@ void ol_vigil_keep(struct ol_port *port)
 			ol_now() + ol_max(ol_liveness_interval(port), receives * TIME_PER_RECEIVE));
 }
 
-bool ol_vigil_is_lost(const struct ol_peer *peer)
-{
-	const int error = peer->error;
-
-	if (peer->port->closing || !peer->port->options.keeps_vigil)
-		return false;
-	/* Only over shm does `alive` speak of the process, and not of the channel. */
-	return peer->gone || error == FI_ETIMEDOUT || error == FI_ECONNREFUSED ||
-	       error == FI_EHOSTUNREACH || error == FI_EKEYREJECTED ||
-	       (peer->channel && peer->link->kind == OL_LINK_SHM &&
-		!peer->link->ops->alive(peer->bottom));
-}
-
 void ol_vigil_conclude(struct ol_peer *peer, bool lost)
 {
 	struct ol_port *port = peer->port;

@@ -15,10 +15,7 @@ void ol_vigil_init(struct ol_port *port);
 /* Call it now and then, and before a sleep. */
 void ol_vigil_keep(struct ol_port *port);
 
-/* Before a failed peer's teardown: whether more was lost than the connection. */
-bool ol_vigil_is_lost(const struct ol_peer *peer);
-
-/* In the teardown, once its last frames have been delivered. */
+/* In a teardown, after the last frames. `lost`: the peer has failed, not just the connection. */
 void ol_vigil_conclude(struct ol_peer *peer, bool lost);
 
 #endif

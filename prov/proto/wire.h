@@ -5,7 +5,7 @@
 #include "link/link.h"
 #include "stage/pipe.h"
 
-#define OL_WIRE_VERSION 1
+#define OL_WIRE_VERSION 2
 #define OL_WIRE_MAGIC 0x646c6e6f /* "onld" */
 
 enum ol_greeting_type {
@@ -24,6 +24,7 @@ enum ol_refusal {
 	OL_REFUSE_TERMS,
 	OL_REFUSE_LINK, /* try another */
 	OL_REFUSE_CLOSING,
+	OL_REFUSE_LOST, /* a message from the sender to the receiver was lost; also in a RESET */
 };
 
 enum {
@@ -49,7 +50,9 @@ struct ol_greeting {
 	uint8_t links; /* a bit for each that the sender could use */
 	uint8_t flags;
 	uint8_t allowance; /* with an offer: as in the flags of OL_THROTTLE */
-	uint8_t reserved[4];
+	/* Of the last connection between the two: its number, and the messages that it brought. */
+	uint32_t last_connection;
+	uint32_t last_received;
 	struct ol_recipe_terms terms;
 	struct ol_offer offer;
 	char host[OL_STATS_HOST_MAX];
@@ -69,7 +72,7 @@ enum ol_frame_type {
 	OL_PING,	  /* ol_wire_control: answer with OL_DONE, or with OL_PONG if `id` is 0 */
 	OL_PONG,
 	OL_THROTTLE, /* ol_wire_control: enum ol_throttle in `value`, numbered by `id` */
-	OL_BYE,
+	OL_BYE,	     /* ol_wire_control: has closed, having received `value` messages */
 	/* ol_wire_piece: may write the first `bytes` of an offer; `sender_id` is a ticket */
 	OL_INVITE,
 	OL_FRAME_TYPES,

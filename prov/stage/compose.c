@@ -304,6 +304,27 @@ static bool drained(struct ol_channel *top)
 	return pipe->bottom->drained(pipe->bottom);
 }
 
+bool ol_pipe_backlog(struct ol_channel *top, struct ol_pipe_backlog *backlog)
+{
+	struct ol_pipe *pipe = pipe_of(top);
+
+	ol_for_each_stage(stage) {
+		if (pipe->stages & stage->bit && stage->backlog) {
+			stage->backlog(pipe, state_of(pipe, stage, pipe->stages), backlog);
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool unconfirmed(struct ol_channel *top)
+{
+	struct ol_channel *bottom = pipe_of(top)->bottom;
+	struct ol_pipe_backlog backlog;
+
+	return ol_pipe_backlog(top, &backlog) ? backlog.has_message : bottom->unconfirmed(bottom);
+}
+
 bool ol_pipe_borrow(struct ol_channel *top, size_t length, struct iovec tail, const void *lender)
 {
 	const struct ol_pipe *pipe = pipe_of(top);
@@ -370,6 +391,7 @@ int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
 		.top = {.reserve = variant->reserve,
 			.commit = variant->commit,
 			.drained = drained,
+			.unconfirmed = unconfirmed,
 			.gives = ol_assembly_gives(stages, bottom->gives)},
 		.bottom = bottom,
 		.pipeline = pipeline,

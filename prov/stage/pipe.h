@@ -69,6 +69,17 @@ bool ol_pipe_borrow(struct ol_channel *top, size_t length, struct iovec tail, co
 /* Copies what it still needs of all that it borrowed from `lender`. */
 void ol_pipe_give_back(struct ol_channel *top, const void *lender);
 
+/* The packets that a pipe has sent and its peer has not acknowledged. */
+struct ol_pipe_backlog {
+	uint32_t oldest;       /* the first one's number */
+	uint32_t oldest_bytes; /* its length; 0 if there is none */
+	bool has_message;      /* a frame with OL_FRAME_MESSAGE is among them, or may be held up */
+	bool peer_answers;     /* acknowledgements still come */
+};
+
+/* For a `top` that is not its `bottom`. False if none of its stages awaits acknowledgements. */
+bool ol_pipe_backlog(struct ol_channel *top, struct ol_pipe_backlog *backlog);
+
 /* What a connection's stages cost. The strings are static. */
 struct ol_pipe_description {
 	const char *assembly; /* the strongest one whose guarantees the connection has */

@@ -289,6 +289,24 @@ static bool resend_drained(struct ol_pipe *pipe, void *state)
 	return false;
 }
 
+static void resend_backlog(struct ol_pipe *pipe, void *state, struct ol_pipe_backlog *backlog)
+{
+	const struct ol_record *record = ol_record_of(pipe);
+	const struct resend *resend = state;
+	uint32_t count = 0;
+
+	*backlog = (struct ol_pipe_backlog){.oldest = record->oldest,
+					    .peer_answers = resend->backoff < RESEND_SILENT_AFTER};
+	ol_list_for_each(node, &resend->kept) {
+		if (!count++)
+			backlog->oldest_bytes = ol_buffer_of(node)->length;
+		backlog->has_message |= ol_buffer_of(node)->flags & OL_FRAME_MESSAGE;
+	}
+	/* A packet that was acknowledged past a gap is no longer kept, yet it may be undelivered.
+	 */
+	backlog->has_message |= count != record->next - record->oldest;
+}
+
 static void resend_give_back(struct ol_pipe *pipe, void *state, const void *lender)
 {
 	ol_list_for_each(node, &((struct resend *)state)->kept)
@@ -466,6 +484,7 @@ static const struct ol_stage resend_stage = {
 	.refused = resend_refused,
 	.serve = resend_serve,
 	.drained = resend_drained,
+	.backlog = resend_backlog,
 	.give_back = resend_give_back,
 };
 

@@ -135,6 +135,7 @@ struct ol_stage {
 	/* Follows ol_pipe_attend or ol_pipe_wake_by, and must ask again for any later wake-up. */
 	void (*serve)(struct ol_pipe *pipe, void *state, uint64_t now);
 	bool (*drained)(struct ol_pipe *pipe, void *state);
+	void (*backlog)(struct ol_pipe *pipe, void *state, struct ol_pipe_backlog *backlog);
 	/* Calls ol_pipe_own_tail for each buffer of this lender's that it keeps. */
 	void (*give_back)(struct ol_pipe *pipe, void *state, const void *lender);
 };

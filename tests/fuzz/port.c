@@ -112,6 +112,7 @@ void world_post(unsigned choice, size_t length)
 		.kind = kind,
 		.flags = FI_COMPLETION | (multi ? FI_MULTI_RECV : 0),
 		.context = post,
+		.sender = &world.tx,
 		.cq = &world.cq,
 		.datatype = FI_UINT8,
 		.operation = FI_SUM,
@@ -200,6 +201,8 @@ void world_open(unsigned traits)
 	must(ol_port_open(&world.port, &world.core, &options));
 	must(ol_port_start(&world.port, &world.directory, &recipe, false));
 	world.port.contexts[0] = &world.rx;
+	world.tx.cq = &world.cq;
+	ol_list_append(&world.port.transmitters, &world.tx.node);
 	world.port.closes_abruptly = true;
 }
 

@@ -37,6 +37,7 @@ extern struct world {
 	struct ol_directory directory;
 	struct ol_receive_queue queue;
 	struct ol_rx rx;
+	struct ol_tx tx;
 	struct ol_cq cq;
 	struct ol_region regions[REGIONS]; /* an index is also the key */
 	struct post {

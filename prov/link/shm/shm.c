@@ -15,6 +15,14 @@ static bool drained(struct ol_channel *channel)
 	return true;
 }
 
+/* A ring does not record which frames are messages, so any unread frame counts. */
+static bool unconfirmed(struct ol_channel *base)
+{
+	const struct ol_shm_channel *channel = ol_shm_channel(base);
+
+	return atomic_load(&channel->out->head) != channel->tail;
+}
+
 static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 {
 	return ol_container_of(link, struct ol_shm_link, base)->started_count < OL_SHM_PEERS;
@@ -46,6 +54,7 @@ static int create(struct ol_link *base, const struct ol_name *peer, struct ol_of
 		.base = {.reserve = ol_shm_reserve,
 			 .commit = ol_shm_commit,
 			 .drained = drained,
+			 .unconfirmed = unconfirmed,
 			 .frame_max = OL_SHM_FRAME_MAX,
 			 .frame_best = OL_SHM_FRAME_MAX,
 			 .gives = OL_RELIABLE | OL_NO_DUPLICATES | OL_ORDERED | OL_INTACT |

@@ -34,7 +34,8 @@ struct rc_channel {
 		struct ol_name *peer; /* until it has started */
 		struct ol_list node;
 	};
-	uint16_t swept; /* the queue's serial number at the last sweep */
+	uint16_t swept;	       /* the queue's serial number at the last sweep */
+	uint16_t last_message; /* the serial number of the last frame with OL_FRAME_MESSAGE */
 	bool started;
 	atomic_bool destroyed;
 };
@@ -60,7 +61,16 @@ static void commit(struct ol_channel *base, size_t length, unsigned flags)
 {
 	struct rc_channel *channel = channel_of(base);
 
+	if (flags & OL_FRAME_MESSAGE)
+		channel->last_message = ol_queue_serial(&channel->queue) + 1;
 	ol_queue_commit(&channel->queue, length, flags, channel->lane.peer_token);
+}
+
+static bool unconfirmed(struct ol_channel *base)
+{
+	const struct rc_channel *channel = channel_of(base);
+
+	return ol_queue_awaits(&channel->queue, channel->last_message);
 }
 
 static bool drained(struct ol_channel *channel)
@@ -166,6 +176,7 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 		.channel = {.reserve = reserve,
 			    .commit = commit,
 			    .drained = drained,
+			    .unconfirmed = unconfirmed,
 			    .frame_max = OL_BUFFER_SIZE,
 			    .frame_best = OL_BUFFER_SIZE,
 			    .gives = OL_RELIABLE | OL_NO_DUPLICATES | OL_ORDERED | OL_INTACT},

@@ -19,10 +19,10 @@ EXTRA_DIST = LICENSE README.md
 
 include prov/build.am
 include lib/build.am
+include mpi/profile/build.am
 include util/onload-bench/build.am
 include util/onload-info/build.am
 include util/onload-monitor/build.am
-include util/onload-profile/build.am
 include util/onload-run/build.am
 include util/onload-top/build.am
 include examples/build.am

@@ -9,8 +9,8 @@
 #include <uthash.h>
 
 #include "base/settings.h"
+#include "mpi/profile/layout.h"
 #include "util/onload-monitor/support.h"
-#include "util/onload-profile/layout.h"
 
 #define USER_NAME_MAX 33
 #define JOB_KEY_MAX (USER_NAME_MAX + OL_STATS_NAME_MAX)

@@ -16,9 +16,9 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "mpi/profile/layout.h"
 #include "stats/identity.h"
 #include "stats/publish.h"
-#include "util/onload-profile/layout.h"
 
 typedef void *word;
 

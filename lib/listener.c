@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #define CALLERS_MAX 64
 #define BACKLOG_MAX 1024
 #define HANDSHAKE_TIME (30 * OL_SECOND)
@@ -216,19 +216,12 @@ static void *serve(void *argument)
 
 static int start_thread(struct listener *listener)
 {
-	sigset_t all;
-	sigset_t before;
-
 	listener->stop = eventfd(0, EFD_CLOEXEC);
 	listener->ready = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE);
 	if (listener->stop < 0 || listener->ready < 0)
 		return lw_fail_system(-errno, "make a descriptor");
-	/* Signals are the program's. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	const int cause = pthread_create(&listener->thread, NULL, serve, listener);
+	const int cause = ol_thread_create(&listener->thread, "lwrdma-listener", serve, listener);
 
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return cause ? lw_fail_system(-cause, "start a thread") : 0;
 }
 

@@ -189,9 +189,17 @@ static int choose_source(const struct ol_settings *settings, int family, struct 
 		ol_name_to_sockaddr(&route->destination, &toward);
 		family = toward.any.sa_family;
 	}
-	if (ol_iface_choose(settings, family, route->has_destination ? &toward : NULL, &iface,
-			    reason))
-		return -FI_ENODATA;
+	const int error = ol_iface_choose(settings, family, route->has_destination ? &toward : NULL,
+					  &iface, reason);
+
+	if (error) {
+		route->lacks_ip = true;
+		route->source = ol_name_socket_form(&(struct ol_name){0});
+		return ol_ran_out(-error) || ol_format_is_socket(route->format) ||
+				       ol_settings_require(settings, OL_LINK_UDP)
+			       ? -FI_ENODATA
+			       : 0;
+	}
 	ol_name_from_sockaddr(&route->source, &iface.address);
 	route->source.port = port;
 	return 0;

@@ -21,6 +21,7 @@ union ol_address {
 struct ol_route {
 	uint32_t format;
 	bool has_destination;
+	bool lacks_ip; /* the source; only opaque names can do without */
 	struct ol_name source;
 	struct ol_name destination;
 };

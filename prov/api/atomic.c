@@ -126,7 +126,8 @@ static ssize_t post_message(struct fid_ep *fid, const struct fi_msg_atomic *mess
 	if (!error)
 		error = message ? ol_describe_atomic(&request, message, result, compare, flags)
 				: ol_fail(FI_EINVAL, "the message is NULL");
-	return error ? error : ol_submit(ol_ep(fid)->endpoint, &request);
+	return error ? ol_refuse(ol_ep(fid)->endpoint, error)
+		     : ol_submit(ol_ep(fid)->endpoint, &request);
 }
 
 static ssize_t post(struct fid_ep *fid, const struct fi_ioc *operands, size_t count,
@@ -149,7 +150,8 @@ static ssize_t post(struct fid_ep *fid, const struct fi_ioc *operands, size_t co
 		return 0;
 	const int error = describe(&request, &message, result, compare, flags, &sole);
 
-	return error ? error : ol_submit(ol_ep(fid)->endpoint, &request);
+	return error ? ol_refuse(ol_ep(fid)->endpoint, error)
+		     : ol_submit(ol_ep(fid)->endpoint, &request);
 }
 
 static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *operands, void **descriptors,

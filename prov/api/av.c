@@ -61,9 +61,15 @@ static int insert(struct fid_av *fid, const void *bytes, size_t count, fi_addr_t
 		return ol_fail(FI_EINVAL, "fi_av_insert needs addresses");
 	for (const char *at = bytes; results.tried < count; at += ol_address_length(format, at)) {
 		struct ol_name name;
-		const bool valid = ol_address_read(format, at, &name) && name.port;
+		const bool valid = ol_address_read(format, at, &name) &&
+				   (name.port || !(name.flags & OL_NAME_SOCKET));
 
-		if (!valid)
+		if (!valid && !ol_format_is_socket(format) && name.version &&
+		    name.version != OL_NAME_VERSION)
+			ol_alert("a peer's address has version %u, and this side's %u; install one "
+				 "release of onload everywhere, and use it in every rank",
+				 name.version, OL_NAME_VERSION);
+		else if (!valid)
 			ol_warn("address %zu is not one of an onload endpoint", results.tried);
 		record(av, &results, valid ? &name : NULL);
 	}
@@ -185,9 +191,15 @@ static int look_up(struct fid_av *fid, fi_addr_t address, void *bytes, size_t *l
 		return ol_fail(FI_EINVAL, "fi_av_lookup needs a length");
 	ol_control_enter(av->domain);
 	ol_av_catch_up(av);
-	const struct ol_name *name = ol_directory_name(&av->directory, ol_av_index(av, address));
-	if (name)
-		ol_address_give(av->domain->address_format, name, bytes, length);
+	const fi_addr_t index = ol_av_index(av, address);
+	const struct ol_name *name = ol_directory_name(&av->directory, index);
+
+	if (name) {
+		const struct ol_name whole =
+			ol_name_with_secret(name, &av->directory.entries[index].secret);
+
+		ol_address_give(av->domain->address_format, &whole, bytes, length);
+	}
 	ol_control_leave(av->domain);
 	return name ? 0
 		    : ol_fail(FI_EINVAL, "address %lld is not in the address vector",
@@ -210,6 +222,11 @@ static const char *describe(struct fid_av *fid, const void *bytes, char *buffer,
 	}
 	*length = 1 + (size_t)snprintf(buffer, buffer ? *length : 0, "%s://%s", scheme, text);
 	return buffer;
+}
+
+static void refresh(struct ol_directory *directory)
+{
+	ol_av_catch_up(ol_container_of(directory, struct ol_av, directory));
 }
 
 static int close_av(struct fid *fid)
@@ -269,6 +286,7 @@ int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **
 		attr->type = FI_AV_TABLE;
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, &fid_ops}, &av_ops};
 	av->domain = ol_domain(fid);
+	av->directory.refresh = refresh;
 	av->context_bits = (unsigned)attr->rx_ctx_bits;
 	atomic_fetch_add(&av->domain->users, 1);
 	*opened = &av->fid;

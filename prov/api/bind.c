@@ -4,6 +4,7 @@
 #include "api/endpoint.h"
 
 #define COUNTER_SLOTS 6
+#define RECEIVE_SLOTS 3 /* the first of them */
 
 static const uint64_t counted[COUNTER_SLOTS] = {FI_RECV, FI_REMOTE_READ, FI_REMOTE_WRITE,
 						FI_SEND, FI_READ,	 FI_WRITE};
@@ -50,6 +51,24 @@ static int bind_cq(struct ol_endpoint *endpoint, struct ol_api_cq *cq, uint64_t 
 	return 0;
 }
 
+/*
+ * fi_endpoint(3) requires FI_RMA_EVENT for this, but fabtests does without. That works until peers
+ * may have been told to leave their accesses to the adapter.
+ */
+static int count_accesses(struct ol_endpoint *endpoint)
+{
+	struct ol_port *port = endpoint->port;
+
+	/* The endpoints of a shared receive context inherit its counters. */
+	if (!port)
+		return 0;
+	if (!port->options.counts_accesses && port->core->provider_keys && endpoint->scalable &&
+	    endpoint->scalable->enabled)
+		return ol_fail(FI_EINVAL, "a counter of remote accesses needs FI_RMA_EVENT");
+	port->options.counts_accesses = true;
+	return 0;
+}
+
 static int bind_counter(struct ol_endpoint *endpoint, struct ol_cntr *cntr, uint64_t flags)
 {
 	uint64_t known = 0;
@@ -61,8 +80,10 @@ static int bind_counter(struct ol_endpoint *endpoint, struct ol_cntr *cntr, uint
 			return ol_fail(FI_EINVAL, "a counter is bound for those events already");
 		known |= counted[i];
 	}
-	const int error = ol_check_flags(flags, known, "fi_ep_bind");
+	int error = ol_check_flags(flags, known, "fi_ep_bind");
 
+	if (!error && (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+		error = count_accesses(endpoint);
 	for (size_t i = 0; !error && i < COUNTER_SLOTS; i++) {
 		if (flags & counted[i]) {
 			*counter_slot(endpoint, i) = &cntr->counter;
@@ -117,8 +138,9 @@ void ol_endpoint_inherit(struct ol_endpoint *heir, const struct ol_endpoint *end
 	if (!heir->rx.cq && endpoint->rx.cq && ol_endpoint_takes(heir, FI_RECV))
 		bind_cq(heir, cq_of(endpoint->rx.cq),
 			FI_RECV | (endpoint->rx.selective ? FI_SELECTIVE_COMPLETION : 0));
-	if (!heir->rx.counter && endpoint->rx.counter && ol_endpoint_takes(heir, FI_RECV))
-		bind_counter(heir, ol_cntr_of(endpoint->rx.counter), FI_RECV);
+	for (size_t i = 0; i < RECEIVE_SLOTS && ol_endpoint_takes(heir, FI_RECV); i++)
+		if (!*counter_slot(heir, i) && *counter_slot(endpoint, i))
+			bind_counter(heir, ol_cntr_of(*counter_slot(endpoint, i)), counted[i]);
 }
 
 static int bind_any(struct ol_endpoint *endpoint, struct fid *other, uint64_t flags)

@@ -4,6 +4,7 @@
 
 #include "api/trigger.h"
 #include "api/unsupported.h"
+#include "base/checkers.h"
 
 struct goal {
 	struct ol_counter *counter;
@@ -19,10 +20,22 @@ struct ol_cntr *ol_cntr_check(const struct ol_domain *domain, struct fid *fid)
 	return NULL;
 }
 
+/* After a value is read: lets ThreadSanitizer see that what it counts came first. */
+static void show_order(struct ol_cntr *cntr)
+{
+	if (ol_unlikely(ol_atomics_are_unseen())) {
+		ol_domain_enter(cntr->waitable.domain);
+		ol_domain_leave(cntr->waitable.domain);
+	}
+}
+
 static uint64_t read_word(struct fid_cntr *fid, const _Atomic uint64_t *word)
 {
 	ol_task_poll(ol_cntr(&fid->fid)->counter.waitlist.task);
-	return atomic_load_explicit(word, memory_order_acquire);
+	const uint64_t value = atomic_load_explicit(word, memory_order_acquire);
+
+	show_order(ol_cntr(&fid->fid));
+	return value;
 }
 
 static uint64_t read_value(struct fid_cntr *fid)
@@ -90,6 +103,7 @@ static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	do
 		error = ol_wait_until(&cntr->waitable, is_reached, &goal, deadline);
 	while (error == -FI_EINTR);
+	show_order(cntr);
 	if (error)
 		return error;
 	return atomic_load(&cntr->counter.value) < threshold &&

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "api/unsupported.h"
+#include "base/checkers.h"
 #include "base/copy.h"
 
 /* Every format is a prefix of the tagged one. */
@@ -34,16 +35,30 @@ OL_INLINE ssize_t take_entries(struct ol_api_cq *cq, char *entries, size_t count
 		       : -FI_EAGAIN;
 }
 
+static void begin_reading(struct ol_api_cq *cq)
+{
+	if (ol_atomics_are_unseen())
+		ol_baton_take(&cq->task->baton);
+	else if (cq->shared)
+		pthread_mutex_lock(&cq->reader);
+}
+
+static void end_reading(struct ol_api_cq *cq)
+{
+	if (ol_atomics_are_unseen())
+		ol_baton_give(&cq->task->baton);
+	else if (cq->shared)
+		pthread_mutex_unlock(&cq->reader);
+}
+
 static OL_NOINLINE ssize_t take_any(struct ol_api_cq *cq, void *entries, size_t count,
 				    fi_addr_t *sources)
 {
 	if (count && !entries)
 		return ol_fail(FI_EINVAL, "fi_cq_read needs a buffer for its entries");
-	if (cq->shared)
-		pthread_mutex_lock(&cq->reader);
+	begin_reading(cq);
 	const ssize_t result = take_entries(cq, entries, count, sources, cq->entry_size);
-	if (cq->shared)
-		pthread_mutex_unlock(&cq->reader);
+	end_reading(cq);
 	return result;
 }
 
@@ -111,8 +126,7 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 
 	if (!entry)
 		return ol_fail(FI_EINVAL, "fi_cq_readerr needs an entry");
-	if (cq->shared)
-		pthread_mutex_lock(&cq->reader);
+	begin_reading(cq);
 	const struct ol_event *event = ol_cq_first(&cq->queue);
 
 	if (event && event->error) {
@@ -123,8 +137,7 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	} else {
 		result = -FI_EAGAIN;
 	}
-	if (cq->shared)
-		pthread_mutex_unlock(&cq->reader);
+	end_reading(cq);
 	return result;
 }
 
@@ -271,7 +284,7 @@ int ol_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **
 	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &cq_ops};
 	cq->task = &domain->core.task;
 	cq->entry_size = entry_sizes[attr->format];
-	cq->shared = domain->shared_queues;
+	cq->shared = domain->shared_queues || ol_atomics_are_unseen();
 	error = ol_cq_init(&cq->queue, cq->task);
 	if (!error && (error = ol_waitable_open(&cq->waitable, domain, &cq->queue.waitlist,
 						attr->wait_obj, has_news)))

@@ -73,8 +73,29 @@ static struct fi_ops_domain domain_ops = {
 	.query_atomic = ol_query_atomic,
 };
 
-int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
-		   void *context)
+bool ol_domain_is_ours(const struct fid_domain *fid)
+{
+	return fid && fid->fid.ops == &fid_ops;
+}
+
+static bool unifies_control(const struct fi_domain_attr *attr)
+{
+	return attr->control_progress == OL_PROGRESS_CONTROL_UNIFIED ||
+	       attr->data_progress == OL_PROGRESS_CONTROL_UNIFIED;
+}
+
+bool ol_domain_fits(const struct ol_domain *domain, const struct fi_info *info)
+{
+	const struct fi_domain_attr *attr = info->domain_attr;
+
+	return domain->mr_mode == attr->mr_mode && domain->threading == attr->threading &&
+	       domain->address_format == info->addr_format &&
+	       domain->unified_control == unifies_control(attr) &&
+	       !(info->caps & (OL_HINTED_CAPS | OL_HINTED_ADDRESS_CAPS) & ~domain->caps);
+}
+
+static int open_domain(struct fid_fabric *fabric, const struct fi_info *info,
+		       struct fid_domain **opened, void *context)
 {
 	struct ol_settings settings;
 	struct ol_reason reason;
@@ -102,9 +123,9 @@ int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_d
 		.fabric = ol_fabric(fabric),
 		.address_format = info->addr_format,
 		.caps = info->caps | info->domain_attr->caps,
-		.unified_control =
-			info->domain_attr->control_progress == OL_PROGRESS_CONTROL_UNIFIED ||
-			info->domain_attr->data_progress == OL_PROGRESS_CONTROL_UNIFIED,
+		.mr_mode = mr_mode,
+		.threading = threading,
+		.unified_control = unifies_control(info->domain_attr),
 		.shared_queues = threading != FI_THREAD_DOMAIN && threading != FI_THREAD_COMPLETION,
 		.core = {.provider_keys = mr_mode & (FI_MR_PROV_KEY | OL_MR_BASIC),
 			 .virtual_addresses = mr_mode & (FI_MR_VIRT_ADDR | OL_MR_BASIC)},
@@ -118,4 +139,13 @@ int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_d
 	atomic_fetch_add(&domain->fabric->users, 1);
 	*opened = &domain->fid;
 	return 0;
+}
+
+int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
+		   void *context)
+{
+	struct ol_startup startup;
+
+	ol_startup_begin(&startup);
+	return ol_startup_end(&startup, "fi_domain", open_domain(fabric, info, opened, context));
 }

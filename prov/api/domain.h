@@ -15,6 +15,8 @@ struct ol_domain {
 	atomic_uint *eq_users;
 	uint32_t address_format;
 	uint64_t caps;
+	int mr_mode;
+	enum fi_threading threading;
 	bool unified_control;	  /* the application serializes control calls with all others */
 	bool shared_queues;	  /* several threads may read one completion queue */
 	struct ol_list triggered; /* work that waits for a counter; under the baton */
@@ -23,6 +25,11 @@ struct ol_domain {
 
 int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
 		   void *context);
+/* False for NULL, and for another provider's. */
+bool ol_domain_is_ours(const struct fid_domain *fid);
+/* Whether it works as a domain opened with `info` would. */
+bool ol_domain_fits(const struct ol_domain *domain, const struct fi_info *info);
+
 int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **opened,
 	       void *context);
 int ol_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **opened,

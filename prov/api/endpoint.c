@@ -85,10 +85,13 @@ static int start(struct ol_endpoint *endpoint)
 
 static int enable(struct ol_endpoint *endpoint)
 {
+	struct ol_startup startup;
+
+	ol_startup_begin(&startup);
 	ol_control_enter(endpoint->domain);
 	const int error = endpoint->enabled ? 0 : start(endpoint);
 	ol_control_leave(endpoint->domain);
-	return error;
+	return ol_startup_end(&startup, "fi_enable", error);
 }
 
 /* `flags` name one direction, and hold its new flags. */
@@ -250,11 +253,13 @@ static int find_options(const struct ol_domain *domain, const struct fi_info *in
 		.socket_names = ol_format_is_socket(domain->address_format),
 		.datagram = info->ep_attr && info->ep_attr->type == FI_EP_DGRAM,
 		.strict_order = order & OL_STRICT_ORDER,
+		.counts_accesses = info->caps & FI_RMA_EVENT,
 		.reports_source = info->caps & FI_SOURCE,
 		.reports_unknown_source = (info->caps & FI_SOURCE) && (info->caps & FI_SOURCE_ERR),
 	};
 	options->keeps_vigil = (info->caps & FI_DIRECTED_RECV) && !options->datagram;
-	ol_name_to_sockaddr(&route.source, &options->address);
+	if (!route.lacks_ip)
+		ol_name_to_sockaddr(&route.source, &options->address);
 	return 0;
 }
 
@@ -288,8 +293,8 @@ struct ol_endpoint *ol_endpoint_new(struct ol_domain *domain, size_t class)
 	return endpoint;
 }
 
-int ol_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
-		     void *context)
+static int open_endpoint(struct fid_domain *fid, const struct fi_info *info, struct fid_ep **opened,
+			 void *context)
 {
 	struct ol_domain *domain = ol_domain(fid);
 	struct ol_port_options options;
@@ -325,4 +330,13 @@ int ol_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep
 	endpoint->rx.port = endpoint->port;
 	*opened = &endpoint->handle.fid;
 	return 0;
+}
+
+int ol_endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
+		     void *context)
+{
+	struct ol_startup startup;
+
+	ol_startup_begin(&startup);
+	return ol_startup_end(&startup, "fi_endpoint", open_endpoint(fid, info, opened, context));
 }

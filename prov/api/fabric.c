@@ -28,7 +28,12 @@ static struct fi_ops_fabric fabric_ops = {
 	.trywait = ol_trywait,
 };
 
-int ol_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context)
+bool ol_fabric_is_ours(const struct fid_fabric *fid)
+{
+	return fid && fid->fid.ops == &fid_ops;
+}
+
+static int open_fabric(const struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context)
 {
 	if (!opened)
 		return ol_fail(FI_EINVAL, "fi_fabric needs a place for its result");
@@ -42,4 +47,12 @@ int ol_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, void
 	fabric->fid.api_version = attr->api_version;
 	*opened = &fabric->fid;
 	return 0;
+}
+
+int ol_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context)
+{
+	struct ol_startup startup;
+
+	ol_startup_begin(&startup);
+	return ol_startup_end(&startup, "fi_fabric", open_fabric(attr, opened, context));
 }

@@ -6,7 +6,6 @@
 #include "proto/port.h"
 
 /* What follows libfabric 1.17's struct fi_domain_attr. */
-#define NEWER_DOMAIN_OFFSET 192
 struct newer_domain_attr {
 	size_t max_ep_auth_key; /* from 1.20 */
 	uint32_t max_group_id;	/* from 2.0 */
@@ -141,7 +140,7 @@ int ol_info_check_newer_hints(uint32_t version, const struct fi_info *hints,
 	if (!hints || !hints->domain_attr || version < FI_VERSION(1, 20))
 		return 0;
 	const struct newer_domain_attr *newer =
-		(const void *)((const char *)hints->domain_attr + NEWER_DOMAIN_OFFSET);
+		(const void *)((const char *)hints->domain_attr + OL_OLDEST_DOMAIN_ATTR_SIZE);
 	const int error =
 		check_limit("domain_attr->max_ep_auth_key", newer->max_ep_auth_key, 0, reason);
 

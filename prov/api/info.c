@@ -1,9 +1,12 @@
 #include "api/info.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "api/address.h"
+#include "api/domain.h"
+#include "api/selection.h"
 #include "proto/outbox.h"
 
 /* Set when ofi_rxm or ofi_rxd asks; answered, they would be listed ahead of plain onload. */
@@ -43,7 +46,7 @@ static struct wishes wishes_of(const struct fi_info *hints)
 	if (hints->ep_attr)
 		wishes.ep = *hints->ep_attr;
 	if (hints->domain_attr)
-		wishes.domain = *hints->domain_attr;
+		memcpy(&wishes.domain, hints->domain_attr, OL_OLDEST_DOMAIN_ATTR_SIZE);
 	wishes.caps =
 		with_directions(hints->caps) | wishes.tx.caps | wishes.rx.caps | wishes.domain.caps;
 	wishes.mode = hints->mode;
@@ -128,7 +131,7 @@ static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, boo
 	/* Any split of the 64 bits works, so the application's own is as good as ours. */
 	info->ep_attr->mem_tag_format =
 		wishes->ep.mem_tag_format ? wishes->ep.mem_tag_format : 0xaaaaaaaaaaaaaaaa;
-	/* Some applications insist on the mode that they offer. The prefix has no bytes. */
+	/* fabtests insists on this mode when it offers it. The prefix has no bytes. */
 	info->mode = info->tx_attr->mode = info->rx_attr->mode = wishes->mode & FI_MSG_PREFIX;
 }
 
@@ -182,11 +185,18 @@ static void *copy_address(uint32_t format, const struct ol_name *name, size_t *l
 	return address;
 }
 
+/*
+ * fi_dupinfo and fi_freeinfo get a new symbol version whenever struct fi_info grows. Linked to
+ * that, the plugin would not load under an older libfabric, so they are looked up in the running
+ * one.
+ */
+#define RUNNING(function) ((__typeof__(function) *)dlsym(RTLD_DEFAULT, #function))
+
 static struct fi_info *make_info(const struct wishes *wishes, const struct ol_route *route,
 				 bool datagram, bool engine, int mr_mode)
 {
 	/* The library's own, whose structures may be longer than our headers know. */
-	struct fi_info *info = fi_allocinfo();
+	struct fi_info *info = RUNNING(fi_dupinfo)(NULL);
 
 	if (!info)
 		return NULL;
@@ -205,7 +215,7 @@ static struct fi_info *make_info(const struct wishes *wishes, const struct ol_ro
 	if (info->domain_attr->name && info->fabric_attr->name && info->src_addr &&
 	    (info->dest_addr || !route->has_destination))
 		return info;
-	fi_freeinfo(info);
+	RUNNING(fi_freeinfo)(info);
 	return NULL;
 }
 
@@ -238,17 +248,27 @@ static bool suits_datagrams(const struct fi_info *hints)
 	return !ol_info_check_hints(&as_datagram, &ignored);
 }
 
-int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
-	       const struct fi_info *hints, struct fi_info **info)
+/* An open domain that works in another way is left out, so that the caller opens a second one. */
+static void refer_to_open_objects(struct fi_info *info, const struct fi_info *hints)
+{
+	struct fid_domain *domain = hints->domain_attr ? hints->domain_attr->domain : NULL;
+
+	if (hints->fabric_attr)
+		info->fabric_attr->fabric = hints->fabric_attr->fabric;
+	if (domain && ol_domain_fits(ol_domain(domain), info)) {
+		info->domain_attr->domain = domain;
+		info->fabric_attr->fabric = &ol_domain(domain)->fabric->fid;
+	}
+}
+
+static int answer(uint32_t version, const char *node, const char *service, uint64_t flags,
+		  const struct fi_info *hints, struct fi_info **info)
 {
 	const struct wishes wishes = wishes_of(hints);
 	struct ol_settings settings;
 	struct ol_reason reason;
 	struct ol_route route;
 	bool has_device = false;
-
-	if (flags & ASKED_BY_UTILITY)
-		return -FI_ENODATA;
 	const int error = check_settings(&settings, &has_device);
 	if (error)
 		return error;
@@ -271,5 +291,54 @@ int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t
 	*info = make_info(&wishes, &route, wishes.ep.type == FI_EP_DGRAM, settings.engine, mr_mode);
 	if (*info && wishes.ep.type == FI_EP_UNSPEC && suits_datagrams(hints))
 		(*info)->next = make_info(&wishes, &route, true, settings.engine, mr_mode);
+	for (struct fi_info *each = *info; each && hints; each = each->next)
+		refer_to_open_objects(each, hints);
 	return *info ? 0 : ol_fail_system(ENOMEM, "describe the provider");
+}
+
+static bool holds_foreign_object(const struct fi_info *hints)
+{
+	const struct fid_fabric *fabric = hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
+	const struct fid_domain *domain = hints->domain_attr ? hints->domain_attr->domain : NULL;
+
+	return (fabric && !ol_fabric_is_ours(fabric)) || (domain && !ol_domain_is_ours(domain));
+}
+
+/* Open MPI asks for device memory first and then without, so that refusal may stop nothing. */
+static atomic_bool refused_device_memory;
+static atomic_bool answered;
+
+void ol_getinfo_cleanup(void)
+{
+	if (refused_device_memory && !answered)
+		ol_alert("fi_getinfo failed: caps asks for FI_HMEM, which is not supported; turn "
+			 "off the application's use of device memory");
+}
+
+int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+	       const struct fi_info *hints, struct fi_info **info)
+{
+	struct ol_startup startup;
+
+	if ((flags & ASKED_BY_UTILITY) || (hints && holds_foreign_object(hints)))
+		return -FI_ENODATA;
+	const bool named = ol_provider_is_named(hints);
+
+	if (!named && !ol_hints_only_list(hints)) {
+		ol_info("onload is used only when named; set FI_PROVIDER=onload");
+		return -FI_ENODATA;
+	}
+	ol_settings_check_names();
+	if (!named)
+		return answer(version, node, service, flags, hints, info);
+	if (hints && (hints->caps & FI_HMEM)) {
+		refused_device_memory = true;
+		return ol_fail(FI_ENODATA, "caps asks for FI_HMEM, which is not supported");
+	}
+	ol_startup_begin(&startup);
+	const int error = answer(version, node, service, flags, hints, info);
+
+	if (!error)
+		answered = true;
+	return ol_startup_end(&startup, "fi_getinfo", error);
 }

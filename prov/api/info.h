@@ -51,6 +51,8 @@
 
 #define OL_PROGRESS_CONTROL_UNIFIED ((enum fi_progress)3) /* from libfabric 1.21 */
 
+#define OL_OLDEST_DOMAIN_ATTR_SIZE 192 /* in libfabric 1.17 */
+
 #define OL_DATAGRAM_MAX 1024 /* with its headers, fits the smallest UDP frame */
 #define OL_QUEUE_SIZE 65536  /* as advertised; queues grow as needed */
 #define OL_OBJECTS_MAX 65536
@@ -59,6 +61,9 @@
 
 int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 	       const struct fi_info *hints, struct fi_info **info);
+
+/* Says why the provider never started, if that has not been said yet. */
+void ol_getinfo_cleanup(void);
 
 /* Turn what was asked of a context into what it gets on such an endpoint. */
 void ol_info_fill_tx(struct fi_tx_attr *tx, uint64_t caps, uint64_t order);

@@ -43,7 +43,7 @@ static OL_NOINLINE ssize_t submit(struct ol_endpoint *endpoint, const struct fi_
 	struct ol_request request;
 	const int error = ol_describe_message(&request, message, kind, flags);
 
-	return error ? error : ol_submit(endpoint, &request);
+	return error ? ol_refuse(endpoint, error) : ol_submit(endpoint, &request);
 }
 
 OL_INLINE bool send_plain(struct ol_endpoint *endpoint, const void *buffer, size_t length,
@@ -148,12 +148,11 @@ static ssize_t post_vector(struct fid_ep *fid, const struct fi_msg_tagged *messa
 static ssize_t post_tagged(struct fid_ep *fid, const struct fi_msg_tagged *message, uint64_t kind,
 			   uint64_t flags)
 {
-	const int error = ol_check_call_flags(flags, kind);
+	const int error = message ? ol_check_call_flags(flags, kind)
+				  : ol_fail(FI_EINVAL, "the message is NULL");
 
-	if (error)
-		return error;
-	return message ? post_vector(fid, message, kind, flags)
-		       : ol_fail(FI_EINVAL, "the message is NULL");
+	return error ? ol_refuse(ol_ep(fid)->endpoint, error)
+		     : post_vector(fid, message, kind, flags);
 }
 
 static ssize_t post_untagged(struct fid_ep *fid, const struct fi_msg *message, uint64_t kind,

@@ -53,7 +53,7 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 		return ol_fail(FI_EBADFLAGS, "a region's counter counts FI_REMOTE_WRITE only");
 	if (mr->region.counter || mr->region.pin)
 		return ol_fail(FI_EINVAL,
-			       "a region takes one counter, in a domain with FI_RMA_EVENT");
+			       "a region takes one counter, and needs FI_RMA_EVENT for it");
 	atomic_fetch_add(&cntr->users, 1);
 	ol_control_enter(mr->domain);
 	mr->region.counter = &cntr->counter;
@@ -117,7 +117,12 @@ static int register_vector(struct fid *fid, const struct iovec *parts, size_t co
 		return ol_fail_system(ENOMEM, "register memory");
 	mr->domain = domain;
 	mr->region = (struct ol_region){
-		.key = key, .memory = parts->iov_base, .length = parts->iov_len, .access = access};
+		.key = key,
+		.memory = parts->iov_base,
+		.length = parts->iov_len,
+		.access = access,
+		.counted = (flags | domain->caps) & FI_RMA_EVENT,
+	};
 	ol_control_begin(domain);
 	error = ol_region_open(&domain->core, &mr->region);
 	ol_control_end(domain);

@@ -154,8 +154,10 @@ static int get_name(fid_t fid, void *address, size_t *length)
 
 	if (!length || !endpoint->port)
 		return ol_fail(FI_EINVAL, "fi_getname needs an endpoint and a length");
-	return ol_address_give(endpoint->domain->address_format, &endpoint->port->host.name,
-			       address, length)
+	const struct ol_name name =
+		ol_name_with_secret(&endpoint->port->host.name, &endpoint->port->secret);
+
+	return ol_address_give(endpoint->domain->address_format, &name, address, length)
 		       ? 0
 		       : -FI_ETOOSMALL;
 }

@@ -1,17 +1,21 @@
 /* The plugin's entry point. It runs in every libfabric process, so it only fills in a table. */
 #include <dlfcn.h>
+#include <stdlib.h>
 
 #include "api/fabric.h"
 #include "api/info.h"
-#include "engine/engine.h"
-#include "link/verbs/verbs.h"
+#include "api/selection.h"
+#include "base/settings.h"
 #include "stats/stats.h"
 
+/*
+ * This runs at exit, and only prints. The MPI may be unloaded by then with its hooks still on
+ * munmap, or may yet finalize from a destructor, so nothing is freed and no thread is stopped.
+ */
 static void cleanup(void)
 {
-	ol_engine_cleanup();
-	ol_verbs_cleanup();
-	ol_stats_cleanup();
+	ol_getinfo_cleanup();
+	ol_stats_print_report();
 }
 
 /* If the application has its own copy of libfabric, our calls would go to another one. */
@@ -28,9 +32,13 @@ FI_EXT_INI;
 
 FI_EXT_INI
 {
-	if (!is_our_libfabric(__builtin_return_address(0)))
+	if (!is_our_libfabric(__builtin_return_address(0))) {
+		if (ol_list_names_provider(getenv("FI_PROVIDER")))
+			ol_alert("cannot start: this program has a libfabric of its own built in; "
+				 "use a build that links libfabric.so");
 		return NULL;
-	ol_provider.version = FI_VERSION(0, 1);
+	}
+	ol_provider.version = FI_VERSION(0, 2);
 	/* The running library's: it hides a provider that declares less than is asked for. */
 	ol_provider.fi_version = fi_version();
 	ol_provider.getinfo = ol_getinfo;

@@ -49,7 +49,8 @@ static OL_NOINLINE ssize_t submit_message(struct fid_ep *fid, const struct fi_ms
 	if (!error)
 		error = message ? ol_describe_rma(&request, message, kind, flags)
 				: ol_fail(FI_EINVAL, "the message is NULL");
-	return error ? error : ol_submit(ol_ep(fid)->endpoint, &request);
+	return error ? ol_refuse(ol_ep(fid)->endpoint, error)
+		     : ol_submit(ol_ep(fid)->endpoint, &request);
 }
 
 OL_INLINE ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t kind,
@@ -76,7 +77,8 @@ static ssize_t post(struct fid_ep *fid, const struct iovec *parts, size_t count,
 	const int error = ol_describe_vector(&request.local, parts, count, 1);
 	request.range_count = 1;
 	request.ranges[0] = (struct ol_range){address, request.local.length, key};
-	return error ? error : ol_submit(ol_ep(fid)->endpoint, &request);
+	return error ? ol_refuse(ol_ep(fid)->endpoint, error)
+		     : ol_submit(ol_ep(fid)->endpoint, &request);
 }
 
 OL_INLINE ssize_t post_one(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer,

@@ -25,7 +25,7 @@
 #define CAPACITY_MAX (1U << 24)
 #define JOIN_TRIES 1000
 
-/* Followed by as many names as there are addresses. The 1 in the label is this layout's version. */
+/* Followed by as many names as there are addresses. The 2 in the label is this layout's version. */
 struct table {
 	_Atomic uint64_t count; /* stored with release, after the entry that it adds */
 	uint64_t socket_names;
@@ -165,7 +165,7 @@ int ol_shared_av_open(struct fi_av_attr *attr, bool socket_names, struct ol_shar
 					.memory_fd = -1,
 					.name_fd = -1,
 					.label.sun_family = AF_UNIX};
-	snprintf(shared->label.sun_path + 1, sizeof(shared->label.sun_path) - 1, "onload-av1:%u:%s",
+	snprintf(shared->label.sun_path + 1, sizeof(shared->label.sun_path) - 1, "onload-av2:%u:%s",
 		 (unsigned)geteuid(), attr->name);
 
 	const int error = attach(shared, attr, socket_names);
@@ -188,6 +188,11 @@ void ol_shared_av_close(struct ol_shared_av *shared)
 	free(shared);
 }
 
+static fi_addr_t find(const struct ol_directory *directory, const struct ol_name *name)
+{
+	return ol_directory_find(directory, ol_name_without_secret(name, NULL).incarnation);
+}
+
 void ol_shared_av_catch_up(struct ol_shared_av *shared, struct ol_directory *directory)
 {
 	const uint64_t count = atomic_load_explicit(&shared->table->count, memory_order_acquire);
@@ -198,7 +203,7 @@ void ol_shared_av_catch_up(struct ol_shared_av *shared, struct ol_directory *dir
 
 		/* Another process wrote it. A repeat would give later names the wrong index. */
 		if (name.version != OL_NAME_VERSION || !name.incarnation ||
-		    ol_directory_find(directory, name.incarnation) != FI_ADDR_NOTAVAIL ||
+		    find(directory, &name) != FI_ADDR_NOTAVAIL ||
 		    ol_directory_insert(directory, &name, &address))
 			return;
 	}
@@ -208,7 +213,7 @@ static int append(struct ol_shared_av *shared, struct ol_directory *directory,
 		  const struct ol_name *name, fi_addr_t *address)
 {
 	ol_shared_av_catch_up(shared, directory);
-	*address = ol_directory_find(directory, name->incarnation);
+	*address = find(directory, name);
 	if (*address != FI_ADDR_NOTAVAIL)
 		return 0;
 	if (directory->count != atomic_load(&shared->table->count))

@@ -138,15 +138,25 @@ int ol_request_start(struct ol_endpoint *endpoint, const struct ol_request *requ
 	return ol_receive_post(&endpoint->rx, request, name->incarnation);
 }
 
+ssize_t ol_refuse(struct ol_endpoint *endpoint, int error)
+{
+	ol_domain_enter(endpoint->domain);
+	ol_task_turn(&endpoint->domain->core.task);
+	ol_domain_leave(endpoint->domain);
+	return error;
+}
+
 ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request)
 {
 	struct ol_domain *domain = endpoint->domain;
 	int result = ol_request_bind(endpoint, request);
 
 	if (result)
-		return result;
-	if (ol_unlikely(request->flags & FI_TRIGGER))
-		return ol_trigger_submit(endpoint, request);
+		return ol_refuse(endpoint, result);
+	if (ol_unlikely(request->flags & FI_TRIGGER)) {
+		result = (int)ol_trigger_submit(endpoint, request);
+		return result ? ol_refuse(endpoint, result) : 0;
+	}
 	/* A probe loop makes no other call that would make progress. */
 	if (ol_unlikely(request->flags & FI_PEEK))
 		ol_task_poll(&domain->core.task);
@@ -157,5 +167,7 @@ ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request)
 	ol_domain_leave(domain);
 	if (ol_unlikely(result == -FI_EAGAIN))
 		ol_task_poll(&domain->core.task);
+	else if (ol_unlikely(result))
+		return ol_refuse(endpoint, result);
 	return result;
 }

@@ -52,6 +52,9 @@ int ol_request_bind(struct ol_endpoint *endpoint, struct ol_request *request);
 /* With the baton, for a request that is bound. */
 int ol_request_start(struct ol_endpoint *endpoint, const struct ol_request *request);
 
+/* Returns the error of a refused call, and sends what earlier ones held back with FI_MORE. */
+OL_COLD ssize_t ol_refuse(struct ol_endpoint *endpoint, int error);
+
 /* Binds it, and starts it or leaves it to its trigger. */
 ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request);
 

@@ -96,7 +96,7 @@ int ol_startup_end(struct ol_startup *startup, const char *call, int error)
 	return error;
 }
 
-static bool ran_out(int error)
+bool ol_ran_out(int error)
 {
 	return error == EMFILE || error == ENOMEM || error == ENOSPC;
 }
@@ -116,8 +116,8 @@ int ol_explain_system(struct ol_reason *reason, int error, const char *action)
 			"cannot %s: out of memory under a limit of %llu bytes; raise `ulimit -v`",
 			action, (unsigned long long)limit.rlim_cur);
 	return ol_explain(reason, error ? error : FI_EOTHER, "cannot %s: %s", action,
-			  ran_out(error) ? "out of memory; free some, or raise the job's limit"
-					 : strerror(error));
+			  ol_ran_out(error) ? "out of memory; free some, or raise the job's limit"
+					    : strerror(error));
 }
 
 int ol_fail_system(int error, const char *action)
@@ -125,7 +125,7 @@ int ol_fail_system(int error, const char *action)
 	struct ol_reason reason;
 	const int code = ol_explain_system(&reason, error, action);
 
-	if (ran_out(error))
+	if (ol_ran_out(error))
 		ol_alert("%s", reason.text);
 	else
 		ol_warn("%s", reason.text);

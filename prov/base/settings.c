@@ -1,14 +1,18 @@
 #include "base/settings.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/parse.h"
 
 #define VALUE_MAX 4096
+#define PREFIX "FI_ONLOAD_"
+#define NAME_MAX_BYTES 64
 
 const char *const ol_link_names[OL_LINK_KINDS] = {"shm", "rc", "ud", "udp"};
 
@@ -207,34 +211,130 @@ static const struct setting {
 	{"report", read_report, "Print messages and bytes per link at exit", "yes or no", "no"},
 };
 
+/* All are strings, because libfabric parses numbers without checking them. */
+static int define(const struct setting *setting)
+{
+	return fi_param_define(&ol_provider, setting->name, FI_PARAM_STRING, "%s: %s (default: %s)",
+			       setting->meaning, setting->form, setting->unset);
+}
+
 void ol_settings_define(void)
 {
-	/* All are strings, because libfabric parses numbers without checking them. */
 	for (size_t i = 0; i < ol_count_of(table); i++)
-		fi_param_define(&ol_provider, table[i].name, FI_PARAM_STRING,
-				"%s: %s (default: %s)", table[i].meaning, table[i].form,
-				table[i].unset);
+		define(&table[i]);
+}
+
+/* NULL if it is not set. A program that links the provider has not defined it yet. */
+static int look_up(const struct setting *setting, char **value)
+{
+	*value = NULL;
+	if (fi_param_get_str(&ol_provider, setting->name, value) != -FI_ENOENT)
+		return 0;
+	const int error = define(setting);
+
+	if (!error)
+		fi_param_get_str(&ol_provider, setting->name, value);
+	return error;
+}
+
+struct variable {
+	char name[NAME_MAX_BYTES];
+};
+
+static struct variable variable_of(const char *setting)
+{
+	struct variable variable;
+
+	snprintf(variable.name, sizeof(variable.name), PREFIX "%s", setting);
+	for (char *letter = variable.name; *letter; letter++)
+		if (*letter >= 'a' && *letter <= 'z')
+			*letter += 'A' - 'a';
+	return variable;
 }
 
 int ol_settings_read(struct ol_settings *settings, struct ol_reason *reason)
 {
 	*settings = defaults;
 	for (size_t i = 0; i < ol_count_of(table); i++) {
-		char variable[64];
 		char copy[VALUE_MAX];
+		char *value;
 
-		snprintf(variable, sizeof(variable), "FI_ONLOAD_%s", table[i].name);
-		for (char *letter = variable; *letter; letter++)
-			if (*letter >= 'a' && *letter <= 'z')
-				*letter += 'A' - 'a';
-		/* Not fi_param_get, so that programs which link the provider read them too. */
-		const char *value = getenv(variable);
+		if (look_up(&table[i], &value))
+			return ol_explain_system(reason, ENOMEM, "read the settings");
 		if (!value || !*value)
 			continue;
 		char *text = copy_text(copy, sizeof(copy), value) ? ol_trim(copy) : NULL;
 		if (!text || (*text && !table[i].read(settings, text)))
 			return ol_explain(reason, FI_EINVAL, "%s=\"%.64s\" is not valid: give %s",
-					  variable, value, table[i].form);
+					  variable_of(table[i].name).name, value, table[i].form);
 	}
 	return 0;
+}
+
+/* The Levenshtein distance. */
+static size_t distance(const char *from, const char *to)
+{
+	const size_t length = strlen(to);
+	size_t row[NAME_MAX_BYTES];
+
+	for (size_t j = 0; j <= length; j++)
+		row[j] = j;
+	for (; *from; from++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 1; j <= length; j++) {
+			const size_t replaced = diagonal + (*from != to[j - 1]);
+
+			diagonal = row[j];
+			row[j] = ol_min(replaced, ol_min(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[length];
+}
+
+/* A part of a name, such as TIMEOUT, is nearer to it than any count of edits says. */
+static struct variable nearest_variable(const char *name)
+{
+	const struct variable given = variable_of(name + strlen(PREFIX));
+	const char *part = given.name + strlen(PREFIX);
+	struct variable nearest = {0};
+	size_t least = SIZE_MAX;
+
+	for (size_t i = 0; i <= ol_count_of(table); i++) {
+		/* The key is no parameter, because libfabric prints those. */
+		const struct variable real =
+			variable_of(i < ol_count_of(table) ? table[i].name : "job_key");
+		const bool is_part = strlen(part) > 2 && strstr(real.name + strlen(PREFIX), part);
+		const size_t edits =
+			ol_min(distance(given.name, real.name), is_part ? 1 : SIZE_MAX);
+
+		if (edits < least) {
+			least = edits;
+			nearest = real;
+		}
+	}
+	return nearest;
+}
+
+void ol_settings_check_names(void)
+{
+	for (char **entry = environ; entry && *entry; entry++) {
+		char name[NAME_MAX_BYTES];
+
+		if (strncasecmp(*entry, PREFIX, strlen(PREFIX)) != 0)
+			continue;
+		/* Never the value, which may be a key. */
+		snprintf(name, sizeof(name), "%.*s", (int)strcspn(*entry, "="), *entry);
+		const struct variable nearest = nearest_variable(name);
+
+		if (strcmp(name, nearest.name) != 0)
+			ol_alert("%s is not a setting, and is ignored; the nearest is %s", name,
+				 nearest.name);
+	}
+}
+
+bool ol_settings_require(const struct ol_settings *settings, enum ol_link_kind link)
+{
+	return (settings->links_given && ol_settings_allow(settings, link)) ||
+	       (link == OL_LINK_UDP && (*settings->iface || settings->port_low));
 }

@@ -48,9 +48,18 @@ struct ol_settings {
 /* Makes the settings known to libfabric, for `fi_info -e`. */
 void ol_settings_define(void);
 
-/* Reads the environment. A malformed value gives -FI_EINVAL and a reason that names it. */
+/* Names each unknown FI_ONLOAD_* variable on stderr, with the nearest real one. */
+void ol_settings_check_names(void);
+
+/*
+ * Reads the environment, and libfabric.conf once libfabric has started. A malformed value gives
+ * -FI_EINVAL and a reason that names it.
+ */
 int ol_settings_read(struct ol_settings *settings, struct ol_reason *reason);
 
 bool ol_settings_allow(const struct ol_settings *settings, enum ol_link_kind link);
+
+/* Whether the user has asked for the link, so that it is an error if it cannot be opened. */
+bool ol_settings_require(const struct ol_settings *settings, enum ol_link_kind link);
 
 #endif

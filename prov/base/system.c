@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <sodium.h>
 #include <stdatomic.h>
 #include <sys/auxv.h>
@@ -14,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 /* The kernel's default ceiling on descriptors. Untouched pages of the bitmap cost nothing. */
 #define FD_LIMIT (1 << 20)
@@ -112,13 +112,8 @@ void *ol_memfd_map(int fd, size_t size)
 
 int ol_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
-	sigset_t all;
-	sigset_t saved;
+	const int error = ol_thread_create(thread, name, run, argument);
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	const int error = pthread_create(thread, NULL, run, argument);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (error) {
 		struct rlimit limit = {0};
 
@@ -129,7 +124,6 @@ int ol_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
 			name, (long long)limit.rlim_cur);
 		return -FI_ENOMEM;
 	}
-	pthread_setname_np(*thread, name);
 	return 0;
 }
 

@@ -25,7 +25,7 @@ int ol_memfd_create(const char *name, size_t size);
 /* Maps such a descriptor, perhaps a peer's: checks its seals and size. NULL on failure. */
 void *ol_memfd_map(int fd, size_t size);
 
-/* Starts a named thread that takes no signals. */
+/* As ol_thread_create, but a failure is reported, and gives a negative code. */
 int ol_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
 /* Unpredictable and never zero. */

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/checkers.h"
 #include "base/clock.h"
 #include "base/log.h"
 
@@ -18,8 +19,8 @@ static bool membarrier(int command)
 void ol_baton_init(struct ol_baton *baton, bool one_caller, bool engine)
 {
 	baton->locked = false;
-	baton->may_bias = one_caller;
-	if (one_caller && !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {
+	baton->may_bias = one_caller && !ol_atomics_are_unseen();
+	if (baton->may_bias && !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {
 		ol_info("membarrier is not available, so every call takes a lock");
 		baton->may_bias = false;
 	}

@@ -313,11 +313,3 @@ void ol_engine_dismiss(struct ol_task *task)
 	free(task->shift);
 	task->shift = NULL;
 }
-
-void ol_engine_cleanup(void)
-{
-	pthread_mutex_lock(&engine.life);
-	if (engine.running)
-		stop();
-	pthread_mutex_unlock(&engine.life);
-}

@@ -37,9 +37,6 @@ void ol_engine_dismiss(struct ol_task *task);
 /* Makes the engine sleep on the task's descriptors again. */
 void ol_engine_listen(struct ol_task *task);
 
-/* When the provider is unloaded with domains still open. */
-void ol_engine_cleanup(void);
-
 /* What task.c does for the engine. The first two need the baton. */
 int ol_task_service(struct ol_task *task, uint64_t now);
 /* Arms the doorbells and the alarm. False if there was work, so that it is too early to sleep. */

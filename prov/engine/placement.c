@@ -1,28 +1,12 @@
 #include "engine/placement.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/process.h"
 
-#define WRAPPERS_MAX 4 /* scripts between a launcher and its rank */
-
-static pid_t parent_of(pid_t process)
-{
-	char text[512];
-
-	snprintf(text, sizeof(text), "/proc/%d/stat", process);
-	FILE *file = fopen(text, "re");
-	if (!file)
-		return 0;
-	const char *name_end = fgets(text, sizeof(text), file) ? strrchr(text, ')') : NULL;
-	fclose(file);
-	/* The name is followed by ") S PARENT". */
-	return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
-}
+#define ANCESTORS_MAX 5 /* that are asked while only one CPU has been found */
 
 /*
  * A launcher binds its ranks but keeps the job's set itself. Asking for every CPU instead would
@@ -30,18 +14,18 @@ static pid_t parent_of(pid_t process)
  */
 static void find_job_cpus(cpu_set_t *cores)
 {
-	pid_t ancestor = getppid();
+	pid_t ancestor = ol_process_launcher();
 
 	CPU_ZERO(cores);
 	sched_getaffinity(getpid(), sizeof(*cores), cores);
-	for (int level = 0; level <= WRAPPERS_MAX && ancestor > 0; level++) {
+	for (int level = 0; level < ANCESTORS_MAX && ancestor > 0; level++) {
 		cpu_set_t theirs;
 
 		if (!sched_getaffinity(ancestor, sizeof(theirs), &theirs))
 			CPU_OR(cores, cores, &theirs);
 		if (CPU_COUNT(cores) > 1)
 			break;
-		ancestor = parent_of(ancestor);
+		ancestor = ol_process_parent(ancestor);
 	}
 }
 

@@ -17,23 +17,36 @@
 
 struct ol_link;
 
+enum {
+	OL_OFFER_NO_RDMA = 1 << 0, /* the sender's adapter refuses copies, until `permit` */
+};
+
 /* What one end of a channel tells the other in the handshake. */
 struct ol_offer {
 	uint32_t token;	   /* random and not 0; chosen above the link */
-	uint8_t bytes[40]; /* the link's own */
+	uint8_t bytes[36]; /* the link's own */
+	uint32_t flags;	   /* chosen above the link too */
 };
 
 /* Descriptors that travel with an offer; only shm has any. Unused ones are -1. */
 struct ol_offer_fds {
 	int fd[OL_OFFER_FDS];
+	/*
+	 * Leads to the peer, and came with a message of its own. `fd` is sent only through it,
+	 * because another user can take a dead process's socket name.
+	 */
+	int reply;
 	pid_t sender; /* of received ones: the process, as this one would name it; else 0 */
 	bool foreign; /* it is another user's */
 };
+
+#define OL_NO_FDS ((struct ol_offer_fds){.fd = {-1, -1}, .reply = -1})
 
 static inline void ol_offer_fds_close(struct ol_offer_fds *fds)
 {
 	for (int i = 0; i < OL_OFFER_FDS; i++)
 		ol_fd_close(&fds->fd[i]);
+	ol_fd_close(&fds->reply);
 }
 
 /* An endpoint, as its links see it. */
@@ -54,6 +67,7 @@ struct ol_pin {
 	uint32_t local_key;
 	uint32_t remote_key;
 	bool needs_grant; /* `remote_key` lets no peer in */
+	bool exclusive;	  /* it serves one transfer, and dropping it deregisters the memory */
 };
 
 /* One peer's access to pinned memory. It belongs to the channel. */
@@ -87,7 +101,10 @@ struct ol_copy {
 	uint32_t remote_key;
 	unsigned flags;
 	size_t length; /* from 1 to `copy_max` */
-	/* Called once, from a later pass; `error` is 0 or a positive FI_E* code. */
+	/*
+	 * Called at most once, from a later pass; `error` is 0 or a positive FI_E* code. If the
+	 * channel fails or stops without this call, the memory is in use until `destroy` returns.
+	 */
 	void (*done)(struct ol_copy *copy, int error);
 	struct ol_list node; /* the link's */
 };
@@ -109,6 +126,7 @@ struct ol_link_ops {
 	/*
 	 * Optional. Sends a handshake message, which may be lost. -FI_EAGAIN: not now.
 	 * -FI_ECONNREFUSED: nobody has that name here. Other codes: this link cannot reach it.
+	 * With `fds`, even empty ones, the receiver gets a `reply` descriptor.
 	 */
 	int (*contact)(struct ol_link *link, const struct ol_name *to, const void *message,
 		       size_t length, const struct ol_offer_fds *fds);
@@ -120,7 +138,8 @@ struct ol_link_ops {
 	 * A channel's life: create, join, start, then stop and destroy. `stop` and `destroy` may
 	 * follow any step, and each runs in a chore or a closing call.
 	 */
-	/* Slow. Fills in the offer, whose token is set. The channel keeps the descriptors. */
+	/* Slow. Fills in the offer, whose token and flags are set. The channel keeps the
+	 * descriptors. */
 	int (*create)(struct ol_link *link, const struct ol_name *peer, struct ol_offer *offer,
 		      struct ol_offer_fds *fds, struct ol_channel **channel);
 	/* Slow. Checks the peer's offer and connects to it; sets the frame sizes. Borrows `fds`. */
@@ -140,7 +159,7 @@ struct ol_link_ops {
 
 	/*
 	 * Optional, and slow: reads the peer's memory at once, without a pin. -FI_EACCES means that
-	 * it will never work with this peer.
+	 * it will never work with this peer, and -FI_EFAULT that it cannot reach all these bytes.
 	 */
 	int (*read_now)(struct ol_channel *channel, void *local, uint64_t remote, size_t length);
 
@@ -151,24 +170,27 @@ struct ol_link_ops {
 	uint32_t (*invite)(struct ol_channel *channel, void *local, uint32_t pieces);
 	enum ol_piece_state (*take_back)(struct ol_channel *channel, uint32_t ticket,
 					 uint32_t piece);
-	/*
-	 * Afterwards nothing is written, as after `stop`. It may wait for a piece that is under
-	 * way.
-	 */
-	void (*dismiss)(struct ol_channel *channel, uint32_t ticket);
+	/* True once nothing can be written, as after `stop`. False: a piece is under way; ask
+	 * again. */
+	bool (*dismiss)(struct ol_channel *channel, uint32_t ticket);
 	/* Slow. Writes the next piece for a peer's ticket. False if it is not wanted, or failed. */
 	bool (*write_now)(struct ol_channel *channel, uint32_t ticket, uint32_t piece,
 			  uint64_t offset, const void *local, size_t length);
 
 	/* Optional, all or none. 0, or -FI_EAGAIN if there is no room now. */
 	int (*copy)(struct ol_channel *channel, struct ol_copy *copy);
+	/* Slow. Lifts OL_OFFER_NO_RDMA. */
+	int (*permit)(struct ol_channel *channel);
 	/* A pin that exists already, or NULL. It may cost one quick system call. */
 	struct ol_pin *(*find_pin)(struct ol_link *link, const void *memory, size_t length,
 				   unsigned access);
 	/* Slow, and safe beside any other call. NULL if the memory cannot be pinned. */
 	struct ol_pin *(*make_pin)(struct ol_link *link, const void *memory, size_t length,
 				   unsigned access);
-	/* Ends what the pin let peers do. Its grants have ended already. */
+	/*
+	 * Ends what the pin let peers do. Its grants have ended already. For an exclusive pin it is
+	 * slow, and safe beside any other call.
+	 */
 	void (*drop_pin)(struct ol_link *link, struct ol_pin *pin);
 
 	/*

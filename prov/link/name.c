@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/system.h"
+
 static const uint8_t ipv4_prefix[12] = {[10] = 0xff, [11] = 0xff};
 
 struct ol_name ol_name_socket_form(const struct ol_name *name)
@@ -61,6 +63,54 @@ socklen_t ol_name_to_sockaddr(const struct ol_name *name, union ol_sockaddr *add
 	return sizeof(address->in6);
 }
 
+struct ol_secret ol_secret_make(void)
+{
+	struct ol_secret secret = {.start = ol_random()};
+	const uint64_t end = ol_random();
+
+	memcpy(secret.end, &end, sizeof(secret.end));
+	return secret;
+}
+
+uint64_t ol_secret_incarnation(const struct ol_secret *secret)
+{
+	static const uint8_t purpose[] = "incarnation";
+	uint64_t hash;
+
+	_Static_assert(sizeof(*secret) == crypto_shorthash_KEYBYTES, "it is the hash's key");
+	crypto_shorthash((uint8_t *)&hash, purpose, sizeof(purpose), (const uint8_t *)secret);
+	return hash ? hash : 1;
+}
+
+struct ol_name ol_name_with_secret(const struct ol_name *name, const struct ol_secret *secret)
+{
+	struct ol_name whole = *name;
+
+	if (secret->start) {
+		whole.flags |= OL_NAME_SECRET;
+		whole.incarnation = secret->start;
+		memcpy(whole.secret_end, secret->end, sizeof(secret->end));
+	}
+	return whole;
+}
+
+struct ol_name ol_name_without_secret(const struct ol_name *name, struct ol_secret *secret)
+{
+	struct ol_name open = *name;
+	struct ol_secret found = {0};
+
+	if (name->flags & OL_NAME_SECRET) {
+		found.start = name->incarnation;
+		memcpy(found.end, name->secret_end, sizeof(found.end));
+		open.flags &= ~OL_NAME_SECRET;
+		open.incarnation = ol_secret_incarnation(&found);
+	}
+	memset(open.secret_end, 0, sizeof(open.secret_end));
+	if (secret)
+		*secret = found;
+	return open;
+}
+
 const char *ol_name_text(const struct ol_name *name, char text[OL_NAME_TEXT_MAX])
 {
 	const bool ipv4 = !memcmp(name->ip, ipv4_prefix, sizeof(ipv4_prefix));
@@ -71,10 +121,14 @@ const char *ol_name_text(const struct ol_name *name, char text[OL_NAME_TEXT_MAX]
 		inet_ntop(AF_INET, name->ip + sizeof(ipv4_prefix), ip, sizeof(ip));
 	else
 		inet_ntop(AF_INET6, name->ip, ip, sizeof(ip));
-	length = snprintf(text, OL_NAME_TEXT_MAX, ipv4 ? "%s:%u" : "[%s]:%u", ip, name->port);
+	if (name->port || (name->flags & OL_NAME_SOCKET))
+		length = snprintf(text, OL_NAME_TEXT_MAX, ipv4 ? "%s:%u" : "[%s]:%u", ip,
+				  name->port);
+	else
+		length = snprintf(text, OL_NAME_TEXT_MAX, "no-ip");
 	if (!(name->flags & OL_NAME_SOCKET))
 		length += snprintf(text + length, OL_NAME_TEXT_MAX - length, "/%016" PRIx64,
-				   name->incarnation);
+				   ol_name_without_secret(name, NULL).incarnation);
 	if (name->flags & OL_NAME_VERBS)
 		snprintf(text + length, OL_NAME_TEXT_MAX - length, "/lid=%u,gid=%s,qp=%u",
 			 name->lid, inet_ntop(AF_INET6, name->gid, ip, sizeof(ip)), name->qpn);

@@ -6,6 +6,7 @@
 #include "proto/delivery.h"
 #include "proto/greeting.h"
 #include "proto/throttle.h"
+#include "proto/trust.h"
 #include "stats/stats.h"
 
 /* Further ones are dropped, and come again. Those that hold descriptors count for the process. */
@@ -54,7 +55,7 @@ static unsigned usable_links(const struct ol_port *port, const struct received *
 		const struct ol_link *link = port->links[kind];
 
 		if (link && ol_settings_allow(&port->core->settings, kind) &&
-		    (kind != OL_LINK_SHM || (message->carrier == link && !message->fds.foreign)) &&
+		    (kind != OL_LINK_SHM || message->carrier == link) &&
 		    !too_narrow(port, kind, &message->greeting.from) &&
 		    link->ops->reaches(link, &message->greeting.from))
 			links |= 1U << kind;
@@ -79,7 +80,7 @@ static void challenge(struct ol_port *port, const struct received *message,
 	/* A half that exists already does not count against a link's limits again. */
 	if (peer && peer->bottom)
 		answer.links |= 1U << peer->link->kind;
-	ol_greeting_send(port, message->carrier, &question->from, &answer, NULL);
+	ol_greeting_send(port, message->carrier, &question->from, &answer, &OL_NO_FDS);
 }
 
 static void channel_failed(void *owner, int error, const char *cause)
@@ -110,8 +111,9 @@ static bool create_half(struct ol_peer *peer, enum ol_link_kind kind)
 	if (peer->state != OL_PEER_FAILING)
 		peer->state = OL_PEER_DIALLING;
 	peer->link = link;
-	handshake->offer = (struct ol_offer){.token = (uint32_t)ol_random() | 1};
-	handshake->fds = (struct ol_offer_fds){.fd = {-1, -1}};
+	handshake->offer = (struct ol_offer){.token = (uint32_t)ol_random() | 1,
+					     .flags = ol_trust_begin(peer) ? 0 : OL_OFFER_NO_RDMA};
+	handshake->fds.fd[0] = handshake->fds.fd[1] = -1;
 	handshake->busy = true;
 	ol_task_step_out(task, &was_engine);
 	const int error =
@@ -173,8 +175,9 @@ static bool join_half(struct ol_peer *peer, const struct received *message)
 		peer->heard = false;
 		peer->remote_token = greeting->offer.token;
 		ol_allowance_set(peer, greeting->allowance);
-		peer->native_keys = (greeting->flags & OL_GREET_NATIVE_KEYS) && link->copy &&
-				    !peer->port->options.datagram;
+		ol_trust_take_native_keys(peer,
+					  (greeting->flags & OL_GREET_NATIVE_KEYS) &&
+						  !(greeting->offer.flags & OL_OFFER_NO_RDMA));
 		peer->eager_max = ol_min(top->frame_max - OL_WIRE_HEADER_MAX, EAGER_MAX);
 		error = link->start(peer->bottom);
 	}
@@ -183,15 +186,20 @@ static bool join_half(struct ol_peer *peer, const struct received *message)
 	return !error;
 }
 
-static void note_answer(struct ol_peer *peer, const struct received *message)
+static void note_answer(struct ol_peer *peer, struct received *message)
 {
 	peer->name = message->greeting.from;
+	if (message->fds.reply >= 0) {
+		ol_fd_close(&peer->handshake->fds.reply);
+		peer->handshake->fds.reply = message->fds.reply;
+		message->fds.reply = -1;
+	}
 	peer->handshake->carrier = message->carrier;
 	peer->handshake->local = message->carrier->kind == OL_LINK_SHM;
 	peer->handshake->heard_at = ol_now();
 }
 
-static void on_challenge(struct ol_peer *peer, const struct received *message)
+static void on_challenge(struct ol_peer *peer, struct received *message)
 {
 	const struct ol_settings *settings = &peer->port->core->settings;
 	struct ol_handshake *handshake = peer->handshake;
@@ -215,8 +223,12 @@ static void on_challenge(struct ol_peer *peer, const struct received *message)
 
 	handshake->refused_links = (uint8_t)~message->greeting.links;
 
+	/* With no descriptor left for the reply socket, shared memory cannot be offered. */
+	if (handshake->fds.reply < 0)
+		handshake->refused_links |= 1U << OL_LINK_SHM;
+
 	const unsigned own = usable_links(peer->port, message);
-	const unsigned common = own & message->greeting.links & ~handshake->failed_links;
+	const unsigned common = own & ~handshake->refused_links & ~handshake->failed_links;
 	for (unsigned i = 0; i < settings->link_count; i++) {
 		if (common & 1U << settings->links[i]) {
 			if (create_half(peer, settings->links[i]))
@@ -235,17 +247,18 @@ static void on_challenge(struct ol_peer *peer, const struct received *message)
 static void accept_again(struct ol_peer *peer, const struct received *message)
 {
 	struct ol_greeting answer = ol_greeting_for(peer, OL_GREET_ACCEPT, 0);
+	struct ol_offer_fds fds = OL_NO_FDS;
 
 	answer.link = peer->link->kind;
 	answer.allowance = ol_throttle_allowance(peer);
 	answer.offer.token = peer->token;
 	if (peer->handshake) {
 		answer.offer = peer->handshake->offer;
+		fds = peer->handshake->fds;
+		fds.reply = message->fds.reply;
 		peer->handshake->heard_at = ol_now();
 	}
-	/* To the asker, whose user is known: `peer->name` may have come over the network. */
-	ol_greeting_send(peer->port, message->carrier, &message->greeting.from, &answer,
-			 peer->handshake ? &peer->handshake->fds : NULL);
+	ol_greeting_send(peer->port, message->carrier, &message->greeting.from, &answer, &fds);
 }
 
 /* Clears away what stands in the way of a fresh offer. False if ours is to be used instead. */
@@ -274,7 +287,7 @@ static bool make_way(struct ol_peer *peer, const struct ol_greeting *greeting)
 	return true;
 }
 
-static void on_confirm(struct ol_port *port, struct ol_peer *peer, const struct received *message)
+static void on_confirm(struct ol_port *port, struct ol_peer *peer, struct received *message)
 {
 	const struct ol_greeting *greeting = &message->greeting;
 
@@ -318,7 +331,7 @@ static uint64_t probe_patience(const struct ol_peer *peer, const struct received
 							: peer->port->core->settings.peer_timeout;
 }
 
-static void on_accept(struct ol_peer *peer, const struct received *message)
+static void on_accept(struct ol_peer *peer, struct received *message)
 {
 	const struct ol_greeting *greeting = &message->greeting;
 	struct ol_handshake *handshake = peer->handshake;
@@ -384,11 +397,9 @@ static void on_refusal(struct ol_port *port, const struct received *message)
 	if (greeting->version != OL_WIRE_VERSION) {
 		fail_for_version(peer, greeting->version);
 	} else if (message->carrier->kind == OL_LINK_SHM &&
-		   greeting->from.incarnation != peer->name.incarnation &&
-		   !(peer->name.flags & OL_NAME_SOCKET)) {
-		/*
-		 * An endpoint here has the same socket address as the one that we seek
-		 * elsewhere.
+		   (message->fds.foreign || (greeting->from.incarnation != peer->name.incarnation &&
+					     !(peer->name.flags & OL_NAME_SOCKET)))) {
+		/* The socket here is another user's, or another endpoint's with an equal address.
 		 */
 		peer->handshake->remote = true;
 		peer->handshake->local = false;
@@ -397,6 +408,9 @@ static void on_refusal(struct ol_port *port, const struct received *message)
 			ol_handshake_switch(peer, "the peer cannot use it");
 	} else if (greeting->refusal == OL_REFUSE_KEY) {
 		ol_peer_fail(peer, FI_EKEYREJECTED, "its FI_ONLOAD_JOB_KEY is not this side's");
+	} else if (greeting->refusal == OL_REFUSE_NO_SERVER) {
+		ol_peer_fail_with(peer, FI_ECONNREFUSED, "it has an opaque name",
+				  "open both endpoints with the same addr_format");
 	} else if (greeting->refusal == OL_REFUSE_TERMS) {
 		ol_recipe_agree(&port->recipe, &greeting->terms, &reason);
 		ol_peer_fail_with(peer, FI_ECONNREFUSED, reason.text,
@@ -425,20 +439,11 @@ static void drop(struct ol_port *port, struct received *message)
 	free(message);
 }
 
-/* An offer is repeated to whoever spoke last, which with shared memory must not be another user. */
-static bool intrudes(const struct received *message, const struct ol_peer *peer)
-{
-	return message->fds.foreign && peer && peer->handshake && peer->bottom &&
-	       peer->link->kind == OL_LINK_SHM;
-}
-
-static void act_on(struct ol_port *port, const struct received *message)
+static void act_on(struct ol_port *port, struct received *message)
 {
 	const struct ol_greeting *greeting = &message->greeting;
 	struct ol_peer *peer = ol_peer_find(port, ol_peer_id(port, &greeting->from));
 
-	if (intrudes(message, peer))
-		return;
 	if (greeting->type == OL_GREET_CONFIRM)
 		on_confirm(port, peer, message);
 	else if (peer && greeting->type == OL_GREET_CHALLENGE)
@@ -471,7 +476,11 @@ static bool screen(struct ol_port *port, const struct received *message)
 
 	/* Before fi_enable there is no answer, and the peer tries again. */
 	if (greeting->magic != OL_WIRE_MAGIC || !port->pipeline ||
-	    (greeting->from.flags & OL_NAME_SOCKET) || !greeting->from.incarnation)
+	    (greeting->from.flags & (OL_NAME_SOCKET | OL_NAME_SECRET)) ||
+	    !greeting->from.incarnation)
+		return false;
+	/* A server's peers are known by IP address, and an answer over ud would not test that. */
+	if (port->options.socket_names && message->carrier->kind == OL_LINK_UD)
 		return false;
 	const struct ol_peer *peer = ol_peer_find(port, ol_peer_id(port, &greeting->from));
 
@@ -479,6 +488,10 @@ static bool screen(struct ol_port *port, const struct received *message)
 		on_refusal(port, message);
 	else if (greeting->version != OL_WIRE_VERSION)
 		refuse(port, message, OL_REFUSE_VERSION);
+	else if (message->fds.foreign)
+		refuse(port, message, OL_REFUSE_LINK);
+	else if (!greeting->to && !port->options.socket_names)
+		refuse(port, message, OL_REFUSE_NO_SERVER);
 	else if (greeting->to && greeting->to != port->host.name.incarnation)
 		refuse(port, message, OL_REFUSE_STRANGER);
 	else if (!ol_greeting_is_proved(port, greeting))
@@ -499,14 +512,14 @@ static bool screen(struct ol_port *port, const struct received *message)
 
 static unsigned queue_limit(const struct received *message)
 {
-	return message->fds.fd[0] < 0 ? QUEUED_MAX : ol_max(ol_port_share(QUEUED_MAX), QUEUED_MIN);
+	return message->fds.reply < 0 ? QUEUED_MAX : ol_max(ol_port_share(QUEUED_MAX), QUEUED_MIN);
 }
 
 static void contacted(struct ol_link_host *host, struct ol_link *link, const void *bytes,
 		      size_t length, const struct ol_offer_fds *fds)
 {
 	struct ol_port *port = ol_container_of(host, struct ol_port, host);
-	struct received message = {.carrier = link, .fds = {.fd = {-1, -1}}};
+	struct received message = {.carrier = link, .fds = OL_NO_FDS};
 	struct received *queued = NULL;
 
 	if (fds)

@@ -32,7 +32,7 @@ struct ol_handshake {
 	bool busy;	       /* a chore is working on its channel outside the baton */
 	char last_cause[96];   /* why the last link failed */
 	struct ol_offer offer;
-	struct ol_offer_fds fds;
+	struct ol_offer_fds fds; /* only `reply` is the handshake's own */
 };
 
 /* dial.c: sends, repeats and times the steps. */

@@ -70,7 +70,7 @@ int ol_core_open(struct ol_core *core, const struct ol_settings *settings, bool 
 	if (settings->report)
 		ol_stats_request_report();
 
-	ol_job_key_read(core->job_key);
+	core->has_job_key = ol_job_key_read(core->job_key);
 	int error = open_device(core);
 	if (!error)
 		error = ol_task_open(&core->task, settings, one_caller, waiting);

@@ -25,7 +25,6 @@ struct ol_core {
 	struct ol_region *regions;
 	struct ol_region *last_region;
 	struct ol_list region_users; /* operations that are still working on a region */
-	uint32_t region_serial;
 	bool provider_keys;
 	bool virtual_addresses;
 
@@ -33,6 +32,7 @@ struct ol_core {
 	bool has_adapter;	  /* whether or not it can be used */
 	struct ol_settings settings;
 	uint8_t job_key[OL_JOB_KEY_SIZE];
+	bool has_job_key;
 };
 
 /* Both without the baton. The core starts out zeroed. */

@@ -71,6 +71,7 @@ static void end_handshake(struct ol_peer *peer)
 	ol_timer_cancel(&handshake->timer);
 	ol_chore_cancel(&handshake->switch_link);
 	give_up_turn(handshake);
+	ol_fd_close(&handshake->fds.reply);
 	atomic_fetch_sub(&handshakes, handshake->counted);
 	free(handshake);
 	peer->handshake = NULL;
@@ -95,7 +96,8 @@ bool ol_handshake_missed_shm(const struct ol_peer *peer)
 
 static bool may_try_ud(const struct ol_peer *peer)
 {
-	return peer->port->links[OL_LINK_UD] && (peer->name.flags & OL_NAME_VERBS);
+	return peer->port->links[OL_LINK_UD] && (peer->name.flags & OL_NAME_VERBS) &&
+	       !(peer->name.flags & OL_NAME_SERVER);
 }
 
 /* Sends over the best link that might lead to the peer. */
@@ -118,10 +120,18 @@ static int seek(struct ol_peer *peer, struct ol_greeting *greeting, unsigned tri
 			return result;
 		}
 	}
-	if (may_try_ud(peer) && (tries < UD_ONLY_TRIES || tries % 2)) {
+	const bool has_ip = links[OL_LINK_UDP] && peer->name.port;
+
+	if (may_try_ud(peer) && (tries < UD_ONLY_TRIES || tries % 2 || !has_ip)) {
 		result = ol_greeting_send(port, links[OL_LINK_UD], &peer->name, greeting, NULL);
 		if (!result || result == -FI_EAGAIN)
 			return result;
+	}
+	if (!has_ip) {
+		ol_peer_fail(peer, FI_EHOSTUNREACH,
+			     "no link works at both ends, and %s has no IP address",
+			     peer->name.port ? "this host" : "it");
+		return -FI_EHOSTUNREACH;
 	}
 	result = ol_greeting_send(port, links[OL_LINK_UDP], &peer->name, greeting, NULL);
 	if (result == -FI_ECONNREFUSED)
@@ -277,8 +287,8 @@ struct ol_handshake *ol_handshake_begin(struct ol_peer *peer)
 		ol_peer_fail(peer, -ol_fail_system(ENOMEM, "connect to a peer"), "no memory");
 		return NULL;
 	}
-	*handshake =
-		(struct ol_handshake){.peer = peer, .nonce = ol_random(), .heard_at = ol_now()};
+	*handshake = (struct ol_handshake){
+		.peer = peer, .nonce = ol_random(), .heard_at = ol_now(), .fds = OL_NO_FDS};
 	ol_timer_init(&handshake->timer, repeat);
 	ol_chore_init(&handshake->switch_link, switch_link);
 	return peer->handshake = handshake;

@@ -60,14 +60,32 @@ fi_addr_t ol_directory_find(const struct ol_directory *directory, uint64_t incar
 	return next ? next - 1 : FI_ADDR_NOTAVAIL;
 }
 
+const struct ol_directory_entry *ol_directory_search(struct ol_directory *directory,
+						     uint64_t incarnation)
+{
+	fi_addr_t address = ol_directory_find(directory, incarnation);
+
+	if (address == FI_ADDR_NOTAVAIL && directory->refresh) {
+		directory->refresh(directory);
+		address = ol_directory_find(directory, incarnation);
+	}
+	return address == FI_ADDR_NOTAVAIL ? NULL : &directory->entries[address];
+}
+
 int ol_directory_insert(struct ol_directory *directory, const struct ol_name *name,
 			fi_addr_t *address)
 {
+	struct ol_directory_entry entry = {.insertions = 1};
 	uint32_t index = directory->lowest_vacancy;
 
-	*address = ol_directory_find(directory, name->incarnation);
+	entry.name = ol_name_without_secret(name, &entry.secret);
+	*address = ol_directory_find(directory, entry.name.incarnation);
 	if (*address != FI_ADDR_NOTAVAIL) {
 		directory->entries[*address].insertions++;
+		/* The first insertion may have been of a name from FI_SOURCE_ERR, which has none.
+		 */
+		if (entry.secret.start)
+			directory->entries[*address].secret = entry.secret;
 		return 0;
 	}
 	if (directory->vacancies) {
@@ -82,7 +100,7 @@ int ol_directory_insert(struct ol_directory *directory, const struct ol_name *na
 		index = directory->count++;
 	}
 	directory->lowest_vacancy = index + 1;
-	directory->entries[index] = (struct ol_directory_entry){.name = *name, .insertions = 1};
+	directory->entries[index] = entry;
 	link_entry(directory, index);
 	*address = index;
 	return 0;

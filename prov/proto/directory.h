@@ -8,7 +8,8 @@
 
 /* Not uthash, whose handle alone would double the cost of an address. */
 struct ol_directory_entry {
-	struct ol_name name;
+	struct ol_name name; /* without its secret */
+	struct ol_secret secret;
 	uint32_t insertions; /* 0: vacant */
 	uint32_t next;	     /* in its bucket, plus one */
 };
@@ -20,11 +21,14 @@ struct ol_directory {
 	uint32_t capacity; /* 0 or a power of two */
 	uint32_t vacancies;
 	uint32_t lowest_vacancy; /* none lies below this */
+	/* Optional: takes in the names that other processes have inserted. */
+	void (*refresh)(struct ol_directory *directory);
 };
 
 void ol_directory_destroy(struct ol_directory *directory);
 
-/* Gives the lowest vacant index, or the name's own if it is there already. */
+/* Gives the lowest vacant index, or the name's own if it is there already. It may hold its secret.
+ */
 int ol_directory_insert(struct ol_directory *directory, const struct ol_name *name,
 			fi_addr_t *address);
 
@@ -33,6 +37,10 @@ bool ol_directory_remove(struct ol_directory *directory, fi_addr_t address);
 
 /* FI_ADDR_NOTAVAIL if there is none. */
 fi_addr_t ol_directory_find(const struct ol_directory *directory, uint64_t incarnation);
+
+/* As that, but refreshes the directory before it gives up. NULL if there is none. */
+const struct ol_directory_entry *ol_directory_search(struct ol_directory *directory,
+						     uint64_t incarnation);
 
 /* NULL if the address is not in use. */
 static inline const struct ol_name *ol_directory_name(const struct ol_directory *directory,

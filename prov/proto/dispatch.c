@@ -4,6 +4,7 @@
 #include "proto/message.h"
 #include "proto/rma.h"
 #include "proto/throttle.h"
+#include "proto/trust.h"
 
 static void on_done(struct ol_peer *peer, const struct ol_wire_control *control)
 {
@@ -36,6 +37,8 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 		ol_send_control(peer, control.header.id ? OL_DONE : OL_PONG, control.header.id, 0);
 	} else if (control.header.type == OL_THROTTLE) {
 		ol_throttle_arrive(peer, &control);
+	} else if (control.header.type == OL_PERMIT) {
+		ol_trust_take_native_keys(peer, control.value);
 	} else if (control.header.type == OL_BYE) {
 		ol_delivery_acknowledge(peer, control.value);
 		peer->gone = peer->said_goodbye = true;
@@ -58,6 +61,7 @@ static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, si
 	[OL_THROTTLE] = control_arrive,
 	[OL_BYE] = control_arrive,
 	[OL_INVITE] = ol_invitation_arrive,
+	[OL_PERMIT] = control_arrive,
 };
 
 OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame, size_t length)

@@ -4,8 +4,8 @@
 
 #include "proto/peer.h"
 
-/* Derives the key from FI_ONLOAD_JOB_KEY; all zero without one. */
-void ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
+/* Derives the key from FI_ONLOAD_JOB_KEY; all zero, and false, without one. */
+bool ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
 
 /* One with the sender's fields filled in. */
 struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting_type type,
@@ -15,7 +15,8 @@ struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting
 struct ol_greeting ol_greeting_for(const struct ol_peer *peer, enum ol_greeting_type type,
 				   uint64_t nonce);
 
-/* Adds the proof. The result is that of the link's `contact`. `fds` may be NULL. */
+/* Adds the proof: of the job key, and of the receiver's secret, or else the sender's. The result is
+ * that of the link's `contact`. `fds` may be NULL. */
 int ol_greeting_send(const struct ol_port *port, struct ol_link *carrier, const struct ol_name *to,
 		     struct ol_greeting *greeting, const struct ol_offer_fds *fds);
 

@@ -41,11 +41,55 @@ void ol_op_drop_pins(struct ol_op *op)
 		link->ops->drop_pin(link, op->pins[--op->pin_count]);
 }
 
-void ol_op_dismiss(struct ol_op *op)
+bool ol_op_drop_pins_slowly(struct ol_op *op)
 {
-	if (op->ticket && op->peer->channel)
-		op->peer->link->ops->dismiss(op->peer->bottom, op->ticket);
+	struct ol_link *link = op->peer->link;
+	struct ol_task *task = ol_op_task(op);
+	bool was_engine;
+
+	op->busy = true;
+	while (op->pin_count) {
+		struct ol_pin *pin = op->pins[--op->pin_count];
+		const bool slow = pin->exclusive;
+
+		if (slow)
+			ol_task_step_out(task, &was_engine);
+		link->ops->drop_pin(link, pin);
+		if (slow)
+			ol_task_step_in(task, was_engine);
+	}
+	return ol_op_resume(op);
+}
+
+static void deregister(struct ol_chore *chore)
+{
+	ol_op_drop_pins_slowly(ol_container_of(chore, struct ol_op, chore));
+}
+
+static bool has_exclusive_pin(const struct ol_op *op)
+{
+	for (unsigned i = 0; i < op->pin_count; i++)
+		if (op->pins[i]->exclusive)
+			return true;
+	return false;
+}
+
+bool ol_op_dismiss(struct ol_op *op)
+{
+	if (op->ticket && op->peer->channel &&
+	    !op->peer->link->ops->dismiss(op->peer->bottom, op->ticket))
+		return false;
 	op->ticket = 0;
+	return true;
+}
+
+/* A `send` step that sends nothing: the outbox repeats it until the peer's write has ended. */
+static bool await_dismissal(struct ol_op *op)
+{
+	if (!ol_op_dismiss(op))
+		return false;
+	ol_op_finish(op, op->error);
+	return true;
 }
 
 OL_INLINE void release(struct ol_op *op, struct ol_core *core)
@@ -101,9 +145,18 @@ static OL_NOINLINE void finish_slowly(struct ol_op *op, int error)
 		ol_outbox_reply(op, send_revocation);
 		return;
 	}
+	if (ol_unlikely(op->ticket) && !ol_op_dismiss(op)) {
+		ol_outbox_reply(op, await_dismissal);
+		return;
+	}
+	/* A teardown has destroyed the channel, and cannot wait for another chore. */
+	if (ol_unlikely(has_exclusive_pin(op)) && peer->bottom) {
+		op->chore.run = deregister;
+		ol_task_defer(&core->task, &op->chore);
+		return;
+	}
 
 	ol_op_drop_pins(op);
-	ol_op_dismiss(op);
 	if (ol_unlikely(op->lends) && peer->channel)
 		ol_pipe_give_back(peer->channel, op);
 	if (op->report)

@@ -137,8 +137,11 @@ bool ol_op_resume(struct ol_op *op);
 
 void ol_op_drop_pins(struct ol_op *op);
 
-/* Ends its invitation, if it has one. */
-void ol_op_dismiss(struct ol_op *op);
+/* The same in its chore, outside the baton where that is slow. Returns as ol_op_resume. */
+bool ol_op_drop_pins_slowly(struct ol_op *op);
+
+/* Ends its invitation, if it has one. False while the peer is still writing a piece. */
+bool ol_op_dismiss(struct ol_op *op);
 
 /* The `report` of a posted operation. */
 void ol_op_report(struct ol_op *op, int error);

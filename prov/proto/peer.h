@@ -41,6 +41,13 @@ struct ol_delivery {
 	bool acknowledged; /* until the teardown, `sent` is the peer's count for this connection */
 };
 
+/* See trust.h. */
+enum {
+	OL_TRUSTED = 1 << 0,
+	OL_TRUSTED_ON_SHORT_PATH = 1 << 1, /* which a datagram endpoint never takes */
+	OL_TRUSTED_BY_ADAPTER = 1 << 2,
+};
+
 struct ol_peer {
 	struct ol_channel *channel; /* the top of the pipe */
 	/* A message shorter than this may bypass the outbox; 0 while anything stands in its way. */
@@ -82,7 +89,8 @@ struct ol_peer {
 	bool stalled;
 	bool pinged; /* this and the next count from when it was last heard */
 	uint8_t silent_sweeps;
-	bool discards;		/* one of its frames was dropped, so no later one is delivered */
+	bool discards; /* one of its frames was dropped, so no later one is delivered */
+	uint8_t trust;
 	uint16_t oldest_packet; /* that was unacknowledged at the last sweep */
 	struct ol_delivery delivery;
 

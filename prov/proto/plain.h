@@ -171,7 +171,7 @@ OL_INLINE bool ol_plain_parse(struct ol_peer *peer, const void *frame, size_t le
 	access->rx = peer->port->contexts[0];
 	return access->header.ranges == 1 && access->header.id && !access->header.context &&
 	       !(access->header.flags & OL_WIRE_DATA) && access->rx && !peer->port->closing &&
-	       !peer->port->options.datagram;
+	       (peer->trust & OL_TRUSTED_ON_SHORT_PATH);
 }
 
 /* Counts a served write or atomic, whose region was the one used last. */

@@ -31,34 +31,60 @@ static void close_links(struct ol_port *port)
 			port->links[kind]->ops->close(port->links[kind]);
 }
 
-/* With the default list, whatever works will do; a link that was asked for must open. */
-static int open_links(struct ol_port *port)
+/* Returns the error of a link that did not open, or 0 if the endpoint can do without it. */
+static int excuse(const struct ol_port *port, enum ol_link_kind kind, int error)
 {
-	const struct ol_settings *settings = &port->core->settings;
+	if (!error || ol_ran_out(-error) || ol_settings_require(&port->core->settings, kind) ||
+	    (kind == OL_LINK_UDP && port->options.socket_names))
+		return error;
+	if (ol_settings_allow(&port->core->settings, kind))
+		ol_alert("going on without the %s link: %s; see onload-info", ol_link_names[kind],
+			 fi_strerror(-error));
+	return 0;
+}
+
+static int open_verbs(struct ol_port *port)
+{
 	struct ol_link **links = port->links;
 	struct ol_reason reason;
-	int error = ol_udp_open(&port->host, &port->options.address, &links[OL_LINK_UDP]);
+	const int error = ol_verbs_open(&port->host, port->core->device, &links[OL_LINK_UD],
+					&links[OL_LINK_RC], &reason);
 
-	if (!error && ol_settings_allow(settings, OL_LINK_SHM))
-		error = ol_shm_open(&port->host, &links[OL_LINK_SHM]);
-	if (error || !port->core->device)
-		return error;
-	error = ol_verbs_open(&port->host, port->core->device, &links[OL_LINK_UD],
-			      &links[OL_LINK_RC], &reason);
 	if (!error)
 		return 0;
 	links[OL_LINK_UD] = links[OL_LINK_RC] = NULL;
 	ol_alert("an endpoint cannot use the RDMA device: %s", reason.text);
-	return settings->links_given ? error : 0;
+	return port->core->settings.links_given ? error : 0;
+}
+
+/* With the default list, whatever works will do; a link that was asked for must open. */
+static int open_links(struct ol_port *port)
+{
+	struct ol_link **links = port->links;
+	int error = 0;
+
+	if (port->options.address.any.sa_family != AF_UNSPEC)
+		error = excuse(
+			port, OL_LINK_UDP,
+			ol_udp_open(&port->host, &port->options.address, &links[OL_LINK_UDP]));
+	if (!error && ol_settings_allow(&port->core->settings, OL_LINK_SHM))
+		error = excuse(port, OL_LINK_SHM, ol_shm_open(&port->host, &links[OL_LINK_SHM]));
+	if (!error && port->core->device)
+		error = open_verbs(port);
+	if (!error && !links[OL_LINK_UDP] && !links[OL_LINK_SHM] && !links[OL_LINK_UD])
+		return ol_fail(FI_ENETDOWN, "no link can be opened");
+	return error;
 }
 
 int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_port_options *options)
 {
-	const uint64_t incarnation = ol_random();
+	const struct ol_secret secret = ol_secret_make();
+	const uint64_t incarnation = ol_secret_incarnation(&secret);
 
 	*port = (struct ol_port){
 		.core = core,
 		.options = *options,
+		.secret = options->socket_names ? (struct ol_secret){0} : secret,
 		.stats = ol_stats_open_endpoint(incarnation),
 	};
 	if (!port->stats)
@@ -68,7 +94,8 @@ int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_por
 		.settings = &core->settings,
 		.stats = port->stats,
 		.name = {.version = OL_NAME_VERSION,
-			 .flags = core->settings.engine ? 0 : OL_NAME_CALLER,
+			 .flags = (core->settings.engine ? 0 : OL_NAME_CALLER) |
+				  (options->socket_names ? OL_NAME_SERVER : 0),
 			 .incarnation = incarnation},
 	};
 	ol_table_init(&port->peers);

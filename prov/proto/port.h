@@ -11,7 +11,7 @@
 #define OL_SEND_OVERHEAD 128 /* what a message costs its receiver besides its payload */
 
 struct ol_port_options {
-	union ol_sockaddr address;
+	union ol_sockaddr address; /* AF_UNSPEC: the host has no IP address */
 	bool socket_names; /* peers are known by socket address, whatever their incarnation */
 	bool datagram;
 	bool strict_order;    /* reads and writes keep their order with everything else */
@@ -38,6 +38,7 @@ struct ol_port {
 
 	struct ol_list node;
 	struct ol_link_host host;
+	struct ol_secret secret;
 	struct ol_link *links[OL_LINK_KINDS];
 	struct ol_recipe recipe;
 	struct ol_pipeline *pipeline;
@@ -73,6 +74,12 @@ struct ol_port {
 	uint8_t share_log; /* of each peer's allowance, in bytes */
 	uint64_t granted;  /* the sum of those that peers may be acting on */
 };
+
+/* Whether peers may leave their reads and writes to the adapter. */
+static inline bool ol_port_has_native_keys(const struct ol_port *port)
+{
+	return port->core->provider_keys && !port->options.counts_accesses;
+}
 
 /* Gives the port its name. It answers nobody until it is started. */
 int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_port_options *options);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/checkers.h"
 #include "link/verbs/verbs.h"
 
 static struct ol_region *find(struct ol_core *core, uint64_t key)
@@ -22,15 +23,26 @@ static void expose(struct ol_core *core, struct ol_region *region)
 	    region->memory && region->length && !region->counted)
 		region->pin =
 			ol_device_expose(core->device, region->memory, region->length, access);
+	if (region->pin && (access & OL_PIN_REMOTE_WRITE))
+		ol_mark_initialised(region->memory, region->length);
+}
+
+static uint64_t draw_key(const struct ol_region *region)
+{
+	uint64_t key = ol_random();
+
+	if (region->pin && region->pin->remote_key)
+		return ol_native_key(region->pin->remote_key, (uint16_t)key);
+	while (ol_key_is_native(key) || key == FI_KEY_NOTAVAIL)
+		key = ol_random();
+	return key;
 }
 
 static int add(struct ol_core *core, struct ol_region *region)
 {
-	if (region->pin && region->pin->remote_key) {
-		region->key = ol_native_key(region->pin->remote_key);
-	} else if (core->provider_keys) {
+	if (core->provider_keys) {
 		do
-			region->key = ++core->region_serial;
+			region->key = draw_key(region);
 		while (find(core, region->key));
 	} else if (!(region->access & (FI_REMOTE_READ | FI_REMOTE_WRITE))) {
 		/* No peer can name it, so its key need not be unique. */
@@ -53,23 +65,23 @@ int ol_region_open(struct ol_core *core, struct ol_region *region)
 	return error;
 }
 
-/* Returns how many are still using the memory. */
+/* Returns how many it found. One may outlast the call, while a copy uses the memory. */
 static unsigned end_users(struct ol_core *core, const struct ol_region *region)
 {
-	unsigned busy = 0;
+	unsigned found = 0;
 
 	ol_list_for_each_safe(node, &core->region_users) {
 		struct ol_op *op = ol_container_of(node, struct ol_op, region_node);
 
 		for (unsigned i = 0; i < op->region_count; i++) {
 			if (op->regions[i] == region) {
-				busy += op->busy;
+				found++;
 				ol_op_finish(op, FI_EACCES);
 				break;
 			}
 		}
 	}
-	return busy;
+	return found;
 }
 
 void ol_region_close(struct ol_core *core, struct ol_region *region)

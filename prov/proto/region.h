@@ -62,17 +62,20 @@ OL_INLINE char *ol_region_resolve_plain(const struct ol_core *core, struct ol_ra
 void ol_regions_hold(struct ol_op *op, const struct ol_target *target);
 
 /*
- * A provider key that the adapter can serve has the adapter's key above, and a check of it below.
- * So a mistyped key goes to the target and fails there alone, without breaking the queue pair.
+ * A provider key that the adapter can serve has the adapter's key above, then 16 random bits, then
+ * a check of both. So a mistyped key goes to the target and fails there alone, without breaking the
+ * queue pair.
  */
-static inline uint64_t ol_native_key(uint32_t remote_key)
+static inline uint64_t ol_native_key(uint32_t remote_key, uint16_t salt)
 {
-	return (uint64_t)remote_key << 32 | (uint32_t)(remote_key * 0x9e3779b1U + 0x7f4a7c15U);
+	const uint64_t front = (uint64_t)remote_key << 16 | salt;
+
+	return front << 16 | front * 0x9e3779b97f4a7c15 >> 48;
 }
 
 static inline bool ol_key_is_native(uint64_t key)
 {
-	return key >> 32 && key == ol_native_key((uint32_t)(key >> 32));
+	return key >> 32 && key == ol_native_key((uint32_t)(key >> 32), (uint16_t)(key >> 16));
 }
 
 #endif

@@ -4,6 +4,7 @@
 #include "proto/outbox.h"
 #include "proto/plain.h"
 #include "proto/transfer.h"
+#include "proto/trust.h"
 #include "stats/stats.h"
 
 /* Up to this length the target streams a read even where it could write it with RDMA. */
@@ -131,7 +132,8 @@ bool ol_access_permit(struct ol_peer *peer, struct ol_access *access, uint64_t p
 {
 	const struct ol_wire_header *header = &access->header.access.header;
 
-	if (ol_regions_resolve(peer->port->core, access->header.ranges, header->ranges, permission,
+	if (ol_peer_is_trusted(peer) &&
+	    ol_regions_resolve(peer->port->core, access->header.ranges, header->ranges, permission,
 			       &access->target))
 		return true;
 	ol_send_done(peer, header->id, FI_EACCES);

@@ -6,9 +6,13 @@
  * reads from the back whenever a stream is quiet, or all the while beside a writer. The engine
  * spares the sender's core and only reads, unless the transfer is so long that reading, page by
  * page, is the slower way.
+ *
+ * The kernel cannot copy to or from every page that the program can use: a device's memory, or a
+ * page that the program's fault handler opens. Such a transfer is streamed.
  */
 #include <stdlib.h>
 
+#include "base/checkers.h"
 #include "proto/liveness.h"
 #include "proto/outbox.h"
 #include "proto/transfer.h"
@@ -27,6 +31,8 @@ static void finish(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
 
+	if (op->ticket)
+		ol_mark_initialised(op->request.local.part[0].iov_base, op->length);
 	if (peer->sinks && peer->sinks->ops.next == &op->queued && op->decided) {
 		const uint64_t now = ol_now();
 
@@ -89,6 +95,18 @@ static bool send_stream_request(struct ol_op *op)
 	return true;
 }
 
+/* Leaves all that has not been read to a stream, whose copies are the two sides' own. */
+static void stream_instead(struct ol_op *op)
+{
+	ol_outbox_remove(op);
+	/* A piece that is still being written holds the same bytes, and the op's end awaits it. */
+	ol_op_dismiss(op);
+	if (!op->streaming)
+		ol_outbox_reply(op, send_stream_request);
+	else /* The earlier request may not have roused the sender's engine. */
+		ol_send_control(op->peer, OL_PING, 0, 0);
+}
+
 static void stop_reading(struct ol_peer *peer)
 {
 	if (!peer->unreadable) {
@@ -97,16 +115,8 @@ static void stop_reading(struct ol_peer *peer)
 		peer->port->stats->fallbacks[OL_FALLBACK_NO_CROSS_COPY]++;
 	}
 	peer->unreadable = true;
-	while (ol_peer_has_sinks(peer)) {
-		struct ol_op *op = sink_of(peer->sinks->ops.next);
-
-		ol_outbox_remove(op);
-		ol_op_dismiss(op);
-		if (!op->streaming)
-			ol_outbox_reply(op, send_stream_request);
-	}
-	/* Earlier requests did not rouse the sender's engine. */
-	ol_send_control(peer, OL_PING, 0, 0);
+	while (ol_peer_has_sinks(peer))
+		stream_instead(sink_of(peer->sinks->ops.next));
 }
 
 static uint64_t last_shared_piece(const struct ol_op *op)
@@ -156,7 +166,7 @@ static void read_tail(struct ol_chore *chore)
 	else if (error == -FI_ECONNRESET)
 		ol_peer_fail(peer, FI_ECONNRESET, "it has ended, or has dropped the connection");
 	else if (error)
-		ol_op_finish(op, -error);
+		stream_instead(op);
 	else if ((op->cursor = start) <= op->moved)
 		finish(op);
 	ol_task_expect(task, OL_NEED_PROMPT);

@@ -1,6 +1,8 @@
 /* The offering side of a transfer. */
+#include "base/checkers.h"
 #include "proto/outbox.h"
 #include "proto/transfer.h"
+#include "proto/trust.h"
 
 #define STREAM_BATCH (64 * OL_KIB)
 /* Each step ends with a system call that is partly empty, so udp takes longer ones. */
@@ -13,11 +15,9 @@ static void pin_next_part(struct ol_chore *chore)
 
 	if (!ol_pin_slowly(op, op->request.local.part[op->pin_count], &pin))
 		return;
-	if (!pin) {
-		ol_op_drop_pins(op);
-		op->unpinnable = true;
-	}
-	ol_outbox_wake(op->peer);
+	op->unpinnable = !pin;
+	if (pin || ol_op_drop_pins_slowly(op))
+		ol_outbox_wake(op->peer);
 }
 
 /* False while a chore is at it. */
@@ -78,7 +78,7 @@ bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, u
 	uint32_t keys[OL_VECTOR_MAX] = {0};
 	size_t count = 0;
 
-	if (link->ops->copy && op->length > link->staged_max) {
+	if (link->ops->copy && op->length > link->staged_max && ol_peer_may_copy(peer)) {
 		if (!pin_parts(op, access) || !open_parts(op, access, keys))
 			return false;
 		count = op->unpinnable ? 0 : op->pin_count;
@@ -95,6 +95,8 @@ bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, u
 					      memory->part[i].iov_len, keys[i]};
 
 		frame = ol_write(frame, &span, sizeof(span));
+		if (access == OL_PIN_REMOTE_WRITE)
+			ol_mark_initialised(span.address, span.length);
 	}
 	ol_commit(peer, length,
 		  OL_FRAME_URGENT | (op->request.kind & FI_SEND ? OL_FRAME_MESSAGE : 0) |

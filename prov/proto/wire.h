@@ -25,6 +25,7 @@ enum ol_refusal {
 	OL_REFUSE_LINK, /* try another */
 	OL_REFUSE_CLOSING,
 	OL_REFUSE_LOST, /* a message from the sender to the receiver was lost; also in a RESET */
+	OL_REFUSE_NO_SERVER, /* this endpoint cannot be reached by its socket address */
 };
 
 enum {
@@ -56,7 +57,7 @@ struct ol_greeting {
 	struct ol_recipe_terms terms;
 	struct ol_offer offer;
 	char host[OL_STATS_HOST_MAX];
-	uint8_t proof[32]; /* BLAKE2b of all the above, keyed with the job key */
+	uint8_t proof[32]; /* BLAKE2b of all the above, keyed with the job key and a secret */
 };
 
 enum ol_frame_type {
@@ -75,6 +76,7 @@ enum ol_frame_type {
 	OL_BYE,	     /* ol_wire_control: has closed, having received `value` messages */
 	/* ol_wire_piece: may write the first `bytes` of an offer; `sender_id` is a ticket */
 	OL_INVITE,
+	OL_PERMIT, /* ol_wire_control: lifts OL_OFFER_NO_RDMA; `value` is 1 for native keys */
 	OL_FRAME_TYPES,
 };
 

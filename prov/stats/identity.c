@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/compiler.h"
+#include "base/process.h"
 
 /* A scheduler comes first: its job is the one that operators know. */
 static const struct {
@@ -22,10 +22,6 @@ static const struct {
 	{"openmpi", "OMPI_MCA_ess_base_jobid", NULL},
 };
 
-/* A scheduler comes last: under mpirun, its task is the launcher's daemon and not the rank. */
-static const char *const rank_variables[] = {
-	"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID", "SLURM_PROCID", "PBS_VNODENUM",
-};
 static const char *const size_variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"};
 
 static const char *text_of(const char *variable)
@@ -93,10 +89,11 @@ static bool read_hydra_job(struct ol_identity *identity)
 
 void ol_identity_read(struct ol_identity *identity)
 {
+	const char *const rank_variable = ol_rank_variable();
 	const char *job_name = NULL;
 
 	*identity = (struct ol_identity){
-		.rank = first_number(rank_variables, ol_count_of(rank_variables)),
+		.rank = first_number(&rank_variable, 1),
 		.size = first_number(size_variables, ol_count_of(size_variables)),
 	};
 	gethostname(identity->host, sizeof(identity->host) - 1);

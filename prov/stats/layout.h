@@ -12,7 +12,11 @@
 
 #define OL_STATS_MAGIC UINT64_C(0x74617473646c6e6f)
 #define OL_STATS_VERSION 1
-#define OL_STATS_LINKS 4  /* indexed by enum ol_link_kind */
+#define OL_STATS_LINKS 4 /* indexed by enum ol_link_kind */
+#define OL_STATS_LINK_NAMES                                                                        \
+	{                                                                                          \
+		"shm", "rc", "ud", "udp"                                                           \
+	}
 #define OL_STATS_SIZES 65 /* bucket n: lengths of n significant bits */
 #define OL_STATS_WAITING 8
 #define OL_STATS_HOST_MAX 64

@@ -28,7 +28,6 @@ static int area_fd = -1;
 static struct ol_list private_peers = {&private_peers, &private_peers};
 static uint64_t last_serial;
 static uint64_t last_inherited_serial;
-static unsigned open_endpoints;
 static uint64_t pinned_bytes;
 static bool report_requested;
 static bool is_forked_child;
@@ -72,22 +71,16 @@ static void *map_private_area(void *address)
 	return memory == MAP_FAILED ? NULL : memory;
 }
 
-static void forget_area(void)
-{
-	area = NULL;
-	area_fd = -1;
-	closed_head = closed_tail = 0;
-}
-
 static void start_child(void)
 {
 	/* The mapping is not inherited. Blank memory in its place keeps old pointers harmless. */
 	if (area_fd >= 0)
 		map_private_area(area);
-	forget_area();
+	area = NULL;
+	area_fd = -1;
+	closed_head = closed_tail = 0;
 	ol_list_init(&private_peers);
 	last_inherited_serial = last_serial;
-	open_endpoints = 0;
 	pinned_bytes = 0;
 	is_forked_child = true;
 	drop_lock();
@@ -178,7 +171,6 @@ struct ol_stats_endpoint *ol_stats_open_endpoint(uint64_t incarnation)
 	if (endpoint) {
 		endpoint->incarnation = incarnation;
 		endpoint->serial = ++last_serial;
-		open_endpoints++;
 	}
 	drop_lock();
 	return endpoint;
@@ -260,7 +252,6 @@ void ol_stats_close_endpoint(struct ol_stats_endpoint *endpoint)
 	else
 		free_private(endpoint);
 	mark_move();
-	open_endpoints--;
 	drop_lock();
 }
 
@@ -331,7 +322,7 @@ void ol_stats_request_report(void)
 	drop_lock();
 }
 
-void ol_stats_cleanup(void)
+void ol_stats_print_report(void)
 {
 	take_lock();
 	if (report_requested && (area || !is_forked_child)) {
@@ -341,11 +332,5 @@ void ol_stats_cleanup(void)
 		ol_stats_report(traffic);
 	}
 	report_requested = false;
-	/* At exit, other threads may still be counting in the endpoints that were left open. */
-	if (area && !open_endpoints) {
-		munmap(area, sizeof(*area));
-		ol_fd_close(&area_fd);
-		forget_area();
-	}
 	drop_lock();
 }

@@ -25,14 +25,11 @@ void ol_stats_traffic(const struct ol_stats_endpoint *endpoint,
 void ol_stats_add_pinned(int64_t bytes);
 void ol_stats_engine_woke(int cpu);
 
-/* Asks for the process's totals per link to be printed by ol_stats_cleanup. */
+/* Asks for the process's totals per link to be printed by ol_stats_print_report. */
 void ol_stats_request_report(void);
 
-/*
- * When the provider is unloaded, after the engine has stopped. Does nothing in a forked child,
- * unless the child has opened an endpoint of its own.
- */
-void ol_stats_cleanup(void);
+/* At exit. A forked child prints nothing, unless it has opened an endpoint of its own. */
+void ol_stats_print_report(void);
 
 OL_INLINE void ol_stats_count(struct ol_stats_flow *flow, uint64_t bytes)
 {

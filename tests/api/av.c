@@ -172,10 +172,12 @@ TEST(unknown_source_can_be_answered, PLAIN)
 		assert_pattern(into, SMALL, 1);
 		assert_int_equal(entry.err_data_size, name_of(a, blank(NAME_BYTES)));
 		const fi_addr_t sender = insert_name(b->av, entry.err_data);
-		HERE(assert_holds(b->av, sender, a));
 		RECEIVE(a, .tag = 1);
 		POST(fi_tinject(b->ep, NULL, 0, sender, 1));
 		DONE(a, RECEIVED);
+		/* It lacks only an opaque name's secret, which inserting the whole name adds. */
+		assert_int_equal(address_of(b, a), sender);
+		HERE(assert_holds(b->av, sender, a));
 		ARRIVE(a, b);
 	}
 }

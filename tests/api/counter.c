@@ -172,3 +172,26 @@ TEST(each_region_has_its_counter, PLAIN)
 	OK(fi_cntr_wait(counters[0], 2, -1));
 	GIVES(fi_close(&counters[0]->fid), -FI_EBUSY);
 }
+
+/* With an adapter these modes give keys that need no CPU at the target, which could not count. */
+TEST(remote_accesses_are_counted_in_every_mr_mode, PLAIN)
+{
+	static const int modes[] = {MR_BASIC, MR_SCALABLE, PROVIDER_KEYS};
+
+	FOR_EACH(mode, modes)
+	{
+		struct peer *a = PEER(.mr_mode = *mode);
+		struct peer *b = PEER(.mr_mode = *mode, .more_caps = FI_RMA_EVENT, .state = BOUND);
+		struct fid_cntr *written = count_events(b, FI_REMOTE_WRITE);
+		struct fid_cntr *read = count_events(b, FI_REMOTE_READ);
+
+		OK(fi_enable(b->ep));
+		const struct region region = expose(b, SMALL);
+
+		WRITE(a, b, &region, 0, blank(SMALL), SMALL);
+		DONE(a, SENT);
+		READ(a, b, &region, 0, blank(SMALL), SMALL);
+		DONE(a, SENT);
+		UNTIL(fi_cntr_read(written) == 1 && fi_cntr_read(read) == 1);
+	}
+}

@@ -335,6 +335,8 @@ TEST(closed_context_lets_go_of_its_buffers, PLAIN)
 	const fi_addr_t to = address_of(a.peer, b.peer);
 	void *untouched = blank(SMALL);
 
+	/* So that `b` remembers what it has received when the connection ends. */
+	address_of(b.peer, a.peer);
 	POST(try_receive(b.rx[1], FI_ADDR_UNSPEC, MESSAGE(untouched, SMALL)));
 	release(b.peer, &b.rx[1]->fid);
 	release(b.peer, &b.received[1]->fid);

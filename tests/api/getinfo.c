@@ -318,3 +318,17 @@ TEST(registration_modes_before_1_5, SILENT)
 		fi_freeinfo(info);
 	}
 }
+
+TEST(open_objects_in_the_hints_are_returned, SILENT)
+{
+	const struct peer *peer = PEER();
+	struct fi_info *hints = make_hints(&peer->options);
+
+	hints->fabric_attr->fabric = peer->fabric;
+	hints->domain_attr->domain = peer->domain;
+	struct fi_info *info = answer_to(API_VERSION, hints);
+
+	assert_ptr_equal(info->fabric_attr->fabric, peer->fabric);
+	assert_ptr_equal(info->domain_attr->domain, peer->domain);
+	fi_freeinfo(info);
+}

@@ -417,3 +417,16 @@ TEST(prefix_mode, PLAIN)
 		assert_pattern(into + prefix, *size, 1);
 	}
 }
+
+TEST(a_refused_call_sends_what_was_held_back, CALLER)
+{
+	PAIR(a, b);
+	ARRIVE(a, b);
+	RECEIVE(b, .tag = 1);
+	SEND(a, b, .tag = 1, .flags = FI_MORE);
+	GIVES(fi_tsend(a->ep, NULL, 0, NULL, 99, 1, NULL), -FI_EINVAL);
+	a->away = true;
+	DONE(b, RECEIVED);
+	a->away = false;
+	DONE(a, SENT);
+}

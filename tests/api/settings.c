@@ -94,3 +94,21 @@ TEST(each_is_documented_but_the_job_key, SILENT)
 	fi_freeparams(parameters);
 	assert_int_equal(documented, COUNT(names));
 }
+
+TEST(unknown_ones_are_named_with_the_nearest, SILENT | ALONE)
+{
+	static const struct setting mistakes[] = {
+		{"FI_ONLOAD_LINK", "FI_ONLOAD_LINKS"},
+		{"FI_ONLOAD_TIMEOUT", "FI_ONLOAD_PEER_TIMEOUT"},
+		{"fi_onload_iface", "FI_ONLOAD_IFACE"},
+		{"FI_ONLOAD_JOBKEY", "FI_ONLOAD_JOB_KEY"},
+	};
+
+	FOR_EACH(mistake, mistakes)
+	{
+		REFUSED(getinfo_with(&(struct setting){mistake->name, "hidden"}), 0,
+			mistake->value);
+		assert_non_null(strstr(recent_messages(), mistake->name));
+		assert_null(strstr(recent_messages(), "hidden"));
+	}
+}

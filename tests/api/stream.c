@@ -35,3 +35,38 @@ TEST(windows_of_large_messages_arrive_whole, NATIVE)
 		}
 	}
 }
+
+enum {
+	FRESH_SIZE = 1 << 20,
+	FRESH_ROUNDS = 30
+};
+
+static void send_patterns(int socket)
+{
+	struct peer *peer = PEER();
+	const fi_addr_t to = swap_names(peer, socket);
+	void *data = patterned(FRESH_SIZE, 1);
+
+	for (int round = 0; round < FRESH_ROUNDS; round++) {
+		POST(try_send(peer->ep, to, MESSAGE(data, FRESH_SIZE)));
+		DONE(peer, SENT);
+	}
+}
+
+/* Under valgrind, what the other process has written must count as initialised. */
+TEST(messages_fill_fresh_memory, ALONE)
+{
+	const struct child sender = spawn(send_patterns);
+	struct peer *peer = PEER();
+
+	swap_names(peer, sender.socket);
+	for (int round = 0; round < FRESH_ROUNDS; round++) {
+		void *into = malloc(FRESH_SIZE);
+
+		RECEIVE(peer, into, FRESH_SIZE);
+		DONE(peer, RECEIVED);
+		assert_pattern(into, FRESH_SIZE, 1);
+		free(into);
+	}
+	HERE(join(sender));
+}

@@ -113,6 +113,14 @@ static void equal_process_ids_mislead_nobody(void)
 	HERE(assert_lost(peer, SENT, &other));
 }
 
+/* Afterwards neither side is in doubt about a message of its own. */
+static void await_acknowledgements(struct peer *peer, const struct remote *other)
+{
+	POST(try_send(peer->ep, other->address, MESSAGE(.tag = 9, .flags = FI_DELIVERY_COMPLETE)));
+	DONE(peer, SENT);
+	meet(other->child.socket);
+}
+
 /* Side 1 asks its suite, which is root, through two named pipes. */
 static void set_cable(const char *state)
 {
@@ -130,10 +138,10 @@ static void a_cut_times_out_and_a_bounce_heals(void)
 {
 	setenv("FI_ONLOAD_PEER_TIMEOUT", at_full_scale() ? "30" : "5", 1);
 	struct peer *peer = PEER();
-	const struct remote other = join_other_side(peer);
+	struct remote other = join_other_side(peer);
 
 	swap(peer, &other, SMALL);
-	meet(other.child.socket);
+	await_acknowledgements(peer, &other);
 	if (first_side) {
 		set_cable("cut");
 		const uint64_t start = now_ms();
@@ -144,6 +152,7 @@ static void a_cut_times_out_and_a_bounce_heals(void)
 		report_time("a cut was noticed", start);
 		HERE(assert_lost(peer, RECEIVED, &other));
 		set_cable("bounce");
+		reinsert(peer, &other);
 		/* This also tells the other side that its connection is no more. */
 		reach(peer, other.address);
 	}
@@ -151,6 +160,59 @@ static void a_cut_times_out_and_a_bounce_heals(void)
 	swap(peer, &other, LARGE);
 	RECEIVE(peer, .tag = 2, .flags = FI_PEEK);
 	FAILED(peer, RECEIVED, FI_ENOMSG);
+	meet(other.child.socket);
+}
+
+/* The first side's first message falls to the fault; the cable then heals. */
+static void lose_the_first_message(const char *fault, size_t size, const char *cause)
+{
+	setenv("FI_ONLOAD_PEER_TIMEOUT", at_full_scale() ? "30" : "2", 1);
+	struct peer *peer = PEER();
+	const struct remote other = join_other_side(peer);
+
+	swap(peer, &other, SMALL);
+	if (!first_side)
+		RECEIVE(peer, blank(MEDIUM), MEDIUM, .tag = 3);
+	await_acknowledgements(peer, &other);
+	if (first_side) {
+		set_cable(fault);
+		POST(fi_tsend(peer->ep, blank(size), size, NULL, other.address, 3, SENT));
+		DONE(peer, SENT);
+		HERE(assert_lost(peer, NULL, &other));
+		assert_true(was_alerted(cause));
+		set_cable("bounce");
+		POST(fi_tsend(peer->ep, blank(SMALL), SMALL, NULL, other.address, 3, SENT));
+		FAILED(peer, SENT, FI_ECONNABORTED);
+	}
+	meet(other.child.socket);
+	idle(100);
+	assert_no_completion(peer);
+	meet(other.child.socket);
+}
+
+static void an_outage_is_reported(void)
+{
+	lose_the_first_message("cut", SMALL, "may not have arrived");
+}
+
+static void a_black_hole_is_reported(void)
+{
+	lose_the_first_message("narrow", MEDIUM, "MTU");
+}
+
+static void a_firewall_is_named(void)
+{
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "1", 1);
+	struct peer *peer = PEER();
+	const struct remote other = join_other_side(peer);
+
+	if (first_side) {
+		set_cable("cut");
+		POST(try_send(peer->ep, other.address, MESSAGE(.tag = 0)));
+		HERE(assert_lost(peer, SENT, &other));
+		assert_true(was_alerted("firewall"));
+		set_cable("bounce");
+	}
 	meet(other.child.socket);
 }
 
@@ -185,5 +247,8 @@ __attribute__((constructor)) static void add_tests(void)
 	ADD_TEST(a_missing_route_is_named, NO_LINK);
 	ADD_TEST(equal_process_ids_mislead_nobody, PLAIN);
 	ADD_TEST(a_cut_times_out_and_a_bounce_heals, PLAIN);
+	ADD_TEST(an_outage_is_reported, PLAIN);
+	ADD_TEST(a_black_hole_is_reported, PLAIN);
+	ADD_TEST(a_firewall_is_named, NO_LINK);
 	ADD_TEST(a_route_that_came_during_an_absence_is_used, PLAIN);
 }

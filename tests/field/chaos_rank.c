@@ -5,6 +5,7 @@
  */
 #include <sys/mman.h>
 
+#include "link/name.h"
 #include "stats/layout.h"
 #include "stats/publish.h"
 #include "tests/field/chaos.h"
@@ -279,6 +280,21 @@ static void check_arrival(enum stream stream, const struct fi_cq_err_entry *entr
 		assert_int_not_equal(life, board->ranks[sender].life);
 }
 
+/* Completed sends may be lost only with a life that has ended. */
+static void check_loss(const struct fi_cq_err_entry *entry)
+{
+	for (unsigned other = 0; other < RANKS; other++) {
+		const uint32_t life = board->ranks[other].ready_life;
+		char name[OL_NAME_TEXT_MAX];
+
+		fi_av_straddr(self->av, board->ranks[other].cards[life % 2].name, name,
+			      &(size_t){sizeof(name)});
+		if (life == board->ranks[other].life)
+			assert_null(strstr(entry->err_data, name + strlen("onload://")));
+	}
+	board->errors++;
+}
+
 static void post_slot(enum stream stream, struct slot *slot)
 {
 	slot->entry.op_context = NULL;
@@ -315,6 +331,8 @@ static void take_completions(void)
 			((struct slot *)done.entry.op_context)->entry = done.entry;
 		else if (done.entry.op_context)
 			finish(done.entry.op_context, &done.entry);
+		else if (done.entry.err)
+			check_loss(&done.entry);
 		else
 			check_arrival(WRITE_NOTICES, &done.entry);
 	}

@@ -75,8 +75,16 @@ static void outlast_crowd(enum fate fate)
 	READ(c, a, &region, 0, into, LARGE);
 	DONE(c, SENT);
 	assert_pattern(into, LARGE, 7);
-	if (fate == KILLED)
+	if (fate == KILLED) {
+		/* So that each death is found, and reported, before the endpoint closes. */
+		FOR_EACH(address, addresses)
+		{
+			POST(try_send(a->ep, *address, MESSAGE(.flags = FI_DELIVERY_COMPLETE)));
+			assert_int_not_equal(HERE(outcome(a, SENT)).entry.err, 0);
+		}
+		drop_failed_injects(a);
 		return;
+	}
 	OK(kill(crowd.child.pid, SIGCONT));
 	tell(crowd.child.socket, "", 1);
 	HERE(join(crowd.child));

@@ -1,8 +1,4 @@
 /* Peers that are killed, cut off or paused. */
-#include <linux/filter.h>
-#include <netinet/in.h>
-#include <sys/socket.h>
-
 #include "tests/field/field.h"
 
 enum {
@@ -215,25 +211,6 @@ TEST(each_cancelled_send_to_a_stopped_peer_ends_once, ALONE)
 	finish_remote(&b);
 }
 
-/* Makes this process's own UDP sockets drop all that arrives, or stop doing so. */
-static void set_deaf(struct peer *peer, fi_addr_t parent, size_t deaf)
-{
-	struct sock_filter keep = BPF_STMT(BPF_RET | BPF_K, deaf ? 0 : UINT32_MAX);
-	const struct sock_fprog filter = {1, &keep};
-	unsigned found = 0;
-
-	for (int fd = 0; fd < 256; fd++) {
-		int protocol;
-
-		if (!getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol,
-				&(socklen_t){sizeof(protocol)}) &&
-		    protocol == IPPROTO_UDP)
-			found += !setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter,
-					     sizeof(filter));
-	}
-	assert_int_not_equal(found, 0);
-}
-
 TEST(a_peer_that_is_cut_off_times_out_and_may_return, ALONE | ENGINE | NATIVE | NOT_SHM)
 {
 	struct remote b = REMOTE();
@@ -243,6 +220,7 @@ TEST(a_peer_that_is_cut_off_times_out_and_may_return, ALONE | ENGINE | NATIVE | 
 
 	introduce_remote(a, &b);
 	ECHO(a, &b, SMALL);
+	idle(50); /* for the last acknowledgement */
 	ORDER(&b, set_deaf, true);
 	set_deaf(a, b.address, true);
 	post_pending(a, &b);
@@ -250,6 +228,7 @@ TEST(a_peer_that_is_cut_off_times_out_and_may_return, ALONE | ENGINE | NATIVE | 
 	assert_true(was_said("FI_ONLOAD_PEER_TIMEOUT"));
 	ORDER(&b, set_deaf, false);
 	set_deaf(a, b.address, false);
+	reinsert(a, &b);
 	ECHO(a, &b, LARGE);
 	finish_remote(&b);
 }

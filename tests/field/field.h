@@ -39,6 +39,12 @@ void echo(struct peer *peer, const struct remote *remote, size_t size);
 /* An order: sends an empty message with this tag, and waits for its delivery. */
 void send_tag(struct peer *peer, fi_addr_t parent, size_t tag);
 
+/* An order: makes the process's own UDP sockets drop all that arrives, or stop doing so. */
+void set_deaf(struct peer *peer, fi_addr_t parent, size_t deaf);
+
+/* Removes the remote's address and inserts it again, which a loss of messages calls for. */
+void reinsert(struct peer *peer, struct remote *remote);
+
 /* Sends with tag 1 until one message is answered for. Returns how many failed first. */
 unsigned reach(struct peer *a, fi_addr_t to);
 
@@ -50,10 +56,10 @@ void stop_remote(const struct remote *remote);
 void kill_remote(const struct remote *remote);
 void finish_remote(const struct remote *remote);
 
-/* Waits for an error with this context, whose text names the remote. */
+/* Waits for an error with this context, whose text names the remote, as stderr does. */
 void assert_lost(struct peer *peer, void *op_context, const struct remote *remote);
 
-/* Takes all completions, which must be the errors of injects. */
+/* Takes all completions, which must be errors of injects or of sends that had completed. */
 void drop_failed_injects(struct peer *peer);
 
 /* Over verbs, spares each child the loading of libibverbs' drivers, which is slow in a guest. */
@@ -65,6 +71,9 @@ void idle(unsigned milliseconds);
 /* How often the processes of this test have written this text to stderr. */
 size_t times_said(const char *text);
 #define was_said(text) (times_said(text) > 0)
+
+/* Whether it is in a line that is printed at any log level. */
+bool was_alerted(const char *text);
 
 /* Entries of a folder such as /proc/self/fd. */
 size_t count_entries(const char *folder);

@@ -2,28 +2,55 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 
 #include "tests/field/field.h"
 
-/* As a container's profile does, for all threads of this process. */
-static void deny_cross_copy(struct peer *peer, fi_addr_t parent, size_t unused)
+/* As a container's profile does, for all threads of this process. A `first` of -1 is any. */
+static void deny_call(int number, int first, int error)
 {
 	struct sock_filter rules[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, first, 0, first >= 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 
 	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	OK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
 		   &(struct sock_fprog){COUNT(rules), rules}));
+}
+
+static void deny_cross_copy(struct peer *peer, fi_addr_t parent, size_t unused)
+{
+	deny_call(SYS_process_vm_readv, -1, EPERM);
+}
+
+TEST(links_other_than_udp_need_no_ip, ALONE | NOT_UDP)
+{
+	unsetenv("FI_ONLOAD_IFACE");
+	deny_call(SYS_socket, AF_INET, EAFNOSUPPORT);
+	deny_call(SYS_socket, AF_INET6, EAFNOSUPPORT);
+	PAIR(a, b);
+	HERE(exchange(a, b, LARGE));
+}
+
+TEST(udp_needs_no_unix_sockets, ALONE | NATIVE | NOT_SHM)
+{
+	deny_call(SYS_socket, AF_UNIX, EAFNOSUPPORT);
+	PAIR(a, b, .links = "");
+	HERE(exchange(a, b, LARGE));
+	assert_true(was_alerted("without the shm link"));
 }
 
 TEST(denied_cross_process_copy_falls_back, ALONE | NATIVE | NOT_UDP)
@@ -216,4 +243,58 @@ TEST(signals_stay_the_applications, ALONE)
 		sigaction(number, NULL, &after);
 		assert_true(after.sa_handler == before[number].sa_handler);
 	}
+}
+
+static char *guarded;
+
+static void open_pages(int number, siginfo_t *fault, void *unused)
+{
+	if ((uintptr_t)((char *)fault->si_addr - guarded) >= HUGE)
+		abort();
+	mprotect(guarded, HUGE, PROT_READ | PROT_WRITE);
+}
+
+/* Garbage collectors and checkpointers protect pages, and open each when it is touched. */
+TEST(the_applications_fault_handler_opens_a_buffer, ALONE | NATIVE | HEAVY)
+{
+	static const size_t sizes[] = {SMALL, MEDIUM, LARGE, HUGE};
+
+	guarded = mmap(NULL, HUGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	OK(sigaction(SIGSEGV,
+		     &(struct sigaction){.sa_sigaction = open_pages, .sa_flags = SA_SIGINFO},
+		     NULL));
+	PAIR(a, b);
+	FOR_EACH(size, sizes)
+	{
+		void *into = blank(*size);
+
+		OK(mprotect(guarded, HUGE, PROT_READ));
+		RECEIVE(b, guarded, *size);
+		/* An urgent message, so that the engine is the one to store it. */
+		SEND(a, b, patterned(*size, *size), *size, .flags = FI_DELIVERY_COMPLETE);
+		pause_us(20000);
+		DONE(a, SENT);
+		DONE(b, RECEIVED);
+
+		OK(mprotect(guarded, HUGE, PROT_NONE));
+		RECEIVE(a, into, *size);
+		SEND(b, a, guarded, *size);
+		pause_us(20000);
+		DONE(b, SENT);
+		DONE(a, RECEIVED);
+		assert_pattern(into, *size, *size);
+	}
+}
+
+/* Sites set `ulimit -s` to gigabytes for Fortran, and that becomes each new thread's default. */
+TEST(threads_have_small_stacks, ALONE | ENGINE | HEAVY)
+{
+	pthread_attr_t attributes;
+
+	pthread_attr_init(&attributes);
+	OK(pthread_attr_setstacksize(&attributes, (size_t)64 << 30));
+	OK(pthread_setattr_default_np(&attributes));
+	OK(setrlimit(RLIMIT_AS, &(struct rlimit){(size_t)32 << 30, (size_t)32 << 30}));
+	PAIR(a, b);
+	HERE(exchange(a, b, LARGE));
 }

@@ -139,7 +139,7 @@ TEST(another_wire_version_is_named, ALONE | NATIVE | NOT_SHM)
 		}
 	}
 	assert_int_equal(heard.refusal, OL_REFUSE_VERSION);
-	assert_refused(a, FI_ECONNREFUSED, "wire version 2");
+	assert_refused(a, FI_ECONNREFUSED, "wire version 3");
 	HERE(exchange(c, a, LARGE));
 	close(mock.socket);
 }

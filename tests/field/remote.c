@@ -1,6 +1,9 @@
 #include <dirent.h>
 #include <inttypes.h>
+#include <linux/filter.h>
 #include <malloc.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "api/endpoint.h"
@@ -93,6 +96,24 @@ void send_tag(struct peer *peer, fi_addr_t parent, size_t tag)
 	DONE(peer, SENT);
 }
 
+void set_deaf(struct peer *peer, fi_addr_t parent, size_t deaf)
+{
+	struct sock_filter keep = BPF_STMT(BPF_RET | BPF_K, deaf ? 0 : UINT32_MAX);
+	const struct sock_fprog filter = {1, &keep};
+	unsigned found = 0;
+
+	for (int fd = 0; fd < 256; fd++) {
+		int protocol;
+
+		if (!getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol,
+				&(socklen_t){sizeof(protocol)}) &&
+		    protocol == IPPROTO_UDP)
+			found += !setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter,
+					     sizeof(filter));
+	}
+	assert_int_not_equal(found, 0);
+}
+
 unsigned reach(struct peer *a, fi_addr_t to)
 {
 	for (unsigned failures = 0;; failures++) {
@@ -130,21 +151,28 @@ void finish_remote(const struct remote *remote)
 
 void assert_lost(struct peer *peer, void *op_context, const struct remote *remote)
 {
+	const bool may_be_early = peer->early_count;
 	const struct fi_cq_err_entry entry = outcome(peer, op_context).entry;
-	struct ol_name name;
-	char wanted[32];
+	char wanted[OL_NAME_TEXT_MAX];
 
-	memcpy(&name, remote->name, sizeof(name));
-	snprintf(wanted, sizeof(wanted), "%016" PRIx64, name.incarnation);
+	fi_av_straddr(peer->av, remote->name, wanted, &(size_t){sizeof(wanted)});
 	assert_int_not_equal(entry.err, 0);
 	assert_non_null(entry.err_data);
 	/* The text of an entry that was put aside has been overwritten since. */
-	if (!peer->early_count)
-		assert_non_null(strstr(entry.err_data, wanted));
+	const char *name = wanted + strlen("onload://");
+
+	if (!may_be_early)
+		assert_non_null(strstr(entry.err_data, name));
+	assert_true(was_alerted(name));
 }
 
 void drop_failed_injects(struct peer *peer)
 {
+	for (; peer->early_count; peer->early_count--) {
+		const struct fi_cq_err_entry *entry = &peer->early[peer->early_count - 1].entry;
+
+		assert_true(entry->err && !entry->op_context);
+	}
 	for (struct completion next; read_completion(peer->cq, &next);)
 		assert_true(next.entry.err && !next.entry.op_context);
 }
@@ -171,6 +199,24 @@ size_t times_said(const char *text)
 	for (const char *at = recent_messages(); (at = strstr(at, text)); at++)
 		count++;
 	return count;
+}
+
+bool was_alerted(const char *text)
+{
+	for (const char *line = recent_messages(); *line; line += strspn(line, "\n")) {
+		const size_t length = strcspn(line, "\n");
+
+		if (!strncmp(line, "onload: ", 8) && memmem(line, length, text, strlen(text)))
+			return true;
+		line += length;
+	}
+	return false;
+}
+
+void reinsert(struct peer *peer, struct remote *remote)
+{
+	OK(fi_av_remove(peer->av, &remote->address, 1, 0));
+	remote->address = insert_name(peer->av, remote->name);
 }
 
 size_t count_entries(const char *folder)

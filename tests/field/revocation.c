@@ -27,7 +27,7 @@ static int watch_send(struct ibv_qp *pair, struct ibv_send_wr *first, struct ibv
 		if ((work->opcode == IBV_WR_RDMA_READ || work->opcode == IBV_WR_RDMA_WRITE) &&
 		    work->num_sge && work->sg_list->length > MEDIUM)
 			last_copied = (struct region){.address = work->wr.rdma.remote_addr,
-						      .key = ol_native_key(work->wr.rdma.rkey)};
+						      .key = ol_native_key(work->wr.rdma.rkey, 0)};
 	return driver_post_send(pair, first, refused);
 }
 

@@ -40,9 +40,12 @@ TEST(closing_after_a_death_does_not_wait_for_the_timeout, ALONE | NOT_UD)
 	for (int i = 0; i < 1000; i++)
 		POST(fi_tinject(a->ep, &i, sizeof(i), b.address, 1));
 	kill_remote(&b);
-	HERE(release(a, &a->ep->fid));
+	/* The loss is told once: by an entry if the death is noticed first, else by the close. */
+	const int result = HERE(close_owned(a, &a->ep->fid));
+
+	assert_true(result < 0 || fi_cq_read(a->cq, NULL, 0) == -FI_EAVAIL);
+	assert_true(was_alerted("may not have arrived"));
 	drop_failed_injects(a);
-	assert_false(was_said("undelivered"));
 }
 
 TEST(closing_gives_up_on_a_stopped_peer_and_says_so, ALONE | NATIVE | NOT_UDP | ENGINE)
@@ -57,8 +60,8 @@ TEST(closing_gives_up_on_a_stopped_peer_and_says_so, ALONE | NATIVE | NOT_UDP | 
 	stop_remote(&b);
 	for (int i = 0; i < 1000; i++)
 		POST(fi_tinject(a->ep, &i, sizeof(i), b.address, 1));
-	HERE(close_peer(a));
-	assert_true(was_said("undelivered"));
+	GIVES(close_owned(a, &a->ep->fid), -FI_ETIMEDOUT);
+	assert_true(was_alerted("undelivered"));
 	kill_remote(&b);
 }
 

@@ -2,6 +2,8 @@
  * Two peers greet a port in any order and with any change. After a byte of traits, an input is a
  * series of steps, each two bytes and a string.
  */
+#include <fcntl.h>
+
 #include "proto/greeting.h"
 #include "tests/fuzz/port.h"
 
@@ -17,13 +19,17 @@ enum {
 static void contact(unsigned manner, const void *message, size_t length)
 {
 	struct ol_link_host *host = &world.port.host;
-	const struct ol_offer_fds fds = {
-		.fd = {-1, -1}, .sender = 1, .foreign = manner & ANOTHER_USER};
 
-	if (manner & OVER_SHM)
-		host->contacted(host, world.port.links[OL_LINK_SHM], message, length, &fds);
-	else
+	if (!(manner & OVER_SHM)) {
 		host->contacted(host, world.port.links[OL_LINK_UDP], message, length, NULL);
+		return;
+	}
+	const struct ol_offer_fds fds = {.fd = {-1, -1},
+					 .reply = open("/dev/null", O_RDONLY | O_CLOEXEC),
+					 .sender = 1,
+					 .foreign = manner & ANOTHER_USER};
+
+	host->contacted(host, world.port.links[OL_LINK_SHM], message, length, &fds);
 }
 
 static void greet(unsigned manner, enum ol_greeting_type type, struct input changes)

@@ -46,6 +46,11 @@ static bool drained(struct ol_channel *channel)
 	return true;
 }
 
+static bool unconfirmed(struct ol_channel *channel)
+{
+	return world.refusals & NO_ROOM;
+}
+
 static int contact(struct ol_link *link, const struct ol_name *to, const void *message,
 		   size_t length, const struct ol_offer_fds *fds)
 {
@@ -72,6 +77,7 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 		.reserve = reserve,
 		.commit = commit,
 		.drained = drained,
+		.unconfirmed = unconfirmed,
 		.frame_max = FRAME_MAX,
 		.frame_best = FRAME_MAX,
 		.gives = world.traits & UNORDERED ? OL_IN_ORDER & ~OL_ORDERED : OL_IN_ORDER,
@@ -136,13 +142,14 @@ static enum ol_piece_state take_back(struct ol_channel *channel, uint32_t ticket
 }
 
 /* Until now the peer may write the buffer. */
-static void dismiss(struct ol_channel *base, uint32_t ticket)
+static bool dismiss(struct ol_channel *base, uint32_t ticket)
 {
 	char **buffer = &channel_of(base)->invited[ticket - 1];
 
 	if (*buffer)
 		**buffer = 1;
 	*buffer = NULL;
+	return true;
 }
 
 static bool write_now(struct ol_channel *channel, uint32_t ticket, uint32_t piece, uint64_t offset,
@@ -239,6 +246,11 @@ static int revoke_grant(struct ol_channel *base, struct ol_grant *given, struct 
 	return error;
 }
 
+static bool alive(struct ol_channel *channel)
+{
+	return !(world.refusals & NO_CONTACT);
+}
+
 static void close_link(struct ol_link *link)
 {
 }
@@ -255,9 +267,11 @@ static struct ol_link *open_link(struct ol_link_host *host, enum ol_link_kind ki
 				   .join = join,
 				   .start = start,
 				   .stop = stop,
+				   .alive = alive,
 				   .destroy = destroy};
 	if (world.traits & COPIES) {
 		ops.copy = copy;
+		ops.permit = start;
 		ops.find_pin = find_pin;
 		ops.make_pin = make_pin;
 		ops.drop_pin = drop_pin;

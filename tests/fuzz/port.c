@@ -117,7 +117,7 @@ void world_post(unsigned choice, size_t length)
 		.datatype = FI_UINT8,
 		.operation = FI_SUM,
 		.range_count = kind & (FI_RMA | FI_ATOMIC) ? 1 : 0,
-		.ranges = {{.length = length, .key = choice & 64 ? ol_native_key(1) : 0}},
+		.ranges = {{.length = length, .key = choice & 64 ? ol_native_key(1, 0) : 0}},
 	};
 
 	*post = (struct post){{exact_block(length - second), multi ? NULL : exact_block(second)},
@@ -172,7 +172,8 @@ void world_close_region(unsigned index)
 void world_open(unsigned traits)
 {
 	const unsigned needs = traits & UNORDERED ? OL_IN_ORDER & ~OL_ORDERED : OL_IN_ORDER;
-	const struct ol_port_options options = {.socket_names = traits & SOCKET_NAMES,
+	const struct ol_port_options options = {.address.any.sa_family = AF_INET,
+						.socket_names = traits & SOCKET_NAMES,
 						.datagram = traits & DATAGRAM,
 						.strict_order = traits & STRICT_ORDER};
 	const struct ol_settings settings = {.links = {OL_LINK_SHM, OL_LINK_UDP},

@@ -19,13 +19,6 @@ static struct peer peers[2];
 static struct input input;
 static int segment_fd, ring_fds[ol_count_of(peers)];
 
-/* The second has long rings. */
-static size_t ring_size(const struct peer *peer)
-{
-	return peer == peers ? offsetof(struct ol_shm_ring, invitations)
-			     : sizeof(struct ol_shm_ring) + OL_SHM_CELL_SIZE;
-}
-
 static bool lies_in(const void *frame, size_t length, const void *area, size_t size)
 {
 	const uintptr_t offset = (uintptr_t)frame - (uintptr_t)area;
@@ -35,11 +28,11 @@ static bool lies_in(const void *frame, size_t length, const void *area, size_t s
 
 /* The sanitizer knows nothing of mappings, so bounds are checked here. */
 static void check_frame(const void *frame, size_t length, const struct ol_shm_ring *ring,
-			const struct ol_shm_segment *segment, bool long_rings)
+			const struct ol_shm_segment *segment)
 {
 	assert(lies_in(frame, length, ring->bytes, sizeof(ring->bytes)) ||
 	       lies_in(frame, length, segment->cells, sizeof(segment->cells)) ||
-	       (long_rings && lies_in(frame, length, ring->spare, OL_SHM_CELL_SIZE)));
+	       lies_in(frame, length, ring->spare, OL_SHM_CELL_SIZE));
 }
 
 static void send_frame(struct peer *peer, size_t length, unsigned flags)
@@ -49,7 +42,7 @@ static void send_frame(struct peer *peer, size_t length, unsigned flags)
 
 	if (!frame)
 		return;
-	check_frame(frame, length, channel->out, channel->link->segment, channel->long_rings);
+	check_frame(frame, length, channel->out, channel->link->segment);
 	ol_shm_commit(peer->channel, length, flags);
 }
 
@@ -85,7 +78,7 @@ static void attack(const struct peer *peer, unsigned how)
 		channel->out->head = channel->tail - (uint32_t)(int16_t)first;
 	else if (how == 3)
 		scribble(first % 2 ? channel->in : channel->out,
-			 first & 2 ? ring_size(peer) : offsetof(struct ol_shm_ring, bytes));
+			 first & 2 ? OL_SHM_RING_FILE_SIZE : offsetof(struct ol_shm_ring, bytes));
 	else
 		scribble(first % 2 ? channel->link->segment : channel->peer_segment,
 			 offsetof(struct ol_shm_segment, cells));
@@ -97,7 +90,7 @@ static void deliver(void *owner, const void *frame, size_t length)
 	const struct ol_shm_channel *channel = ol_shm_channel(peer->channel);
 
 	assert(length <= peer->channel->frame_max && (uintptr_t)frame % 4 == 0);
-	check_frame(frame, length, channel->in, channel->peer_segment, channel->long_rings);
+	check_frame(frame, length, channel->in, channel->peer_segment);
 	if (length % 8 == 1)
 		send_frame(peer, length, OL_FRAME_REPLY);
 	else if (length % 8 == 2)
@@ -120,7 +113,7 @@ static void drop(struct peer *peer)
 static void admit(struct peer *peer, struct input changes)
 {
 	const struct ol_offer_fds theirs = {.fd = {segment_fd, ring_fds[peer - peers]}};
-	const struct ol_name name = {.flags = peer == peers ? 0 : OL_NAME_LONG_RINGS};
+	const struct ol_name name = {0};
 	struct ol_offer offer = {.token = 1};
 	struct ol_offer_fds own;
 	const int error = shm->ops->create(shm, &name, &offer, &own, &peer->channel);
@@ -137,7 +130,7 @@ static void admit(struct peer *peer, struct input changes)
 	}
 	const struct ol_shm_channel *channel = ol_shm_channel(peer->channel);
 
-	memset(channel->in, 0, ring_size(peer));
+	memset(channel->in, 0, OL_SHM_RING_FILE_SIZE);
 	memset(channel->peer_segment, 0, offsetof(struct ol_shm_segment, cells));
 }
 
@@ -149,7 +142,7 @@ static void share_copy(const struct peer *peer)
 	const bool written =
 		ol_shm_write_now(peer->channel, take_pair(&input), take_byte(&input), 0, "", 1);
 
-	assert(!written && (!ticket || channel->long_rings));
+	assert(!written);
 	if (!ticket)
 		return;
 	mutate(&channel->out->invitations[ticket % OL_SHM_INVITATIONS],
@@ -209,7 +202,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		memcpy(host.name.ip, &process, sizeof(process));
 		segment_fd = ol_memfd_create("segment", sizeof(struct ol_shm_segment));
 		for (size_t i = 0; i < ol_count_of(peers); i++)
-			ring_fds[i] = ol_memfd_create("ring", ring_size(&peers[i]));
+			ring_fds[i] = ol_memfd_create("ring", OL_SHM_RING_FILE_SIZE);
 		error = ol_task_open(&task, &settings, true, NULL);
 	}
 	error = error ? error : ol_shm_open(&host, &shm);

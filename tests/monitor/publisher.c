@@ -159,6 +159,6 @@ int main(void)
 		printf("%d\n", getpid());
 		fflush(stdout);
 	}
-	ol_stats_cleanup();
+	ol_stats_print_report();
 	return 0;
 }

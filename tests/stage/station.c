@@ -78,7 +78,7 @@ int stations_connect(struct station *a, struct station *b, uint32_t token)
 	const struct ol_link_ops *ops = a->link->ops;
 	struct station *both[] = {a, b};
 	struct ol_offer offers[] = {{.token = token}, {.token = token}};
-	struct ol_offer_fds fds = {.fd = {-1, -1}};
+	struct ol_offer_fds fds = OL_NO_FDS;
 	int error = 0;
 
 	for (unsigned i = 0; i < 2 && !error; i++)

@@ -76,6 +76,12 @@ bounce_cable() {
 	right nft flush ruleset
 	ip -n left link set wire up
 }
+# As a tunnel does whose ICMP is filtered.
+narrow_cable() {
+	left ip link set wire gso_max_segs 1
+	right nft 'add table inet cut; add chain inet cut input { type filter hook input priority 0; }
+		add rule inet cut input meta l4proto udp meta length gt 1000 drop'
+}
 unroute_cable() { ip -n left route add unreachable 10.77.0.2; }
 reroute_cable() { ip -n left route delete unreachable 10.77.0.2; }
 
@@ -84,6 +90,12 @@ make_hosts 1500 || fail "making two hosts"
 check_apart "equal process ids on two hosts" udp 'equal*' left right
 serve_cable
 check_apart "a cut cable times out, and a bounced one heals" udp 'a_cut*' left right
+serve_cable
+check_apart "an outage with only a short send on its way is reported" udp 'an_outage*' left right
+serve_cable
+check_apart "a path that drops long packets is reported" udp 'a_black*' left right
+serve_cable
+check_apart "a firewall is named" udp 'a_firewall*' left right
 serve_cable
 check_apart "a route that came during an absence is used" udp 'a_route*' left right
 add_decoys || fail "adding a bridge and a tunnel"

@@ -24,6 +24,8 @@ for link in shm udp; do
 	guard_over "$link" caller chaos
 done
 guard_over shm onload overtaking
+guard_over udp onload chaos_outages
+guard_over udp caller chaos_outages
 [[ -z ${ONLOAD_SANITIZER:-} ]] || exit 0
 
 wait

@@ -68,13 +68,10 @@ static void send_filled(struct ol_channel *channel, char filling)
 
 static int set_up(void **state)
 {
-	const pid_t process = getpid();
-
 	assert_int_equal(ol_task_open(&task, &settings, true, NULL), 0);
 	for (size_t i = 0; i < ol_count_of(links); i++) {
 		hosts[i] = (struct ol_link_host){
-			.task = &task, .settings = &settings, .name.port = 1 + i};
-		memcpy(hosts[i].name.ip, &process, sizeof(process));
+			.task = &task, .settings = &settings, .name.incarnation = ol_random()};
 		assert_int_equal(ol_shm_open(&hosts[i], &links[i]), 0);
 	}
 	dropped = connect_to(1);

@@ -30,10 +30,8 @@ static int set_up(void **state)
 	struct ol_shm_ring *ring = mmap(NULL, sizeof(*ring), PROT_READ | PROT_WRITE,
 					MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
-	settings.peer_timeout = 10 * OL_SECOND;
-	owner = (struct ol_shm_channel){.link = &shm, .out = ring, .long_rings = true};
+	owner = (struct ol_shm_channel){.link = &shm, .out = ring};
 	writer = (struct ol_shm_channel){.in = ring,
-					 .long_rings = true,
 					 .peer_process = getpid(),
 					 .peer_proof_address = (uintptr_t)&proof,
 					 .peer_proof = proof};
@@ -97,12 +95,20 @@ static void a_claim_that_is_never_written_spoils_only_its_place(void **state)
 	const uint32_t ticket = ol_shm_invite(&owner.base, target, PIECES);
 	struct ol_shm_invitation *invitation = &owner.out->invitations[ticket % OL_SHM_INVITATIONS];
 
-	settings.peer_timeout = OL_MS;
+	owner.peer_process = fork();
+	if (!owner.peer_process)
+		_exit(pause());
 	invitation->state++;
 	invitation->targets[0] = (struct iovec){target, PIECE};
 	invitation->targets[1] = (struct iovec){(void *)&invitation->written, 1};
 	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 0), OL_PIECE_CLAIMED);
-	ol_shm_dismiss(&owner.base, ticket);
+	/* A writer that runs may be inside its call, and is waited for without blocking. */
+	assert_false(ol_shm_dismiss(&owner.base, ticket));
+	kill(owner.peer_process, SIGSTOP);
+	waitpid(owner.peer_process, NULL, WUNTRACED);
+	assert_true(ol_shm_dismiss(&owner.base, ticket));
+	kill(owner.peer_process, SIGKILL);
+	waitpid(owner.peer_process, NULL, 0);
 	/* The writer goes on at last. */
 	assert_int_equal(process_vm_writev(getpid(), &(struct iovec){source, PIECE + 1}, 1,
 					   invitation->targets, 2, 0),
@@ -150,7 +156,8 @@ static void nothing_lands_after_a_dismissal(void **state)
 		*ticket = issued;
 		while (invitation->written < wanted)
 			sched_yield();
-		ol_shm_dismiss(&owner.base, issued);
+		while (!ol_shm_dismiss(&owner.base, issued))
+			sched_yield();
 		assert_memory_equal(target, source, wanted * PIECE);
 		memset(target, 0, sizeof(target));
 		usleep(100);

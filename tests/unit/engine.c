@@ -1,7 +1,11 @@
 /* The real engine under a task whose only work is what the test leaves for it. */
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "engine/placement.h"
 #include "engine/task.h"
 
@@ -185,8 +189,26 @@ static void engine_drops_a_ranks_binding_for_the_jobs(void **state)
 	assert_int_equal(status, 0);
 }
 
-int main(void)
+/* This program runs again as a rank, behind two scripts. */
+static void wrapper_scripts_are_not_the_launcher(void **state)
 {
+	char script[128];
+	char *const command[] = {"sh", "-c", script, NULL};
+	char *const environment[] = {"PMI_RANK=3", "PATH=/usr/bin:/bin", NULL};
+	pid_t wrapper;
+	int status;
+
+	snprintf(script, sizeof(script), "sh -c '/proc/%d/exe %d; exit'; exit", getpid(), getpid());
+	assert_int_equal(posix_spawnp(&wrapper, "sh", NULL, NULL, command, environment), 0);
+	assert_int_equal(waitpid(wrapper, &status, 0), wrapper);
+	assert_int_equal(status, 0);
+}
+
+int main(int count, char **arguments)
+{
+	if (count > 1)
+		return ol_process_launcher() != strtol(arguments[1], NULL, 10);
+
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(engine_takes_over_whenever_the_caller_leaves),
 		cmocka_unit_test(so_it_does_on_an_onload_core),
@@ -194,6 +216,7 @@ int main(void)
 		cmocka_unit_test(with_no_engine_the_first_poll_after_a_pause_runs_them),
 		cmocka_unit_test(bias_comes_back_to_a_polling_caller),
 		cmocka_unit_test(engine_drops_a_ranks_binding_for_the_jobs),
+		cmocka_unit_test(wrapper_scripts_are_not_the_launcher),
 	};
 
 	return cmocka_run_group_tests_name("engine", tests, NULL, NULL);

@@ -58,19 +58,36 @@ static int close_cache(void **state)
 }
 
 /* Returns the key, which is new for each registration. */
+/* As the rc link does, in a chore. */
+static void drop(struct ol_pin *pin)
+{
+	if (ol_cache_drop(pin))
+		ol_cache_purge();
+}
+
 static uint32_t use_as(struct ibv_pd *domain, const char *start, size_t length, unsigned access)
 {
 	await(ol_watcher_settled());
 	struct ol_pin *pin = ol_cache_make(domain, start, length, access);
 	assert_non_null(pin);
 	const uint32_t key = pin->local_key;
-	ol_cache_drop(pin);
+	drop(pin);
 	return key;
 }
 
 static uint32_t use(const char *start, size_t length)
 {
 	return use_as(pd, start, length, 0);
+}
+
+static void dropping_makes_no_slow_call(void **state)
+{
+	struct ol_pin *pin = ol_cache_make(pd, memory, 2 * LIMIT, 0);
+
+	assert_true(ol_cache_drop(pin));
+	assert_int_equal(mock.locked, 2 * LIMIT);
+	ol_cache_purge();
+	assert_int_equal(mock.locked, 0);
 }
 
 static void a_buffer_is_registered_once(void **state)
@@ -116,7 +133,7 @@ static void a_pin_in_use_outlives_its_entry(void **state)
 	madvise(memory, UNIT, MADV_DONTNEED);
 	assert_int_not_equal(use(memory, UNIT), pin->local_key);
 	assert_int_equal(mock.locked, 2 * UNIT);
-	ol_cache_drop(pin);
+	drop(pin);
 	assert_int_equal(mock.locked, UNIT);
 }
 
@@ -219,7 +236,7 @@ static void a_low_memlock_limit_evicts_across_domains(void **state)
 
 	assert_int_not_equal(pin->local_key, key);
 	assert_null(ol_cache_make(pd, memory + 4 * OL_MIB, 3 * OL_MIB, 0));
-	ol_cache_drop(pin);
+	drop(pin);
 	pin = ol_pin_exact(pd, memory, 2 * OL_MIB, OL_PIN_REMOTE_WRITE);
 	assert_non_null(pin);
 	ol_pin_release(pin);
@@ -283,7 +300,7 @@ static void *churn(void *stale)
 		struct ol_pin *pin = ol_cache_make(pd, buffer, UNIT, 0);
 
 		*(atomic_uint *)stale += pin->local_key <= newest;
-		ol_cache_drop(pin);
+		drop(pin);
 		munmap(buffer, UNIT);
 	}
 	return NULL;
@@ -307,6 +324,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(a_buffer_is_registered_once),
+		TEST(dropping_makes_no_slow_call),
 		TEST(a_remote_key_covers_no_neighbour),
 		TEST(every_change_is_noticed),
 		TEST(a_pin_in_use_outlives_its_entry),

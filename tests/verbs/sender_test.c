@@ -198,7 +198,8 @@ static void a_refused_post_fails_from_a_later_pass(void **state)
 	assert_int_equal(ends[0].failures, 0);
 	mock.post_error = 0;
 	await(ends[0].failures);
-	assert_int_equal(write.error, FI_EIO);
+	/* The queue pair still runs, so the buffer stays in use until it is destroyed. */
+	assert_int_equal(write.completions, 0);
 }
 
 static void an_awaited_send_arms_for_every_completion(void **state)

@@ -9,6 +9,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "link/shm/private.h"
 
 #define COUNT_BITS 20
@@ -65,7 +66,7 @@ uint32_t ol_shm_invite(struct ol_channel *base, void *local, uint32_t pieces)
 	struct ol_shm_channel *channel = ol_shm_channel(base);
 	const unsigned vacant = __builtin_ctz(~(unsigned)channel->invited);
 
-	if (!channel->long_rings || vacant >= OL_SHM_INVITATIONS)
+	if (vacant >= OL_SHM_INVITATIONS)
 		return 0;
 	channel->invitation_serial =
 		channel->invitation_serial % (TICKET_MASK / OL_SHM_INVITATIONS) + 1;
@@ -105,41 +106,54 @@ enum ol_piece_state ol_shm_take_back(struct ol_channel *base, uint32_t ticket, u
 
 /*
  * A writer that is stopped before its system call finds it spoilt, and one that is stopped after
- * it has had the piece counted by the kernel. So only a copy that is under way is waited for, or a
- * writer that was stopped within a few instructions of its claim.
+ * it has had the piece counted by the kernel. So only a writer that runs is waited for. No timeout
+ * would be safe, since a page fault can hold its system call up for any time.
  */
-static bool await_writer(struct ol_shm_channel *channel, struct ol_shm_invitation *invitation)
+static bool writer_is_harmless(struct ol_shm_channel *channel, struct ol_shm_invitation *invitation)
 {
-	const uint64_t deadline = ol_now() + channel->link->base.host->settings->peer_timeout;
-
-	/*
-	 * One word, so that the kernel sees a whole vector: the call then fails at its
-	 * first byte.
+	/* One word, so that the kernel sees a whole vector: the call then fails at its first byte.
 	 */
 	__atomic_store_n(&invitation->targets[0].iov_base, NULL, __ATOMIC_SEQ_CST);
-	while (!all_written(invitation, atomic_load(&invitation->state))) {
-		if (ol_now() > deadline || !ol_shm_alive(&channel->base))
-			return false;
-		usleep(DISMISS_PAUSE_US);
-	}
-	return true;
+	return !ol_shm_alive(&channel->base) || ol_process_is_stopped(channel->peer_process);
 }
 
-void ol_shm_dismiss(struct ol_channel *base, uint32_t ticket)
+bool ol_shm_dismiss(struct ol_channel *base, uint32_t ticket)
 {
 	struct ol_shm_channel *channel = ol_shm_channel(base);
 	struct ol_shm_invitation *invitation = invitation_of(channel->out, ticket);
 	const unsigned bit = 1U << ticket % OL_SHM_INVITATIONS;
 
 	if (!(channel->invited & ~channel->spoiled & bit))
-		return;
+		return true;
 	const uint64_t state = atomic_fetch_and(&invitation->state,
 						state_of(TICKET_MASK, 0, claimed_of(UINT64_MAX)));
 
-	if (all_written(invitation, state) || await_writer(channel, invitation))
+	if (all_written(invitation, state))
 		channel->invited &= ~bit;
-	else
+	else if (writer_is_harmless(channel, invitation))
 		channel->spoiled |= bit;
+	else
+		return false;
+	return true;
+}
+
+static void pause_for_writer(struct ol_task *task)
+{
+	const bool in_chore = task->chore_running;
+	bool was_engine = false;
+
+	if (in_chore)
+		ol_task_step_out(task, &was_engine);
+	usleep(DISMISS_PAUSE_US);
+	if (in_chore)
+		ol_task_step_in(task, was_engine);
+}
+
+void ol_shm_dismiss_all(struct ol_shm_channel *channel)
+{
+	for (unsigned slot = 0; slot < OL_SHM_INVITATIONS; slot++)
+		while (!ol_shm_dismiss(&channel->base, slot))
+			pause_for_writer(channel->link->base.host->task);
 }
 
 /* The writer's side */
@@ -164,7 +178,7 @@ bool ol_shm_write_now(struct ol_channel *base, uint32_t ticket, uint32_t piece, 
 	const uint8_t count = (uint8_t)(piece + 1);
 	const struct iovec from[] = {{(void *)local, length}, {(void *)&count, sizeof(count)}};
 
-	if (!channel->long_rings || channel->unwritable)
+	if (channel->unwritable)
 		return false;
 	/* A write cannot check the proof in the same call, so that is done just before. */
 	channel->unwritable = ol_shm_read_now(base, NULL, 0, 0) != 0;

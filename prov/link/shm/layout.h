@@ -65,16 +65,15 @@ struct ol_shm_ring {
 	OL_SHM_APART _Atomic uint32_t polled; /* directly, so the inbox need not be marked */
 	/* The producer sets it when it finds no room; the consumer clears it and rings. */
 	_Atomic uint32_t wants_room;
-	/* Only earlier releases set it: their cells are being reused, and must not be read. */
-	_Atomic uint32_t revoked;
 	/* The producer has ended the connection: memory that it offered must not be read. */
 	_Atomic uint32_t withdrawn;
 	OL_SHM_APART uint8_t bytes[OL_SHM_RING_SIZE + OL_SHM_INLINE_MAX + 8];
-	/* The rest is there if both ends have OL_NAME_LONG_RINGS. */
 	OL_SHM_APART struct ol_shm_invitation invitations[OL_SHM_INVITATIONS];
 	/* A cell for when other peers hold all of the segment's; until then it is never touched. */
 	OL_SHM_APART uint8_t spare[];
 };
+
+#define OL_SHM_RING_FILE_SIZE (sizeof(struct ol_shm_ring) + OL_SHM_CELL_SIZE)
 
 struct ol_shm_offer {
 	uint32_t inbox_bit;

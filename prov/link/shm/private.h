@@ -25,12 +25,12 @@ struct ol_shm_channel {
 	bool peer_listens;
 	bool started;
 	bool ring_owed;
-	bool long_rings;
 	bool unwritable; /* the peer's memory; only chores use this */
 	uint8_t invited; /* a bit for each invitation in `out` that is in use */
-	uint8_t spoiled; /* of those, the ones whose writer never finished */
+	uint8_t spoiled; /* of those, the ones whose writer stopped before it finished */
 	uint32_t invitation_serial;
-	uint32_t burst; /* frames sent since one last came */
+	uint32_t burst;	      /* frames sent since one last came */
+	uint32_t message_end; /* `tail` after the last frame with OL_FRAME_MESSAGE */
 	uint32_t rung_sleep;
 	uint32_t spare_end; /* `tail` after the last frame that used the spare cell */
 	uint16_t inbox_bit;
@@ -65,6 +65,7 @@ struct ol_shm_link {
 
 	struct ol_watch socket;
 	int beacon_fd;
+	int reply_fd;
 	struct ol_timer ring_again;
 	struct ol_timer reclaim;
 	int segment_fd;
@@ -79,12 +80,6 @@ struct ol_shm_link {
 static inline struct ol_shm_channel *ol_shm_channel(struct ol_channel *channel)
 {
 	return ol_container_of(channel, struct ol_shm_channel, base);
-}
-
-static inline size_t ol_shm_ring_size(const struct ol_shm_channel *channel)
-{
-	return channel->long_rings ? sizeof(struct ol_shm_ring) + OL_SHM_CELL_SIZE
-				   : offsetof(struct ol_shm_ring, invitations);
 }
 
 static inline struct ol_shm_link *ol_shm_link(struct ol_link *link)
@@ -105,7 +100,9 @@ OL_COLD void ol_shm_ring_bell(struct ol_shm_channel *channel);
 int ol_shm_read_now(struct ol_channel *base, void *local, uint64_t remote, size_t length);
 uint32_t ol_shm_invite(struct ol_channel *base, void *local, uint32_t pieces);
 enum ol_piece_state ol_shm_take_back(struct ol_channel *base, uint32_t ticket, uint32_t piece);
-void ol_shm_dismiss(struct ol_channel *base, uint32_t ticket);
+bool ol_shm_dismiss(struct ol_channel *base, uint32_t ticket);
+/* Waits until nothing can be written any more. In a chore it waits outside the baton. */
+void ol_shm_dismiss_all(struct ol_shm_channel *channel);
 bool ol_shm_write_now(struct ol_channel *base, uint32_t ticket, uint32_t piece, uint64_t offset,
 		      const void *local, size_t length);
 

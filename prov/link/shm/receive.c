@@ -24,14 +24,11 @@ OL_INLINE const void *frame_of(const struct ol_shm_channel *channel, uint64_t wo
 
 	if (ol_likely(length <= OL_SHM_INLINE_MAX))
 		return &channel->in->bytes[channel->head % OL_SHM_RING_SIZE + 8];
-	if (length > OL_SHM_FRAME_MAX ||
-	    atomic_load_explicit(&channel->in->revoked, memory_order_relaxed))
+	if (length > OL_SHM_FRAME_MAX)
 		return NULL;
 	if (ol_likely(cell < OL_SHM_CELLS))
 		return channel->peer_segment->cells[cell] + OL_SHM_CELL_LEAD;
-	return cell == OL_SHM_SPARE_CELL && channel->long_rings
-		       ? channel->in->spare + OL_SHM_CELL_LEAD
-		       : NULL;
+	return cell == OL_SHM_SPARE_CELL ? channel->in->spare + OL_SHM_CELL_LEAD : NULL;
 }
 
 static OL_NOINLINE int consume(struct ol_shm_channel *channel)
@@ -50,7 +47,7 @@ static OL_NOINLINE int consume(struct ol_shm_channel *channel)
 		const void *frame = frame_of(channel, word, length);
 		if (ol_unlikely(!frame)) {
 			channel->base.fail(channel->base.owner, FI_ECONNRESET,
-					   "it withdrew or damaged a shared ring");
+					   "it damaged a shared ring");
 			break;
 		}
 		channel->base.deliver(channel->base.owner, frame, length);

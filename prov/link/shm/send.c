@@ -75,9 +75,9 @@ void ol_shm_release(struct ol_shm_channel *channel)
 	if (atomic_exchange(&channel->shared, false))
 		return;
 	if (channel->out)
-		munmap(channel->out, ol_shm_ring_size(channel));
+		munmap(channel->out, OL_SHM_RING_FILE_SIZE);
 	if (channel->in)
-		munmap(channel->in, ol_shm_ring_size(channel));
+		munmap(channel->in, OL_SHM_RING_FILE_SIZE);
 	free(channel);
 }
 
@@ -119,8 +119,7 @@ void ol_shm_retrieve_cells(struct ol_shm_channel *channel)
 
 OL_INLINE bool spare_is_free(const struct ol_shm_channel *channel)
 {
-	return channel->long_rings &&
-	       channel->tail - channel->spare_end >= channel->tail - channel->seen_head;
+	return channel->tail - channel->spare_end >= channel->tail - channel->seen_head;
 }
 
 OL_INLINE bool has_room(const struct ol_shm_channel *channel, size_t length)
@@ -213,6 +212,8 @@ void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
 	if (length > OL_SHM_INLINE_MAX)
 		word |= (uint64_t)(take_cell(channel) + 1) << 24;
 	channel->tail = next;
+	if (flags & OL_FRAME_MESSAGE)
+		channel->message_end = next;
 	/* An earlier lap's payload could pass for the next frame's word. */
 	if (ol_unlikely(ol_shm_published(
 		    atomic_load_explicit(ol_shm_word(ring, next), memory_order_relaxed), next)))

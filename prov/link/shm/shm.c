@@ -15,12 +15,12 @@ static bool drained(struct ol_channel *channel)
 	return true;
 }
 
-/* A ring does not record which frames are messages, so any unread frame counts. */
 static bool unconfirmed(struct ol_channel *base)
 {
 	const struct ol_shm_channel *channel = ol_shm_channel(base);
 
-	return atomic_load(&channel->out->head) != channel->tail;
+	return channel->tail - channel->message_end <
+	       channel->tail - atomic_load(&channel->out->head);
 }
 
 static bool reaches(const struct ol_link *link, const struct ol_name *peer)
@@ -61,13 +61,12 @@ static int create(struct ol_link *base, const struct ol_name *peer, struct ol_of
 				  OL_PACED},
 		.link = link,
 		.inbox_bit = (uint16_t)(vacant - link->bit_taken),
-		.long_rings = peer->flags & OL_NAME_LONG_RINGS,
 		.peer = *peer,
 	};
 	link->bit_taken[channel->inbox_bit] = true;
-	channel->ring_fd = ol_memfd_create("onload-ring", ol_shm_ring_size(channel));
+	channel->ring_fd = ol_memfd_create("onload-ring", OL_SHM_RING_FILE_SIZE);
 	if (channel->ring_fd >= 0)
-		channel->out = ol_memfd_map(channel->ring_fd, ol_shm_ring_size(channel));
+		channel->out = ol_memfd_map(channel->ring_fd, OL_SHM_RING_FILE_SIZE);
 	if (!channel->out) {
 		const int error = channel->ring_fd < 0 ? channel->ring_fd : -FI_ENOMEM;
 
@@ -103,7 +102,7 @@ static int join(struct ol_channel *base, const struct ol_offer *offer,
 	channel->peer_proof = theirs.proof;
 	channel->peer_segment = ol_memfd_map(fds->fd[0], sizeof(*channel->peer_segment));
 	if (channel->peer_segment)
-		channel->in = ol_memfd_map(fds->fd[1], ol_shm_ring_size(channel));
+		channel->in = ol_memfd_map(fds->fd[1], OL_SHM_RING_FILE_SIZE);
 	return channel->in ? 0 : -FI_ENOMEM;
 }
 
@@ -132,9 +131,8 @@ static void stop(struct ol_channel *base)
 
 	if (!channel->started)
 		return;
+	ol_shm_dismiss_all(channel);
 	ol_shm_retire(channel);
-	for (unsigned invitation = 0; invitation < OL_SHM_INVITATIONS; invitation++)
-		ol_shm_dismiss(base, invitation);
 	/* Before any completion hands a buffer back; pairs with ol_shm_read_now. */
 	atomic_store(&channel->out->withdrawn, 1);
 	atomic_thread_fence(memory_order_seq_cst);
@@ -190,7 +188,7 @@ int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
 	link->base = (struct ol_link){.ops = &ops, .host = host, .kind = OL_LINK_SHM};
 	link->until_review = 1;
 	link->proof = ol_random();
-	link->segment_fd = link->beacon_fd = -1;
+	link->segment_fd = link->beacon_fd = link->reply_fd = -1;
 	ol_poller_init(&link->poller, ol_shm_poll, ol_shm_arm);
 	ol_shm_cells_init(link);
 
@@ -203,7 +201,7 @@ int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
 		close_link(&link->base);
 		return result < 0 ? result : -FI_ENOMEM;
 	}
-	host->name.flags |= OL_NAME_SHM | OL_NAME_LONG_RINGS;
+	host->name.flags |= OL_NAME_SHM;
 	*opened = &link->base;
 	return 0;
 }

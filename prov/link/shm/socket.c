@@ -1,6 +1,7 @@
 /*
  * One socket carries the handshake with its descriptors and rings the bell. Another, the beacon,
- * shows that this endpoint lives and looks for others'. So a peer costs no descriptor. The
+ * shows that this endpoint lives and looks for others'. A third is connected to the first, and is
+ * handed to peers in the handshake. So a connected peer costs no descriptor. The
  * addresses are abstract: they are visible only in this network namespace, and go with the process.
  */
 #include <errno.h>
@@ -16,21 +17,26 @@
 #define RECEIVE_BATCH 32
 #define RING_RETRY OL_MS
 
+#define FDS_MAX (1 + OL_OFFER_FDS) /* the reply socket comes first */
+
 union control {
 	struct cmsghdr align;
-	char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(OL_OFFER_FDS * sizeof(int))];
+	char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(FDS_MAX * sizeof(int))];
 };
 
-/* An endpoint holds its UDP port, so within the namespace no other has the same address. */
+/* A server holds its UDP port, so within the namespace no other has the same address. */
 static socklen_t address_of(const struct ol_name *name, struct sockaddr_un *address)
 {
 	static const char prefix[] = "\0onload/";
-	char *at = address->sun_path;
+	char *at = mempcpy(address->sun_path, prefix, sizeof(prefix) - 1);
 
 	address->sun_family = AF_UNIX;
-	at = mempcpy(at, prefix, sizeof(prefix) - 1);
-	at = mempcpy(at, name->ip, sizeof(name->ip));
-	at = mempcpy(at, &name->port, sizeof(name->port));
+	if (name->flags & (OL_NAME_SERVER | OL_NAME_SOCKET)) {
+		at = mempcpy(at, name->ip, sizeof(name->ip));
+		at = mempcpy(at, &name->port, sizeof(name->port));
+	} else {
+		at = mempcpy(at, &name->incarnation, sizeof(name->incarnation));
+	}
 	return (socklen_t)(at - (char *)address);
 }
 
@@ -44,7 +50,9 @@ static int send_from(int fd, const struct msghdr *header)
 {
 	if (sendmsg(fd, header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
 		return 0;
-	return errno == ECONNREFUSED ? -FI_ECONNREFUSED : -FI_EAGAIN;
+	/* A reply socket is disconnected once a send has found its owner gone. */
+	return errno == ECONNREFUSED || errno == ENOTCONN || errno == ECONNRESET ? -FI_ECONNREFUSED
+										 : -FI_EAGAIN;
 }
 
 /* Unread datagrams count against their sender's socket, so stopped peers can fill ours. */
@@ -74,15 +82,24 @@ int ol_shm_contact(struct ol_link *link, const struct ol_name *to, const void *m
 		.msg_iovlen = 1,
 	};
 
-	if (fds && fds->fd[0] >= 0) {
-		header.msg_control = &control;
-		header.msg_controllen = CMSG_SPACE(sizeof(fds->fd));
-		control.align = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(fds->fd)),
-						 .cmsg_level = SOL_SOCKET,
-						 .cmsg_type = SCM_RIGHTS};
-		memcpy(CMSG_DATA(&control.align), fds->fd, sizeof(fds->fd));
-	}
-	return send_past_backlog(ol_shm_link(link)->socket.fd, &header);
+	const struct ol_shm_link *own = ol_shm_link(link);
+
+	if (!fds)
+		return send_past_backlog(own->socket.fd, &header);
+	const bool offers = fds->fd[0] >= 0;
+	const int passed[FDS_MAX] = {own->reply_fd, fds->fd[0], fds->fd[1]};
+	const size_t size = offers ? sizeof(passed) : sizeof(*passed);
+
+	header.msg_control = &control;
+	header.msg_controllen = CMSG_SPACE(size);
+	control.align = (struct cmsghdr){
+		.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+	memcpy(CMSG_DATA(&control.align), passed, size);
+	if (!offers)
+		return send_past_backlog(own->socket.fd, &header);
+	header.msg_name = NULL;
+	header.msg_namelen = 0;
+	return fds->reply < 0 ? -FI_EAGAIN : send_from(fds->reply, &header);
 }
 
 static int knock(struct ol_shm_channel *channel)
@@ -150,6 +167,7 @@ void ol_shm_ring_bell(struct ol_shm_channel *channel)
 /* Takes the descriptors and the sender out of a message. False if it is another user's. */
 static bool read_control(struct msghdr *header, struct ol_offer_fds *fds)
 {
+	int *const places[FDS_MAX] = {&fds->reply, &fds->fd[0], &fds->fd[1]};
 	bool same_user = false;
 	size_t count = 0;
 
@@ -166,8 +184,8 @@ static bool read_control(struct msghdr *header, struct ol_offer_fds *fds)
 			int fd;
 
 			memcpy(&fd, CMSG_DATA(part) + at, sizeof(fd));
-			if (count < OL_OFFER_FDS)
-				fds->fd[count++] = ol_fd_adopt(fd, "receive shared memory");
+			if (count < FDS_MAX)
+				*places[count++] = ol_fd_adopt(fd, "receive shared memory");
 			else
 				close(fd);
 		}
@@ -187,7 +205,7 @@ static void receive(struct ol_watch *watch)
 					.msg_iovlen = 1,
 					.msg_control = &control,
 					.msg_controllen = sizeof(control)};
-		struct ol_offer_fds fds = {.fd = {-1, -1}};
+		struct ol_offer_fds fds = OL_NO_FDS;
 		const ssize_t length = recvmsg(watch->fd, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
 		if (length < 0)
@@ -224,9 +242,13 @@ int ol_shm_socket_open(struct ol_shm_link *link)
 	link->beacon_fd = open_socket();
 	if (link->beacon_fd < 0)
 		return link->beacon_fd;
+	link->reply_fd = open_socket();
+	if (link->reply_fd < 0)
+		return link->reply_fd;
 	if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) ||
 	    bind(link->beacon_fd, (void *)&address, beacon_of(link->proof, &address)) ||
-	    bind(fd, (void *)&address, address_of(&link->base.host->name, &address)))
+	    bind(fd, (void *)&address, address_of(&link->base.host->name, &address)) ||
+	    connect(link->reply_fd, (void *)&address, address_of(&link->base.host->name, &address)))
 		return ol_fail_system(errno, "name the shm link's socket");
 	return ol_task_watch(link->base.host->task, &link->socket);
 }
@@ -238,4 +260,5 @@ void ol_shm_socket_close(struct ol_shm_link *link)
 		ol_task_unwatch(link->base.host->task, &link->socket);
 	ol_fd_close(&link->socket.fd);
 	ol_fd_close(&link->beacon_fd);
+	ol_fd_close(&link->reply_fd);
 }

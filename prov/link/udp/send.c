@@ -23,6 +23,18 @@ static void put_header(uint8_t *record, struct ol_udp_key key, size_t length)
 		record[sizeof(header) + i] = 0;
 }
 
+/* The kernel gives EFAULT for a lent page where a load would run the program's fault handler. */
+static OL_COLD void touch_pages(const struct msghdr *message)
+{
+	for (size_t i = 0; i < message->msg_iovlen; i++) {
+		const uintptr_t start = (uintptr_t)message->msg_iov[i].iov_base;
+
+		for (uintptr_t at = start; at < start + message->msg_iov[i].iov_len;
+		     at = ol_round_up(at + 1, 4 * OL_KIB))
+			(void)*(const volatile char *)at;
+	}
+}
+
 /*
  * An error that ICMP reported for an earlier datagram, to any peer, fails the next call once.
  * So only an error that comes twice is this message's own. Returns it, or 0.
@@ -40,6 +52,8 @@ static int try_twice(struct ol_udp *udp, const struct msghdr *message)
 			return 0;
 		if (errno == EAGAIN || errno == ENOBUFS)
 			break;
+		if (errno == EFAULT)
+			touch_pages(message);
 		udp->errors = true;
 	}
 	return errno;

@@ -1,4 +1,4 @@
-/* The udp link. Every endpoint opens it, because its port is part of the name. */
+/* The udp link. It also carries first contact, so an endpoint opens it whenever it can. */
 #ifndef OL_LINK_UDP_UDP_H
 #define OL_LINK_UDP_UDP_H
 

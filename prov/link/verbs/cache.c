@@ -234,8 +234,9 @@ static int enrol(struct entry *entry)
 		if (error != ENOMEM || !ol_cache_evict(bytes_of(entry)))
 			return error;
 	}
-	entry->pin = (struct ol_pin){entry->region->lkey, entry->region->rkey,
-				     entry->access & OL_PIN_GRANTS};
+	entry->pin.local_key = entry->region->lkey;
+	entry->pin.remote_key = entry->region->rkey;
+	entry->pin.needs_grant = entry->access & OL_PIN_GRANTS;
 	ol_stats_add_pinned((int64_t)bytes_of(entry));
 	return 0;
 }
@@ -257,6 +258,7 @@ struct ol_pin *ol_pin_exact(struct ibv_pd *pd, const void *memory, size_t length
 	if (!entry)
 		return NULL;
 	*entry = key_of(pd, memory, length, access);
+	entry->pin.exclusive = true;
 	const int error = enrol(entry);
 	if (!error)
 		return &entry->pin;
@@ -339,31 +341,25 @@ struct ol_pin *ol_cache_make(struct ibv_pd *pd, const void *memory, size_t lengt
 	return NULL;
 }
 
-void ol_cache_drop(struct ol_pin *pin)
+bool ol_cache_drop(struct ol_pin *pin)
 {
 	struct entry *entry = ol_container_of(pin, struct entry, pin);
 
 	pthread_mutex_lock(&cache.lock);
-	const bool last = !--entry->users;
-	const bool kept = entry->indexed;
-	if (last && kept) {
-		ol_list_append(&cache.idle, &entry->node);
-		cache.idle_bytes += bytes_of(entry);
+	if (!--entry->users) {
+		ol_list_append(entry->indexed ? &cache.idle : &cache.doomed, &entry->node);
+		cache.idle_bytes += entry->indexed ? bytes_of(entry) : 0;
 	}
-	const bool over = cache.idle_bytes > cache.idle_limit;
 	while (cache.idle_bytes > cache.idle_limit)
 		doom_oldest();
+	const bool doomed = !ol_list_empty(&cache.doomed);
 	pthread_mutex_unlock(&cache.lock);
-	if (last && !kept)
-		destroy(entry);
-	if (over)
-		reap();
+	return doomed;
 }
-
-static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 int ol_cache_open(size_t bytes)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct ol_reason reason;
 
 	pthread_once(&once, initialise);
@@ -399,12 +395,4 @@ void ol_cache_close(struct ibv_pd *pd)
 		stop_watching();
 	pthread_mutex_unlock(&cache.lock);
 	reap();
-}
-
-void ol_verbs_cleanup(void)
-{
-	pthread_once(&once, initialise);
-	pthread_mutex_lock(&cache.lock);
-	stop_watching();
-	pthread_mutex_unlock(&cache.lock);
 }

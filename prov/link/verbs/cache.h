@@ -26,12 +26,13 @@ int ol_cache_open(size_t bytes);
 /* Counts a user out. All its pins have been dropped. */
 void ol_cache_close(struct ibv_pd *pd);
 
-/* As find_pin, make_pin and drop_pin of a link. The last also takes a pin of ol_pin_exact. */
+/* As find_pin, make_pin and drop_pin of a link. The last deregisters nothing, and returns true if
+ * ol_cache_purge has work. */
 struct ol_pin *ol_cache_find(struct ibv_pd *pd, const void *memory, size_t length, unsigned access);
 struct ol_pin *ol_cache_make(struct ibv_pd *pd, const void *memory, size_t length, unsigned access);
-void ol_cache_drop(struct ol_pin *pin);
+bool ol_cache_drop(struct ol_pin *pin);
 
-/* Slow. Deregisters what has been unmapped, which gives its pages back to the system. */
+/* Slow. Deregisters what has been unmapped or has left the cache, which unlocks its pages. */
 void ol_cache_purge(void);
 
 /* Slow. Frees about so much locked memory, oldest first. False if there was none to free. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/checkers.h"
 #include "link/verbs/sender.h"
 
 /* Ends all requests up to `serial`. `flushed`: that one was a read. */
@@ -29,6 +30,8 @@ OL_INLINE void finish(struct ol_queue *queue, uint16_t serial, bool flushed)
 			ol_pool_put(&sender->tickets, ticket);
 		}
 		if (copy) {
+			if (!(copy->flags & OL_COPY_WRITE))
+				ol_mark_initialised(copy->local, copy->length);
 			sender->copies--;
 			copy->done(copy, 0);
 		}
@@ -61,23 +64,26 @@ void ol_queue_silence(struct ol_queue *queue)
 		detach_copy(queue, ticket);
 }
 
-/* The request with the serial number `denied`, if that is not negative, had a wrong key. */
-static void break_queue(struct ol_queue *queue, int error, const char *cause, int denied)
+void ol_queue_break(struct ol_queue *queue, int error, const char *cause)
 {
-	shut(queue);
+	if (queue->broken)
+		return;
+	ol_queue_silence(queue);
+	queue->fail(queue, error, cause);
+}
+
+/*
+ * For a queue pair that a completion has shown to be in error, so that it touches no more memory.
+ * The request with the serial number `denied`, if that is not negative, had a wrong key.
+ */
+static void fail_copies(struct ol_queue *queue, int error, int denied)
+{
 	for (struct ol_ticket *ticket = queue->oldest; ticket; ticket = ticket->next) {
 		struct ol_copy *copy = detach_copy(queue, ticket);
 
 		if (copy)
 			copy->done(copy, ticket->serial == denied ? FI_EACCES : error);
 	}
-	queue->fail(queue, error, cause);
-}
-
-void ol_queue_break(struct ol_queue *queue, int error, const char *cause)
-{
-	if (!queue->broken)
-		break_queue(queue, error, cause, -1);
 }
 
 static int code_of(enum ibv_wc_status status)
@@ -109,7 +115,8 @@ static OL_COLD void complete_in_error(struct ol_queue *queue, uint16_t serial,
 		finish(queue, serial - 1, false);
 	snprintf(cause, sizeof(cause), "queue pair %u failed: %s", queue->pair->qp_num,
 		 ibv_wc_status_str(status));
-	break_queue(queue, code_of(status), cause, status == IBV_WC_REM_ACCESS_ERR ? serial : -1);
+	fail_copies(queue, code_of(status), status == IBV_WC_REM_ACCESS_ERR ? serial : -1);
+	queue->fail(queue, code_of(status), cause);
 }
 
 void ol_sender_complete(const struct ibv_wc *completion)

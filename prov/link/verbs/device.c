@@ -117,6 +117,8 @@ void ol_device_detach(struct ol_device *device, struct ol_list *node)
 	ol_task_unwatch(device->task, &device->events);
 	if (device->unmaps.fd >= 0)
 		ol_task_unwatch(device->task, &device->unmaps);
+	if (!ol_list_empty(&device->purge.node))
+		ol_cache_purge();
 	ol_chore_cancel(&device->purge);
 	ol_chore_cancel(&device->abandon);
 }

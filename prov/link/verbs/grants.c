@@ -59,27 +59,66 @@ bool ol_grants_work(const struct ibv_device_attr *device, unsigned release)
 								  IBV_DEVICE_MEM_WINDOW_TYPE_2B));
 }
 
-/* A system call under the baton, but only when more transfers are open than ever before. */
-static bool add_window(struct ol_grants *grants, struct ibv_pd *pd)
+static void make_window(struct ol_chore *chore)
 {
-	struct ol_window *window = malloc(sizeof(*window));
-	struct ibv_mw *handle = window ? ibv_alloc_mw(pd, IBV_MW_TYPE_2) : NULL;
+	struct ol_window_maker *maker = ol_container_of(chore, struct ol_window_maker, chore);
+	bool was_engine;
 
-	if (!handle) {
+	ol_task_step_out(maker->task, &was_engine);
+	struct ol_window *window = calloc(1, sizeof(*window));
+	if (window)
+		window->handle = ibv_alloc_mw(maker->pd, IBV_MW_TYPE_2);
+	if (!window || !window->handle) {
 		ol_fail_system(errno, "make a memory window, so a transfer is copied in pieces");
 		free(window);
-		return false;
+		window = NULL;
 	}
-	*window = (struct ol_window){.handle = handle, .next = grants->all};
-	grants->all = grants->shut = window;
-	return true;
+	ol_task_step_in(maker->task, was_engine);
+	/* A request that came meanwhile is for this window too. */
+	ol_chore_cancel(chore);
+	maker->made = window;
+	maker->failed = !window;
 }
 
-int ol_grants_open(struct ol_grants *grants, struct ol_queue *queue, const struct ol_pin *pin,
-		   struct iovec memory, unsigned access, struct ol_grant **grant)
+void ol_window_maker_open(struct ol_window_maker *maker, struct ol_task *task, struct ibv_pd *pd)
 {
-	if (!grants->shut && !add_window(grants, queue->pair->pd))
+	*maker = (struct ol_window_maker){.task = task, .pd = pd};
+	ol_chore_init(&maker->chore, make_window);
+}
+
+void ol_window_maker_close(struct ol_window_maker *maker)
+{
+	ol_chore_cancel(&maker->chore);
+	ol_grants_destroy(&(struct ol_grants){.all = maker->made});
+}
+
+/* Needed only when the queue pair has more transfers open than ever before. */
+static int add_window(struct ol_grants *grants, struct ol_window_maker *maker)
+{
+	struct ol_window *window = maker->made;
+
+	if (maker->failed) {
+		maker->failed = false;
 		return -FI_ENOMEM;
+	}
+	if (!window) {
+		ol_task_defer(maker->task, &maker->chore);
+		return -FI_EAGAIN;
+	}
+	maker->made = NULL;
+	window->next = grants->all;
+	grants->all = grants->shut = window;
+	return 0;
+}
+
+int ol_grants_open(struct ol_grants *grants, struct ol_window_maker *maker, struct ol_queue *queue,
+		   const struct ol_pin *pin, struct iovec memory, unsigned access,
+		   struct ol_grant **grant)
+{
+	int error = grants->shut ? 0 : add_window(grants, maker);
+
+	if (error)
+		return error;
 	struct ol_window *window = grants->shut;
 	const struct ibv_mw_bind_info range = {
 		.mr = ol_pin_region(pin),
@@ -90,7 +129,7 @@ int ol_grants_open(struct ol_grants *grants, struct ol_queue *queue, const struc
 	};
 
 	window->grant.key = ibv_inc_rkey(window->handle->rkey);
-	const int error = ol_queue_bind(queue, window->handle, window->grant.key, &range);
+	error = ol_queue_bind(queue, window->handle, window->grant.key, &range);
 	if (error)
 		return error;
 	grants->shut = window->next_shut;

@@ -17,6 +17,18 @@ struct ol_grants {
 	struct ol_window *shut;
 };
 
+/* Makes an endpoint's windows in a chore, one at a time: each is a command to the adapter. */
+struct ol_window_maker {
+	struct ol_task *task;
+	struct ibv_pd *pd;
+	struct ol_chore chore;
+	struct ol_window *made; /* for the next queue pair that needs one */
+	bool failed;
+};
+
+void ol_window_maker_open(struct ol_window_maker *maker, struct ol_task *task, struct ibv_pd *pd);
+void ol_window_maker_close(struct ol_window_maker *maker);
+
 /* The rdma-core release that a file name such as libibverbs.so.1.14.44.0 gives; 0 if none. */
 unsigned ol_verbs_release_of(const char *path);
 
@@ -26,8 +38,9 @@ unsigned ol_verbs_release(void);
 bool ol_grants_work(const struct ibv_device_attr *device, unsigned release);
 
 /* As grant and revoke of a link. */
-int ol_grants_open(struct ol_grants *grants, struct ol_queue *queue, const struct ol_pin *pin,
-		   struct iovec memory, unsigned access, struct ol_grant **grant);
+int ol_grants_open(struct ol_grants *grants, struct ol_window_maker *maker, struct ol_queue *queue,
+		   const struct ol_pin *pin, struct iovec memory, unsigned access,
+		   struct ol_grant **grant);
 int ol_grants_shut(struct ol_grants *grants, struct ol_queue *queue, struct ol_grant *grant,
 		   struct ol_copy *notice);
 

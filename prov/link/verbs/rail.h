@@ -8,6 +8,7 @@
 
 #include "base/table.h"
 #include "link/verbs/device.h"
+#include "link/verbs/grants.h"
 #include "link/verbs/receiver.h"
 #include "link/verbs/route.h"
 #include "link/verbs/sender.h"
@@ -45,6 +46,7 @@ struct ol_rc {
 	struct ol_list started;
 	struct ol_list stopped; /* the completion queue may still name them */
 	struct ol_timer bury;
+	struct ol_window_maker windows;
 };
 
 struct ol_rail {

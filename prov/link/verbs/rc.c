@@ -15,6 +15,7 @@
 #define RETRIES 6	  /* Soft-RoCE takes 7, the most, to mean for ever */
 #define RETRY_FOR_EVER 7  /* when the receiver has no buffer: it may only be paused */
 #define NO_BUFFER_PAUSE 8 /* the code for 0.16 ms */
+#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 #define BURY_DELAY (10 * OL_MS)
 
 struct rc_offer {
@@ -127,13 +128,13 @@ static uint8_t reads_served(const struct ol_rail *rail)
 	return (uint8_t)ol_min(rail->device->limits.max_qp_rd_atom, READ_DEPTH_MAX);
 }
 
-static int open_pair(struct ol_rail *rail, struct ol_queue *queue)
+static int open_pair(struct ol_rail *rail, struct ol_queue *queue, unsigned access)
 {
 	const struct ibv_qp_init_attr shape =
 		ol_rail_pair_attributes(rail, IBV_QPT_RC, DEPTH, INLINE_DATA);
 	struct ibv_qp_attr attributes = {
 		.qp_state = IBV_QPS_INIT,
-		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+		.qp_access_flags = access,
 		.pkey_index = rail->device->port.pkey_index,
 		.port_num = rail->device->port.number,
 	};
@@ -163,7 +164,8 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 		return -FI_EHOSTUNREACH;
 	struct rc_channel *channel = calloc(1, sizeof(*channel));
 	struct ol_name *name = malloc(sizeof(*name));
-	const int error = channel && name ? open_pair(rail, &channel->queue)
+	const unsigned access = offer->flags & OL_OFFER_NO_RDMA ? 0 : REMOTE_ACCESS;
+	const int error = channel && name ? open_pair(rail, &channel->queue, access)
 					  : ol_fail_system(ENOMEM, "make a channel");
 	if (error || !channel || !name) {
 		free(name);
@@ -250,7 +252,17 @@ static int join(struct ol_channel *base, const struct ol_offer *offer,
 		return ol_fail_system(error, "connect a queue pair");
 	channel->lane.peer_token = offer->token;
 	channel->queue.flush_word = theirs.flush_word;
+	channel->queue.sends_only = offer->flags & OL_OFFER_NO_RDMA;
 	return 0;
+}
+
+static int permit(struct ol_channel *channel)
+{
+	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_RTS, .qp_access_flags = REMOTE_ACCESS};
+	const int error = ibv_modify_qp(channel_of(channel)->queue.pair, &attributes,
+					IBV_QP_STATE | IBV_QP_ACCESS_FLAGS);
+
+	return error ? ol_fail_system(error, "let a peer use RDMA") : 0;
 }
 
 static int start(struct ol_channel *base)
@@ -272,11 +284,25 @@ static void bury_later(struct ol_rail *rail)
 		ol_timer_arm(&rail->host->task->timers, &rail->rc.bury, ol_now() + BURY_DELAY);
 }
 
+/* A command to the adapter, so a chore gives it outside the baton. */
+static void move_to_error(struct rc_channel *channel)
+{
+	struct ol_task *task = channel->lane.rail->host->task;
+	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
+	const bool in_chore = task->chore_running;
+	bool was_engine = false;
+
+	if (in_chore)
+		ol_task_step_out(task, &was_engine);
+	ibv_modify_qp(channel->queue.pair, &attributes, IBV_QP_STATE);
+	if (in_chore)
+		ol_task_step_in(task, was_engine);
+}
+
 static void stop(struct ol_channel *base)
 {
 	struct rc_channel *channel = channel_of(base);
 	struct ol_rail *rail = channel->lane.rail;
-	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
 
 	if (!channel->started) {
 		ol_queue_silence(&channel->queue);
@@ -288,7 +314,7 @@ static void stop(struct ol_channel *base)
 	 * Destroying a queue pair may discard its completions, and the shared queue would lose
 	 * those buffers. So it is made to stop receiving now, while they can still be polled.
 	 */
-	ibv_modify_qp(channel->queue.pair, &attributes, IBV_QP_STATE);
+	move_to_error(channel);
 	ol_rail_drain(rail);
 	ol_rail_remove(&channel->lane);
 	ol_list_unlink(&channel->node);
@@ -411,7 +437,10 @@ static struct ol_pin *make_pin(struct ol_link *link, const void *memory, size_t 
 
 static void drop_pin(struct ol_link *link, struct ol_pin *pin)
 {
-	ol_cache_drop(pin);
+	if (pin->exclusive)
+		ol_pin_release(pin);
+	else if (ol_cache_drop(pin))
+		ol_task_defer(link->host->task, &rail_of(link)->device->purge);
 }
 
 static int grant(struct ol_channel *base, const struct ol_pin *pin, struct iovec memory,
@@ -419,7 +448,8 @@ static int grant(struct ol_channel *base, const struct ol_pin *pin, struct iovec
 {
 	struct rc_channel *channel = channel_of(base);
 
-	return ol_grants_open(&channel->grants, &channel->queue, pin, memory, access, made);
+	return ol_grants_open(&channel->grants, &channel->lane.rail->rc.windows, &channel->queue,
+			      pin, memory, access, made);
 }
 
 static int revoke_grant(struct ol_channel *base, struct ol_grant *given, struct ol_copy *notice)
@@ -444,6 +474,7 @@ static const struct ol_link_ops ops = {
 	.destroy = destroy,
 	.alive = alive,
 	.copy = copy,
+	.permit = permit,
 	.find_pin = find_pin,
 	.make_pin = make_pin,
 	.drop_pin = drop_pin,
@@ -465,11 +496,13 @@ void ol_rc_open(struct ol_rail *rail)
 	ol_list_init(&rc->started);
 	ol_list_init(&rc->stopped);
 	ol_timer_init(&rc->bury, bury);
+	ol_window_maker_open(&rc->windows, rail->host->task, rail->device->pd);
 }
 
 void ol_rc_close(struct ol_rail *rail)
 {
 	ol_timer_cancel(&rail->rc.bury);
+	ol_window_maker_close(&rail->rc.windows);
 	ol_list_for_each_safe(node, &rail->rc.stopped)
 		free(ol_container_of(node, struct rc_channel, node));
 }

@@ -30,16 +30,30 @@ static void add_buffer(struct ol_stock *stock, void *record, char *buffer, uint3
 }
 
 /* The event comes once for each arming. */
-static void arm_limit(struct ol_receiver *receiver)
+static bool arm_limit(struct ibv_srq *queue, unsigned buffers)
 {
-	struct ibv_srq_attr attributes = {.srq_limit = receiver->stock.count / 4};
+	struct ibv_srq_attr attributes = {.srq_limit = buffers / 4};
 
-	receiver->warns = !ibv_modify_srq(receiver->queue, &attributes, IBV_SRQ_LIMIT);
+	return !ibv_modify_srq(queue, &attributes, IBV_SRQ_LIMIT);
+}
+
+/* Arming is a command to the adapter, and polling must go on while the queue is nearly empty. */
+static void rearm(struct ol_chore *chore)
+{
+	struct ol_receiver *receiver = ol_container_of(chore, struct ol_receiver, rearm);
+	struct ol_task *task = receiver->stock.host->task;
+	const unsigned buffers = receiver->stock.count;
+	bool was_engine;
+
+	ol_task_step_out(task, &was_engine);
+	const bool armed = arm_limit(receiver->queue, buffers);
+	ol_task_step_in(task, was_engine);
+	receiver->warns = armed;
 }
 
 void ol_receiver_ran_low(struct ol_receiver *receiver)
 {
-	arm_limit(receiver);
+	ol_task_defer(receiver->stock.host->task, &receiver->rearm);
 	ol_stock_grow(&receiver->stock, (unsigned)ol_min(receiver->capacity,
 							 RECEIVES_BASE + (size_t)RECEIVES_PER_PEER *
 										 receiver->peers));
@@ -61,19 +75,22 @@ int ol_receiver_open(struct ol_receiver *receiver, struct ol_link_host *host, st
 			  .record_size = sizeof(struct ol_receive),
 			  .add = add_buffer},
 	};
+	ol_chore_init(&receiver->rearm, rearm);
 	receiver->queue = ibv_create_srq(pd, &attributes);
 	if (!receiver->queue)
 		return errno ? errno : EIO;
 	const int error =
 		ol_stock_open(&receiver->stock, (unsigned)ol_min(capacity, OL_RECEIVES_FIRST));
 	if (!error)
-		arm_limit(receiver);
+		receiver->warns = arm_limit(receiver->queue, receiver->stock.count);
 	return error;
 }
 
 void ol_receiver_close(struct ol_receiver *receiver)
 {
-	if (receiver->queue)
+	if (receiver->queue) {
+		ol_chore_cancel(&receiver->rearm);
 		ibv_destroy_srq(receiver->queue);
+	}
 	ol_stock_close(&receiver->stock);
 }

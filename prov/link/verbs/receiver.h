@@ -25,6 +25,7 @@ struct ol_receiver {
 	bool warns; /* the limit event is armed */
 	struct ibv_srq *queue;
 	struct ol_stock stock;
+	struct ol_chore rearm;
 };
 
 /* Returns 0 or an errno value; close it in either case, after its queue pairs. */

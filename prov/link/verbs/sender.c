@@ -111,10 +111,12 @@ OL_INLINE void aim(struct ol_request *request, uint64_t address, uint32_t key)
 
 static bool takes_spare(const struct ol_queue *queue)
 {
-	return !queue->broken && queue->sender->room && ol_queue_outstanding(queue) < queue->depth;
+	/* After a refused post, a completion would pass for that of the refused requests too. */
+	return !queue->broken && !queue->post_failed && queue->sender->room &&
+	       ol_queue_outstanding(queue) < queue->depth;
 }
 
-/* An empty write needs no key, and ud's peers ignore an empty message. */
+/* An empty write needs no key, and peers ignore an empty message. */
 void ol_queue_probe(struct ol_queue *queue)
 {
 	struct ol_request *request = next_request(queue);
@@ -124,6 +126,8 @@ void ol_queue_probe(struct ol_queue *queue)
 	if (queue->pair->qp_type == IBV_QPT_UD) {
 		describe(request, IBV_WR_SEND, IBV_SEND_SIGNALED, NULL, 0, 0);
 		request->work.wr.ud = queue->sender->quick.wr.ud;
+	} else if (queue->sends_only) {
+		describe(request, IBV_WR_SEND, IBV_SEND_SIGNALED, NULL, 0, 0);
 	} else {
 		describe(request, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, NULL, 0, 0);
 		aim(request, 0, 0);
@@ -422,6 +426,7 @@ int ol_queue_invalidate(struct ol_queue *queue, uint32_t key, struct ol_copy *no
 		return -FI_EAGAIN;
 	describe(request, IBV_WR_LOCAL_INV, IBV_SEND_SIGNALED, NULL, 0, 0);
 	request->work.invalidate_rkey = key;
+	notice->flags = OL_COPY_WRITE; /* nothing comes back */
 	hold(queue, ticket, notice, false);
 	sender->copies++;
 	append(queue, request, false);

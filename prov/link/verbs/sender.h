@@ -49,7 +49,8 @@ struct ol_queue {
 	uint16_t finished; /* this and the next two are serial numbers */
 	uint16_t signalled;
 	uint16_t flushing;
-	bool probing; /* the oldest outstanding request only asks whether the peer lives */
+	bool probing;	 /* the oldest outstanding request only asks whether the peer lives */
+	bool sends_only; /* the peer's queue pair may refuse even an empty write */
 	bool owes_flush;
 	bool broken;
 	bool post_failed;
@@ -57,7 +58,7 @@ struct ol_queue {
 	struct ol_ticket **end;
 	struct ol_flush_word flush_word;
 	struct ol_list node; /* on the sender's `owing` */
-	/* Called once when it breaks, after its copies have failed. */
+	/* Called once when it breaks. */
 	void (*fail)(struct ol_queue *queue, int error, const char *cause);
 };
 
@@ -122,7 +123,10 @@ int ol_queue_open(struct ol_queue *queue, struct ol_sender *sender,
 		  const struct ibv_qp_init_attr *attributes,
 		  void (*fail)(struct ol_queue *queue, int error, const char *cause));
 
-/* Fails the copies and calls `fail`, unless it is broken already. It then takes no requests. */
+/*
+ * Calls `fail`, unless it is broken already. It then takes no requests. The adapter may still be
+ * running its copies, so they are not reported: they end when the queue pair is destroyed.
+ */
 void ol_queue_break(struct ol_queue *queue, int error, const char *cause);
 
 /* Breaks it without a call, and forgets its copies. */

@@ -54,7 +54,4 @@ void ol_device_withdraw(struct ol_device *device, struct ol_pin *pin);
 int ol_verbs_open(struct ol_link_host *host, struct ol_device *device, struct ol_link **ud,
 		  struct ol_link **rc, struct ol_reason *reason);
 
-/* Stops the registration cache's thread, when the provider is unloaded. */
-void ol_verbs_cleanup(void);
-
 #endif

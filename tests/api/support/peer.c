@@ -18,7 +18,9 @@ struct fi_info *make_hints(const struct options *options)
 	hints->addr_format = options->addr_format;
 	hints->ep_attr->type = options->type ? options->type : FI_EP_RDM;
 	hints->domain_attr->threading = options->threading ? options->threading : FI_THREAD_DOMAIN;
-	hints->domain_attr->mr_mode = caller_keys ? 0 : PROVIDER_KEYS;
+	hints->domain_attr->mr_mode = options->mr_mode ? options->mr_mode
+				      : caller_keys    ? 0
+						       : PROVIDER_KEYS;
 	hints->tx_attr->op_flags = options->tx_flags;
 	hints->rx_attr->op_flags = options->rx_flags;
 	if (!options->unordered && options->type != FI_EP_DGRAM)
@@ -199,7 +201,7 @@ static void prove_link(const struct peer *peer, struct fid_ep *ep)
 	}
 }
 
-void release(struct peer *peer, struct fid *fid)
+int close_owned(struct peer *peer, struct fid *fid)
 {
 	const bool endpoint = fid->fclass == FI_CLASS_EP || fid->fclass == FI_CLASS_SEP;
 	/* Closing waits for acknowledgements, which peers without an engine give only if polled. */
@@ -217,10 +219,17 @@ void release(struct peer *peer, struct fid *fid)
 	closing = true;
 	if (helped)
 		assert_code(pthread_create(&helper, NULL, poll_while_closing, peer), 0);
-	assert_code(fi_close(fid), 0);
+	const int result = fi_close(fid);
+
 	closing = false;
 	if (helped)
 		pthread_join(helper, NULL);
+	return result;
+}
+
+void release(struct peer *peer, struct fid *fid)
+{
+	assert_code(close_owned(peer, fid), 0);
 }
 
 /* Objects of a lower rank depend on those of a higher one. */

@@ -22,6 +22,8 @@
 #define NAME_BYTES 64
 #define USUAL_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV)
 #define PROVIDER_KEYS (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
+#define MR_BASIC 1 /* these two are deprecated under their own names */
+#define MR_SCALABLE 2
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define ATOMIC_ORDER                                                                               \
 	(FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
@@ -68,6 +70,7 @@ struct options {
 	uint64_t rx_flags;
 	enum fi_threading threading;
 	bool caller_keys;
+	int mr_mode; /* instead of those */
 	uint32_t addr_format;
 	const char *node; /* of the endpoint itself */
 	const char *service;
@@ -124,6 +127,8 @@ fi_addr_t insert_name(struct fid_av *av, const void *name);
 /* Has the object closed with the peer, or earlier by release(). */
 void own(struct peer *peer, struct fid *fid);
 void release(struct peer *peer, struct fid *fid);
+/* As release(), where fi_close may fail. Returns its result. */
+int close_owned(struct peer *peer, struct fid *fid);
 
 struct fid_cq *open_cq(struct peer *peer, struct fi_cq_attr attr);
 struct fid_cntr *open_counter(struct peer *peer, enum fi_wait_obj wait);

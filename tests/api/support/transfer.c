@@ -155,7 +155,7 @@ struct region expose_memory(struct peer *peer, void *data, size_t size, uint64_t
 		    0);
 	own(peer, &region.mr->fid);
 	region.key = fi_mr_key(region.mr);
-	if (peer->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR)
+	if (peer->info->domain_attr->mr_mode & (FI_MR_VIRT_ADDR | MR_BASIC))
 		region.address = (uintptr_t)data;
 	return region;
 }

@@ -18,7 +18,7 @@ fi
 # These mostly wait for timeouts, so the two links run side by side.
 for link in rc ud; do
 	field_over $link -q 'awaited/a_kill*' 'death/a_kill_fails*' 'flood/injects*' 'flood/past*' \
-		'host/a_memlock*' mismatch shutdown >$link.tap &
+		'host/a_memlock*' mismatch shutdown 'loss/after*' 'strangers/a_[sp]*' >$link.tap &
 done
 wait
 cat rc.tap ud.tap

@@ -23,5 +23,7 @@ for link in rc ud; do
 	serve_cable
 	check_apart "a cut cable times out over $link, and a bounced one heals" $link 'a_cut*' here there
 done
+serve_cable
+check_apart "an outage over rc with only a short send on its way is reported" rc 'an_outage*' here there
 # A test that failed may have left it cut.
 tc qdisc delete dev rnet root 2>/dev/null || true

@@ -1,0 +1,17 @@
+/* Which callers of fi_getinfo the provider answers. */
+#ifndef OL_API_SELECTION_H
+#define OL_API_SELECTION_H
+
+#include <rdma/fabric.h>
+#include <stdbool.h>
+
+/* For a list of providers, as in FI_PROVIDER or prov_name. It may be NULL. */
+bool ol_list_names_provider(const char *list);
+
+/* Whether the user or the application has asked for onload. */
+bool ol_provider_is_named(const struct fi_info *hints);
+
+/* Whether the caller only lists what is installed, as fi_info does. */
+bool ol_hints_only_list(const struct fi_info *hints);
+
+#endif

@@ -15,10 +15,12 @@ include_HEADERS =
 dist_man_MANS = docs/fi_onload.7
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md
+EXTRA_DIST = CHANGELOG.md LICENSE README.md
 
 include prov/build.am
 include lib/build.am
+include mpi/openmpi/build.am
+include mpi/probe/build.am
 include mpi/profile/build.am
 include util/onload-bench/build.am
 include util/onload-info/build.am

@@ -53,7 +53,8 @@ install_packages() {
 	quietly "$ONLOAD_WORK/apt.log" apt_get install --no-install-recommends "${missing[@]}"
 }
 
-# MPICH 5, Open MPI 5 and libfabric 2. Without micromamba the tests that need them are skipped.
+# MPICH 5, Open MPI 5, libfabric 2 and Intel MPI. Without micromamba the tests that need them are
+# skipped.
 install_environments() {
 	command -v micromamba >/dev/null || return 0
 	local mpi
@@ -63,6 +64,12 @@ install_environments() {
 		quietly "$ONLOAD_WORK/conda.log" micromamba create -y -p "$ONLOAD_CACHE/$mpi" \
 			--override-channels -c conda-forge "$mpi=5" libfabric=2.6
 	done
+	if [[ ! -x $ONLOAD_CACHE/intel/bin/mpiexec ]]; then
+		echo "Installing Intel MPI from conda-forge"
+		quietly "$ONLOAD_WORK/conda.log" micromamba create -y -p "$ONLOAD_CACHE/intel" \
+			--override-channels -c conda-forge impi_rt=2021.17
+	fi
+	install -C "$checkout/tests/mpi/intel-mpicc" "$ONLOAD_CACHE/intel/bin/mpicc"
 }
 
 # Files are compared by content and keep no times, so make rebuilds exactly what has changed.

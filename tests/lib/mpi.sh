@@ -1,15 +1,18 @@
 # shellcheck shell=bash
-# Building and running programs under each MPI: openmpi4 (Debian's), openmpi5 and mpich.
+# Building and running programs under each MPI: openmpi4 (Debian's), openmpi5, mpich and intel.
 
-# shellcheck disable=SC2034 # The suites loop over it.
+# shellcheck disable=SC2034 # The suites loop over them.
 mpis=(openmpi4 mpich openmpi5)
+# Intel MPI needs instructions that the guests' emulated CPU lacks.
+# shellcheck disable=SC2034
+host_mpis=("${mpis[@]}" intel)
 
 # mpi_tool MPI NAME: the path of that MPI's mpicc or mpiexec.
 mpi_tool() {
 	case $1 in
 	openmpi4) echo "/usr/bin/$2.openmpi" ;;
 	openmpi5) echo "$ONLOAD_CACHE/openmpi/bin/$2" ;;
-	mpich) echo "$ONLOAD_CACHE/mpich/bin/$2" ;;
+	mpich | intel) echo "$ONLOAD_CACHE/$1/bin/$2" ;;
 	esac
 }
 
@@ -27,15 +30,9 @@ mpi_program() {
 	echo "$ONLOAD_BUILD/mpi/$1/$2"
 }
 
-# mpi_without MPI: what to put in MPI_TEST_WITHOUT. Open MPI 4.1's osc/rdma crashes when a rank
-# calls MPI_Compare_and_swap on its own window, over any transport; osc/pt2pt runs that test.
-mpi_without() {
-	[[ $1 != openmpi4 ]] || echo window-swap-with-owner
-}
-
 # mpi_test_over LINK MPI RANKS ARGUMENT...: mpi_over, for the MPI test program.
 mpi_test_over() {
-	MPI_TEST_WITHOUT=$(mpi_without "$2") mpi_over "${@:1:3}" "$(mpi_program "$2" mpi-test)" "${@:4}"
+	mpi_over "${@:1:3}" "$(mpi_program "$2" mpi-test)" "${@:4}"
 }
 
 # mpi_compile MPI OUTPUT SOURCE...
@@ -44,16 +41,54 @@ mpi_compile() {
 		-Wl,-rpath,"$(dirname "$(mpi_tool "$1" mpicc)")/../lib"
 }
 
+# mpi_environment MPI: exports what that MPI's own set-up would, and lets a waiting rank give way,
+# since jobs have more ranks than the machine has cores.
+mpi_environment() {
+	case $1 in
+	openmpi*)
+		export OMPI_MCA_mpi_yield_when_idle=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+		;;
+	mpich) export MPIR_CVAR_ENABLE_HEAVY_YIELD=1 MPIR_CVAR_POLLS_BEFORE_YIELD=20 ;;
+	intel)
+		export I_MPI_ROOT=$ONLOAD_CACHE/intel I_MPI_THREAD_YIELD=2 I_MPI_SPIN_COUNT=1 I_MPI_PIN=0
+		export LD_LIBRARY_PATH=$I_MPI_ROOT/lib FI_PROVIDER_PATH=${FI_PROVIDER_PATH:+$FI_PROVIDER_PATH:}$I_MPI_ROOT/lib
+		;;
+	esac
+}
+
 # mpi_run MPI RANKS ARGUMENT...: an unprivileged job through onload-run, with the report on.
-# ONLOAD_RUN_OPTIONS go to onload-run, and ONLOAD_JOB_SECONDS is the watchdog.
-mpi_run() {
-	local mpi=$1 ranks=$2 options=() own
+#   ONLOAD_RUN_OPTIONS   go to onload-run
+#   ONLOAD_JOB_SECONDS   is the watchdog
+#   ONLOAD_PLAIN=1       leaves onload out altogether; =with-plugin leaves out only onload-run
+#   ONLOAD_HOSTS         such as left:2,right:1, after make_named_hosts; the job is then root's, whom
+#                        the remote shell needs
+mpi_run() (
+	local mpi=$1 ranks=$2 options=() own through start=(unprivileged)
+	local shell=$ONLOAD_SOURCE/tests/lib/bin/on-host
 	shift 2
 	read -ra own <<<"${ONLOAD_RUN_OPTIONS:-}"
-	[[ $mpi == mpich ]] || options=(--oversubscribe)
-	timeout -k 5 "${ONLOAD_JOB_SECONDS:-180}" unprivileged onload-run --report "${own[@]}" \
+	through=(onload-run --report "${own[@]}")
+	if [[ ${ONLOAD_PLAIN:-} ]]; then
+		through=()
+		[[ $ONLOAD_PLAIN == with-plugin ]] || unset FI_PROVIDER_PATH
+	fi
+	mpi_environment "$mpi"
+	[[ $mpi != openmpi* ]] || options=(--oversubscribe)
+	if [[ ${ONLOAD_HOSTS:-} ]]; then
+		# shellcheck disable=SC2016 # The inner shell expands it.
+		start=(ip netns exec left unshare --uts sh -c 'hostname left && exec "$@"' sh)
+		case $mpi in
+		openmpi*) options+=(--mca plm_rsh_agent "$shell" --host "$ONLOAD_HOSTS" --bind-to none) ;;
+		mpich) options=(-launcher rsh -launcher-exec "$shell" -hosts "$ONLOAD_HOSTS") ;;
+		intel)
+			tr , '\n' <<<"$ONLOAD_HOSTS" >machines
+			options=(-bootstrap rsh -bootstrap-exec "$shell" -machinefile machines)
+			;;
+		esac
+	fi
+	timeout -k 5 "${ONLOAD_JOB_SECONDS:-180}" "${start[@]}" "${through[@]}" \
 		"$(mpi_tool "$mpi" mpiexec)" "${options[@]}" -n "$ranks" "$@"
-}
+)
 
 # mpi_refuses PATTERN MPI RANKS ARGUMENT...: the job fails, and a rank says why. The ranks write to
 # ranks.log themselves, since a launcher may drop the output of a job that aborts.
@@ -64,10 +99,12 @@ mpi_refuses() {
 }
 
 # mpi_over LINK MPI RANKS ARGUMENT...: the job succeeds, and every rank used that link and no
-# other. Its output is shown, and left in job.log.
+# other. MPICH is told that no two ranks share a node, or it would give the provider nothing. The
+# output is shown, and left in job.log.
 mpi_over() {
 	local link=$1
 	shift
 	rm -f job.log
+	[[ $1 != mpich ]] || local -x MPIR_CVAR_NOLOCAL=1
 	FI_ONLOAD_LINKS=$link mpi_run "$@" 2>&1 | tee job.log && used_links job.log "$2" "$link"
 }

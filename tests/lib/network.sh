@@ -17,6 +17,12 @@ make_hosts() {
 	done
 }
 
+# make_named_hosts: make_hosts, with names that a launcher can look up.
+make_named_hosts() {
+	make_hosts 1500 && printf '127.0.0.1 localhost\n10.77.0.1 left\n10.77.0.2 right\n' >hosts &&
+		mount --bind hosts /etc/hosts
+}
+
 # lose_udp PERCENT: both hosts drop that share of the UDP packets that arrive.
 lose_udp() {
 	local host

@@ -67,10 +67,6 @@ void check_filled(const char *file, int line, const uint8_t *bytes, int size, in
 
 static bool is_wanted(const char *name, char **prefixes)
 {
-	const char *left_out = getenv("MPI_TEST_WITHOUT");
-
-	if (left_out && strstr(left_out, name))
-		return false;
 	for (char **prefix = prefixes; *prefix; prefix++)
 		if (!strncmp(name, *prefix, strlen(*prefix)))
 			return true;
@@ -98,10 +94,13 @@ static int run_tests(const struct test *tests, char **prefixes)
 	return count;
 }
 
-/* [MPI_TEST_WITHOUT=NAMES] mpi-test [--largest BYTES] [START OF A TEST'S NAME...] */
+/* [MPI_TEST_THREADS=multiple] mpi-test [--largest BYTES] [START OF A TEST'S NAME...] */
 int main(int count, char **arguments)
 {
-	MPI_Init(&count, &arguments);
+	const int level = getenv("MPI_TEST_THREADS") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+	int given_level;
+
+	MPI_Init_thread(&count, &arguments, level, &given_level);
 	MPI_Comm_rank(WORLD, &rank);
 	MPI_Comm_size(WORLD, &ranks);
 	left = (rank + ranks - 1) % ranks;
@@ -118,6 +117,9 @@ int main(int count, char **arguments)
 	int tests_run = run_tests(point_tests, prefixes);
 	tests_run += run_tests(collective_tests, prefixes);
 	tests_run += run_tests(window_tests, prefixes);
+	/* Only when named: suites that keep MPICH on the provider inside a node would fail them. */
+	if (*prefixes)
+		tests_run += run_tests(result_tests, prefixes);
 	expect(tests_run > 0);
 	MPI_Finalize();
 	return 0;

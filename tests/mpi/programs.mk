@@ -8,11 +8,20 @@ export MPICH_CC = gcc
 flags := -std=c11 -O2 -g -Wall -Wextra -Werror -Wno-stringop-overflow
 libraries := -Wl,-rpath,$(abspath $(dir $(MPICC))../lib) -lm
 
-all: mpi-test $(examples)
+all: mpi-test connect late.so loader $(examples)
 mpi-test $(examples): $(lastword $(MAKEFILE_LIST))
 
 mpi-test: $(wildcard $(source)/tests/mpi/*.[ch])
 	$(MPICC) $(flags) -o $@ $(filter %.c,$^) $(libraries)
+
+connect: $(source)/tests/mpi/programs/connect.c
+	$(MPICC) $(flags) -o $@ $< $(libraries)
+
+late.so: $(source)/tests/mpi/programs/late.c
+	$(MPICC) $(flags) -shared -fPIC -o $@ $< $(libraries)
+
+loader: $(source)/tests/mpi/programs/loader.c
+	gcc $(flags) -o $@ $< -ldl
 
 $(examples): %: $(source)/examples/mpi/%.c $(wildcard $(source)/examples/mpi/*.h)
 	$(MPICC) $(flags) -o $@ $(filter %.c,$^) $(libraries)

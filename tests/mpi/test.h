@@ -24,6 +24,7 @@ struct test {
 extern const struct test point_tests[];
 extern const struct test collective_tests[];
 extern const struct test window_tests[];
+extern const struct test result_tests[];
 
 #define expect(condition)                                                                          \
 	((condition) ? (void)0 : give_up(__FILE__, __LINE__, "not %s", #condition))

@@ -6,10 +6,11 @@
 
 # A moved installation. Its libraries are never loaded by libfabric here, so any will do.
 moved=$PWD/it\'s-moved
-mkdir -p "$moved"/{bin,lib/libfabric,lib/onload-profile} fake
+mkdir -p "$moved"/{bin,lib/libfabric,lib/onload-mpi,lib/onload-profile} fake
 cp "$ONLOAD_PREFIX/bin/onload-run" "$moved/bin/"
 gcc -shared -x c /dev/null -o "$moved/lib/libfabric/libonload-fi.so"
 cp "$moved/lib/libfabric/libonload-fi.so" "$moved/lib/onload-profile/libonload-pmpi.so"
+cp "$ONLOAD_PREFIX"/lib/onload-mpi/*.so "$moved/lib/onload-mpi/"
 PATH=$moved/bin:$PATH
 unset FI_PROVIDER_PATH
 
@@ -23,12 +24,6 @@ evaluated() {
 	eval "$(onload-run --env "$@")" && env
 }
 
-keys_differ() {
-	local first second
-	first=$(onload-run printenv FI_ONLOAD_JOB_KEY) second=$(onload-run printenv FI_ONLOAD_JOB_KEY)
-	contains '^[0-9a-f]{64}$' "$first" && [[ $first != "$second" ]]
-}
-
 check "the plugin is found beside the program" prints "^FI_PROVIDER_PATH=$moved/lib/libfabric:/old\$" \
 	env FI_PROVIDER_PATH=/old onload-run env
 check "--env survives a shell" prints "^FI_PROVIDER_PATH=$moved/lib/libfabric\$" evaluated
@@ -36,10 +31,10 @@ check "--env covers every MPI" test "$(evaluated | grep -cE '^(OMPI_MCA_pml|MPIR
 check "--env can name one" lacks OMPI_ "$(evaluated --mpi mpich)"
 check "--env prints no key" lacks 'KEY=.*secret|JOB_KEY' "$(FI_ONLOAD_JOB_KEY=secret onload-run --env)"
 check "--report" prints '^FI_ONLOAD_REPORT=1$' onload-run --report env
-check "each job has its own key" keys_differ
+check "a job gets no key" refuses '^$' onload-run printenv FI_ONLOAD_JOB_KEY
 check "a given key is kept" prints '^mine$' env FI_ONLOAD_JOB_KEY=mine onload-run printenv FI_ONLOAD_JOB_KEY
 check "another provider is overruled aloud" prints 'FI_PROVIDER=tcp would bypass' env FI_PROVIDER=tcp onload-run true
-check "a preference is kept" prints '^MPIR_CVAR_NOLOCAL=0$' env MPIR_CVAR_NOLOCAL=0 onload-run env
+check "a preference is kept" prints '^I_MPI_FABRICS=shm:ofi$' env I_MPI_FABRICS=shm:ofi onload-run env
 check "the command's status is the status" test "$(onload-run sh -c 'exit 7' || echo $?)" = 7
 
 check "no command" refuses 'no command' onload-run
@@ -51,16 +46,18 @@ done
 check "more cores than there are" refuses 'have only' onload-run --env --onload-cores "$(nproc)"
 check "cores under an unknown launcher" refuses 'onload-run --rank' onload-run --onload-cores 1 true
 
-fake_launcher 'Intel(R) MPI Library for Linux* OS, Version 2021.17'
-check "Intel MPI is recognised" prints '^I_MPI_FABRICS=ofi$' onload-run fake/mpirun ./a
+ln -s mpirun fake/srun
+ln -s mpirun fake/oshrun
 fake_launcher 'Some MPI 1.0'
 check "an unknown mpirun is refused" refuses 'name it with --mpi' onload-run fake/mpirun ./a
-check "unless it is named" prints '^OMPI_MCA_pml=cm$' onload-run --mpi openmpi fake/mpirun ./a
-check "a list of Open MPI's own is extended" prints '^OMPI_MCA_mca_base_env_list=A;.*FI_ONLOAD_JOB_KEY' \
+check "unless it is named" prints '^OMPI_MCA_mtl=ofi$' onload-run --mpi openmpi fake/mpirun ./a
+check "a list of Open MPI's own is extended" prints '^OMPI_MCA_mca_base_env_list=A;.*FI_PROVIDER' \
 	env OMPI_MCA_mca_base_env_list=A onload-run --mpi openmpi fake/mpirun ./a
-check "--mca pml ob1 is refused" refuses 'pml=ob1 .* would bypass' \
-	onload-run --mpi openmpi fake/mpirun -n 2 --mca pml ob1 ./a
-check "but not as a program's argument" onload-run --mpi openmpi fake/mpirun -n 2 ./a --mca pml ob1
+check "--mca pml ucx is refused" refuses 'pml=ucx .* would bypass' \
+	onload-run --mpi openmpi fake/mpirun -n 2 --mca pml ucx ./a
+check "but not as a program's argument" onload-run --mpi openmpi fake/mpirun -n 2 ./a --mca pml ucx
+check "srun --export=NONE is refused" refuses 'give it --export=ALL' onload-run fake/srun --export=NONE ./a
+check "so is OpenSHMEM" refuses 'only on UCX' onload-run fake/oshrun ./a
 fake_launcher 'HYDRA build details:'
 check "-genv FI_PROVIDER is refused" refuses 'would bypass' onload-run fake/mpirun -genv FI_PROVIDER=tcp ./a
 check "-genvnone is refused" refuses 'would keep' onload-run fake/mpirun -genvnone ./a
@@ -71,6 +68,10 @@ check "a program that cannot be found" refuses 'cannot tell where' \
 printf '#!/bin/sh\necho "MPICH Device: ch4:ucx"\n' >fake/mpichversion
 chmod +x fake/mpichversion
 check "an MPICH without libfabric is refused" refuses 'built for ch4:ucx' onload-run fake/mpirun ./a
+gcc -shared -x c /dev/null -o fake/libmpi.so
+gcc -x c - -o fake/mpichversion -Wl,--no-as-needed,"$PWD/fake/libmpi.so" <<<'int puts(const char *);
+	int main(void) { return puts("MVAPICH Device: ch4:ofi") < 0; }'
+check "so is one with a libfabric built in" refuses 'of its own built in' onload-run fake/mpirun ./a
 
 # A remote shell that leaves the environment behind, as ssh does.
 cat >fake/remote <<'SHELL'
@@ -94,10 +95,10 @@ reaches_other_nodes() {
 	local output remote=(--mca plm_rsh_agent "$PWD/fake/remote" --host elsewhere:2)
 	local again=(--host elsewhere:2)
 	[[ $1 != mpich ]] || again=() remote=(-launcher rsh -launcher-exec "$PWD/fake/remote" -hosts elsewhere)
-	output=$(FI_ONLOAD_SL=3 ONLOAD_RUN_OPTIONS=--profile \
+	output=$(FI_ONLOAD_SL=3 FI_ONLOAD_JOB_KEY=unseen-secret ONLOAD_RUN_OPTIONS=--profile \
 		mpi_run "$1" 1 "${remote[@]}" fake/rank first : -n 1 "${again[@]}" fake/rank second 2>&1)
-	contains '^first: yes onload 3 64 0 libonload-pmpi.so$' "$output" &&
-		contains '^second: yes onload 3 64 0 libonload-pmpi.so$' "$output"
+	contains '^first: yes onload 3 13 0 libonload-pmpi.so$' "$output" &&
+		contains '^second: yes onload 3 13 0 libonload-pmpi.so$' "$output"
 }
 
 keeps_ranks_off() {

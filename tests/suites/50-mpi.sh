@@ -8,12 +8,10 @@ fails_without_provider() {
 		lacks 'received' "$(<ranks.log)"
 }
 
-for mpi in "${mpis[@]}"; do
+for mpi in "${host_mpis[@]}"; do
 	mpi_check "$mpi" "2 ranks over shm" mpi_test_over shm "$mpi" 2
 	mpi_check "$mpi" "3 ranks over udp" mpi_test_over udp "$mpi" 3 --largest 1100000
 	FI_ONLOAD_PROGRESS=caller mpi_check "$mpi" "5 ranks over shm with no engine" \
 		mpi_test_over shm "$mpi" 5 --largest 300000
 	mpi_check "$mpi" "a job that cannot use the provider fails" fails_without_provider "$mpi"
 done
-OMPI_MCA_osc=pt2pt,sm check "openmpi4: every window test, over messages" \
-	mpi_over shm openmpi4 3 "$(mpi_program openmpi4 mpi-test)" --largest 300000 window

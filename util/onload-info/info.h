@@ -29,6 +29,7 @@ enum verdict {
 
 /* output.c. Names and settings are other people's text, so control characters are replaced. */
 void heading(const char *title);
+void show_text(char *line);
 OL_PRINTF(3, 4) void finding(enum verdict verdict, const char *subject, const char *format, ...);
 /* Whether any finding was BROKEN. */
 bool found_fault(void);
@@ -43,6 +44,9 @@ void show_pipelines(const struct host *host);
 /* process.c */
 void show_cores(const struct host *host);
 void show_limits(const struct host *host);
+
+/* mpi.c. `launcher` ends with NULL. False if no job ran on the provider. */
+bool show_mpi(char *const *launcher);
 
 /* hints.c. add_hint exits if `text` is not a NAME=VALUE that it knows. */
 void add_hint(struct fi_info *hints, char *text);

@@ -9,6 +9,7 @@
 static const char usage[] =
 	"Usage: onload-info [--hint NAME=VALUE]...\n"
 	"       onload-info --pipeline\n"
+	"       onload-info --mpi LAUNCHER [ITS OPTION...]\n"
 	"\n"
 	"Shows what the provider would use with the present FI_ONLOAD_* settings, and for the "
 	"rest\n"
@@ -19,22 +20,22 @@ static const char usage[] =
 	"The\n"
 	"                     names: caps, type, addr_format, msg_order, inject_size, iov_limit,\n"
 	"                     max_msg_size, cq_data_size\n"
+	"  --mpi LAUNCHER     start two ranks, and show which of their traffic the provider "
+	"carries\n"
 	"  --help, --version\n";
 
 /* Returns the hints, or NULL if none were given. */
 static struct fi_info *parse_options(int count, char **arguments, bool *pipeline)
 {
 	static const struct option known[] = {
-		{"pipeline", no_argument, NULL, 'p'},
-		{"hint", required_argument, NULL, 'i'},
-		{"help", no_argument, NULL, 'h'},
-		{"version", no_argument, NULL, 'v'},
-		{0},
+		{"pipeline", no_argument, NULL, 'p'},  {"hint", required_argument, NULL, 'i'},
+		{"mpi", required_argument, NULL, 'm'}, {"help", no_argument, NULL, 'h'},
+		{"version", no_argument, NULL, 'v'},   {0},
 	};
 	struct fi_info *hints = NULL;
 	int letter;
 
-	while ((letter = getopt_long(count, arguments, "h", known, NULL)) != -1) {
+	while ((letter = getopt_long(count, arguments, "+h", known, NULL)) != -1) {
 		switch (letter) {
 		case 'p':
 			*pipeline = true;
@@ -46,6 +47,12 @@ static struct fi_info *parse_options(int count, char **arguments, bool *pipeline
 				errx(2, "out of memory");
 			add_hint(hints, optarg);
 			break;
+		case 'm':
+			if (*pipeline || hints)
+				errx(2, "--mpi takes no other option");
+			/* All that follows is the launcher's. */
+			arguments[optind - 1] = optarg;
+			exit(show_mpi(&arguments[optind - 1]) ? EXIT_SUCCESS : EXIT_FAILURE);
 		case 'h':
 			fputs(usage, stdout);
 			exit(EXIT_SUCCESS);
@@ -63,6 +70,16 @@ static struct fi_info *parse_options(int count, char **arguments, bool *pipeline
 	return hints;
 }
 
+/* libfabric reads the file when it starts, which any question about its settings makes it do. */
+static void read_libfabric_conf(void)
+{
+	struct fi_param *parameters;
+	int count;
+
+	if (!fi_getparams(&parameters, &count))
+		fi_freeparams(parameters);
+}
+
 int main(int count, char **arguments)
 {
 	bool pipeline = false;
@@ -70,6 +87,8 @@ int main(int count, char **arguments)
 	struct host host = {0};
 	struct ol_reason reason;
 
+	read_libfabric_conf();
+	ol_settings_check_names();
 	if (ol_settings_read(&host.settings, &reason) ||
 	    ol_recipe_make(&host.recipe, host.settings.pipeline, OL_IN_ORDER, OL_DATAGRAM,
 			   &reason)) {

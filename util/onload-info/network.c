@@ -101,7 +101,8 @@ void show_interfaces(const struct host *host)
 
 	heading("IP interfaces");
 	if (host->iface_error)
-		finding(BROKEN, "none", "%s", host->iface_reason.text);
+		finding(ol_settings_require(&host->settings, OL_LINK_UDP) ? BROKEN : UNUSED, "none",
+			"%s", host->iface_reason.text);
 	else
 		finding(USED, host->iface.name, "%s, MTU %u",
 			address_text(&host->iface.address.any, text), host->iface.mtu);
@@ -121,8 +122,8 @@ static const char *obstacle(const struct host *host, enum ol_link_kind link)
 {
 	if (!ol_settings_allow(&host->settings, link))
 		return "FI_ONLOAD_LINKS leaves it out";
-	if (host->iface_error)
-		return "every endpoint needs an IP interface, for its name";
+	if (link == OL_LINK_UDP && host->iface_error)
+		return "there is no IP interface for it";
 	if ((link == OL_LINK_RC || link == OL_LINK_UD) && host->device_error)
 		return host->device_reason.text;
 	return NULL;

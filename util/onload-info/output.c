@@ -14,6 +14,14 @@ void heading(const char *title)
 	first = false;
 }
 
+void show_text(char *line)
+{
+	for (char *letter = line; *letter; letter++)
+		if (!isprint((unsigned char)*letter))
+			*letter = '?';
+	puts(line);
+}
+
 void finding(enum verdict verdict, const char *subject, const char *format, ...)
 {
 	static const char *const words[] = {"yes", "no", "limited", "ERROR"};
@@ -24,10 +32,7 @@ void finding(enum verdict verdict, const char *subject, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(line + length, sizeof(line) - length, format, arguments);
 	va_end(arguments);
-	for (char *letter = line; *letter; letter++)
-		if (!isprint((unsigned char)*letter))
-			*letter = '?';
-	puts(line);
+	show_text(line);
 	fault |= verdict == BROKEN;
 }
 

@@ -53,17 +53,16 @@ static void check_option(enum mpi mpi, char *const *option, size_t values)
 	if (!values)
 		return;
 	size_t length = strcspn(option[1], "=");
-	const char *required = required_value(mpi, option[1], length);
 	const char *given = option[1][length] ? option[1] + length + 1 : NULL;
 
 	if (values == 2)
 		given = option[2];
-	if (required && given && strcmp(given, required) != 0)
+	if (given && would_bypass(mpi, option[1], length, given))
 		refuse("%.*s=%s on the command line would bypass the provider: leave it out",
 		       (int)length, option[1], given);
 }
 
-/* By name only: the values, the job key among them, stay off the command line. */
+/* By name only: the values, which may include a job key, stay off the command line. */
 static void forward_through_open_mpi(struct words *words)
 {
 	/* Open MPI refuses -x beside this list. */
@@ -144,11 +143,32 @@ static char **rewrite_part(struct words *words, char **at, const struct options 
 	return at;
 }
 
+/* srun passes the environment on unless --export, or else SLURM_EXPORT_ENV, says otherwise. */
+static void check_srun(char *const *command)
+{
+	static const char option[] = "--export=";
+	const char *exported = getenv("SLURM_EXPORT_ENV");
+
+	for (char *const *at = command + 1; *at && !find_program(*at); at++)
+		if (!strncmp(*at, option, strlen(option)))
+			exported = *at + strlen(option);
+		else if (!strcmp(*at, "--export") && at[1])
+			exported = *++at;
+	if (exported && *exported && !strcasestr(text_of(",%s,", exported), ",ALL,"))
+		refuse("srun would export only \"%s\" and keep the provider's settings from the "
+		       "ranks: give it --export=ALL",
+		       exported);
+}
+
 char **rewrite_command(char **command, const struct options *options)
 {
 	struct words words = {0};
 
-	if (options->mpi == ANY_MPI) {
+	/* srun takes none of an MPI launcher's options, even where --mpi names the MPI. */
+	const bool is_srun = !strcmp(basename(*command), "srun");
+	if (is_srun)
+		check_srun(command);
+	if (is_srun || options->mpi == ANY_MPI) {
 		if (options->cores)
 			refuse_to_place(options);
 		return command;

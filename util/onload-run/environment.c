@@ -4,13 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "run.h"
 
 #define OPEN_MPI_PREFIX "OMPI_MCA_"
-#define KEY_BYTES 32
 
 static const struct setting {
 	enum mpi mpi;
@@ -20,18 +18,27 @@ static const struct setting {
 } settings[] = {
 	{ANY_MPI, true, "FI_PROVIDER", "onload"},
 
-	/* Naming one component of each kind turns a fall-back into an error. */
-	{OPEN_MPI, true, "OMPI_MCA_pml", "cm"},
+	/*
+	 * These are right for every version, and mpi/openmpi fits them to the one that a rank has.
+	 * Naming one component of each kind turns a fall-back into an error.
+	 */
+	{OPEN_MPI, true, "OMPI_MCA_pml", "ob1"},
 	{OPEN_MPI, true, "OMPI_MCA_mtl", "ofi"},
+	{OPEN_MPI, false, "OMPI_MCA_btl", "self,ofi"},
+	/* Messages as well as windows. */
+	{OPEN_MPI, true, "OMPI_MCA_btl_ofi_mode", "2"},
+	/* With RDMA, pml/ob1 writes past the end of a receive buffer that is too short. */
+	{OPEN_MPI, false, "OMPI_MCA_pml_ob1_max_rdma_per_request", "0"},
 	/* Open MPI forwards this to other nodes by itself, unlike FI_PROVIDER. */
 	{OPEN_MPI, true, "OMPI_MCA_opal_common_ofi_provider_include", "onload"},
-	/* Windows. MPI_Win_allocate_shared needs sm, which must not win the others. */
-	{OPEN_MPI, false, "OMPI_MCA_btl", "self,ofi"},
-	{OPEN_MPI, false, "OMPI_MCA_osc", "rdma,sm"},
-	{OPEN_MPI, false, "OMPI_MCA_osc_rdma_priority", "101"},
+	/* Windows go to osc/sm where it can serve, then to version 4's osc/pt2pt, then osc/rdma. */
+	{OPEN_MPI, false, "OMPI_MCA_osc", "^ucx"},
+	{OPEN_MPI, false, "OMPI_MCA_osc_rdma_priority", "5"},
+	/* These two have transports of their own. */
+	{OPEN_MPI, false, "OMPI_MCA_coll_hcoll_enable", "0"},
+	{OPEN_MPI, false, "OMPI_MCA_coll_ucc_enable", "0"},
 
 	{MPICH, true, "MPIR_CVAR_CH4_NETMOD", "ofi"},
-	{MPICH, false, "MPIR_CVAR_NOLOCAL", "1"},
 	/* Without these MPICH's hints rule out the adapter's keys, and so plain RDMA. */
 	{MPICH, false, "MPIR_CVAR_CH4_OFI_ENABLE_MR_PROV_KEY", "1"},
 	{MPICH, false, "MPIR_CVAR_CH4_OFI_ENABLE_MR_VIRT_ADDRESS", "1"},
@@ -41,6 +48,8 @@ static const struct setting {
 	{INTEL_MPI, false, "I_MPI_FABRICS", "ofi"},
 	/* For a provider that it does not know, it would take the source rank out of the tag. */
 	{INTEL_MPI, false, "MPIR_CVAR_CH4_OFI_ENABLE_DATA", "1"},
+	/* Windows then travel as messages. Otherwise it gives a dynamic window's size as -1. */
+	{INTEL_MPI, false, "MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"},
 };
 
 static bool is_named(const char *whole, const char *name, size_t length)
@@ -48,17 +57,34 @@ static bool is_named(const char *whole, const char *name, size_t length)
 	return strlen(whole) == length && !strncmp(whole, name, length);
 }
 
-const char *required_value(enum mpi mpi, const char *name, size_t length)
+static bool has_item(const char *list, const char *item)
+{
+	return strstr(text_of(",%s,", list), text_of(",%s,", item));
+}
+
+/* Whether the user's value can stand. */
+static bool allows(const struct setting *setting, enum mpi mpi, const char *given)
+{
+	if (!setting->required || !strcmp(given, setting->value))
+		return true;
+	/* Open MPI has a list of its own, so other users of libfabric can be left their providers.
+	 */
+	if (!strcmp(setting->name, "FI_PROVIDER"))
+		return mpi == OPEN_MPI && *given != '^' && has_item(given, setting->value);
+	return !strcmp(setting->name, "OMPI_MCA_pml") && !strcmp(given, "cm");
+}
+
+bool would_bypass(enum mpi mpi, const char *name, size_t length, const char *value)
 {
 	for (const struct setting *at = settings; at < settings + ol_count_of(settings); at++) {
-		if (!at->required || !(at->mpi & mpi))
+		if (!(at->mpi & mpi))
 			continue;
 		if (is_named(at->name, name, length) ||
 		    (at->mpi == OPEN_MPI &&
 		     is_named(at->name + strlen(OPEN_MPI_PREFIX), name, length)))
-			return at->value;
+			return !allows(at, mpi, value);
 	}
-	return NULL;
+	return false;
 }
 
 void set_variable(const struct options *options, const char *name, const char *value)
@@ -75,21 +101,6 @@ void set_variable(const struct options *options, const char *name, const char *v
 		else
 			putchar(*value);
 	puts("'");
-}
-
-/* Looks beside this program first, so that an installation can be moved. */
-static char *find_installed(const char *file)
-{
-	const char *prefix = dirname(dirname(own_path()));
-	char *beside = text_of("%s/lib/%s", prefix, file);
-	char *configured = text_of("%s/%s", ONLOAD_LIBDIR, file);
-	char *found = !access(beside, R_OK) ? beside : configured;
-
-	if (access(found, R_OK))
-		refuse("cannot read %s: is it installed?", beside);
-	if (strchr(found, ':'))
-		refuse("%s has a colon in its path, which a search path cannot hold", found);
-	return found;
 }
 
 /* The list in `variable`, with `first` at its head. */
@@ -113,6 +124,18 @@ char *profile_preload(void)
 	return in_front(library, "LD_PRELOAD");
 }
 
+static void add_open_mpi_components(const struct options *options)
+{
+	static const char variable[] = "OMPI_MCA_mca_base_component_path";
+	const char *folder = dirname(find_installed("onload-mpi/mca_hook_onload.so"));
+	const char *given = getenv(variable);
+
+	/* A path replaces Open MPI's own folders, for which it has these two names. */
+	set_variable(options, variable,
+		     given && *given ? in_front(folder, variable)
+				     : text_of("%s:SYSTEM_DEFAULT:USER_DEFAULT", folder));
+}
+
 void set_environment(const struct options *options)
 {
 	/* Intel MPI loads only the first folder in full. */
@@ -121,34 +144,23 @@ void set_environment(const struct options *options)
 	set_variable(options, "FI_PROVIDER_PATH", in_front(folder, "FI_PROVIDER_PATH"));
 	for (const struct setting *at = settings; at < settings + ol_count_of(settings); at++) {
 		const char *given = getenv(at->name);
-		bool differs = given && *given && strcmp(given, at->value) != 0;
 
 		if (!(at->mpi & options->mpi))
 			continue;
-		if (differs && at->required)
+		if (!given || !*given) {
+			given = at->value;
+		} else if (!allows(at, options->mpi, given)) {
 			warnx("%s=%s would bypass the provider; using %s", at->name, given,
 			      at->value);
-		set_variable(options, at->name, differs && !at->required ? given : at->value);
+			given = at->value;
+		}
+		set_variable(options, at->name, given);
 	}
+	if (options->mpi & OPEN_MPI)
+		add_open_mpi_components(options);
 	if (options->report)
 		set_variable(options, "FI_ONLOAD_REPORT", "1");
 	/* A known launcher is given the library for its ranks alone. */
 	if (options->profile && (options->print || options->mpi == ANY_MPI))
 		set_variable(options, "LD_PRELOAD", profile_preload());
-}
-
-void set_job_key(void)
-{
-	const char *given = getenv("FI_ONLOAD_JOB_KEY");
-	uint8_t secret[KEY_BYTES];
-	char key[2 * KEY_BYTES + 1];
-
-	if (given && *given)
-		return;
-	if (getrandom(secret, sizeof(secret), 0) != (ssize_t)sizeof(secret))
-		err(EXIT_REFUSED, "cannot make a job key");
-	for (size_t i = 0; i < KEY_BYTES; i++)
-		snprintf(key + 2 * i, 3, "%02x", secret[i]);
-	if (setenv("FI_ONLOAD_JOB_KEY", key, 1))
-		err(EXIT_REFUSED, "cannot set FI_ONLOAD_JOB_KEY");
 }

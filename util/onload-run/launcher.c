@@ -23,10 +23,10 @@ enum mpi mpi_by_name(const char *name)
 	refuse("--mpi \"%s\" is not valid: give openmpi, mpich or intel", name);
 }
 
-/* The start of what `program --version` prints. */
-static void ask_version(const char *program, char answer[ANSWER_MAX])
+/* The start of what a program prints when it is given one argument. */
+static void ask(const char *program, const char *argument, char answer[ANSWER_MAX])
 {
-	char *const command[] = {(char *)program, "--version", NULL};
+	char *const command[] = {(char *)program, (char *)argument, NULL};
 	posix_spawn_file_actions_t actions;
 	size_t length = 0;
 	ssize_t got;
@@ -59,7 +59,7 @@ static void check_mpich_device(char *launcher_path)
 
 	if (access(tool, X_OK))
 		return;
-	ask_version(tool, answer);
+	ask(tool, "--version", answer);
 	char *device = strstr(answer, "Device:");
 	if (!device)
 		return;
@@ -70,6 +70,12 @@ static void check_mpich_device(char *launcher_path)
 		refuse("this MPICH was built for %s and cannot use libfabric: use one built with "
 		       "--with-device=ch4:ofi",
 		       device);
+	/* A plugin can serve only the shared library that it is linked to itself. */
+	ask("ldd", tool, answer);
+	if (strstr(answer, "libmpi") && !strstr(answer, "libfabric.so"))
+		refuse("this MPI has a libfabric of its own built in, which cannot load the "
+		       "provider: "
+		       "use one built with --with-libfabric=PREFIX");
 }
 
 /* Only these are asked for a version: any other command might simply start its work. */
@@ -79,7 +85,7 @@ static bool is_mpi_launcher(const char *launcher)
 	const char *name = slash ? slash + 1 : launcher;
 
 	return !strncmp(name, "mpirun", 6) || !strncmp(name, "mpiexec", 7) ||
-	       !strcmp(name, "orterun") || !strcmp(name, "oshrun");
+	       !strcmp(name, "orterun");
 }
 
 enum mpi recognise_launcher(const char *launcher)
@@ -89,9 +95,11 @@ enum mpi recognise_launcher(const char *launcher)
 
 	if (!path)
 		errx(127, "%s: no such program", launcher);
+	if (!strcmp(strrchr(text_of("/%s", launcher), '/'), "/oshrun"))
+		refuse("Open MPI's OpenSHMEM runs only on UCX, and cannot use the provider");
 	if (!is_mpi_launcher(launcher))
 		return ANY_MPI;
-	ask_version(launcher, answer);
+	ask(launcher, "--version", answer);
 	if (strstr(answer, "Open MPI") || strstr(answer, "OpenRTE"))
 		return OPEN_MPI;
 	if (strstr(answer, "Intel(R) MPI"))

@@ -14,11 +14,11 @@ static const char usage[] =
 	"Usage: onload-run [OPTION...] mpirun ARGUMENT...\n"
 	"       onload-run [OPTION...] --env [mpirun]\n"
 	"\n"
-	"Starts a job of Open MPI, MPICH or Intel MPI on the onload provider, with a fresh job "
-	"key.\n"
+	"Starts a job of Open MPI, MPICH or Intel MPI on the onload provider.\n"
 	"Any other command, such as srun, gets the settings for all three.\n"
 	"\n"
-	"  --report          each process prints its messages and bytes per link at exit\n"
+	"  --report          say which traffic stays off the provider; at exit each process\n"
+	"                    prints its messages and bytes per link\n"
 	"  --onload-cores N  reserve N cores on each node for the engines, and keep ranks off "
 	"them\n"
 	"  --smt-siblings    take those as second hardware threads, not as whole cores\n"
@@ -125,6 +125,8 @@ int main(int count, char **arguments)
 			err(EXIT_REFUSED, "cannot print the settings");
 		return EXIT_SUCCESS;
 	}
-	set_job_key();
-	become(rewrite_command(command, &options));
+	command = rewrite_command(command, &options);
+	if (options.report)
+		report_other_routes(options.mpi);
+	become(command);
 }

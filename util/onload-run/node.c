@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "cores.h"
 #include "run.h"
 
@@ -73,8 +74,8 @@ void take_onload_cores(const struct options *options)
 
 	if (hwloc_topology_init(&node.topology) || hwloc_topology_load(node.topology))
 		err(EXIT_REFUSED, "cannot read this node's topology");
-	/* A rank is bound already; the launcher's daemon, its parent, still has the job's CPUs. */
-	node.job = binding_of(node.topology, options->rank ? getppid() : getpid());
+	/* A rank is bound already; the launcher's daemon still has the job's CPUs. */
+	node.job = binding_of(node.topology, options->rank ? ol_process_launcher() : getpid());
 
 	hwloc_cpuset_t chosen = hwloc_bitmap_alloc();
 	unsigned found = choose_cores(&node, options->cores, options->siblings, chosen);

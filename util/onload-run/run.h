@@ -1,11 +1,8 @@
-/* onload-run starts a job so that it cannot bypass the provider. */
+/* onload-run starts a job on the provider, with settings that leave its results as they were. */
 #ifndef ONLOAD_RUN_RUN_H
 #define ONLOAD_RUN_RUN_H
 
-#include <stdbool.h>
-#include <stddef.h>
-
-#include "base/compiler.h"
+#include "util/common/program.h"
 
 /* Bits, so that a setting can name several and an unknown launcher can stand for all. */
 enum mpi {
@@ -25,24 +22,6 @@ struct options {
 	bool rank;
 };
 
-/* Of onload-run's own failures; as with env and timeout, 126 and 127 mean that exec failed. */
-#define EXIT_REFUSED 125
-
-/* support.c. Nothing is freed: the process soon becomes another. */
-OL_PRINTF(1, 2) _Noreturn void refuse(const char *format, ...);
-OL_PRINTF(1, 2) char *text_of(const char *format, ...);
-char *own_path(void);
-/* The real path of what execvp would run, or NULL. */
-char *find_program(const char *name);
-
-/* Always ends with NULL, once it has a word. */
-struct words {
-	char **word;
-	size_t count;
-};
-
-void add_word(struct words *words, const char *word);
-
 /* launcher.c */
 enum mpi mpi_by_name(const char *name);
 enum mpi recognise_launcher(const char *launcher);
@@ -53,11 +32,13 @@ char **rewrite_command(char **command, const struct options *options);
 /* environment.c. With options->print, these print shell commands instead. */
 void set_variable(const struct options *options, const char *name, const char *value);
 void set_environment(const struct options *options);
-void set_job_key(void);
-/* The value that `name`, a variable or an Open MPI parameter, must have; NULL if any will do. */
-const char *required_value(enum mpi mpi, const char *name, size_t length);
+/* `name` is a variable or an Open MPI parameter. */
+bool would_bypass(enum mpi mpi, const char *name, size_t length, const char *value);
 /* LD_PRELOAD, with the profiling library in front. */
 char *profile_preload(void);
+
+/* report.c: says on stderr which traffic the settings leave off the provider. */
+void report_other_routes(enum mpi mpi);
 
 /* node.c: sets FI_ONLOAD_CORES for this node, and in a rank also moves the process off them. */
 void take_onload_cores(const struct options *options);

@@ -1,12 +1,13 @@
+#include "util/common/program.h"
+
 #include <err.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "run.h"
 
 void refuse(const char *format, ...)
 {
@@ -71,4 +72,18 @@ void add_word(struct words *words, const char *word)
 	grown[words->count++] = (char *)word;
 	grown[words->count] = NULL;
 	words->word = grown;
+}
+
+char *find_installed(const char *file)
+{
+	const char *prefix = dirname(dirname(own_path()));
+	char *beside = text_of("%s/lib/%s", prefix, file);
+	char *configured = text_of("%s/%s", ONLOAD_LIBDIR, file);
+	char *found = !access(beside, R_OK) ? beside : configured;
+
+	if (access(found, R_OK))
+		refuse("cannot read %s: is it installed?", beside);
+	if (strchr(found, ':'))
+		refuse("%s has a colon in its path, which a search path cannot hold", found);
+	return found;
 }

@@ -1,0 +1,79 @@
+/*
+ * Fits onload-run's settings to the version of Open MPI that a process really has, which srun, a
+ * script or a module file cannot know. Those settings are right for any version without this
+ * component: messages go through pml/ob1 and btl/ofi.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "mpi/openmpi/mca.h"
+
+static bool is_set_to(const char *variable, const char *value)
+{
+	const char *given = getenv(variable);
+
+	return given && !strcmp(given, value);
+}
+
+/* For a setting that only the user can have changed. */
+static void overrule(const char *variable, const char *value, const char *reason)
+{
+	const char *given = getenv(variable);
+
+	if (given && !is_set_to(variable, value) && is_set_to("PMIX_RANK", "0"))
+		fprintf(stderr, "onload: %s=%s %s; using %s\n", variable, given, reason, value);
+	setenv(variable, value, 1);
+}
+
+static void fit_version_4(void)
+{
+	/* It sends the wrong bytes of some datatypes, and never ends an MPI_Ssend to MPI_Mrecv. */
+	overrule("OMPI_MCA_pml", "ob1", "gives wrong results in Open MPI 4");
+	overrule("OMPI_MCA_btl", "self,ofi", "could bypass the provider in Open MPI 4");
+	/* btl/ofi ends the job when osc/rdma asks it for any atomic but add and swap. */
+	setenv("OMPI_MCA_osc_rdma_acc_use_amo", "0", 0);
+}
+
+/* With pml/cm the provider matches messages, so they move while the program computes. */
+static void fit_version_5(void)
+{
+	setenv("OMPI_MCA_pml", "cm", 1);
+	setenv("OMPI_MCA_btl_ofi_mode", "0", 1);
+}
+
+/* Open MPI calls this before it reads the parameters of any pml or osc component. */
+static int fit_settings(void)
+{
+	/* Any other value means that the user has taken the job off the provider. */
+	if (!is_set_to("OMPI_MCA_pml", "ob1") && !is_set_to("OMPI_MCA_pml", "cm"))
+		return MCA_NOT_AVAILABLE;
+	switch (open_mpi_major_version()) {
+	case 4:
+		fit_version_4();
+		return MCA_SUCCESS;
+	case 5:
+		fit_version_5();
+		return MCA_SUCCESS;
+	default:
+		return MCA_NOT_AVAILABLE;
+	}
+}
+
+/*
+ * btl/ofi closes by calling opal_common_ofi_close and then sleeping for a second, for the sake of
+ * libfabric's sockets provider. This leaves it only the first.
+ */
+static void skip_closing_sleep(void)
+{
+	struct mca_component *btl = open_mpi_symbol("mca_btl_ofi_component");
+	int (*close_common)(void) = open_mpi_symbol("opal_common_ofi_close");
+
+	if (btl && close_common)
+		btl->close = close_common;
+}
+
+MCA_EXPORT struct hook_component mca_hook_onload_component = {
+	.base = {MCA_COMPONENT("hook", 1), .register_parameters = fit_settings},
+	.finalize_top = skip_closing_sleep,
+};

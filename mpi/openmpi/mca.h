@@ -1,0 +1,94 @@
+/*
+ * The part of Open MPI's component interface that is the same from 4.0 to 5.0. It is declared here
+ * so that one binary serves each of them, and is built where none is installed. Open MPI checks the
+ * version numbers, and passes over a component whose numbers are not its own.
+ */
+#ifndef ONLOAD_MPI_OPENMPI_MCA_H
+#define ONLOAD_MPI_OPENMPI_MCA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MCA_EXPORT __attribute__((visibility("default")))
+#define MCA_SUCCESS 0
+#define MCA_NOT_AVAILABLE (-16)
+
+/* mca_base_component_t, and the mca_base_component_data_t that follows it in each component. */
+struct mca_component {
+	int mca_version[3];
+	char project[16];
+	int project_version[3];
+	char framework[32];
+	int framework_version[3];
+	char name[64];
+	int version[3];
+	int (*open)(void);
+	int (*close)(void);
+	int (*query)(void **module, int *priority);
+	int (*register_parameters)(void);
+	int32_t flags;
+	char reserved[28];
+};
+
+struct mca_metadata {
+	uint32_t flags;
+	char reserved[32];
+};
+
+#define MCA_COMPONENT(framework_name, framework_major)                                             \
+	.mca_version = {2, 1, 0}, .project = "ompi", .framework = {framework_name},                \
+	.framework_version = {framework_major, 0, 0}, .name = "onload"
+
+/* ompi_hook_base_component_t */
+struct hook_component {
+	struct mca_component base;
+	struct mca_metadata metadata;
+	void (*around_initialization[10])(void);
+	void (*finalize_top)(void);
+	void (*finalize_bottom)(void);
+};
+
+/* ompi_osc_base_component_t */
+struct osc_component {
+	struct mca_component base;
+	struct mca_metadata metadata;
+	int (*init)(bool progress_threads, bool thread_multiple);
+	/* The component's priority for this window, or a negative number. */
+	int (*query)(void *window, void **base, size_t size, int unit, void *communicator,
+		     void *info, int flavor);
+	int (*select)(void *window, void **base, size_t size, int unit, void *communicator,
+		      void *info, int flavor, int *model);
+	int (*finalize)(void);
+};
+
+typedef int osc_swap_function(const void *value, const void *compare, void *result, void *type,
+			      int target, ptrdiff_t displacement, void *window);
+
+/* The start of ompi_osc_base_module_t. */
+struct osc_module {
+	void (*earlier[7])(void);
+	osc_swap_function *compare_and_swap;
+};
+
+#define PML_SEND_STANDARD 4
+
+typedef int pml_send_function(const void *data, size_t count, void *type, int to, int tag, int mode,
+			      void *communicator);
+typedef int request_test_function(void **request, int *complete, void *status);
+
+/* The start of mca_pml_base_module_t, in version 4 only. */
+struct pml_module {
+	void (*earlier[10])(void);
+	int (*isend)(const void *data, size_t count, void *type, int to, int tag, int mode,
+		     void *communicator, void **request);
+	pml_send_function *send;
+};
+
+/* A symbol of the process's Open MPI or of a component that it has loaded; NULL if it has none. */
+void *open_mpi_symbol(const char *name);
+
+/* 0 if it cannot be told. */
+int open_mpi_major_version(void);
+
+#endif

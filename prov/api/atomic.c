@@ -1,7 +1,7 @@
 /* The atomic calls, and the queries of what they support. */
 #include "api/transfer.h"
-#include "proto/plain.h"
-#include "proto/reduce.h"
+#include "proto/rma/reduce.h"
+#include "proto/rma/short.h"
 
 static bool is_supported(unsigned datatype, unsigned operation, bool fetches, bool compares)
 {

@@ -5,7 +5,7 @@
 
 #include "api/address.h"
 #include "api/unsupported.h"
-#include "proto/port.h"
+#include "proto/core/ep.h"
 
 #define CONTEXT_BITS_MAX 16
 #define INSERT_FLAGS (FI_MORE | FI_SYNC_ERR)

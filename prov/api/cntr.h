@@ -3,7 +3,7 @@
 #define OL_API_CNTR_H
 
 #include "api/wait.h"
-#include "proto/counter.h"
+#include "proto/obj/counter.h"
 
 struct ol_cntr {
 	struct fid_cntr fid;

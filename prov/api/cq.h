@@ -3,7 +3,7 @@
 #define OL_API_CQ_H
 
 #include "api/wait.h"
-#include "proto/cq.h"
+#include "proto/obj/cq.h"
 
 struct ol_api_cq {
 	struct fid_cq fid;

@@ -6,7 +6,7 @@
 #include <rdma/fi_domain.h>
 
 #include "api/fabric.h"
-#include "proto/core.h"
+#include "proto/core/domain.h"
 
 struct ol_domain {
 	struct fid_domain fid;

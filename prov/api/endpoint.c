@@ -8,7 +8,7 @@
 #include "api/info.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
-#include "proto/op.h"
+#include "proto/core/op.h"
 
 int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
 				struct ol_reason *reason)

@@ -5,7 +5,7 @@
 #include <rdma/fi_endpoint.h>
 
 #include "api/av.h"
-#include "proto/receive.h"
+#include "proto/msg/receive.h"
 
 /* The endpoint's own handle, or an alias: they differ only in their flags. */
 struct ol_ep {

@@ -3,7 +3,7 @@
 
 #include "api/address.h"
 #include "api/info.h"
-#include "proto/port.h"
+#include "proto/core/ep.h"
 
 /* What follows libfabric 1.17's struct fi_domain_attr. */
 struct newer_domain_attr {

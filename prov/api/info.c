@@ -7,7 +7,7 @@
 #include "api/address.h"
 #include "api/domain.h"
 #include "api/selection.h"
-#include "proto/outbox.h"
+#include "proto/core/sendq.h"
 
 /* Set when ofi_rxm or ofi_rxd asks; answered, they would be listed ahead of plain onload. */
 #define ASKED_BY_UTILITY (1ULL << 59)

@@ -1,5 +1,5 @@
 /* The tagged and untagged calls. Those with one buffer first try the short path. */
-#include "proto/message.h"
+#include "proto/msg/message.h"
 
 #include "api/transfer.h"
 

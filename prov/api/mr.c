@@ -4,7 +4,7 @@
 #include "api/cntr.h"
 #include "api/info.h"
 #include "api/unsupported.h"
-#include "proto/region.h"
+#include "proto/rma/region.h"
 
 /* Applications pass capabilities as access, and only the remote ones mean anything here. */
 #define ACCESS_FLAGS (OL_CLASS_CAPS | OL_ACCESS_CAPS | FI_SEND | FI_RECV | FI_COLLECTIVE)

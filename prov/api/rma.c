@@ -1,6 +1,6 @@
 /* The read and write calls. */
 #include "api/transfer.h"
-#include "proto/plain.h"
+#include "proto/rma/short.h"
 
 int ol_describe_rma(struct ol_request *request, const struct fi_msg_rma *message, uint64_t kind,
 		    uint64_t flags)

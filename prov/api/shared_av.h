@@ -7,7 +7,7 @@
 
 #include <rdma/fi_domain.h>
 
-#include "proto/directory.h"
+#include "proto/obj/av_table.h"
 
 struct ol_shared_av;
 

@@ -4,7 +4,7 @@
 
 #include "api/domain.h"
 #include "api/wait_set.h"
-#include "proto/waitlist.h"
+#include "proto/obj/waitlist.h"
 
 struct ol_waitable {
 	struct ol_domain *domain;

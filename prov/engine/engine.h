@@ -2,7 +2,7 @@
 #ifndef OL_ENGINE_ENGINE_H
 #define OL_ENGINE_ENGINE_H
 
-#include "engine/task.h"
+#include "engine/progress.h"
 
 #define OL_LEASE_SHORT (100 * OL_US)
 #define OL_LEASE_LONG OL_MS

@@ -7,7 +7,7 @@
 #define OL_LINK_LINK_H
 
 #include "base/system.h"
-#include "engine/task.h"
+#include "engine/progress.h"
 #include "link/channel.h"
 #include "link/name.h"
 #include "stats/layout.h"

@@ -1,10 +1,10 @@
 /* Hands each frame to its protocol, and handles the control frames. */
-#include "proto/connect.h"
-#include "proto/delivery.h"
-#include "proto/message.h"
-#include "proto/rma.h"
-#include "proto/throttle.h"
-#include "proto/trust.h"
+#include "proto/cm/cm.h"
+#include "proto/cm/delivery.h"
+#include "proto/core/flow.h"
+#include "proto/core/trust.h"
+#include "proto/msg/message.h"
+#include "proto/rma/rma.h"
 
 static void on_done(struct ol_peer *peer, const struct ol_wire_control *control)
 {

@@ -1,7 +1,7 @@
 /* Turns the application's transmits into operations. */
-#include "proto/connect.h"
-#include "proto/message.h"
-#include "proto/rma.h"
+#include "proto/cm/cm.h"
+#include "proto/msg/message.h"
+#include "proto/rma/rma.h"
 
 /* Between two polls of a sender that only posts. */
 #define SEND_CREDIT ((int64_t)(256 * OL_KIB))

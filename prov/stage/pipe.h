@@ -3,7 +3,7 @@
 #define OL_STAGE_PIPE_H
 
 #include "base/log.h"
-#include "engine/task.h"
+#include "engine/progress.h"
 #include "link/channel.h"
 #include "stats/layout.h"
 

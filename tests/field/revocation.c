@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-#include "proto/region.h"
+#include "proto/rma/region.h"
 #include "tests/field/field.h"
 
 #undef ibv_reg_mr

@@ -4,7 +4,7 @@
  */
 #include <fcntl.h>
 
-#include "proto/greeting.h"
+#include "proto/cm/cm_msg.h"
 #include "tests/fuzz/port.h"
 
 enum {

@@ -2,7 +2,7 @@
 
 #include <rdma/fi_domain.h>
 
-#include "proto/greeting.h"
+#include "proto/cm/cm_msg.h"
 
 struct world world;
 const struct ol_name strangers[2] = {

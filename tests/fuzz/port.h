@@ -2,8 +2,8 @@
 #ifndef FUZZ_PORT_H
 #define FUZZ_PORT_H
 
-#include "proto/connect.h"
-#include "proto/rma.h"
+#include "proto/cm/cm.h"
+#include "proto/rma/rma.h"
 #include "tests/fuzz/fuzz.h"
 
 #define REGIONS 3

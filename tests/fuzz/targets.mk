@@ -10,15 +10,15 @@ targets := handshake frames stages datagram shm verbs settings
 
 all: $(targets)
 
-handshake frames: $(call objects_of,tests/fuzz/port.c tests/fuzz/links.c prov/proto/*.c \
-	prov/stage/recipe.c prov/base/copy.c prov/base/vector.c)
+handshake frames: $(call objects_of,tests/fuzz/port.c tests/fuzz/links.c prov/proto/*.c prov/proto/*/*.c \
+	prov/stage/config.c prov/base/copy.c prov/base/vector.c)
 handshake frames: wraps := -Wl,--wrap=clock_gettime,--wrap=ol_random
 stages: $(call objects_of,tests/stage/world.c prov/stage/*.c)
 datagram: $(call objects_of,tests/stage/station.c prov/link/udp/receive.c)
 shm: $(call objects_of,prov/link/shm/*.c)
 verbs: $(call objects_of,tests/verbs/adapter.c tests/verbs/rig.c \
 	$(addprefix prov/link/verbs/,rail.c rc.c ud.c receiver.c completion.c route.c))
-settings: $(call objects_of,prov/base/parse.c prov/base/settings.c prov/stage/recipe.c \
+settings: $(call objects_of,prov/base/parse.c prov/base/settings.c prov/stage/config.c \
 	prov/link/udp/iface.c)
 
 $(targets): %: objects/tests/fuzz/%.o

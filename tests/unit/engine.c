@@ -7,7 +7,7 @@
 
 #include "base/process.h"
 #include "engine/placement.h"
-#include "engine/task.h"
+#include "engine/progress.h"
 
 #include "tests/unit/unit.h"
 

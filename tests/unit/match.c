@@ -1,5 +1,5 @@
 /* The matcher against a model that searches in order. */
-#include "proto/match.h"
+#include "proto/msg/match.h"
 
 #include "tests/unit/unit.h"
 

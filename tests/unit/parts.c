@@ -3,8 +3,8 @@
 #include "base/copy.h"
 #include "base/parse.h"
 #include "base/table.h"
-#include "proto/directory.h"
-#include "proto/gauge.h"
+#include "proto/obj/av_table.h"
+#include "proto/rndv/cma_select.h"
 
 #include "tests/unit/unit.h"
 

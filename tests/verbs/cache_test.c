@@ -1,5 +1,5 @@
 /* The registration cache, with the real userfaultfd and a mocked ibv_reg_mr. */
-#include "link/verbs/cache.h"
+#include "link/verbs/mr_cache.h"
 
 #include <poll.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "link/verbs/watcher.h"
+#include "link/verbs/uffd.h"
 #include "tests/verbs/adapter.h"
 #include "tests/verbs/changes.h"
 #include "tests/verbs/rig.h"

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "link/verbs/grants.h"
 #include "link/verbs/memlock.h"
+#include "link/verbs/mw.h"
 #include "tests/verbs/adapter.h"
 #include "tests/verbs/rig.h"
 

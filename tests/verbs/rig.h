@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "link/verbs/rail.h"
+#include "link/verbs/iface.h"
 
 /* A domain with one endpoint. */
 struct rig {

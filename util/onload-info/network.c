@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "info.h"
-#include "link/verbs/stock.h"
+#include "link/verbs/bufpool.h"
 #include "link/verbs/verbs.h"
 
 static void note_mtu(void *context, const struct ol_port_report *port)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/checkers.h"
-#include "link/verbs/sender.h"
+#include "link/verbs/tx.h"
 
 /* Ends all requests up to `serial`. `flushed`: that one was a read. */
 OL_INLINE void finish(struct ol_queue *queue, uint16_t serial, bool flushed)

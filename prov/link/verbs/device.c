@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 
 #include "base/system.h"
-#include "link/verbs/cache.h"
+#include "link/verbs/iface.h"
 #include "link/verbs/maps.h"
 #include "link/verbs/memlock.h"
-#include "link/verbs/rail.h"
+#include "link/verbs/mr_cache.h"
 
 void ol_device_adopt(int fd)
 {

@@ -2,7 +2,7 @@
 #ifndef OL_LINK_VERBS_DEVICE_H
 #define OL_LINK_VERBS_DEVICE_H
 
-#include "link/verbs/port.h"
+#include "link/verbs/hca_port.h"
 #include "link/verbs/verbs.h"
 
 struct ol_device {

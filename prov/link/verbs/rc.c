@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "link/verbs/cache.h"
-#include "link/verbs/grants.h"
+#include "link/verbs/iface.h"
 #include "link/verbs/memlock.h"
-#include "link/verbs/rail.h"
+#include "link/verbs/mr_cache.h"
+#include "link/verbs/mw.h"
 
 #define DEPTH 128
 #define INLINE_DATA 220 /* with a write's headers, four of mlx5's 64-byte blocks */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "link/verbs/rail.h"
+#include "link/verbs/iface.h"
 
 #define QKEY 0x6f6e6c64 /* "onld"; keys with the top bit set are privileged */
 #define DEPTH 256

@@ -1,0 +1,230 @@
+/*
+ * A task is a domain as the engine sees it: a baton, things to poll, descriptors, timers and
+ * chores. The caller runs it while it is there, and the engine takes over when it leaves.
+ *
+ * One of three things is always true, so that no work is left lying:
+ *  - the engine is awake;
+ *  - it is listening: the doorbells are armed and it sleeps on the task's descriptors;
+ *  - the caller has a lease: a timer that it pushes ahead while it polls, and that wakes the
+ *    engine when it stops.
+ *
+ * Unless a function says otherwise, its caller holds the baton.
+ */
+#ifndef OL_ENGINE_PROGRESS_H
+#define OL_ENGINE_PROGRESS_H
+
+#include "base/settings.h"
+#include "engine/baton.h"
+#include "engine/timer.h"
+#include "engine/yield.h"
+
+/* How soon the engine must take over from a caller that has left. */
+enum ol_need {
+	OL_NEED_NONE,
+	OL_NEED_PROMPT, /* someone waits for a small step: about a millisecond */
+	OL_NEED_BULK,	/* a large transfer is under way: sooner, the shorter it is */
+};
+
+/* Which arrivals make a descriptor readable. */
+enum ol_arm {
+	OL_ARM_URGENT, /* frames sent as urgent */
+	OL_ARM_ALL,
+};
+
+/* Something that is polled: a link, or an endpoint's queue of stalled sends. */
+struct ol_poller {
+	struct ol_list node;
+	/* Does a bounded amount of work, and returns 0 if there was none. */
+	int (*poll)(struct ol_poller *poller);
+	/* Optional. One-shot: asks for a wake-up. The task polls once more before it sleeps. */
+	void (*arm)(struct ol_poller *poller, enum ol_arm level);
+};
+
+/* A descriptor. `ready` runs with the baton, and must read what made it ready. */
+struct ol_watch {
+	int fd;
+	void (*ready)(struct ol_watch *watch);
+};
+
+/*
+ * Work that may be slow or that frees things. Chores run one at a time and never inside a poller,
+ * a watch or a timer, so only they may step out of the baton.
+ */
+struct ol_chore {
+	struct ol_list node;
+	void (*run)(struct ol_chore *chore);
+};
+
+struct ol_task {
+	struct ol_baton baton;
+	struct ol_list pollers;
+	struct ol_list chores;
+	unsigned until_tick; /* the caller's polls until it next reads the clock */
+	enum ol_need need;   /* the highest raised since the last tick */
+	bool worked;	     /* since the last tick */
+	bool caught_up;	     /* this tick follows a pause, and a poll that left nothing unread */
+	bool engine_holds;
+	bool settling; /* this pass is the last before a sleep */
+	bool chore_running;
+	_Atomic uint64_t polls; /* by callers; the engine reads it to see whether they are there */
+	struct ol_timers timers;
+	uint64_t backlog; /* bytes being moved: the more, the less a late take-over matters */
+
+	/* The rest is private to engine/. */
+	unsigned listeners; /* blocked callers and triggers, for which every frame counts */
+	bool has_engine;
+	bool one_caller;
+	int epoll_fd;
+	int lease_fd;
+	struct ol_watch alarm; /* a timer descriptor for `timers` */
+	uint64_t alarm_at;
+	uint64_t lease_until; /* 0: no lease */
+	uint64_t bulk_until;
+	_Atomic uint64_t prompt_until; /* the engine reads it without the baton */
+	uint64_t serviced_at;
+	uint64_t found_empty_at; /* by the coarse clock */
+	uint64_t stalled_at;
+	struct ol_shift *shift; /* the engine's side */
+	/* Optional: called now and then while the caller waits in vain, and before it blocks. */
+	void (*waiting)(struct ol_task *task);
+};
+
+/* These two are called without the baton. */
+int ol_task_open(struct ol_task *task, const struct ol_settings *settings, bool one_caller,
+		 void (*waiting)(struct ol_task *task));
+void ol_task_close(struct ol_task *task);
+
+/* A poller may remove itself while it is polled, but no other. Both are idempotent. */
+void ol_task_add_poller(struct ol_task *task, struct ol_poller *poller);
+void ol_task_remove_poller(struct ol_poller *poller);
+
+static inline void ol_poller_init(struct ol_poller *poller, int (*poll)(struct ol_poller *poller),
+				  void (*arm)(struct ol_poller *poller, enum ol_arm level))
+{
+	*poller = (struct ol_poller){.poll = poll, .arm = arm};
+	ol_list_init(&poller->node);
+}
+
+/* Level-triggered. Only a chore or a closing call may unwatch, and never from outside the baton. */
+int ol_task_watch(struct ol_task *task, struct ol_watch *watch);
+void ol_task_unwatch(struct ol_task *task, struct ol_watch *watch);
+
+static inline void ol_chore_init(struct ol_chore *chore, void (*run)(struct ol_chore *chore))
+{
+	ol_list_init(&chore->node);
+	chore->run = run;
+}
+
+/* Queues a chore, unless it is queued already. */
+void ol_task_defer(struct ol_task *task, struct ol_chore *chore);
+
+static inline void ol_chore_cancel(struct ol_chore *chore)
+{
+	ol_list_remove(&chore->node);
+}
+
+/* In a chore, around a slow call: others may use the domain meanwhile, but start no chore. */
+void ol_task_step_out(struct ol_task *task, bool *was_engine);
+void ol_task_step_in(struct ol_task *task, bool was_engine);
+
+/* For a closing call: returns, with the baton, at a moment when no chore has stepped out. */
+void ol_task_await_chore(struct ol_task *task);
+
+void ol_task_raise(struct ol_task *task, enum ol_need need);
+
+/*
+ * Says that work of this kind is going on, so that the engine looks in if the caller leaves. Call
+ * it when leaving work that only a poll would finish, and on serving a frame that was urgent.
+ */
+OL_INLINE void ol_task_expect(struct ol_task *task, enum ol_need need)
+{
+	if (ol_unlikely(need > task->need))
+		ol_task_raise(task, need);
+}
+
+/* Says that an urgent frame may soon start a large transfer: a lease must then be a short one. */
+static inline void ol_task_hasten(struct ol_task *task)
+{
+	if (task->lease_until)
+		ol_task_expect(task, OL_NEED_BULK);
+}
+
+/* Before a step that may outlast the lease: the engine would wake only to find the caller there. */
+void ol_task_will_be_busy(struct ol_task *task, uint64_t duration);
+
+/* Counts someone in or out who needs every arrival to cause a wake-up. */
+void ol_task_add_listener(struct ol_task *task);
+void ol_task_remove_listener(struct ol_task *task);
+
+/*
+ * For a caller about to block. The engine, if there is one, is then in charge; otherwise `epoll_fd`
+ * is readable when there is more to do.
+ */
+void ol_task_hand_over(struct ol_task *task);
+
+int ol_task_run_chore(struct ol_task *task);
+
+/* One turn of every poller, and one chore. */
+OL_INLINE int ol_task_pass(struct ol_task *task)
+{
+	int work = 0;
+
+	ol_list_for_each_safe(node, &task->pollers) {
+		struct ol_poller *poller = ol_container_of(node, struct ol_poller, node);
+
+		work += poller->poll(poller);
+	}
+	if (ol_unlikely(!ol_list_empty(&task->chores)))
+		work += ol_task_run_chore(task);
+	return work;
+}
+
+/* Timers, descriptors and the lease. True if the caller should give way to other threads. */
+bool ol_task_tick(struct ol_task *task);
+
+/* With no engine to stand in, a caller that polls rarely must not wait many polls for a tick. */
+void ol_task_notice_pause(struct ol_task *task);
+
+enum {
+	OL_TURN_WORKED = 1 << 0,
+	OL_TURN_IN_VAIN = 1 << 1,
+};
+
+/* A caller's turn, for one that holds the baton already. */
+OL_INLINE unsigned ol_task_turn(struct ol_task *task)
+{
+	atomic_store_explicit(&task->polls,
+			      atomic_load_explicit(&task->polls, memory_order_relaxed) + 1,
+			      memory_order_relaxed);
+	const bool worked = ol_task_pass(task);
+
+	task->worked |= worked;
+	if (!worked && ol_unlikely(!task->has_engine))
+		ol_task_notice_pause(task);
+	if (ol_unlikely(!--task->until_tick) && ol_task_tick(task))
+		return OL_TURN_IN_VAIN;
+	return worked ? OL_TURN_WORKED : 0;
+}
+
+/* A caller's turn, without the baton. It never blocks. True if it found work. */
+OL_INLINE bool ol_task_poll(struct ol_task *task)
+{
+	unsigned outcome = OL_TURN_IN_VAIN;
+
+	if (ol_likely(ol_baton_try(&task->baton))) {
+		outcome = ol_task_turn(task);
+		ol_baton_give(&task->baton);
+	}
+	if (ol_unlikely(outcome == OL_TURN_IN_VAIN))
+		ol_pace_give_way();
+	return outcome == OL_TURN_WORKED;
+}
+
+/* For a caller that has just woken: its next turn looks at the descriptors. */
+static inline void ol_task_woke(struct ol_task *task)
+{
+	task->serviced_at = 0;
+	task->until_tick = 1;
+}
+
+#endif

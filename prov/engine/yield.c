@@ -1,0 +1,77 @@
+#include "engine/yield.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+
+#define SLICE_TIME (700 * OL_US)
+#define TASKS_IN_TURN 8 /* after which the one that yields is taken to have gone */
+#define RECHECK_YIELDS 32
+#define PATIENCE_MIN 16 /* nanoseconds: less than a poll takes */
+#define PATIENCE_CROWDED (4 * OL_US)
+#define PATIENCE_MAX (128 * OL_US)
+#define SWITCH_TIME_MIN OL_US /* a quicker yield cannot have run another thread */
+
+static _Thread_local struct {
+	uint64_t useful_at;
+	/* Short after a yield that ran someone, and doubling with each that did not. */
+	uint64_t patience;
+	long switches;
+	unsigned yields;
+	unsigned passed_over;
+	const void *yielder;
+} thread = {.patience = PATIENCE_MAX / 4};
+
+/* Only one of the tasks yields, so that all are polled between two yields. */
+static bool is_turn_of(const void *task)
+{
+	if (task != thread.yielder && ++thread.passed_over < TASKS_IN_TURN)
+		return false;
+	thread.yielder = task;
+	thread.passed_over = 0;
+	return true;
+}
+
+struct ol_pace ol_pace_check(const void *task, uint64_t now, bool worked)
+{
+	if (worked)
+		thread.useful_at = now;
+	return (struct ol_pace){
+		.in_vain = now > thread.useful_at + thread.patience && is_turn_of(task),
+		.crowded = thread.patience <= PATIENCE_CROWDED,
+	};
+}
+
+static bool was_switched_out(void)
+{
+	struct rusage usage;
+
+	if (getrusage(RUSAGE_THREAD, &usage) || usage.ru_nivcsw == thread.switches)
+		return false;
+	thread.switches = usage.ru_nivcsw;
+	return true;
+}
+
+void ol_pace_give_way(void)
+{
+	const uint64_t before = ol_now();
+
+	sched_yield();
+	thread.useful_at = ol_now();
+	const uint64_t away = thread.useful_at - before;
+
+	/*
+	 * A thread that kept the core for a whole slice is computing, not waiting for us, and each
+	 * early yield to it would cost a slice. Otherwise, once the core is known to be shared,
+	 * asking the kernel every time would slow each turn.
+	 */
+	if (away > SLICE_TIME)
+		thread.patience = PATIENCE_MAX;
+	else if (away > SWITCH_TIME_MIN &&
+		 ((thread.patience == PATIENCE_MIN && ++thread.yields % RECHECK_YIELDS) ||
+		  was_switched_out()))
+		thread.patience = PATIENCE_MIN;
+	else
+		thread.patience = ol_min(2 * thread.patience, PATIENCE_MAX);
+}

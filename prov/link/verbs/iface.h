@@ -1,0 +1,97 @@
+/*
+ * A rail is all that one endpoint has on the device: a completion queue, its poller, the buffers,
+ * and the two links. Every frame carries its receiver's token as immediate data, and token 0 marks
+ * a handshake message.
+ */
+#ifndef OL_LINK_VERBS_IFACE_H
+#define OL_LINK_VERBS_IFACE_H
+
+#include "base/table.h"
+#include "link/verbs/ah.h"
+#include "link/verbs/device.h"
+#include "link/verbs/mw.h"
+#include "link/verbs/srq.h"
+#include "link/verbs/tx.h"
+
+#define OL_POLL_BATCH 16
+
+/* The part of a channel that both links have. */
+struct ol_lane {
+	struct ol_channel channel;
+	struct ol_entry entry;
+	struct ol_rail *rail;
+	uint32_t peer_token;
+};
+
+/* `qpn` is where its frames arrive. */
+OL_INLINE uint64_t ol_lane_key(uint32_t token, uint32_t qpn)
+{
+	return (uint64_t)qpn << 32 | token;
+}
+
+struct ol_ud {
+	struct ol_link link;
+	struct ol_queue queue;
+	struct ol_routes routes;
+	uint16_t last_by_retired; /* no later request goes by a retired route */
+	struct ol_list letters;	  /* handshake messages that wait for a route */
+	unsigned letter_count;
+	struct ol_chore resolve;
+	struct ol_timer repair;
+};
+
+struct ol_rc {
+	struct ol_link link;
+	atomic_size_t pairs;
+	struct ol_list started;
+	struct ol_list stopped; /* the completion queue may still name them */
+	struct ol_timer bury;
+	struct ol_window_maker windows;
+};
+
+struct ol_rail {
+	struct ol_poller poller;
+	struct ibv_cq *completions;
+	struct ol_table lanes;
+	uint32_t ud_qpn;
+	struct ol_receiver receiver;
+	struct ibv_wc polled[OL_POLL_BATCH];
+	struct ol_sender sender;
+
+	struct ol_link_host *host;
+	struct ol_device *device;
+	struct ol_list node; /* the device's */
+	struct ibv_comp_channel *channel;
+	struct ol_watch watch;
+	bool armed[OL_ARM_ALL + 1];
+	struct ol_ud ud;
+	struct ol_rc rc;
+};
+
+/* Frames are delivered to a lane from the first of these calls to the second. */
+int ol_rail_add(struct ol_lane *lane);
+void ol_rail_remove(struct ol_lane *lane);
+
+/* Serves every completion that is there now. Not from inside the poller. */
+void ol_rail_drain(struct ol_rail *rail);
+
+/* What both links ask of a queue pair. */
+struct ibv_qp_init_attr ol_rail_pair_attributes(const struct ol_rail *rail, enum ibv_qp_type type,
+						uint32_t depth, uint32_t inline_data);
+
+/* The device is gone. */
+void ol_rail_abandon(struct ol_rail *rail);
+void ol_rail_close(struct ol_rail *rail);
+
+/* Returns 0 or an errno value; close it in either case. */
+int ol_ud_open(struct ol_rail *rail);
+void ol_ud_close(struct ol_rail *rail);
+
+void ol_rc_open(struct ol_rail *rail);
+void ol_rc_close(struct ol_rail *rail);
+
+/* Asks queues that have sent nothing since the last sweep to give back what they hold. */
+void ol_rc_sweep(struct ol_rail *rail);
+void ol_rc_break_all(struct ol_rail *rail, const char *cause);
+
+#endif

@@ -1,0 +1,398 @@
+/*
+ * The index is an array sorted by protection domain, access and start. Among entries of one domain
+ * and access none contains another, so the last that starts at or before an address also reaches
+ * furthest. An entry that leaves the index lives on until its last user drops it.
+ */
+#include "link/verbs/mr_cache.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "link/verbs/uffd.h"
+#include "link/verbs/verbs.h"
+#include "stats/stats.h"
+
+struct entry {
+	struct ol_pin pin;
+	struct ibv_pd *pd;
+	struct ol_span span;
+	unsigned access;
+	unsigned users;
+	bool indexed;
+	struct ibv_mr *region;
+	struct ol_list node; /* on `idle`, `forming` or `doomed`, or on none while in use */
+};
+
+static struct cache {
+	pthread_mutex_t lock; /* never held across a verbs call */
+	/* Taken first, and held while doomed entries are deregistered, so that closing can wait. */
+	pthread_mutex_t reaping;
+	unsigned users;
+	int news; /* the watcher's descriptor; negative while it does not run */
+	size_t idle_limit;
+	size_t idle_bytes;
+	struct ol_list idle;	/* oldest first */
+	struct ol_list forming; /* being registered, and so far unchanged */
+	struct ol_list doomed;
+	size_t count;
+	struct entry *index[OL_CACHE_ENTRIES];
+} cache;
+
+static void reset(void)
+{
+	cache = (struct cache){
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.reaping = PTHREAD_MUTEX_INITIALIZER,
+		.news = -1,
+	};
+	ol_list_init(&cache.idle);
+	ol_list_init(&cache.forming);
+	ol_list_init(&cache.doomed);
+	ol_watcher_forget();
+}
+
+static void initialise(void)
+{
+	reset();
+	/* A child inherits the entries but not the registrations. */
+	pthread_atfork(NULL, NULL, reset);
+}
+
+static size_t bytes_of(const struct entry *entry)
+{
+	return entry->span.end - entry->span.start;
+}
+
+static bool same_kind(const struct entry *one, const struct entry *other)
+{
+	return one->pd == other->pd && one->access == other->access;
+}
+
+static bool contains(const struct entry *outer, const struct entry *inner)
+{
+	return same_kind(outer, inner) && outer->span.start <= inner->span.start &&
+	       outer->span.end >= inner->span.end;
+}
+
+static bool sorts_after(const struct entry *one, const struct entry *other)
+{
+	if (one->pd != other->pd)
+		return (uintptr_t)one->pd > (uintptr_t)other->pd;
+	if (one->access != other->access)
+		return one->access > other->access;
+	return one->span.start > other->span.start;
+}
+
+/* The number of entries that do not sort after `key`. */
+static size_t rank_of(const struct entry *key)
+{
+	size_t low = 0;
+
+	for (size_t high = cache.count; low < high;) {
+		const size_t middle = (low + high) / 2;
+
+		if (sorts_after(cache.index[middle], key))
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return low;
+}
+
+static struct entry *look_up(const struct entry *key)
+{
+	const size_t rank = rank_of(key);
+
+	return rank && contains(cache.index[rank - 1], key) ? cache.index[rank - 1] : NULL;
+}
+
+static void unindex(size_t at)
+{
+	struct entry *entry = cache.index[at];
+
+	memmove(&cache.index[at], &cache.index[at + 1],
+		(--cache.count - at) * sizeof(struct entry *));
+	entry->indexed = false;
+	if (entry->users)
+		return;
+	cache.idle_bytes -= bytes_of(entry);
+	ol_list_unlink(&entry->node);
+	ol_list_append(&cache.doomed, &entry->node);
+}
+
+static void doom_oldest(void)
+{
+	unindex(rank_of(ol_list_first(&cache.idle, struct entry, node)) - 1);
+}
+
+static void insert(struct entry *entry)
+{
+	if (look_up(entry))
+		return;
+	for (size_t at = cache.count; at-- > 0;)
+		if (contains(entry, cache.index[at]))
+			unindex(at);
+	if (cache.count == OL_CACHE_ENTRIES) {
+		if (ol_list_empty(&cache.idle))
+			return;
+		doom_oldest();
+	}
+	const size_t at = rank_of(entry);
+	memmove(&cache.index[at + 1], &cache.index[at],
+		(cache.count++ - at) * sizeof(struct entry *));
+	cache.index[at] = entry;
+	entry->indexed = true;
+}
+
+static bool overlap(struct ol_span one, struct ol_span other)
+{
+	return one.start < other.end && other.start < one.end;
+}
+
+static void apply_changes(void)
+{
+	struct ol_span changed;
+
+	while (ol_watcher_take(&changed)) {
+		for (size_t at = cache.count; at-- > 0;)
+			if (overlap(cache.index[at]->span, changed))
+				unindex(at);
+		ol_list_for_each_safe(node, &cache.forming)
+			if (overlap(ol_container_of(node, struct entry, node)->span, changed))
+				ol_list_remove(node);
+	}
+}
+
+static void destroy(struct entry *entry)
+{
+	const int error = ibv_dereg_mr(entry->region);
+
+	if (error)
+		ol_fail_system(error, "deregister memory");
+	ol_stats_add_pinned(-(int64_t)bytes_of(entry));
+	free(entry);
+}
+
+/* Called without the lock. True if anything was deregistered. */
+static bool reap(void)
+{
+	struct ol_list doomed;
+
+	ol_list_init(&doomed);
+	pthread_mutex_lock(&cache.reaping);
+	pthread_mutex_lock(&cache.lock);
+	ol_list_splice(&doomed, &cache.doomed);
+	pthread_mutex_unlock(&cache.lock);
+	const bool any = !ol_list_empty(&doomed);
+	ol_list_for_each_safe(node, &doomed)
+		destroy(ol_container_of(node, struct entry, node));
+	pthread_mutex_unlock(&cache.reaping);
+	return any;
+}
+
+void ol_cache_purge(void)
+{
+	pthread_mutex_lock(&cache.lock);
+	apply_changes();
+	pthread_mutex_unlock(&cache.lock);
+	reap();
+}
+
+bool ol_cache_evict(size_t bytes)
+{
+	pthread_mutex_lock(&cache.lock);
+	const size_t keep = cache.idle_bytes - ol_min(bytes, cache.idle_bytes);
+	apply_changes();
+	while (cache.idle_bytes > keep)
+		doom_oldest();
+	const bool any = !ol_list_empty(&cache.doomed);
+	pthread_mutex_unlock(&cache.lock);
+	return reap() || any;
+}
+
+static int verbs_access(unsigned access)
+{
+	return (access & OL_PIN_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0) |
+	       (access & OL_PIN_GRANTS ? IBV_ACCESS_MW_BIND : 0) |
+	       (access & OL_PIN_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+	       (access & OL_PIN_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE
+					     : 0);
+}
+
+/* Returns 0 or an errno value. */
+static int enrol(struct entry *entry)
+{
+	for (;;) {
+		/* The parentheses avoid a macro that picks a newer symbol for variable flags. */
+		entry->region = (ibv_reg_mr)(entry->pd, (void *)entry->span.start, bytes_of(entry),
+					     verbs_access(entry->access));
+		if (entry->region)
+			break;
+		const int error = errno ? errno : EIO;
+		if (error != ENOMEM || !ol_cache_evict(bytes_of(entry)))
+			return error;
+	}
+	entry->pin.local_key = entry->region->lkey;
+	entry->pin.remote_key = entry->region->rkey;
+	entry->pin.needs_grant = entry->access & OL_PIN_GRANTS;
+	ol_stats_add_pinned((int64_t)bytes_of(entry));
+	return 0;
+}
+
+static struct entry key_of(struct ibv_pd *pd, const void *memory, size_t length, unsigned access)
+{
+	return (struct entry){
+		.pd = pd,
+		.span = {(uintptr_t)memory, (uintptr_t)memory + length},
+		.access = access,
+		.users = 1,
+	};
+}
+
+struct ol_pin *ol_pin_exact(struct ibv_pd *pd, const void *memory, size_t length, unsigned access)
+{
+	struct entry *entry = malloc(sizeof(*entry));
+
+	if (!entry)
+		return NULL;
+	*entry = key_of(pd, memory, length, access);
+	entry->pin.exclusive = true;
+	const int error = enrol(entry);
+	if (!error)
+		return &entry->pin;
+	free(entry);
+	errno = error;
+	return NULL;
+}
+
+void ol_pin_release(struct ol_pin *pin)
+{
+	destroy(ol_container_of(pin, struct entry, pin));
+}
+
+struct ibv_mr *ol_pin_region(const struct ol_pin *pin)
+{
+	return ol_container_of(pin, struct entry, pin)->region;
+}
+
+struct ol_pin *ol_cache_find(struct ibv_pd *pd, const void *memory, size_t length, unsigned access)
+{
+	const struct entry key = key_of(pd, memory, length, access);
+	struct entry *entry = NULL;
+
+	pthread_mutex_lock(&cache.lock);
+	if (look_up(&key) && ol_watcher_settled()) {
+		apply_changes();
+		entry = look_up(&key);
+	}
+	if (entry && !entry->users++) {
+		cache.idle_bytes -= bytes_of(entry);
+		ol_list_remove(&entry->node);
+	}
+	pthread_mutex_unlock(&cache.lock);
+	return entry ? &entry->pin : NULL;
+}
+
+/* From here on, a change to the entry's pages takes it off `forming`. False: do not cache it. */
+static bool begin_forming(struct entry *entry)
+{
+	pthread_mutex_lock(&cache.lock);
+	const bool wanted = cache.news >= 0 && bytes_of(entry) <= cache.idle_limit;
+	apply_changes();
+	ol_list_append(&cache.forming, &entry->node);
+	pthread_mutex_unlock(&cache.lock);
+	return wanted && ol_watcher_cover(entry->span);
+}
+
+struct ol_pin *ol_cache_make(struct ibv_pd *pd, const void *memory, size_t length, unsigned access)
+{
+	struct ol_pin *found = ol_cache_find(pd, memory, length, access);
+	struct entry *entry = found ? NULL : malloc(sizeof(*entry));
+
+	if (!entry)
+		return found;
+	*entry = key_of(pd, memory, length, access);
+	/*
+	 * Whole pages serve more transfers, but a peer's key must not reach a buffer's
+	 * neighbours.
+	 */
+	if (!(access & (OL_PIN_REMOTE_READ | OL_PIN_REMOTE_WRITE))) {
+		const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+
+		entry->span.start &= ~(page - 1);
+		entry->span.end = ol_round_up(entry->span.end, page);
+	}
+	const bool watched = begin_forming(entry);
+	const int error = enrol(entry);
+
+	pthread_mutex_lock(&cache.lock);
+	const bool unchanged = !ol_list_empty(&entry->node);
+	ol_list_remove(&entry->node);
+	if (!error && watched && unchanged)
+		insert(entry);
+	pthread_mutex_unlock(&cache.lock);
+	reap();
+	if (!error)
+		return &entry->pin;
+	free(entry);
+	errno = error;
+	return NULL;
+}
+
+bool ol_cache_drop(struct ol_pin *pin)
+{
+	struct entry *entry = ol_container_of(pin, struct entry, pin);
+
+	pthread_mutex_lock(&cache.lock);
+	if (!--entry->users) {
+		ol_list_append(entry->indexed ? &cache.idle : &cache.doomed, &entry->node);
+		cache.idle_bytes += entry->indexed ? bytes_of(entry) : 0;
+	}
+	while (cache.idle_bytes > cache.idle_limit)
+		doom_oldest();
+	const bool doomed = !ol_list_empty(&cache.doomed);
+	pthread_mutex_unlock(&cache.lock);
+	return doomed;
+}
+
+int ol_cache_open(size_t bytes)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct ol_reason reason;
+
+	pthread_once(&once, initialise);
+	pthread_mutex_lock(&cache.lock);
+	cache.users++;
+	cache.idle_limit = bytes;
+	if (bytes && cache.news < 0) {
+		cache.news = ol_watcher_start(&reason);
+		if (cache.news < 0)
+			ol_warn("%s", reason.text);
+	}
+	const int news = cache.news < 0 ? -1 : cache.news;
+	pthread_mutex_unlock(&cache.lock);
+	return news;
+}
+
+static void stop_watching(void)
+{
+	while (cache.count)
+		unindex(cache.count - 1);
+	if (cache.news >= 0)
+		ol_watcher_stop();
+	cache.news = -1;
+}
+
+void ol_cache_close(struct ibv_pd *pd)
+{
+	pthread_mutex_lock(&cache.lock);
+	for (size_t at = cache.count; at-- > 0;)
+		if (cache.index[at]->pd == pd)
+			unindex(at);
+	if (!--cache.users)
+		stop_watching();
+	pthread_mutex_unlock(&cache.lock);
+	reap();
+}

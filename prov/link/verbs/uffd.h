@@ -1,0 +1,28 @@
+/*
+ * Learns, through userfaultfd, which of the process's pages were unmapped, moved or discarded.
+ * There is one watcher in a process, and the cache's lock serialises all these calls but
+ * ol_watcher_cover.
+ */
+#ifndef OL_LINK_VERBS_UFFD_H
+#define OL_LINK_VERBS_UFFD_H
+
+#include "base/log.h"
+#include "link/verbs/maps.h"
+
+/* Returns an event descriptor that is written when there are changes to take, or a code. */
+int ol_watcher_start(struct ol_reason *reason);
+void ol_watcher_stop(void);
+
+/* In a forked child, which has neither the thread nor the descriptors. */
+void ol_watcher_forget(void);
+
+/* Slow. True if every later change to these pages will be reported. */
+bool ol_watcher_cover(struct ol_span pages);
+
+/* True if every change made before this call can now be taken. */
+bool ol_watcher_settled(void);
+
+/* The next change, if there is one. After too many, it is the whole address space. */
+bool ol_watcher_take(struct ol_span *changed);
+
+#endif

@@ -1,0 +1,57 @@
+/*
+ * The handshake: HELLO, CHALLENGE, CONFIRM, ACCEPT, then a probe over the chosen link.
+ *
+ * Each side makes one half of a channel and joins the other's. The steps are symmetric, so when
+ * both sides dial at once, each joins the other's offer and there is nothing to undo.
+ */
+#ifndef OL_PROTO_CM_CM_H
+#define OL_PROTO_CM_CM_H
+
+#include "proto/core/peer.h"
+
+/* A peer has one from its first step until it is ready. */
+struct ol_handshake {
+	struct ol_peer *peer;
+	struct ol_link *carrier; /* that the peer has answered on */
+	struct ol_timer timer;
+	struct ol_chore switch_link;
+	uint64_t nonce;
+	uint64_t cookie;
+	uint64_t heard_at;
+	uint64_t probed_at;
+	uint64_t unrouted_since; /* 0 if the last message found a route */
+	unsigned tries;		 /* of this step */
+	unsigned accepts;	 /* that came while the probe went unanswered */
+	uint8_t failed_links;
+	uint8_t refused_links; /* that the peer left out of its challenge */
+	bool remote;	       /* the shm link does not lead to it */
+	bool local;	       /* the last message found a socket on this host */
+	bool awaited;	       /* a receive is directed at the peer */
+	bool counted;	       /* it has begun, so it is among the process's handshakes */
+	bool holds_turn;       /* counts towards the port's limit on dials */
+	bool busy;	       /* a chore is working on its channel outside the baton */
+	char last_cause[96];   /* why the last link failed */
+	struct ol_offer offer;
+	struct ol_offer_fds fds; /* only `reply` is the handshake's own */
+};
+
+/* dial.c: sends, repeats and times the steps. */
+void ol_connect(struct ol_peer *peer);
+struct ol_handshake *ol_handshake_begin(struct ol_peer *peer);
+void ol_handshake_step(struct ol_peer *peer, enum ol_peer_state state);
+/* Whether a peer that answered over the network is on this node: it had only just started. */
+bool ol_handshake_missed_shm(const struct ol_peer *peer);
+/* Gives up the link being tried, and dials again. Safe anywhere. */
+void ol_handshake_switch(struct ol_peer *peer, const char *cause);
+/* In a chore: destroys the channel that was being set up, and keeps the operations. */
+void ol_handshake_drop_half(struct ol_peer *peer);
+/* The first frame has come. */
+void ol_connect_complete(struct ol_peer *peer);
+/* Ends any handshake, and tells a connected peer that we have dropped it. */
+void ol_connect_abandon(struct ol_peer *peer);
+
+/* answer.c: acts on the peer's steps. */
+void ol_answer_init(struct ol_port *port);
+void ol_answer_stop(struct ol_port *port);
+
+#endif

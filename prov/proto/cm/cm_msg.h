@@ -1,0 +1,34 @@
+/* Writes, proves and checks handshake messages. What they mean is in connect.h. */
+#ifndef OL_PROTO_CM_CM_MSG_H
+#define OL_PROTO_CM_CM_MSG_H
+
+#include "proto/core/peer.h"
+
+/* Derives the key from FI_ONLOAD_JOB_KEY; all zero, and false, without one. */
+bool ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
+
+/* One with the sender's fields filled in. */
+struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting_type type,
+				    const struct ol_name *to, uint64_t nonce);
+
+/* Likewise for one to a known peer, with what this side remembers of their last connection. */
+struct ol_greeting ol_greeting_for(const struct ol_peer *peer, enum ol_greeting_type type,
+				   uint64_t nonce);
+
+/* Adds the proof: of the job key, and of the receiver's secret, or else the sender's. The result is
+ * that of the link's `contact`. `fds` may be NULL. */
+int ol_greeting_send(const struct ol_port *port, struct ol_link *carrier, const struct ol_name *to,
+		     struct ol_greeting *greeting, const struct ol_offer_fds *fds);
+
+bool ol_greeting_is_proved(const struct ol_port *port, const struct ol_greeting *greeting);
+
+/*
+ * A cookie shows that its bearer receives at the name that it gave, and lately. `epoch` ties it to
+ * the connection that it may replace.
+ */
+uint64_t ol_cookie_make(const struct ol_port *port, const struct ol_greeting *question,
+			uint32_t epoch);
+bool ol_cookie_is_fresh(const struct ol_port *port, const struct ol_greeting *answer,
+			uint32_t epoch);
+
+#endif

@@ -1,0 +1,182 @@
+#include "proto/cm/delivery.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proto/core/op.h"
+
+static uint32_t count_messages(const struct ol_stats_flow *flows)
+{
+	return (uint32_t)(flows[OL_CLASS_MSG].messages + flows[OL_CLASS_TAGGED].messages);
+}
+
+uint32_t ol_delivery_received(const struct ol_peer *peer)
+{
+	return count_messages(peer->stats->rx);
+}
+
+void ol_delivery_acknowledge(struct ol_peer *peer, uint32_t received)
+{
+	peer->delivery.acknowledged = true;
+	peer->delivery.sent = received;
+}
+
+/* Records the counts of a connection that was established, and says what they show. */
+static enum ol_delivery_state record_counts(struct ol_peer *peer)
+{
+	const struct ol_delivery told = peer->delivery;
+	const uint32_t sent = count_messages(peer->stats->tx);
+
+	peer->delivery = (struct ol_delivery){
+		.incarnation = (uint32_t)peer->name.incarnation,
+		.connection = ol_delivery_connection(peer),
+		.sent = sent,
+		.received = ol_delivery_received(peer),
+	};
+	if (told.acknowledged)
+		return told.sent == sent ? OL_DELIVERY_COMPLETE : OL_DELIVERY_LOST;
+	if (!sent || !peer->channel->unconfirmed(peer->channel))
+		return OL_DELIVERY_COMPLETE;
+	return ol_peer_is_unreachable(peer) ? OL_DELIVERY_LOST : OL_DELIVERY_UNCONFIRMED;
+}
+
+/* The peer may have sent messages before this side finished the handshake. */
+static bool was_used(const struct ol_peer *peer)
+{
+	return peer->channel && (!peer->handshake || peer->heard);
+}
+
+void ol_delivery_abandon(struct ol_peer *peer)
+{
+	if (was_used(peer) && !peer->port->options.datagram)
+		record_counts(peer);
+}
+
+static void add_loss_to_cause(struct ol_peer *peer)
+{
+	char text[OL_LINE_MAX];
+
+	if (!peer->cause)
+		return;
+	snprintf(text, sizeof(text), "%s. Completed sends to it may not have arrived",
+		 peer->cause->bytes);
+	free(peer->cause);
+	peer->cause = ol_detail_make(text, strlen(text) + 1);
+}
+
+/* What the operations that fail with a connection amount to. */
+struct failed_ops {
+	bool unsent_message;
+	bool silent_inject; /* the application counts it as sent, and its failure makes no entry */
+};
+
+static struct failed_ops survey(struct ol_port *port, const struct ol_list *doomed)
+{
+	struct failed_ops found = {false};
+
+	ol_list_for_each(node, &port->transmitters)
+		ol_container_of(node, struct ol_tx, node)->told = false;
+	ol_list_for_each(node, doomed) {
+		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
+
+		if (!op->posted)
+			continue;
+		found.unsent_message |= op->in_requests && (op->request.kind & FI_SEND);
+		if (op->report && !port->closing)
+			op->request.sender->told = true;
+		else if (!(op->request.kind & FI_READ))
+			found.silent_inject |= op->request.flags & FI_INJECT;
+	}
+	return found;
+}
+
+bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
+{
+	struct ol_port *port = peer->port;
+	struct ol_delivery *delivery = &peer->delivery;
+
+	if (port->options.datagram || port->host.closing)
+		return false;
+	const struct failed_ops found = survey(port, doomed);
+	bool lost;
+
+	if (was_used(peer)) {
+		const enum ol_delivery_state state = record_counts(peer);
+
+		delivery->state = state;
+		lost = state == OL_DELIVERY_LOST;
+	} else {
+		/* The handshake that was to bring the peer's count has failed, or has refuted ours.
+		 */
+		lost = delivery->state == OL_DELIVERY_UNCONFIRMED;
+	}
+	/* A socket address that has never answered may be a server that is yet to start. */
+	if (found.unsent_message && !(peer->name.flags & OL_NAME_SOCKET)) {
+		lost |= delivery->state == OL_DELIVERY_UNCONFIRMED;
+		delivery->incarnation = (uint32_t)peer->name.incarnation;
+		delivery->state = OL_DELIVERY_LOST;
+	}
+	if (lost)
+		delivery->state = OL_DELIVERY_LOST;
+	/* When both ends close, neither wanted what was still on its way. */
+	if (!(lost || found.silent_inject) || (port->closing && peer->error == FI_ENOTCONN))
+		return false;
+	add_loss_to_cause(peer);
+	return true;
+}
+
+void ol_delivery_report(struct ol_peer *peer)
+{
+	struct ol_port *port = peer->port;
+
+	if (port->closing) {
+		ol_port_note_undelivered(port, peer->error, peer->cause);
+		return;
+	}
+	free(ol_error_detail(peer, peer->error));
+	ol_list_for_each(node, &port->transmitters) {
+		const struct ol_tx *tx = ol_container_of(node, struct ol_tx, node);
+		const struct ol_request lost = {
+			.kind = FI_SEND, .cq = tx->cq, .counter = tx->sends};
+
+		/* Open MPI before 4.1.7 crashes on an entry with no context, so none is spent idly.
+		 */
+		if (!tx->told)
+			ol_report_transmit_error(peer, &lost, peer->error);
+	}
+}
+
+bool ol_delivery_settle(struct ol_peer *peer, const struct ol_greeting *greeting)
+{
+	struct ol_delivery *delivery = &peer->delivery;
+
+	if (ol_delivery_bars(peer, &greeting->from)) {
+		ol_delivery_refuse(peer);
+		return false;
+	}
+	/* A peer that does not have our address forgets its count with the connection. */
+	if (delivery->connection && delivery->connection == greeting->last_connection)
+		delivery->state = delivery->sent == greeting->last_received
+					  ? OL_DELIVERY_COMPLETE
+					  : OL_DELIVERY_UNCONFIRMED;
+	if (delivery->state != OL_DELIVERY_UNCONFIRMED) {
+		delivery->state = OL_DELIVERY_COMPLETE;
+		return true;
+	}
+	if (delivery->incarnation == (uint32_t)greeting->from.incarnation) {
+		ol_peer_fail(peer, FI_ECONNRESET,
+			     "the connection broke with messages on their way");
+	} else {
+		/* The loss was its predecessor's, and must not bar it. */
+		peer->name = ol_name_socket_form(&peer->name);
+		ol_peer_fail(peer, FI_ECONNRESET, "another process has taken its address");
+	}
+	return false;
+}
+
+void ol_delivery_refuse(struct ol_peer *peer)
+{
+	ol_peer_fail_with(peer, FI_ECONNABORTED,
+			  "an earlier message to it was lost, and no later one may take its place",
+			  "to begin anew, remove its address and insert it again");
+}

@@ -1,0 +1,53 @@
+/* A domain, as the protocols see it: what its endpoints share under one baton. */
+#ifndef OL_PROTO_CORE_DOMAIN_H
+#define OL_PROTO_CORE_DOMAIN_H
+
+#include "base/pool.h"
+#include "engine/progress.h"
+
+#define OL_INJECT_MAX 256
+#define OL_LENGTH_MAX ((size_t)INT64_MAX)
+#define OL_ATOMIC_LENGTH_MAX (1024 * OL_MIB)
+#define OL_JOB_KEY_SIZE 32
+
+struct ol_core {
+	struct ol_task task;
+	struct ol_pool receives;
+	struct ol_pool ops;
+	struct ol_pool arrivals;
+	struct ol_pool inject_copies;
+	size_t op_count;
+	uint64_t op_serial;
+	struct ol_list ports;
+	unsigned sleepers; /* callers in a blocking wait */
+	bool one_caller;
+
+	struct ol_region *regions;
+	struct ol_region *last_region;
+	struct ol_list region_users; /* operations that are still working on a region */
+	bool provider_keys;
+	bool virtual_addresses;
+
+	struct ol_device *device; /* NULL without one */
+	bool has_adapter;	  /* whether or not it can be used */
+	struct ol_settings settings;
+	uint8_t job_key[OL_JOB_KEY_SIZE];
+	bool has_job_key;
+};
+
+/* Both without the baton. The core starts out zeroed. */
+int ol_core_open(struct ol_core *core, const struct ol_settings *settings, bool one_caller);
+void ol_core_close(struct ol_core *core);
+
+struct ol_counter;
+
+/* With the baton: deferred work that has started no longer reports to this counter. */
+void ol_core_forget_counter(struct ol_core *core, const struct ol_counter *counter);
+
+/* Whether an endpoint would have an RDMA device under these settings. */
+int ol_core_probe_device(const struct ol_settings *settings, struct ol_reason *reason);
+
+/* Whether the settings make it an error to have none. */
+bool ol_core_needs_device(const struct ol_settings *settings);
+
+#endif

@@ -1,0 +1,255 @@
+#include "proto/core/sendq.h"
+
+#include "proto/cm/keepalive.h"
+#include "proto/core/flow.h"
+#include "proto/rndv/rndv.h"
+#include "stats/stats.h"
+
+#define BATCH 64 /* operations from one list in one pass */
+#define RETRY_MIN (200 * OL_US)
+#define RETRY_MAX (20 * OL_MS)
+
+void ol_outbox_update_gate(struct ol_peer *peer)
+{
+	const bool open = peer->state == OL_PEER_READY && ol_list_empty(&peer->requests) &&
+			  !peer->barriers && peer->throttle != OL_THROTTLE_HOLD &&
+			  !ol_liveness_needs_telling(peer);
+
+	if (!open)
+		peer->direct_limit = 0;
+	else if (peer->throttle || peer->allowance_log)
+		peer->direct_limit = 1 + OL_UNTHROTTLED_MAX;
+	else
+		peer->direct_limit = 1 + peer->eager_max;
+}
+
+static bool may_begin(struct ol_op *op)
+{
+	struct ol_peer *peer = op->peer;
+
+	if (peer->barriers || (peer->throttle == OL_THROTTLE_HOLD && (op->request.kind & FI_SEND)))
+		return false;
+	if (!(op->request.flags & FI_FENCE))
+		return true;
+	return !peer->open_requests &&
+	       ((peer->channel->gives & OL_ORDERED) || peer->channel->drained(peer->channel));
+}
+
+static bool send_request(struct ol_op *op)
+{
+	struct ol_peer *peer = op->peer;
+
+	if (!op->begun) {
+		if (!may_begin(op))
+			return false;
+		op->begun = true;
+		peer->open_requests++;
+		if (op->request.kind) {
+			ol_stats_count(&peer->stats->tx[ol_class_of(op->request.kind)], op->length);
+			ol_stats_count_size(peer->port->stats, op->length);
+		}
+	}
+	return op->send(op);
+}
+
+void ol_outbox_request_ended(struct ol_op *op)
+{
+	struct ol_peer *peer = op->peer;
+
+	peer->open_requests--;
+	if (op->barrier) {
+		peer->barriers--;
+		ol_outbox_update_gate(peer);
+	}
+}
+
+static int flush_list(struct ol_list *list, int limit)
+{
+	int sent = 0;
+
+	for (; sent < limit && !ol_list_empty(list); sent++) {
+		struct ol_op *op = ol_list_first(list, struct ol_op, queued);
+
+		if (op->peer->state != OL_PEER_READY ||
+		    !(op->in_requests ? send_request(op) : op->send(op)))
+			break;
+	}
+	return sent;
+}
+
+void ol_outbox_retry_later(struct ol_port *port)
+{
+	if (!ol_timer_armed(&port->retry))
+		ol_timer_arm(&port->core->task.timers, &port->retry, ol_now() + port->retry_delay);
+}
+
+/* Nothing tells us of new room, so a stalled peer listens for every frame and runs a timer. */
+static void set_stalled(struct ol_peer *peer, bool stalled)
+{
+	struct ol_port *port = peer->port;
+	struct ol_task *task = &port->core->task;
+
+	if (stalled)
+		ol_outbox_retry_later(port);
+	if (stalled == peer->stalled)
+		return;
+	peer->stalled = stalled;
+	port->stats->stalls += stalled;
+	if (stalled)
+		ol_task_add_listener(task);
+	else
+		ol_task_remove_listener(task);
+}
+
+void ol_outbox_stop(struct ol_peer *peer)
+{
+	set_stalled(peer, false);
+	ol_list_remove(&peer->busy_node);
+}
+
+static int flush(struct ol_peer *peer)
+{
+	int work = flush_list(&peer->replies, BATCH);
+
+	work += flush_list(&peer->requests, BATCH);
+	/* One step of a stream is a batch of frames already. */
+	work += flush_list(&peer->streams, 1);
+	if (ol_peer_has_sinks(peer) && peer->state == OL_PEER_READY)
+		work += ol_sinks_poll(peer);
+	ol_outbox_update_gate(peer);
+	if (peer->state != OL_PEER_READY || (ol_outbox_empty(peer) && !ol_peer_has_sinks(peer)))
+		ol_outbox_stop(peer);
+	else if (!work || ol_outbox_empty(peer))
+		set_stalled(peer, !ol_outbox_empty(peer));
+	return work;
+}
+
+static int work(struct ol_poller *poller)
+{
+	struct ol_port *port = ol_container_of(poller, struct ol_port, worker);
+	int done = 0;
+
+	ol_list_for_each_safe(node, &port->busy_peers)
+		done += flush(ol_container_of(node, struct ol_peer, busy_node));
+	if (done)
+		port->retry_delay = RETRY_MIN;
+	if (ol_list_empty(&port->busy_peers)) {
+		ol_timer_cancel(&port->retry);
+		ol_task_remove_poller(poller);
+	} else if (done) {
+		ol_task_expect(&port->core->task, OL_NEED_PROMPT);
+	}
+	return done;
+}
+
+/* The wake-up is all that is wanted: the pass that follows does the work. */
+static void retry(struct ol_timer *timer)
+{
+	struct ol_port *port = ol_container_of(timer, struct ol_port, retry);
+
+	port->retry_delay = ol_min(2 * port->retry_delay, RETRY_MAX);
+	ol_timer_arm(&port->core->task.timers, timer, ol_now() + port->retry_delay);
+}
+
+void ol_outbox_init(struct ol_port *port)
+{
+	ol_poller_init(&port->worker, work, NULL);
+	ol_list_init(&port->busy_peers);
+	ol_timer_init(&port->retry, retry);
+	port->retry_delay = RETRY_MIN;
+}
+
+void ol_outbox_wake(struct ol_peer *peer)
+{
+	struct ol_port *port = peer->port;
+
+	if (peer->state != OL_PEER_READY)
+		return;
+	if (ol_list_empty(&peer->busy_node))
+		ol_list_append(&port->busy_peers, &peer->busy_node);
+	ol_task_add_poller(&port->core->task, &port->worker);
+	ol_task_expect(&port->core->task, OL_NEED_PROMPT);
+	ol_liveness_watch(peer);
+}
+
+void ol_outbox_request(struct ol_op *op)
+{
+	struct ol_peer *peer = op->peer;
+	const bool first = ol_list_empty(&peer->requests);
+
+	ol_list_append(&peer->requests, &op->queued);
+	op->in_requests = true;
+	peer->queued_requests++;
+	if (peer->state != OL_PEER_READY)
+		return;
+	ol_liveness_watch(peer);
+	if (!first || !send_request(op) || !ol_list_empty(&peer->requests))
+		ol_outbox_wake(peer);
+	ol_outbox_update_gate(peer);
+}
+
+static void send_through(struct ol_list *list, struct ol_op *op, bool (*send)(struct ol_op *op))
+{
+	struct ol_peer *peer = op->peer;
+
+	ol_outbox_remove(op);
+	op->send = send;
+	ol_list_append(list, &op->queued);
+	if (list->next == &op->queued && peer->state == OL_PEER_READY)
+		send(op);
+	if (!ol_list_empty(list))
+		ol_outbox_wake(peer);
+}
+
+void ol_outbox_reply(struct ol_op *op, bool (*send)(struct ol_op *op))
+{
+	send_through(&op->peer->replies, op, send);
+}
+
+void ol_outbox_stream(struct ol_op *op, bool (*send)(struct ol_op *op))
+{
+	send_through(&op->peer->streams, op, send);
+}
+
+OL_INLINE bool put_control(struct ol_peer *peer, const struct ol_wire_control *control)
+{
+	char *frame = ol_reserve(peer, sizeof(*control));
+
+	if (!frame)
+		return false;
+	ol_write(frame, control, sizeof(*control));
+	ol_commit(peer, sizeof(*control),
+		  control->header.type == OL_DONE ? OL_FRAME_REPLY : OL_FRAME_URGENT);
+	return true;
+}
+
+static bool send_queued_control(struct ol_op *op)
+{
+	if (!put_control(op->peer, &op->control))
+		return false;
+	ol_op_finish(op, 0);
+	return true;
+}
+
+OL_NOINLINE void ol_send_control_slowly(struct ol_peer *peer, struct ol_wire_control control)
+{
+	/* A probe is the one frame that goes before the peer is ready; the handshake repeats it. */
+	if (peer->state == OL_PEER_PROBING)
+		put_control(peer, &control);
+	if (peer->state != OL_PEER_READY)
+		return;
+	struct ol_op *op = ol_op_new_for_peer(peer);
+	if (op) {
+		op->control = control;
+		ol_outbox_reply(op, send_queued_control);
+	}
+}
+
+void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id, uint32_t value)
+{
+	const struct ol_wire_control control = {.header = {.type = type, .id = id}, .value = value};
+
+	if (ol_unlikely(peer->state != OL_PEER_READY || !ol_list_empty(&peer->replies) ||
+			!put_control(peer, &control)))
+		ol_send_control_slowly(peer, control);
+}

@@ -1,0 +1,257 @@
+#include "proto/msg/message.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "proto/core/flow.h"
+#include "proto/msg/unexpected.h"
+
+static struct ol_wire_message header_of(const struct ol_op *op, enum ol_frame_type type)
+{
+	return (struct ol_wire_message){ol_op_header(op, type), op->request.tag, op->request.data};
+}
+
+static bool wants_answer(const struct ol_op *op)
+{
+	const struct ol_peer *peer = op->peer;
+
+	if (peer->port->options.datagram)
+		return false;
+	/* A frame in shared memory no longer depends on its sender. */
+	return (op->request.flags & FI_DELIVERY_COMPLETE) ||
+	       ((op->request.flags & FI_TRANSMIT_COMPLETE) &&
+		(peer->link->kind != OL_LINK_SHM || peer->channel != peer->bottom));
+}
+
+static bool send_whole(struct ol_op *op)
+{
+	struct ol_wire_message header = header_of(op, OL_MESSAGE);
+	const bool answered = wants_answer(op);
+	const bool rationed = ol_allowance_applies(op->peer, op->length);
+
+	if (rationed && !ol_allowance_covers(op->peer, op->length))
+		return false;
+	char *frame = ol_reserve(op->peer, sizeof(header) + op->length);
+	if (!frame)
+		return false;
+	if (!answered)
+		header.header.id = 0;
+	ol_vector_gather(&op->request.local, 0, ol_write(frame, &header, sizeof(header)),
+			 op->length);
+	ol_commit(op->peer, sizeof(header) + op->length,
+		  OL_FRAME_MESSAGE | (answered ? OL_FRAME_URGENT : 0) | ol_more(op->request.flags));
+	if (rationed)
+		ol_allowance_spend(op->peer, op->length);
+	if (answered)
+		ol_await(op, OL_AWAITS_DONE);
+	else
+		ol_op_finish(op, 0);
+	return true;
+}
+
+static bool send_offer(struct ol_op *op)
+{
+	struct {
+		struct ol_wire_message message;
+		uint64_t length;
+	} header = {header_of(op, OL_MESSAGE_OFFER), op->length};
+
+	if (!ol_offer_send(op, &header, sizeof(header), OL_PIN_REMOTE_READ,
+			   OL_AWAITS_DONE | OL_AWAITS_STREAM))
+		return false;
+	/*
+	 * It is fetched from its copy, so neither its completion nor a fence waits for
+	 * a receive.
+	 */
+	if (ol_message_is_owed(op) && !wants_answer(op)) {
+		if (op->report)
+			op->report(op, 0);
+		op->report = NULL;
+		op->begun = false;
+		ol_outbox_request_ended(op);
+	}
+	return true;
+}
+
+bool ol_message_send(struct ol_op *op)
+{
+	const struct ol_peer *peer = op->peer;
+
+	if (peer->port->options.datagram) {
+		if (sizeof(struct ol_wire_message) + op->length <= peer->channel->frame_max)
+			return send_whole(op);
+		ol_op_finish(op, FI_EMSGSIZE);
+		return true;
+	}
+	if (op->length <= ol_whole_max(peer) && !(op->request.flags & FI_MATCH_COMPLETE))
+		return send_whole(op);
+	op->send = send_offer;
+	return send_offer(op);
+}
+
+OL_INLINE struct ol_envelope open_envelope(struct ol_peer *peer, unsigned flags, uint64_t tag,
+					   uint64_t data, uint64_t length)
+{
+	const bool tagged = flags & OL_WIRE_TAGGED;
+	const bool has_data = flags & OL_WIRE_DATA;
+
+	ol_stats_count(&peer->stats->rx[tagged], length);
+	return (struct ol_envelope){
+		.kind = FI_RECV | (tagged ? FI_TAGGED : FI_MSG) |
+			(has_data ? FI_REMOTE_CQ_DATA : 0),
+		.tag = tagged ? tag : 0,
+		.data = has_data ? data : 0,
+		.length = length,
+		.source = peer->entry.key,
+	};
+}
+
+OL_INLINE struct ol_receive *find_receive(struct ol_rx *rx, const struct ol_envelope *envelope)
+{
+	struct ol_posted *posted = ol_match_find(ol_matcher_for(rx->queue, envelope->kind),
+						 envelope->tag, envelope->source);
+
+	return posted ? ol_container_of(posted, struct ol_receive, match) : NULL;
+}
+
+/* ol_receive_fill for the common case: a first buffer that is long enough, and one plain entry. */
+OL_INLINE bool fill_plain(struct ol_rx *rx, struct ol_receive *receive,
+			  const struct ol_envelope *envelope, const void *payload)
+{
+	const uint64_t wanted = rx->selective ? FI_COMPLETION : 0;
+
+	if (ol_unlikely((receive->flags & (FI_MULTI_RECV | OL_DEFERRED | wanted)) != wanted ||
+			!receive->buffer.count ||
+			envelope->length > receive->buffer.part[0].iov_len || !rx->cq ||
+			rx->port->options.reports_source))
+		return false;
+	void *buffer = receive->buffer.part[0].iov_base;
+
+	ol_copy_bytes(buffer, payload, envelope->length);
+	ol_match_unpost(ol_matcher_for(rx->queue, envelope->kind), &receive->match);
+	ol_cq_complete(rx->cq, receive->context, envelope->kind, envelope->length, buffer,
+		       envelope->data, envelope->tag);
+	ol_counter_count(rx->counter, false);
+	ol_pool_put(&rx->queue->core->receives, receive);
+	return true;
+}
+
+static OL_NOINLINE void arrive_slowly(struct ol_peer *peer, struct ol_rx *rx, uint32_t id,
+				      struct ol_receive *receive,
+				      const struct ol_envelope *envelope, const void *payload)
+{
+	if (receive)
+		ol_receive_fill(rx, receive, envelope, payload);
+	else if (!ol_unexpected_keep(peer, rx, envelope, payload, NULL))
+		return;
+	if (id) {
+		ol_send_done(peer, id, 0);
+		ol_task_expect(&peer->port->core->task, OL_NEED_PROMPT);
+	}
+}
+
+void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_reader reader = {frame, length};
+	struct ol_wire_header header;
+	uint64_t tag;
+	uint64_t data;
+
+	if (ol_unlikely(length < sizeof(struct ol_wire_message))) {
+		ol_peer_reject(peer, "a message without its header");
+		return;
+	}
+	ol_read(&reader, &header, sizeof(header));
+	ol_read(&reader, &tag, sizeof(tag));
+	ol_read(&reader, &data, sizeof(data));
+
+	struct ol_rx *rx = ol_rx_for(peer, header.context);
+	if (ol_unlikely(!rx))
+		return;
+	const struct ol_envelope envelope =
+		open_envelope(peer, header.flags, tag, data, reader.left);
+	struct ol_receive *receive = peer->port->closing ? NULL : find_receive(rx, &envelope);
+
+	/* With a copy of the envelope, so that the short path's stays in registers. */
+	if (ol_unlikely(!receive || header.id || !fill_plain(rx, receive, &envelope, reader.at)))
+		arrive_slowly(peer, rx, header.id, receive,
+			      &(struct ol_envelope){envelope.kind, envelope.tag, envelope.data,
+						    envelope.length, envelope.source},
+			      reader.at);
+}
+
+static void report_fetched(struct ol_op *op, int error)
+{
+	const struct ol_envelope envelope = {op->request.kind, op->request.tag, op->request.data,
+					     op->message_length, op->peer->entry.key};
+
+	ol_receive_complete(op->rx, op->receive, &envelope, &op->request.local, error,
+			    error ? ol_error_detail(op->peer, error) : NULL);
+}
+
+static struct ol_detail *sender_left(const struct ol_port *port, uint64_t source)
+{
+	const struct ol_name *known =
+		ol_directory_name(port->directory, ol_directory_find(port->directory, source));
+	char name[OL_NAME_TEXT_MAX];
+	char text[2 * OL_NAME_TEXT_MAX];
+
+	if (known)
+		ol_name_text(known, name);
+	else
+		snprintf(name, sizeof(name), "%016" PRIx64, source);
+	snprintf(text, sizeof(text), "peer %s: it left before its message could be fetched; %s",
+		 name, ol_remedy_for(FI_ECONNRESET));
+	return ol_announce(text);
+}
+
+void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
+		      const struct ol_envelope *envelope, const struct ol_transfer_offer *offer)
+{
+	struct ol_op *op = peer ? ol_op_new_for_peer(peer) : NULL;
+	struct ol_vector place;
+
+	ol_receive_take(rx->queue, receive, envelope->length, &place);
+	if (!op) {
+		ol_receive_complete(rx, receive, envelope, &place, peer ? FI_ENOMEM : FI_ECONNRESET,
+				    peer ? NULL : sender_left(rx->port, envelope->source));
+		return;
+	}
+	op->rx = rx;
+	op->receive = receive;
+	op->report = report_fetched;
+	op->request.kind = envelope->kind;
+	op->request.tag = envelope->tag;
+	op->request.data = envelope->data;
+	op->request.local = place;
+	op->message_length = envelope->length;
+	op->length = ol_min(envelope->length, place.length);
+	ol_sink_start(op, offer);
+}
+
+void ol_message_offer_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_reader reader = {frame, length};
+	struct ol_wire_message message;
+	struct ol_transfer_offer offer;
+	uint64_t total;
+
+	if (!ol_read(&reader, &message, sizeof(message)) ||
+	    !ol_read(&reader, &total, sizeof(total)) ||
+	    !ol_offer_read(&reader, message.header.id, total, &offer)) {
+		ol_peer_reject(peer, "a malformed offer of a message");
+		return;
+	}
+	struct ol_rx *rx = ol_rx_for(peer, message.header.context);
+	if (!rx)
+		return;
+	const struct ol_envelope envelope =
+		open_envelope(peer, message.header.flags, message.tag, message.data, total);
+	struct ol_receive *receive = peer->port->closing ? NULL : find_receive(rx, &envelope);
+
+	ol_throttle_review(peer);
+	if (receive)
+		ol_message_fetch(peer, rx, receive, &envelope, &offer);
+	else
+		ol_unexpected_keep(peer, rx, &envelope, NULL, &offer);
+}

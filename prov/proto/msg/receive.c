@@ -1,0 +1,252 @@
+#include "proto/msg/receive.h"
+
+#include <stdlib.h>
+
+#include "proto/core/op.h"
+#include "proto/msg/unexpected.h"
+
+#define MIN_MULTI_RECV 64
+
+int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_core *core)
+{
+	int error = ol_matcher_init(&queue->matchers[0]);
+
+	if (!error && (error = ol_matcher_init(&queue->matchers[1])))
+		ol_matcher_destroy(&queue->matchers[0]);
+	ol_list_init(&queue->claimed);
+	queue->core = core;
+	queue->min_multi_recv = MIN_MULTI_RECV;
+	return error;
+}
+
+static void exhaust(struct ol_receive_queue *queue, struct ol_receive *receive)
+{
+	ol_match_unpost(ol_matcher_for(queue, receive->flags), &receive->match);
+	receive->exhausted = true;
+}
+
+void ol_receive_queue_clear(struct ol_receive_queue *queue)
+{
+	for (size_t i = 0; i < ol_count_of(queue->matchers); i++) {
+		ol_list_for_each_safe(node, &queue->matchers[i].posted) {
+			struct ol_receive *receive =
+				ol_container_of(node, struct ol_receive, match.order);
+
+			exhaust(queue, receive);
+			if (!(receive->flags & FI_MULTI_RECV) || !receive->pieces)
+				ol_pool_put(&queue->core->receives, receive);
+		}
+	}
+}
+
+void ol_receive_queue_destroy(struct ol_receive_queue *queue)
+{
+	ol_receive_queue_clear(queue);
+	for (size_t i = 0; i < ol_count_of(queue->matchers); i++)
+		ol_matcher_destroy(&queue->matchers[i]);
+}
+
+static struct ol_detail *address_detail(const struct ol_port *port, uint64_t source)
+{
+	const struct ol_peer *peer = ol_peer_find(port, source);
+	union ol_sockaddr address;
+
+	if (!peer)
+		return NULL;
+	if (!port->options.socket_names)
+		return ol_detail_make(&peer->name, sizeof(peer->name));
+	return ol_detail_make(&address, ol_name_to_sockaddr(&peer->name, &address));
+}
+
+void ol_rx_push(struct ol_rx *rx, struct ol_event event, uint64_t source)
+{
+	const struct ol_port *port = rx->port;
+
+	if (!rx->cq || (port && port->closing)) {
+		if (event.error && event.error != FI_ETRUNC)
+			free(event.detail);
+		return;
+	}
+	if (!event.error) {
+		event.source = port && port->options.reports_source
+				       ? ol_directory_find(port->directory, source)
+				       : FI_ADDR_NOTAVAIL;
+		if (event.source == FI_ADDR_NOTAVAIL && source && port &&
+		    port->options.reports_unknown_source) {
+			event.error = FI_EADDRNOTAVAIL;
+			event.detail = address_detail(port, source);
+		}
+	}
+	ol_cq_push(rx->cq, event);
+}
+
+void ol_receive_take(struct ol_receive_queue *queue, struct ol_receive *receive, size_t length,
+		     struct ol_vector *place)
+{
+	if (!(receive->flags & FI_MULTI_RECV)) {
+		*place = receive->buffer;
+		if (!(receive->flags & FI_CLAIM))
+			exhaust(queue, receive);
+		return;
+	}
+	const size_t room = receive->buffer.length - receive->used;
+
+	place->length = ol_min(length, room);
+	/* An empty buffer has no part. */
+	place->count = receive->buffer.count;
+	if (place->count)
+		place->part[0] = (struct iovec){
+			(char *)receive->buffer.part[0].iov_base + receive->used, place->length};
+	receive->used += place->length;
+	receive->pieces++;
+	if (room - place->length < ol_max(queue->min_multi_recv, 1))
+		exhaust(queue, receive);
+}
+
+static void count(struct ol_rx *rx, const struct ol_receive *receive, bool failed)
+{
+	if (rx->port && rx->port->closing)
+		return;
+	if ((receive->flags & (OL_DEFERRED | FI_COMPLETION)) != OL_DEFERRED &&
+	    rx->counter != receive->deferred_counter)
+		ol_counter_count(rx->counter, failed);
+	ol_counter_count(receive->deferred_counter, failed);
+}
+
+void ol_receive_complete(struct ol_rx *rx, struct ol_receive *receive,
+			 const struct ol_envelope *envelope, const struct ol_vector *place,
+			 int error, struct ol_detail *detail)
+{
+	const bool multi = receive->flags & FI_MULTI_RECV;
+	/* Large messages may finish out of order, and the release must follow them all. */
+	const bool last = !multi || (!--receive->pieces && receive->exhausted);
+	const uint64_t release = multi && last ? FI_MULTI_RECV : 0;
+	struct ol_event event = {
+		.entry = {.op_context = receive->context,
+			  .flags = envelope->kind | release,
+			  .len = error ? 0 : ol_min(envelope->length, place->length),
+			  .buf = place->count ? place->part[0].iov_base : NULL,
+			  .data = envelope->data,
+			  .tag = envelope->tag},
+		.detail = detail,
+		.error = error,
+	};
+
+	if (!error && envelope->length > place->length) {
+		event.error = FI_ETRUNC;
+		event.excess = envelope->length - place->length;
+	}
+	if (event.error || release || (receive->flags & FI_COMPLETION) ||
+	    !(rx->selective || (receive->flags & OL_DEFERRED)))
+		ol_rx_push(rx, event, envelope->source);
+	count(rx, receive, event.error);
+	if (last)
+		ol_pool_put(&rx->queue->core->receives, receive);
+}
+
+void ol_receive_fill(struct ol_rx *rx, struct ol_receive *receive,
+		     const struct ol_envelope *envelope, const void *payload)
+{
+	struct ol_vector place;
+
+	ol_receive_take(rx->queue, receive, envelope->length, &place);
+	ol_vector_scatter(&place, 0, payload, ol_min(envelope->length, place.length));
+	ol_receive_complete(rx, receive, envelope, &place, 0, NULL);
+}
+
+static struct ol_receive *make_receive(struct ol_core *core, const struct ol_request *request,
+				       const struct ol_pattern *pattern)
+{
+	struct ol_receive *receive = ol_pool_get(&core->receives);
+
+	if (!receive)
+		return NULL;
+	receive->match.pattern = *pattern;
+	receive->context = request->context;
+	receive->flags = request->flags | request->kind;
+	receive->deferred_counter = request->deferred_counter;
+	receive->buffer = request->local;
+	receive->used = receive->pieces = 0;
+	receive->exhausted = false;
+	return receive;
+}
+
+int ol_receive_post(struct ol_rx *rx, const struct ol_request *request, uint64_t source)
+{
+	struct ol_receive_queue *queue = rx->queue;
+	const struct ol_pattern pattern = {request->tag, request->ignore, source};
+
+	if (request->flags & (FI_PEEK | FI_DISCARD))
+		return ol_unexpected_inspect(rx, request, &pattern);
+	struct ol_receive *receive = make_receive(queue->core, request, &pattern);
+	if (!receive)
+		return -FI_ENOMEM;
+	if (request->flags & FI_CLAIM) {
+		const int error = ol_unexpected_claim(queue, receive);
+
+		if (error)
+			ol_pool_put(&queue->core->receives, receive);
+		return error;
+	}
+	if (request->local.length >= OL_BULK_LENGTH)
+		ol_task_hasten(&queue->core->task);
+	struct ol_matcher *matcher = ol_matcher_for(queue, request->kind);
+
+	if (ol_matcher_is_due(matcher))
+		ol_matcher_catch_up(matcher);
+	ol_match_post(matcher, &receive->match);
+	ol_unexpected_feed(queue, receive);
+	return 0;
+}
+
+static void end_unmatched(struct ol_rx *rx, struct ol_receive *receive, int error,
+			  struct ol_detail *detail)
+{
+	const bool multi = receive->flags & FI_MULTI_RECV;
+	/* While messages are still landing in the buffer, the last of them releases it. */
+	const bool last = !multi || !receive->pieces;
+	const struct ol_event event = {
+		.entry = {.op_context = receive->context,
+			  .flags = FI_RECV | (receive->flags & (FI_MSG | FI_TAGGED)) |
+				   (multi && last ? FI_MULTI_RECV : 0),
+			  .tag = receive->match.pattern.tag},
+		.detail = detail,
+		.error = error,
+	};
+
+	exhaust(rx->queue, receive);
+	ol_rx_push(rx, event, 0);
+	count(rx, receive, true);
+	if (last)
+		ol_pool_put(&rx->queue->core->receives, receive);
+}
+
+void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer)
+{
+	for (size_t i = 0; i < ol_count_of(rx->queue->matchers); i++) {
+		ol_list_for_each_safe(node, &rx->queue->matchers[i].posted) {
+			struct ol_receive *receive =
+				ol_container_of(node, struct ol_receive, match.order);
+
+			if (receive->match.pattern.source == peer->entry.key)
+				end_unmatched(rx, receive, peer->error,
+					      ol_error_detail(peer, peer->error));
+		}
+	}
+}
+
+bool ol_receive_cancel(struct ol_rx *rx, void *context)
+{
+	for (size_t i = ol_count_of(rx->queue->matchers); i-- > 0;) {
+		ol_list_for_each(node, &rx->queue->matchers[i].posted) {
+			struct ol_receive *receive =
+				ol_container_of(node, struct ol_receive, match.order);
+
+			if (receive->context == context) {
+				end_unmatched(rx, receive, FI_ECANCELED, NULL);
+				return true;
+			}
+		}
+	}
+	return false;
+}

@@ -1,0 +1,217 @@
+#include "proto/msg/unexpected.h"
+
+#include <stdlib.h>
+
+#include "proto/core/flow.h"
+#include "proto/core/sendq.h"
+#include "proto/msg/message.h"
+
+#define POOLED_BYTES OL_UNTHROTTLED_MAX
+
+struct arrival {
+	struct ol_unexpected match; /* once claimed, `order` is in the queue's claimed list */
+	struct ol_rx *rx;
+	uint64_t data;
+	uint64_t length;
+	void *claimant;
+	uint32_t kind;
+	uint32_t stored; /* bytes in `body` */
+	uint32_t token;	 /* of the connection on which it was offered; 0: it came whole */
+	_Alignas(8) char body[];
+};
+
+_Static_assert(sizeof(struct arrival) + POOLED_BYTES <= 3 * OL_CACHE_LINE, "a million are kept");
+
+void ol_unexpected_pool_init(struct ol_pool *pool)
+{
+	ol_pool_init(pool, sizeof(struct arrival) + POOLED_BYTES);
+}
+
+bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_envelope *envelope,
+			const void *payload, const struct ol_transfer_offer *offer)
+{
+	struct ol_port *port = peer->port;
+	const size_t stored = offer ? ol_transfer_offer_size(offer) : envelope->length;
+
+	/* Its sender may be closing too, and waiting for it to be fetched. */
+	if (port->closing && offer)
+		ol_send_done(peer, offer->id, FI_ENOTCONN);
+	if (port->closing || (port->options.datagram && port->throttle))
+		return true;
+	struct arrival *arrival = stored <= POOLED_BYTES ? ol_pool_get(&port->core->arrivals)
+							 : malloc(sizeof(*arrival) + stored);
+	if (!arrival) {
+		/* The sender learns of the loss from this count. */
+		peer->stats->rx[ol_class_of(envelope->kind)].messages--;
+		ol_peer_fail(peer, -ol_fail_system(ENOMEM, "keep a message that has no receive"),
+			     "there is no memory here for its messages");
+		return false;
+	}
+	arrival->match.tag = envelope->tag;
+	arrival->match.source = envelope->source;
+	arrival->rx = rx;
+	arrival->data = envelope->data;
+	arrival->length = envelope->length;
+	arrival->kind = (uint32_t)envelope->kind;
+	arrival->stored = (uint32_t)stored;
+	arrival->token = offer ? peer->token : 0;
+	ol_copy_bytes(arrival->body, offer ? offer : payload, stored);
+	ol_match_keep(ol_matcher_for(rx->queue, envelope->kind), &arrival->match);
+
+	port->unexpected_count++;
+	port->unexpected_bytes += offer ? 0 : stored;
+	ol_throttle_tighten(peer);
+	return true;
+}
+
+/* It is in no list. */
+static void release(struct arrival *arrival)
+{
+	struct ol_port *port = arrival->rx->port;
+
+	port->unexpected_count--;
+	port->unexpected_bytes -= arrival->token ? 0 : arrival->stored;
+	if (arrival->stored <= POOLED_BYTES)
+		ol_pool_put(&port->core->arrivals, arrival);
+	else
+		free(arrival);
+	if (port->throttle)
+		ol_throttle_loosen(port);
+}
+
+static struct ol_envelope envelope_of(const struct arrival *arrival)
+{
+	return (struct ol_envelope){arrival->kind, arrival->match.tag, arrival->data,
+				    arrival->length, arrival->match.source};
+}
+
+/* The peer whose offer this is, or NULL if that connection has ended. */
+static struct ol_peer *offerer(const struct arrival *arrival, struct ol_transfer_offer *offer)
+{
+	struct ol_peer *peer = ol_peer_find(arrival->rx->port, arrival->match.source);
+
+	memcpy(offer, arrival->body, arrival->stored);
+	return peer && peer->token == arrival->token && peer->state == OL_PEER_READY ? peer : NULL;
+}
+
+static void consume(struct arrival *arrival, struct ol_receive *receive)
+{
+	const struct ol_envelope envelope = envelope_of(arrival);
+	struct ol_transfer_offer offer;
+
+	if (arrival->token)
+		ol_message_fetch(offerer(arrival, &offer), arrival->rx, receive, &envelope, &offer);
+	else
+		ol_receive_fill(arrival->rx, receive, &envelope, arrival->body);
+	release(arrival);
+}
+
+static void discard(struct arrival *arrival)
+{
+	struct ol_transfer_offer offer;
+	struct ol_peer *peer = arrival->token ? offerer(arrival, &offer) : NULL;
+
+	if (peer)
+		ol_send_done(peer, offer.id, arrival->rx->port->closing ? FI_ENOTCONN : 0);
+	release(arrival);
+}
+
+void ol_unexpected_feed(struct ol_receive_queue *queue, struct ol_receive *receive)
+{
+	struct ol_matcher *matcher = ol_matcher_for(queue, receive->flags);
+	const struct ol_pattern pattern = receive->match.pattern;
+	/* While this holds, the receive is still posted. */
+	const size_t posted = matcher->posted_count;
+
+	for (struct ol_unexpected *message;
+	     matcher->posted_count == posted && (message = ol_match_search(matcher, &pattern));) {
+		ol_match_drop(matcher, message);
+		consume(ol_container_of(message, struct arrival, match), receive);
+	}
+}
+
+static struct arrival *take_claimed(struct ol_receive_queue *queue, const void *context)
+{
+	ol_list_for_each(node, &queue->claimed) {
+		struct arrival *arrival = ol_container_of(node, struct arrival, match.order);
+
+		if (arrival->claimant == context) {
+			ol_list_unlink(node);
+			return arrival;
+		}
+	}
+	ol_warn("FI_CLAIM: no message was claimed with this context");
+	return NULL;
+}
+
+int ol_unexpected_claim(struct ol_receive_queue *queue, struct ol_receive *receive)
+{
+	struct arrival *arrival = take_claimed(queue, receive->context);
+
+	if (!arrival)
+		return -FI_EINVAL;
+	consume(arrival, receive);
+	return 0;
+}
+
+int ol_unexpected_inspect(struct ol_rx *rx, const struct ol_request *request,
+			  const struct ol_pattern *pattern)
+{
+	struct ol_matcher *matcher = ol_matcher_for(rx->queue, request->kind);
+	struct ol_event event = {.entry = {.op_context = request->context}};
+	struct arrival *arrival;
+
+	if (request->flags & FI_PEEK) {
+		struct ol_unexpected *message = ol_match_search(matcher, pattern);
+
+		if (!message) {
+			event.entry.flags = request->kind;
+			event.entry.tag = request->tag;
+			event.error = FI_ENOMSG;
+			ol_rx_push(rx, event, 0);
+			return 0;
+		}
+		if (request->flags & (FI_CLAIM | FI_DISCARD))
+			ol_match_drop(matcher, message);
+		arrival = ol_container_of(message, struct arrival, match);
+	} else if (!(arrival = take_claimed(rx->queue, request->context))) {
+		return -FI_EINVAL;
+	}
+	event.entry.flags = arrival->kind;
+	event.entry.len = arrival->length;
+	event.entry.data = arrival->data;
+	event.entry.tag = arrival->match.tag;
+	ol_rx_push(arrival->rx, event, arrival->match.source);
+	if (request->flags & FI_DISCARD) {
+		discard(arrival);
+	} else if (request->flags & FI_CLAIM) {
+		arrival->claimant = request->context;
+		ol_list_append(&rx->queue->claimed, &arrival->match.order);
+	}
+	return 0;
+}
+
+/* `matcher` is NULL for the claimed list. */
+static void purge_list(struct ol_list *list, struct ol_matcher *matcher, const struct ol_rx *rx)
+{
+	ol_list_for_each_safe(node, list) {
+		struct arrival *arrival = ol_container_of(node, struct arrival, match.order);
+
+		if (arrival->rx != rx)
+			continue;
+		if (matcher)
+			ol_match_drop(matcher, &arrival->match);
+		else
+			ol_list_unlink(node);
+		discard(arrival);
+	}
+}
+
+void ol_unexpected_purge(struct ol_rx *rx)
+{
+	struct ol_receive_queue *queue = rx->queue;
+
+	for (size_t i = 0; i < ol_count_of(queue->matchers); i++)
+		purge_list(&queue->matchers[i].unexpected, &queue->matchers[i], rx);
+	purge_list(&queue->claimed, NULL, rx);
+}

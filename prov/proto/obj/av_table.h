@@ -1,0 +1,54 @@
+/* An address vector's names, by index and by incarnation. Used with the baton. */
+#ifndef OL_PROTO_OBJ_AV_TABLE_H
+#define OL_PROTO_OBJ_AV_TABLE_H
+
+#include <rdma/fabric.h>
+
+#include "link/name.h"
+
+/* Not uthash, whose handle alone would double the cost of an address. */
+struct ol_directory_entry {
+	struct ol_name name; /* without its secret */
+	struct ol_secret secret;
+	uint32_t insertions; /* 0: vacant */
+	uint32_t next;	     /* in its bucket, plus one */
+};
+
+struct ol_directory {
+	struct ol_directory_entry *entries;
+	uint32_t *buckets; /* as many as `capacity`; each an index plus one */
+	uint32_t count;	   /* no higher index has been used */
+	uint32_t capacity; /* 0 or a power of two */
+	uint32_t vacancies;
+	uint32_t lowest_vacancy; /* none lies below this */
+	/* Optional: takes in the names that other processes have inserted. */
+	void (*refresh)(struct ol_directory *directory);
+};
+
+void ol_directory_destroy(struct ol_directory *directory);
+
+/* Gives the lowest vacant index, or the name's own if it is there already. It may hold its secret.
+ */
+int ol_directory_insert(struct ol_directory *directory, const struct ol_name *name,
+			fi_addr_t *address);
+
+/* Undoes one insertion of a valid address. True if that was its last. */
+bool ol_directory_remove(struct ol_directory *directory, fi_addr_t address);
+
+/* FI_ADDR_NOTAVAIL if there is none. */
+fi_addr_t ol_directory_find(const struct ol_directory *directory, uint64_t incarnation);
+
+/* As that, but refreshes the directory before it gives up. NULL if there is none. */
+const struct ol_directory_entry *ol_directory_search(struct ol_directory *directory,
+						     uint64_t incarnation);
+
+/* NULL if the address is not in use. */
+static inline const struct ol_name *ol_directory_name(const struct ol_directory *directory,
+						      fi_addr_t address)
+{
+	return address < directory->count && directory->entries[address].insertions
+		       ? &directory->entries[address].name
+		       : NULL;
+}
+
+#endif

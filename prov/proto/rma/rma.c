@@ -1,0 +1,278 @@
+#include "proto/rma/rma.h"
+
+#include "proto/cm/keepalive.h"
+#include "proto/core/sendq.h"
+#include "proto/core/trust.h"
+#include "proto/rma/short.h"
+#include "proto/rndv/rndv.h"
+#include "stats/stats.h"
+
+/* Up to this length the target streams a read even where it could write it with RDMA. */
+#define STREAMED_READ_MAX (16 * OL_KIB)
+
+/* Hands the operation to the adapter if the target need take no part in it. */
+static bool go_native(struct ol_op *op, unsigned flags)
+{
+	const struct ol_request *request = &op->request;
+	struct ol_peer *peer = op->peer;
+	struct ol_range span = request->ranges[0];
+
+	if (request->range_count != 1 || !ol_range_is_native(peer, span) || !op->length ||
+	    (request->flags & FI_REMOTE_CQ_DATA))
+		return false;
+	span.key >>= 32;
+	ol_mover_prepare(op, &span, 1, flags | (request->flags & FI_MORE ? OL_COPY_MORE : 0));
+	op->send = ol_mover_send;
+	peer->stats->rdma_operations++;
+	return true;
+}
+
+/* Under strict order nothing may overtake an operation that the target serves over time. */
+static void hold_back_others(struct ol_op *op)
+{
+	if (op->peer->port->options.strict_order) {
+		op->barrier = true;
+		op->peer->barriers++;
+	}
+}
+
+static bool send_write_whole(struct ol_op *op)
+{
+	struct ol_access_header header;
+	const size_t header_length = ol_access_header_make(op, OL_WRITE, &header);
+
+	/* Only a datagram's path can be this narrow. */
+	if (header_length + op->length > op->peer->channel->frame_max) {
+		ol_op_finish(op, FI_EMSGSIZE);
+		return true;
+	}
+	char *frame = ol_reserve(op->peer, header_length + op->length);
+	if (!frame)
+		return false;
+	ol_vector_gather(&op->request.local, 0, ol_write(frame, &header, header_length),
+			 op->length);
+	ol_commit(op->peer, header_length + op->length,
+		  OL_FRAME_URGENT | ol_more(op->request.flags) |
+			  (op->request.flags & FI_REMOTE_CQ_DATA ? 0 : OL_FRAME_REPEATABLE));
+	if (op->peer->port->options.datagram)
+		ol_op_finish(op, 0);
+	else
+		ol_await(op, OL_AWAITS_DONE);
+	return true;
+}
+
+static bool send_write_offer(struct ol_op *op)
+{
+	struct ol_access_header header;
+
+	return ol_offer_send(op, &header, ol_access_header_make(op, OL_WRITE_OFFER, &header),
+			     OL_PIN_REMOTE_READ, OL_AWAITS_DONE | OL_AWAITS_STREAM);
+}
+
+bool ol_write_send(struct ol_op *op)
+{
+	if (op->peer->port->options.datagram)
+		return send_write_whole(op);
+	if (go_native(op, OL_COPY_WRITE | OL_COPY_VISIBLE))
+		return ol_mover_send(op);
+	if (op->length <= op->peer->eager_max) {
+		op->send = send_write_whole;
+	} else {
+		hold_back_others(op);
+		op->send = send_write_offer;
+	}
+	return op->send(op);
+}
+
+static bool send_read(struct ol_op *op)
+{
+	struct ol_access_header header;
+
+	return ol_offer_send(op, &header, ol_access_header_make(op, OL_READ, &header),
+			     OL_PIN_REMOTE_WRITE, OL_AWAITS_DONE | OL_AWAITS_DATA);
+}
+
+bool ol_read_send(struct ol_op *op)
+{
+	if (go_native(op, 0))
+		return ol_mover_send(op);
+	hold_back_others(op);
+	op->unpinnable = op->length <= STREAMED_READ_MAX;
+	op->send = send_read;
+	return send_read(op);
+}
+
+bool ol_access_parse(struct ol_peer *peer, const void *frame, size_t length,
+		     struct ol_access *access)
+{
+	const struct ol_wire_header *header = &access->header.access.header;
+	bool valid;
+
+	access->rest = (struct ol_reader){frame, length};
+	access->length = 0;
+	valid = ol_read(&access->rest, &access->header.access, sizeof(access->header.access)) &&
+		header->ranges <= OL_VECTOR_MAX && header->id;
+	for (unsigned i = 0; valid && i < header->ranges; i++) {
+		struct ol_range *range = &access->header.ranges[i];
+
+		valid = ol_read(&access->rest, range, sizeof(*range)) &&
+			range->length <= OL_LENGTH_MAX - access->length;
+		access->length += valid ? range->length : 0;
+	}
+	if (!valid) {
+		ol_peer_reject(peer, "a malformed read, write or atomic");
+		return false;
+	}
+	ol_task_expect(&peer->port->core->task, OL_NEED_PROMPT);
+	access->rx = ol_rx_for(peer, header->context);
+	return access->rx;
+}
+
+bool ol_access_permit(struct ol_peer *peer, struct ol_access *access, uint64_t permission)
+{
+	const struct ol_wire_header *header = &access->header.access.header;
+
+	if (ol_peer_is_trusted(peer) &&
+	    ol_regions_resolve(peer->port->core, access->header.ranges, header->ranges, permission,
+			       &access->target))
+		return true;
+	ol_send_done(peer, header->id, FI_EACCES);
+	return false;
+}
+
+void ol_access_report(struct ol_peer *peer, struct ol_rx *rx, uint64_t kind, uint64_t data,
+		      const struct ol_target *target)
+{
+	ol_stats_count(&peer->stats->rx[ol_class_of(kind)], target->memory.length);
+	if (peer->port->closing)
+		return;
+	if (kind & FI_REMOTE_CQ_DATA) {
+		const struct ol_event event = {
+			.entry = {.flags = kind,
+				  .len = target->memory.length,
+				  .buf = target->memory.count ? target->memory.part[0].iov_base
+							      : NULL,
+				  .data = data}};
+
+		ol_rx_push(rx, event, peer->entry.key);
+	}
+	/*
+	 * An atomic that fetches and stores is a read to the endpoint, and a write to
+	 * the region.
+	 */
+	ol_counter_count(kind & FI_REMOTE_READ ? rx->remote_reads : rx->remote_writes, false);
+	if (!(kind & FI_REMOTE_WRITE))
+		return;
+	for (unsigned i = 0; i < target->region_count; i++) {
+		unsigned first = 0;
+
+		while (target->regions[first] != target->regions[i])
+			first++;
+		if (first == i)
+			ol_counter_count(target->regions[i]->counter, false);
+	}
+}
+
+static OL_NOINLINE void serve_write(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_access access;
+
+	if (!ol_access_parse(peer, frame, length, &access))
+		return;
+	if (access.rest.left != access.length) {
+		ol_peer_reject(peer, "a write whose data does not fit its ranges");
+		return;
+	}
+	if (!ol_access_permit(peer, &access, FI_REMOTE_WRITE))
+		return;
+	ol_vector_scatter(&access.target.memory, 0, access.rest.at, access.length);
+	ol_access_report(peer, access.rx, FI_RMA | FI_REMOTE_WRITE | ol_access_data_flag(&access),
+			 access.header.access.data, &access.target);
+	if (!peer->port->options.datagram)
+		ol_send_done(peer, access.header.access.header.id, 0);
+}
+
+void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_core *core = peer->port->core;
+	struct ol_plain_access access;
+	char *target = ol_plain_parse(peer, frame, length, &access) &&
+				       access.rest.left == access.range.length
+			       ? ol_region_resolve_plain(core, access.range, FI_REMOTE_WRITE)
+			       : NULL;
+
+	if (ol_unlikely(!target)) {
+		serve_write(peer, frame, length);
+		return;
+	}
+	ol_copy_bytes(target, access.rest.at, access.rest.left);
+	ol_plain_report(peer, &access, OL_CLASS_WRITE);
+	ol_send_done(peer, access.header.id, 0);
+	ol_task_expect(&core->task, OL_NEED_PROMPT);
+}
+
+static void report_served(struct ol_op *op, int error)
+{
+	struct ol_target target = {.memory = op->request.local, .region_count = op->region_count};
+
+	memcpy(target.regions, op->regions, sizeof(target.regions));
+	if (!error)
+		ol_access_report(op->peer, op->rx, op->request.kind, op->request.data, &target);
+}
+
+/* Takes on a request that is served over time. NULL if it has been dealt with. */
+static struct ol_op *begin_serving(struct ol_peer *peer, struct ol_access *access, uint64_t kind,
+				   struct ol_transfer_offer *offer)
+{
+	if (!ol_offer_read(&access->rest, access->header.access.header.id, access->length, offer)) {
+		ol_peer_reject(peer, "a read or write whose memory does not fit its ranges");
+		return NULL;
+	}
+	struct ol_op *op = ol_access_permit(peer, access, kind) ? ol_op_new_for_peer(peer) : NULL;
+	if (!op)
+		return NULL;
+	ol_regions_hold(op, &access->target);
+	op->rx = access->rx;
+	op->report = report_served;
+	op->request.kind = FI_RMA | kind;
+	op->request.data = access->header.access.data;
+	op->remote_id = offer->id;
+	op->answers = true;
+	return op;
+}
+
+void ol_write_offer_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_transfer_offer offer;
+	struct ol_access access;
+	struct ol_op *op = ol_access_parse(peer, frame, length, &access)
+				   ? begin_serving(peer, &access, FI_REMOTE_WRITE, &offer)
+				   : NULL;
+
+	if (op) {
+		op->request.kind |= ol_access_data_flag(&access);
+		ol_sink_start(op, &offer);
+	}
+}
+
+void ol_read_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_transfer_offer offer;
+	struct ol_access access;
+	struct ol_op *op = ol_access_parse(peer, frame, length, &access)
+				   ? begin_serving(peer, &access, FI_REMOTE_READ, &offer)
+				   : NULL;
+
+	if (!op)
+		return;
+	if (!op->length) {
+		ol_op_finish(op, 0);
+	} else if (offer.span_count && peer->link->ops->copy) {
+		/* The answer follows the writes on their queue pair, which makes them visible. */
+		ol_liveness_watch(peer);
+		ol_mover_prepare(op, offer.spans, offer.span_count, OL_COPY_WRITE);
+		ol_outbox_reply(op, ol_mover_send);
+	} else {
+		ol_source_stream(op);
+	}
+}

@@ -1,0 +1,66 @@
+/*
+ * Whether a same-node peer's transfers are faster streamed, or copied straight across (here called
+ * "read"). Between cores that share a cache a stream is faster, and between distant ones slower.
+ * The kernel may move either process, and a guest is not told where it runs, so the two are timed.
+ */
+#ifndef OL_PROTO_RNDV_CMA_SELECT_H
+#define OL_PROTO_RNDV_CMA_SELECT_H
+
+#include "base/compiler.h"
+
+#define OL_GAUGE_TRIALS 4 /* in a row, of the way that seems slower */
+
+/* From here two cores that copy across gain more than their system calls cost. */
+#define OL_SHARED_MIN (128 * OL_KIB)
+
+struct ol_gauge {
+	struct ol_gauge_class {
+		uint16_t cost[2]; /* nanoseconds per KiB, read and streamed; 0: not known */
+		uint16_t transfers;
+	} classes[3];
+};
+
+static inline struct ol_gauge_class *ol_gauge_class(struct ol_gauge *gauge, uint64_t length)
+{
+	return &gauge->classes[(length >= OL_SHARED_MIN) + (length >= 4 * OL_MIB)];
+}
+
+static inline bool ol_gauge_prefers_stream(struct ol_gauge *gauge, uint64_t length)
+{
+	struct ol_gauge_class *class = ol_gauge_class(gauge, length);
+	const bool shared = length >= OL_SHARED_MIN;
+	/*
+	 * A shared copy is never much the slower, so a stream is tried late and seldom
+	 * against it.
+	 */
+	const unsigned first_trial = shared ? 8 : 1;
+	const bool stream =
+		class->cost[0] && class->cost[1] ? class->cost[1] <= class->cost[0] : !shared;
+	/* A read costs the same wherever the peer runs, so it too is tried again less often. */
+	const unsigned period = stream ? 1024 : shared ? 512 : 128;
+
+	return class->transfers % period / OL_GAUGE_TRIALS == first_trial ? !stream : stream;
+}
+
+/* Call it for each transfer that goes the way that was preferred. */
+static inline void ol_gauge_count(struct ol_gauge *gauge, uint64_t length)
+{
+	ol_gauge_class(gauge, length)->transfers++;
+}
+
+static inline void ol_gauge_record(struct ol_gauge *gauge, bool streamed, uint64_t length,
+				   uint64_t duration)
+{
+	uint16_t *cost = &ol_gauge_class(gauge, length)->cost[streamed];
+	const uint64_t sample = ol_min(duration * OL_KIB / length + 1, UINT16_MAX);
+
+	/* Page faults and preemption only ever add time, so bad news is believed more slowly. */
+	if (!*cost || sample <= *cost / 2)
+		*cost = (uint16_t)sample;
+	else if (sample <= *cost)
+		*cost = (uint16_t)((*cost + sample) / 2);
+	else
+		*cost += (uint16_t)((ol_min(sample, 2 * (uint64_t)*cost) - *cost + 7) / 8);
+}
+
+#endif

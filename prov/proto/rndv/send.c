@@ -1,0 +1,286 @@
+/* The offering side of a transfer. */
+#include "base/checkers.h"
+#include "proto/core/sendq.h"
+#include "proto/core/trust.h"
+#include "proto/rndv/rndv.h"
+
+#define STREAM_BATCH (64 * OL_KIB)
+/* Each step ends with a system call that is partly empty, so udp takes longer ones. */
+#define STREAM_BATCH_UDP (240 * OL_KIB)
+
+static void pin_next_part(struct ol_chore *chore)
+{
+	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
+	struct ol_pin *pin;
+
+	if (!ol_pin_slowly(op, op->request.local.part[op->pin_count], &pin))
+		return;
+	op->unpinnable = !pin;
+	if (pin || ol_op_drop_pins_slowly(op))
+		ol_outbox_wake(op->peer);
+}
+
+/* False while a chore is at it. */
+static bool pin_parts(struct ol_op *op, unsigned access)
+{
+	struct ol_link *link = op->peer->link;
+	const struct ol_vector *memory = &op->request.local;
+
+	if (op->busy || !ol_list_empty(&op->chore.node))
+		return false;
+	while (op->pin_count < memory->count && !op->unpinnable) {
+		const struct iovec *part = &memory->part[op->pin_count];
+		struct ol_pin *pin =
+			link->ops->find_pin(link, part->iov_base, part->iov_len, access);
+
+		if (!pin) {
+			op->pin_access = access;
+			op->chore.run = pin_next_part;
+			ol_task_defer(ol_op_task(op), &op->chore);
+			return false;
+		}
+		op->pins[op->pin_count++] = pin;
+	}
+	return true;
+}
+
+/* Finds the keys that the peer is to use. False if there is no room now. */
+static bool open_parts(struct ol_op *op, unsigned access, uint32_t *keys)
+{
+	const struct ol_peer *peer = op->peer;
+	unsigned granted = 0;
+
+	for (unsigned i = 0; i < op->pin_count && !op->unpinnable; i++) {
+		const struct ol_pin *pin = op->pins[i];
+
+		if (pin->needs_grant && granted == op->grant_count) {
+			const int error =
+				peer->link->ops->grant(peer->bottom, pin, op->request.local.part[i],
+						       access, &op->grants[granted]);
+
+			if (error) {
+				op->unpinnable = error != -FI_EAGAIN;
+				return op->unpinnable;
+			}
+			op->grant_count++;
+		}
+		keys[i] = pin->needs_grant ? op->grants[granted++]->key : pin->remote_key;
+	}
+	return true;
+}
+
+bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, unsigned access,
+		   unsigned awaits)
+{
+	struct ol_peer *peer = op->peer;
+	const struct ol_link *link = peer->link;
+	const struct ol_vector *memory = &op->request.local;
+	uint32_t keys[OL_VECTOR_MAX] = {0};
+	size_t count = 0;
+
+	if (link->ops->copy && op->length > link->staged_max && ol_peer_may_copy(peer)) {
+		if (!pin_parts(op, access) || !open_parts(op, access, keys))
+			return false;
+		count = op->unpinnable ? 0 : op->pin_count;
+	} else if (link->ops->read_now && access == OL_PIN_REMOTE_READ) {
+		count = memory->count;
+	}
+	const size_t length = header_length + count * sizeof(struct ol_range);
+	char *frame = ol_reserve(peer, length);
+	if (!frame)
+		return false;
+	frame = ol_write(frame, header, header_length);
+	for (size_t i = 0; i < count; i++) {
+		const struct ol_range span = {(uintptr_t)memory->part[i].iov_base,
+					      memory->part[i].iov_len, keys[i]};
+
+		frame = ol_write(frame, &span, sizeof(span));
+		if (access == OL_PIN_REMOTE_WRITE)
+			ol_mark_initialised(span.address, span.length);
+	}
+	ol_commit(peer, length,
+		  OL_FRAME_URGENT | (op->request.kind & FI_SEND ? OL_FRAME_MESSAGE : 0) |
+			  ol_more(op->request.flags));
+	ol_await(op, awaits);
+	if (op->length >= OL_BULK_LENGTH && !link->ops->copy && !link->ops->read_now)
+		ol_task_hasten(ol_op_task(op));
+	return true;
+}
+
+bool ol_offer_read(struct ol_reader *reader, uint32_t id, uint64_t length,
+		   struct ol_transfer_offer *offer)
+{
+	uint64_t left = length;
+
+	offer->id = id;
+	offer->span_count = 0;
+	while (reader->left) {
+		struct ol_range *span = &offer->spans[offer->span_count];
+
+		if (offer->span_count++ == OL_VECTOR_MAX || !ol_read(reader, span, sizeof(*span)) ||
+		    span->length > left || span->address + span->length < span->address)
+			return false;
+		left -= span->length;
+	}
+	return id && length <= OL_LENGTH_MAX && !(offer->span_count && left);
+}
+
+char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uint64_t offset,
+		      size_t length)
+{
+	const struct ol_wire_piece piece = {
+		.header = {.type = OL_DATA, .id = id}, .bytes = offset, .sender_id = sender_id};
+	char *frame = ol_reserve(peer, sizeof(piece) + length);
+
+	return frame ? ol_write(frame, &piece, sizeof(piece)) : NULL;
+}
+
+/* Over shm a lone transfer is cut in at least four, so that the two sides' copies overlap. */
+static size_t piece_size(const struct ol_op *op)
+{
+	const size_t best = op->peer->channel->frame_best - sizeof(struct ol_wire_piece);
+	const size_t even = best & ~(4 * OL_KIB - 1);
+
+	if (op->peer->link->kind != OL_LINK_SHM || !even)
+		return best;
+	if (op->peer->open_requests > 2)
+		return even;
+	return ol_min(even, ol_round_up((op->length + 3) / 4, 4 * OL_KIB));
+}
+
+/* A sink that can read our memory needs no engine here. */
+static enum ol_need stream_need(const struct ol_op *op)
+{
+	return op->awaits && op->peer->link->ops->read_now ? OL_NEED_PROMPT : ol_op_need(op);
+}
+
+/* Spares a copy where the operation lasts until the peer has the data anyway. */
+static bool lend_piece(struct ol_op *op, size_t length)
+{
+	const struct ol_peer *peer = op->peer;
+
+	if (!op->awaits || !peer->bottom->lend || peer->channel == peer->bottom)
+		return false;
+	const struct iovec part = ol_vector_at(&op->request.local, op->cursor);
+	if (part.iov_len < length ||
+	    !ol_pipe_borrow(peer->channel, sizeof(struct ol_wire_piece) + length,
+			    (struct iovec){part.iov_base, length}, op))
+		return false;
+	op->lends = true;
+	return true;
+}
+
+static bool send_data(struct ol_op *op)
+{
+	struct ol_peer *peer = op->peer;
+	const uint64_t start = op->cursor;
+	const size_t piece = piece_size(op);
+	const size_t batch = peer->link->kind == OL_LINK_UDP ? STREAM_BATCH_UDP : STREAM_BATCH;
+	/* A sink that awaits a whole read has left nothing for its engine to do. */
+	const unsigned flags = op->length > piece ? OL_FRAME_URGENT : OL_FRAME_REPLY;
+
+	while (op->cursor < op->length && op->cursor - start < batch) {
+		const size_t length = ol_min(piece, op->length - op->cursor);
+		char *payload = ol_data_reserve(peer, op->remote_id, op->id, op->cursor, length);
+
+		if (!payload)
+			break;
+		if (!lend_piece(op, length))
+			ol_vector_gather(&op->request.local, op->cursor, payload, length);
+		op->cursor += length;
+		ol_commit(peer, sizeof(struct ol_wire_piece) + length,
+			  flags | (op->cursor < op->length ? OL_FRAME_MORE : 0));
+	}
+	if (op->cursor < op->length) {
+		if (op->cursor > start)
+			ol_task_expect(ol_op_task(op), stream_need(op));
+		return op->cursor > start;
+	}
+	ol_outbox_remove(op);
+	if (!op->awaits) {
+		/* The data is the answer. */
+		op->answers = false;
+		ol_op_finish(op, 0);
+	}
+	return true;
+}
+
+void ol_source_stream(struct ol_op *op)
+{
+	if (stream_need(op) == OL_NEED_BULK)
+		ol_op_task(op)->backlog += op->backlog = op->length;
+	if (op->length <= op->peer->eager_max)
+		ol_outbox_reply(op, send_data);
+	else
+		ol_outbox_stream(op, send_data);
+}
+
+/* The offer that a sink asks about. NULL if it has ended, or if the frame is wrong. */
+static struct ol_op *asked_for(struct ol_peer *peer, const void *frame, size_t length,
+			       struct ol_wire_piece *request)
+{
+	struct ol_reader reader = {frame, length};
+
+	if (!ol_read(&reader, request, sizeof(*request))) {
+		ol_peer_reject(peer, "a malformed request for data");
+		return NULL;
+	}
+	struct ol_op *op = ol_op_find(peer, request->header.id, OL_AWAITS_STREAM);
+	if (op && request->bytes > op->length) {
+		ol_peer_reject(peer, "a request for more than was offered");
+		return NULL;
+	}
+	return op;
+}
+
+void ol_stream_request_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_wire_piece request;
+	struct ol_op *op = asked_for(peer, frame, length, &request);
+
+	if (!op)
+		return;
+	op->awaits = OL_AWAITS_DONE;
+	op->remote_id = request.sender_id;
+	op->length = request.bytes;
+	ol_source_stream(op);
+}
+
+/* Only a caller that is waiting anyway helps: the sink reads whatever is left. */
+static void write_piece(struct ol_chore *chore)
+{
+	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
+	struct ol_task *task = ol_op_task(op);
+	struct ol_peer *peer = op->peer;
+	const uint64_t piece = ol_shared_piece(op->message_length);
+	const uint64_t offset = op->moved;
+	const uint32_t ticket = op->remote_id;
+	const char *memory = op->request.local.part[0].iov_base;
+	bool was_engine;
+
+	if (task->engine_holds || task->settling || peer->state != OL_PEER_READY ||
+	    !(op->awaits & OL_AWAITS_STREAM) || offset + piece >= op->message_length)
+		return;
+	ol_task_will_be_busy(task, piece / OL_CROSS_BYTES_PER_NS);
+	op->busy = true;
+	ol_task_step_out(task, &was_engine);
+	const bool written = peer->link->ops->write_now(
+		peer->bottom, ticket, (uint32_t)(offset / piece), offset, memory + offset, piece);
+	ol_task_step_in(task, was_engine);
+	if (ol_op_resume(op) && written && (op->moved += piece) + piece < op->message_length)
+		ol_task_defer(task, chore);
+}
+
+void ol_invitation_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_wire_piece request;
+	struct ol_op *op = asked_for(peer, frame, length, &request);
+
+	if (!op || !peer->link->ops->write_now || op->request.local.count != 1 || !request.bytes ||
+	    op->busy || op->moved)
+		return;
+	op->remote_id = request.sender_id;
+	op->message_length = request.bytes;
+	op->chore.run = write_piece;
+	ol_task_defer(ol_op_task(op), &op->chore);
+}

@@ -1,0 +1,111 @@
+/* Tells onload-top what an endpoint is waiting for, at no cost to the short path. */
+#include "proto/core/op.h"
+#include "proto/msg/receive.h"
+
+struct snapshot {
+	const struct ol_port *port;
+	uint64_t now;
+	unsigned count;
+	struct ol_stats_waiting entries[OL_STATS_WAITING];
+};
+
+/* Keeps those that have been seen for longest. */
+static void consider(struct snapshot *snapshot, struct ol_stats_waiting entry, uint64_t source)
+{
+	const struct ol_port *port = snapshot->port;
+	const struct ol_peer *peer = source ? ol_peer_find(port, source) : NULL;
+	unsigned place = snapshot->count;
+
+	entry.address = source ? (int64_t)ol_directory_find(port->directory, source) : -1;
+	entry.rank = peer && peer->stats ? peer->stats->rank : -1;
+	entry.since = snapshot->now;
+	for (unsigned i = 0; i < OL_STATS_WAITING; i++) {
+		const struct ol_stats_waiting *seen = &port->stats->waiting[i];
+
+		if (seen->since && seen->serial == entry.serial &&
+		    seen->operation == entry.operation && seen->is_receive == entry.is_receive)
+			entry.since = seen->since;
+	}
+	for (; place && snapshot->entries[place - 1].since > entry.since; place--)
+		if (place < OL_STATS_WAITING)
+			snapshot->entries[place] = snapshot->entries[place - 1];
+	if (place < OL_STATS_WAITING)
+		snapshot->entries[place] = entry;
+	snapshot->count += snapshot->count < OL_STATS_WAITING;
+}
+
+static void add_receives(struct snapshot *snapshot, struct ol_matcher *matcher, bool tagged)
+{
+	unsigned looked_at = 0;
+
+	ol_matcher_catch_up(matcher);
+	ol_list_for_each(node, &matcher->posted) {
+		const struct ol_receive *receive =
+			ol_container_of(node, struct ol_receive, match.order);
+		const struct ol_stats_waiting entry = {
+			.serial = receive->match.serial,
+			.tag = receive->match.pattern.tag,
+			.ignore = receive->match.pattern.ignore,
+			.length = receive->buffer.length,
+			.operation = tagged ? OL_CLASS_TAGGED : OL_CLASS_MSG,
+			.is_receive = true,
+		};
+
+		if (looked_at++ == 2 * OL_STATS_WAITING)
+			break;
+		/* An MPI keeps multi-receive buffers posted for good. */
+		if (!(receive->flags & FI_MULTI_RECV))
+			consider(snapshot, entry, receive->match.pattern.source);
+	}
+}
+
+static void add_oldest_op(struct snapshot *snapshot, const struct ol_peer *peer)
+{
+	const struct ol_op *op = ol_list_first(&peer->ops, struct ol_op, held);
+
+	if (!ol_list_empty(&peer->ops) && op->posted)
+		consider(snapshot,
+			 (struct ol_stats_waiting){.serial = op->serial,
+						   .tag = op->request.tag,
+						   .length = op->length,
+						   .operation = ol_class_of(op->request.kind)},
+			 peer->entry.key);
+}
+
+void ol_port_publish(struct ol_port *port)
+{
+	struct snapshot snapshot = {.port = port, .now = ol_now()};
+	struct ol_stats_endpoint *stats = port->stats;
+	uint64_t posted = 0;
+	uint64_t pending = 0;
+
+	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++) {
+		for (int tagged = 1; port->contexts[i] && tagged >= 0; tagged--) {
+			struct ol_matcher *matcher = &port->contexts[i]->queue->matchers[tagged];
+
+			add_receives(&snapshot, matcher, tagged);
+			posted += matcher->posted_count;
+		}
+	}
+	/* Every connected peer with something pending is watched. */
+	ol_list_for_each(node, &port->watched_peers) {
+		const struct ol_peer *peer = ol_container_of(node, struct ol_peer, watch_node);
+
+		add_oldest_op(&snapshot, peer);
+		pending += peer->queued_requests + peer->open_requests;
+	}
+	memcpy(stats->waiting, snapshot.entries, sizeof(stats->waiting));
+	stats->posted_receives = posted;
+	stats->pending_operations = pending;
+	stats->unexpected_messages = port->unexpected_count;
+	stats->unexpected_bytes = port->unexpected_bytes;
+	stats->refreshed_at = port->core->sleepers ? OL_NEVER : snapshot.now;
+}
+
+void ol_core_age_published(struct ol_core *core)
+{
+	const uint64_t now = ol_now();
+
+	ol_list_for_each(node, &core->ports)
+		ol_container_of(node, struct ol_port, node)->stats->refreshed_at = now;
+}

@@ -78,7 +78,7 @@ OL_INLINE void *sole_buffer(const struct fi_ioc *parts, size_t part_count, size_
 }
 
 /* The short path, for a few elements in single buffers. False if it must be submitted instead. */
-OL_INLINE bool post_plain(struct fid_ep *fid, const struct fi_msg_atomic *message,
+OL_INLINE bool post_short(struct fid_ep *fid, const struct fi_msg_atomic *message,
 			  const struct fi_msg_fetch *fetched, const struct fi_msg_compare *compared,
 			  struct fi_rma_ioc range, uint64_t flags)
 {
@@ -92,21 +92,21 @@ OL_INLINE bool post_plain(struct fid_ep *fid, const struct fi_msg_atomic *messag
 
 	if (!operand || (compared && !compare) || (fetched && !result) ||
 	    range.count - 1 >= OL_INJECT_MAX || length >= endpoint->inject_limit ||
-	    (flags & ~(OL_PLAIN_FLAGS | OL_SILENT)) ||
+	    (flags & ~(OL_SHORT_FLAGS | OL_SILENT)) ||
 	    !is_supported(message->datatype, message->op, false, compared))
 		return false;
 	const struct ol_wire_atomic piece = {(uint8_t)message->datatype, (uint8_t)message->op,
 					     (uint16_t)length, 0};
 
 	ol_domain_enter(endpoint->domain);
-	struct ol_peer *peer = ol_peer_cached(endpoint->port, message->addr);
+	struct ol_peer *peer = ol_peer_cached(endpoint->proto, message->addr);
 	struct ol_op *op =
-		peer ? ol_plain_atomic(peer, piece, operand, compare, result,
+		peer ? ol_short_atomic(peer, piece, operand, compare, result,
 				       (struct ol_range){range.addr, length, range.key}, flags)
 		     : NULL;
 
 	if (ol_likely(op))
-		ol_request_bind_plain(&op->request, &endpoint->tx,
+		ol_request_bind_short(&op->request, &endpoint->tx,
 				      FI_ATOMIC | (fetched ? FI_READ : FI_WRITE), flags,
 				      message->context);
 	ol_domain_leave(endpoint->domain);
@@ -121,7 +121,7 @@ static ssize_t post_message(struct fid_ep *fid, const struct fi_msg_atomic *mess
 	int error = ol_check_call_flags(flags, FI_ATOMIC);
 
 	if (!error && message && message->rma_iov_count == 1 && message->rma_iov &&
-	    post_plain(fid, message, result, compare, *message->rma_iov, flags))
+	    post_short(fid, message, result, compare, *message->rma_iov, flags))
 		return 0;
 	if (!error)
 		error = message ? ol_describe_atomic(&request, message, result, compare, flags)
@@ -145,7 +145,7 @@ static ssize_t post(struct fid_ep *fid, const struct fi_ioc *operands, size_t co
 	struct ol_request request;
 
 	if (count == 1 && operands &&
-	    post_plain(fid, &message, result, compare,
+	    post_short(fid, &message, result, compare,
 		       (struct fi_rma_ioc){address, operands->count, key}, flags))
 		return 0;
 	const int error = describe(&request, &message, result, compare, flags, &sole);
@@ -255,9 +255,9 @@ static int query(enum fi_datatype datatype, enum fi_op operation, bool fetches, 
 static int query_endpoint(struct fid_ep *fid, enum fi_datatype datatype, enum fi_op operation,
 			  bool fetches, bool compares, size_t *count)
 {
-	const struct ol_port *port = ol_ep(fid)->endpoint->port;
+	const struct ol_proto_ep *proto = ol_ep(fid)->endpoint->proto;
 
-	if (port && port->options.datagram)
+	if (proto && proto->options.datagram)
 		return -FI_EOPNOTSUPP;
 	return query(datatype, operation, fetches, compares, count);
 }

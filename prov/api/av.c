@@ -25,8 +25,8 @@ static void record(struct ol_av *av, struct results *results, const struct ol_na
 
 	if (name) {
 		ol_control_enter(av->domain);
-		error = av->shared ? ol_shared_av_insert(av->shared, &av->directory, name, &address)
-				   : ol_directory_insert(&av->directory, name, &address);
+		error = av->shared ? ol_shared_av_insert(av->shared, &av->av_table, name, &address)
+				   : ol_av_table_insert(&av->av_table, name, &address);
 		ol_control_leave(av->domain);
 	}
 	if (results->addresses)
@@ -147,16 +147,16 @@ static int insert_service(struct fid_av *fid, const char *node, const char *serv
 
 static int remove_one(struct ol_av *av, fi_addr_t address)
 {
-	if (!ol_directory_name(&av->directory, address))
+	if (!ol_av_table_name(&av->av_table, address))
 		return ol_fail(FI_EINVAL, "address %lld is not in the address vector",
 			       (long long)address);
-	if (!ol_directory_remove(&av->directory, address))
+	if (!ol_av_table_remove(&av->av_table, address))
 		return 0;
-	ol_list_for_each(node, &av->domain->core.ports) {
-		struct ol_port *port = ol_container_of(node, struct ol_port, node);
+	ol_list_for_each(node, &av->domain->proto.eps) {
+		struct ol_proto_ep *proto = ol_container_of(node, struct ol_proto_ep, node);
 
-		if (port->directory == &av->directory)
-			ol_port_forget(port, address);
+		if (proto->av_table == &av->av_table)
+			ol_ep_forget(proto, address);
 	}
 	return 0;
 }
@@ -192,11 +192,11 @@ static int look_up(struct fid_av *fid, fi_addr_t address, void *bytes, size_t *l
 	ol_control_enter(av->domain);
 	ol_av_catch_up(av);
 	const fi_addr_t index = ol_av_index(av, address);
-	const struct ol_name *name = ol_directory_name(&av->directory, index);
+	const struct ol_name *name = ol_av_table_name(&av->av_table, index);
 
 	if (name) {
 		const struct ol_name whole =
-			ol_name_with_secret(name, &av->directory.entries[index].secret);
+			ol_name_with_secret(name, &av->av_table.entries[index].secret);
 
 		ol_address_give(av->domain->address_format, &whole, bytes, length);
 	}
@@ -224,9 +224,9 @@ static const char *describe(struct fid_av *fid, const void *bytes, char *buffer,
 	return buffer;
 }
 
-static void refresh(struct ol_directory *directory)
+static void refresh(struct ol_av_table *av_table)
 {
-	ol_av_catch_up(ol_container_of(directory, struct ol_av, directory));
+	ol_av_catch_up(ol_container_of(av_table, struct ol_av, av_table));
 }
 
 static int close_av(struct fid *fid)
@@ -238,7 +238,7 @@ static int close_av(struct fid *fid)
 		return error;
 	if (av->shared)
 		ol_shared_av_close(av->shared);
-	ol_directory_destroy(&av->directory);
+	ol_av_table_destroy(&av->av_table);
 	atomic_fetch_sub(&av->domain->users, 1);
 	free(av);
 	return 0;
@@ -286,7 +286,7 @@ int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **
 		attr->type = FI_AV_TABLE;
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, &fid_ops}, &av_ops};
 	av->domain = ol_domain(fid);
-	av->directory.refresh = refresh;
+	av->av_table.refresh = refresh;
 	av->context_bits = (unsigned)attr->rx_ctx_bits;
 	atomic_fetch_add(&av->domain->users, 1);
 	*opened = &av->fid;

@@ -10,7 +10,7 @@ struct ol_av {
 	struct ol_domain *domain;
 	atomic_uint users;
 	unsigned context_bits; /* at the top of an fi_addr_t */
-	struct ol_directory directory;
+	struct ol_av_table av_table;
 	struct ol_shared_av *shared; /* NULL unless it has a name */
 };
 
@@ -18,7 +18,7 @@ struct ol_av {
 static inline void ol_av_catch_up(struct ol_av *av)
 {
 	if (ol_unlikely(av->shared))
-		ol_shared_av_catch_up(av->shared, &av->directory);
+		ol_shared_av_catch_up(av->shared, &av->av_table);
 }
 
 static inline struct ol_av *ol_av(struct fid *fid)

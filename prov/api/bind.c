@@ -57,15 +57,15 @@ static int bind_cq(struct ol_endpoint *endpoint, struct ol_api_cq *cq, uint64_t 
  */
 static int count_accesses(struct ol_endpoint *endpoint)
 {
-	struct ol_port *port = endpoint->port;
+	struct ol_proto_ep *proto = endpoint->proto;
 
 	/* The endpoints of a shared receive context inherit its counters. */
-	if (!port)
+	if (!proto)
 		return 0;
-	if (!port->options.counts_accesses && port->core->provider_keys && endpoint->scalable &&
+	if (!proto->options.counts_accesses && proto->domain->provider_keys && endpoint->scalable &&
 	    endpoint->scalable->enabled)
 		return ol_fail(FI_EINVAL, "a counter of remote accesses needs FI_RMA_EVENT");
-	port->options.counts_accesses = true;
+	proto->options.counts_accesses = true;
 	return 0;
 }
 
@@ -173,7 +173,7 @@ int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct ol_endpoint *endpoint = ol_endpoint(fid);
 
 	/* A shared receive context takes receives from the start. */
-	if (endpoint->enabled && endpoint->port)
+	if (endpoint->enabled && endpoint->proto)
 		return ol_fail(FI_EOPBADSTATE, "fi_ep_bind must come before fi_enable");
 	/* Messages reach a receive context before it is enabled. */
 	ol_control_enter(endpoint->domain);

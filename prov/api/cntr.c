@@ -31,7 +31,7 @@ static void show_order(struct ol_cntr *cntr)
 
 static uint64_t read_word(struct fid_cntr *fid, const _Atomic uint64_t *word)
 {
-	ol_task_poll(ol_cntr(&fid->fid)->counter.waitlist.task);
+	ol_progress_poll(ol_cntr(&fid->fid)->counter.waitlist.progress);
 	const uint64_t value = atomic_load_explicit(word, memory_order_acquire);
 
 	show_order(ol_cntr(&fid->fid));
@@ -185,7 +185,7 @@ int ol_cntr_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct fid_c
 	if (!cntr)
 		return ol_fail_system(ENOMEM, "open a counter");
 	cntr->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &fid_ops}, &cntr_ops};
-	ol_counter_init(&cntr->counter, &domain->core.task);
+	ol_counter_init(&cntr->counter, &domain->proto.progress);
 	error = ol_waitable_open(&cntr->waitable, domain, &cntr->counter.waitlist, attr->wait_obj,
 				 has_news);
 	if (error) {

@@ -88,7 +88,7 @@ static int new_context(struct ol_endpoint *scalable, size_t class, struct ol_end
 	if (!*made)
 		return -FI_ENOMEM;
 	(*made)->scalable = scalable;
-	(*made)->port = (*made)->rx.port = scalable->port;
+	(*made)->proto = (*made)->rx.ep = scalable->proto;
 	(*made)->caps = scalable->caps;
 	(*made)->length_max = scalable->length_max;
 	ol_endpoint_init_sizes(*made);
@@ -172,7 +172,7 @@ void ol_context_close(struct ol_endpoint *endpoint)
 	ol_control_enter(endpoint->domain);
 	ol_triggers_forget_endpoint(endpoint);
 	ol_endpoint_unbind(endpoint);
-	ol_port_disown(endpoint->port, &endpoint->tx, &endpoint->rx);
+	ol_ep_abort_context(endpoint->proto, &endpoint->tx, &endpoint->rx);
 	endpoint->enabled = endpoint->handed_out = false;
 	endpoint->receive_limit = 0;
 	ol_control_leave(endpoint->domain);

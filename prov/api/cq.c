@@ -13,8 +13,8 @@ OL_INLINE ssize_t take_entries(struct ol_api_cq *cq, char *entries, size_t count
 {
 	size_t taken = 0;
 
-	for (const struct ol_event *event; (event = ol_cq_first(&cq->queue));) {
-		if (ol_unlikely(event->error))
+	for (const struct ol_cqe *cqe; (cqe = ol_cq_first(&cq->queue));) {
+		if (ol_unlikely(cqe->error))
 			return taken ? (ssize_t)taken : -FI_EAVAIL;
 		if (taken == count)
 			return (ssize_t)taken;
@@ -22,9 +22,9 @@ OL_INLINE ssize_t take_entries(struct ol_api_cq *cq, char *entries, size_t count
 #pragma GCC unroll 6
 		for (size_t at = 0; at < entry_size; at += sizeof(uint64_t))
 			ol_copy_word(entries + taken * entry_size + at,
-				     (const char *)&event->entry + at);
+				     (const char *)&cqe->entry + at);
 		if (sources)
-			sources[taken] = event->source;
+			sources[taken] = cqe->source;
 		ol_cq_pop(&cq->queue);
 		taken++;
 	}
@@ -38,7 +38,7 @@ OL_INLINE ssize_t take_entries(struct ol_api_cq *cq, char *entries, size_t count
 static void begin_reading(struct ol_api_cq *cq)
 {
 	if (ol_atomics_are_unseen())
-		ol_baton_take(&cq->task->baton);
+		ol_baton_take(&cq->progress->baton);
 	else if (cq->shared)
 		pthread_mutex_lock(&cq->reader);
 }
@@ -46,7 +46,7 @@ static void begin_reading(struct ol_api_cq *cq)
 static void end_reading(struct ol_api_cq *cq)
 {
 	if (ol_atomics_are_unseen())
-		ol_baton_give(&cq->task->baton);
+		ol_baton_give(&cq->progress->baton);
 	else if (cq->shared)
 		pthread_mutex_unlock(&cq->reader);
 }
@@ -66,7 +66,7 @@ OL_INLINE ssize_t read_entries(struct ol_api_cq *cq, void *entries, size_t count
 			       fi_addr_t *sources)
 {
 	if (!ol_cq_has_events(&cq->queue) || ol_unlikely(!count)) {
-		ol_task_poll(cq->task);
+		ol_progress_poll(cq->progress);
 		if (!ol_cq_has_events(&cq->queue) &&
 		    ol_likely(!atomic_load_explicit(&cq->queue.overrun, memory_order_relaxed)))
 			return -FI_EAGAIN;
@@ -91,32 +91,32 @@ static ssize_t read_from(struct fid_cq *fid, void *entries, size_t count, fi_add
 }
 
 /* Before API 1.5 the entry ends at err_data; after 1.19 its last field is preset by the caller. */
-static void give_error(struct ol_api_cq *cq, const struct ol_event *event,
+static void give_error(struct ol_api_cq *cq, const struct ol_cqe *cqe,
 		       struct fi_cq_err_entry *entry)
 {
 	const bool sized = ol_api_version(cq->waitable.domain) >= FI_VERSION(1, 5);
-	struct ol_detail *detail = event->error == FI_ETRUNC ? NULL : event->detail;
+	struct ol_err_data *err_data = cqe->error == FI_ETRUNC ? NULL : cqe->err_data;
 
-	memcpy(entry, &event->entry, sizeof(event->entry));
-	entry->olen = event->error == FI_ETRUNC ? event->excess : 0;
-	entry->err = event->error;
+	memcpy(entry, &cqe->entry, sizeof(cqe->entry));
+	entry->olen = cqe->error == FI_ETRUNC ? cqe->excess : 0;
+	entry->err = cqe->error;
 	/* Its sign tells fi_cq_strerror whether err_data holds text. */
-	const bool has_text = detail && event->error != FI_EADDRNOTAVAIL;
-	entry->prov_errno = has_text ? event->error : -event->error;
+	const bool has_text = err_data && cqe->error != FI_EADDRNOTAVAIL;
+	entry->prov_errno = has_text ? cqe->error : -cqe->error;
 	free(cq->lent);
-	cq->lent = detail;
+	cq->lent = err_data;
 	if (sized && entry->err_data_size && entry->err_data) {
 		/* Programs that expect no detail pass an entry that they never initialised. */
-		entry->err_data_size = detail ? ol_min(entry->err_data_size, detail->size) : 0;
-		if (detail)
-			memcpy(entry->err_data, detail->bytes, entry->err_data_size);
+		entry->err_data_size = err_data ? ol_min(entry->err_data_size, err_data->size) : 0;
+		if (err_data)
+			memcpy(entry->err_data, err_data->bytes, entry->err_data_size);
 		if (has_text)
 			((char *)entry->err_data)[entry->err_data_size - 1] = '\0';
 		return;
 	}
-	entry->err_data = detail ? detail->bytes : NULL;
+	entry->err_data = err_data ? err_data->bytes : NULL;
 	if (sized)
-		entry->err_data_size = detail ? detail->size : 0;
+		entry->err_data_size = err_data ? err_data->size : 0;
 }
 
 static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
@@ -127,13 +127,13 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	if (!entry)
 		return ol_fail(FI_EINVAL, "fi_cq_readerr needs an entry");
 	begin_reading(cq);
-	const struct ol_event *event = ol_cq_first(&cq->queue);
+	const struct ol_cqe *cqe = ol_cq_first(&cq->queue);
 
-	if (event && event->error) {
-		give_error(cq, event, entry);
+	if (cqe && cqe->error) {
+		give_error(cq, cqe, entry);
 		ol_cq_pop(&cq->queue);
-	} else if (!event && atomic_exchange(&cq->queue.overrun, false)) {
-		give_error(cq, &(struct ol_event){.error = FI_EOVERRUN}, entry);
+	} else if (!cqe && atomic_exchange(&cq->queue.overrun, false)) {
+		give_error(cq, &(struct ol_cqe){.error = FI_EOVERRUN}, entry);
 	} else {
 		result = -FI_EAGAIN;
 	}
@@ -208,7 +208,7 @@ static int signal_cq(struct fid_cq *fid)
 	if (cq->waitable.kind == FI_WAIT_NONE)
 		return ol_fail(FI_EINVAL, "fi_cq_signal needs a queue with a wait object");
 	atomic_fetch_add(&cq->signals, 1);
-	ol_waitlist_nudge(&cq->queue.waitlist);
+	ol_waitlist_signal(&cq->queue.waitlist);
 	return 0;
 }
 
@@ -282,10 +282,10 @@ int ol_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **
 	if (!cq)
 		return ol_fail_system(ENOMEM, "open a completion queue");
 	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &cq_ops};
-	cq->task = &domain->core.task;
+	cq->progress = &domain->proto.progress;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->shared = domain->shared_queues || ol_atomics_are_unseen();
-	error = ol_cq_init(&cq->queue, cq->task);
+	error = ol_cq_init(&cq->queue, cq->progress);
 	if (!error && (error = ol_waitable_open(&cq->waitable, domain, &cq->queue.waitlist,
 						attr->wait_obj, has_news)))
 		ol_cq_destroy(&cq->queue);

@@ -7,7 +7,7 @@
 
 struct ol_api_cq {
 	struct fid_cq fid;
-	struct ol_task *task;
+	struct ol_progress *progress;
 	struct ol_cq queue;
 	size_t entry_size;
 	bool shared;
@@ -15,7 +15,7 @@ struct ol_api_cq {
 	atomic_uint signals;
 	atomic_uint signals_heard; /* one that nobody has heard ends the next wait */
 	atomic_uint users;
-	struct ol_detail *lent; /* the last error's err_data */
+	struct ol_err_data *lent; /* the last error's err_data */
 	struct ol_waitable waitable;
 };
 

@@ -18,7 +18,7 @@ static int close_domain(struct fid *fid)
 
 	if (error)
 		return error;
-	ol_core_close(&domain->core);
+	ol_proto_domain_close(&domain->proto);
 	if (domain->eq_users)
 		atomic_fetch_sub(domain->eq_users, 1);
 	atomic_fetch_sub(&domain->fabric->users, 1);
@@ -127,11 +127,11 @@ static int open_domain(struct fid_fabric *fabric, const struct fi_info *info,
 		.threading = threading,
 		.unified_control = unifies_control(info->domain_attr),
 		.shared_queues = threading != FI_THREAD_DOMAIN && threading != FI_THREAD_COMPLETION,
-		.core = {.provider_keys = mr_mode & (FI_MR_PROV_KEY | OL_MR_BASIC),
-			 .virtual_addresses = mr_mode & (FI_MR_VIRT_ADDR | OL_MR_BASIC)},
+		.proto = {.provider_keys = mr_mode & (FI_MR_PROV_KEY | OL_MR_BASIC),
+			  .virtual_addresses = mr_mode & (FI_MR_VIRT_ADDR | OL_MR_BASIC)},
 	};
 	ol_list_init(&domain->triggered);
-	error = ol_core_open(&domain->core, &settings, threading == FI_THREAD_DOMAIN);
+	error = ol_proto_domain_open(&domain->proto, &settings, threading == FI_THREAD_DOMAIN);
 	if (error) {
 		free(domain);
 		return error;

@@ -20,7 +20,7 @@ struct ol_domain {
 	bool unified_control;	  /* the application serializes control calls with all others */
 	bool shared_queues;	  /* several threads may read one completion queue */
 	struct ol_list triggered; /* work that waits for a counter; under the baton */
-	struct ol_core core;
+	struct ol_proto_domain proto;
 };
 
 int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
@@ -61,24 +61,24 @@ static inline struct ol_domain *ol_domain(struct fid_domain *fid)
 static inline void ol_control_begin(struct ol_domain *domain)
 {
 	if (!domain->unified_control)
-		ol_baton_begin_visit(&domain->core.task.baton);
+		ol_baton_begin_visit(&domain->proto.progress.baton);
 }
 
 static inline void ol_control_end(struct ol_domain *domain)
 {
 	if (!domain->unified_control)
-		ol_baton_end_visit(&domain->core.task.baton);
+		ol_baton_end_visit(&domain->proto.progress.baton);
 }
 
 /* For transfers and completions, and between ol_control_begin and ol_control_end. */
 static inline void ol_domain_enter(struct ol_domain *domain)
 {
-	ol_baton_take(&domain->core.task.baton);
+	ol_baton_take(&domain->proto.progress.baton);
 }
 
 static inline void ol_domain_leave(struct ol_domain *domain)
 {
-	ol_baton_give(&domain->core.task.baton);
+	ol_baton_give(&domain->proto.progress.baton);
 }
 
 /* For a control call that needs the baton once. */

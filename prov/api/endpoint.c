@@ -15,16 +15,16 @@ int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
 {
 	const bool only_plain_rma =
 		!(endpoint->caps & (FI_MSG | FI_TAGGED | FI_ATOMIC | FI_RMA_EVENT));
-	const unsigned usual = endpoint->port->options.datagram ? OL_DATAGRAM
-			       : endpoint->order		? OL_IN_ORDER
-								: OL_EXACTLY_ONCE;
+	const unsigned usual = endpoint->proto->options.datagram ? OL_DATAGRAM
+			       : endpoint->order		 ? OL_IN_ORDER
+								 : OL_EXACTLY_ONCE;
 	const unsigned least =
 		usual == OL_EXACTLY_ONCE && only_plain_rma ? OL_AT_LEAST_ONCE : usual;
-	struct ol_recipe recipe;
-	const int error = ol_recipe_make(&recipe, text, usual, least, reason);
+	struct ol_pipeline_config config;
+	const int error = ol_pipeline_config_make(&config, text, usual, least, reason);
 
 	if (!error) {
-		endpoint->recipe = recipe;
+		endpoint->config = config;
 		snprintf(endpoint->pipeline, sizeof(endpoint->pipeline), "%s", text);
 	}
 	return error;
@@ -38,17 +38,17 @@ static bool has_nowhere_to_report(const struct ol_endpoint *endpoint)
 	       (endpoint->caps & (FI_SEND | FI_RECV | FI_READ | FI_WRITE));
 }
 
-static int start_port(struct ol_endpoint *endpoint)
+static int start_proto_ep(struct ol_endpoint *endpoint)
 {
-	struct ol_port *port = endpoint->port;
-	const int error = ol_port_start(port, &endpoint->av->directory, &endpoint->recipe,
-					ol_endpoint_listens(endpoint));
+	struct ol_proto_ep *proto = endpoint->proto;
+	const int error = ol_ep_start(proto, &endpoint->av->av_table, &endpoint->config,
+				      ol_endpoint_listens(endpoint));
 
 	if (error)
 		return error;
-	port->contexts[0] = &endpoint->rx;
+	proto->contexts[0] = &endpoint->rx;
 	for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
-		port->contexts[i] = &endpoint->rx_contexts[i]->rx;
+		proto->contexts[i] = &endpoint->rx_contexts[i]->rx;
 	endpoint->enabled = true;
 	return 0;
 }
@@ -67,14 +67,14 @@ static int start(struct ol_endpoint *endpoint)
 		return ol_fail(FI_EINVAL, "a context must use its endpoint's address vector");
 	if (has_nowhere_to_report(endpoint))
 		return ol_fail(FI_ENOCQ, "fi_enable: no completion queue or counter is bound");
-	const int error = owner->enabled ? 0 : start_port(owner);
+	const int error = owner->enabled ? 0 : start_proto_ep(owner);
 	if (error)
 		return error;
 	if (shared)
 		ol_endpoint_lend(endpoint);
 	endpoint->enabled = true;
 	if (ol_endpoint_takes(endpoint, FI_TRANSMIT)) {
-		ol_list_append(&endpoint->port->transmitters, &endpoint->tx.node);
+		ol_list_append(&endpoint->proto->transmitters, &endpoint->tx.node);
 		endpoint->send_limit = endpoint->length_max + 1;
 		endpoint->inject_limit = OL_INJECT_MAX + 1;
 	}
@@ -151,46 +151,46 @@ static int control_ep(struct fid *fid, int command, void *argument)
 					: set_flags(ep, *(const uint64_t *)argument);
 }
 
-static int open_port(struct ol_domain *domain, const struct ol_port_options *options,
-		     struct ol_port **opened)
+static int open_proto_ep(struct ol_domain *domain, const struct ol_ep_options *options,
+			 struct ol_proto_ep **opened)
 {
-	struct ol_port *port = malloc(sizeof(*port));
+	struct ol_proto_ep *proto = malloc(sizeof(*proto));
 
-	if (!port)
+	if (!proto)
 		return ol_fail_system(ENOMEM, "open an endpoint");
 	ol_control_enter(domain);
-	const int error = ol_port_open(port, &domain->core, options);
+	const int error = ol_ep_open(proto, &domain->proto, options);
 	ol_control_leave(domain);
 	if (error)
-		free(port);
+		free(proto);
 	else
-		*opened = port;
+		*opened = proto;
 	return error;
 }
 
-static int close_port(struct ol_domain *domain, struct ol_port *port)
+static int close_proto_ep(struct ol_domain *domain, struct ol_proto_ep *proto)
 {
 	ol_control_enter(domain);
-	const int error = ol_port_close(port);
+	const int error = ol_ep_close(proto);
 	ol_control_leave(domain);
-	free(port);
+	free(proto);
 	return error;
 }
 
 int ol_endpoint_move(struct ol_endpoint *endpoint, const struct ol_name *name)
 {
-	struct ol_port *old = endpoint->port;
-	struct ol_port_options options = old->options;
+	struct ol_proto_ep *old = endpoint->proto;
+	struct ol_ep_options options = old->options;
 
 	if (name->incarnation == ol_name_socket_form(&old->host.name).incarnation)
 		return 0;
 	ol_name_to_sockaddr(name, &options.address);
-	const int error = open_port(endpoint->domain, &options, &endpoint->port);
+	const int error = open_proto_ep(endpoint->domain, &options, &endpoint->proto);
 	if (error)
 		return error;
-	endpoint->rx.port = endpoint->port;
-	endpoint->port->closes_abruptly = old->closes_abruptly;
-	close_port(endpoint->domain, old);
+	endpoint->rx.ep = endpoint->proto;
+	endpoint->proto->closes_abruptly = old->closes_abruptly;
+	close_proto_ep(endpoint->domain, old);
 	return 0;
 }
 
@@ -212,7 +212,7 @@ static int destroy(struct ol_endpoint *endpoint)
 	ol_control_enter(endpoint->domain);
 	ol_triggers_forget_endpoint(endpoint);
 	ol_control_leave(endpoint->domain);
-	const int error = endpoint->port ? close_port(endpoint->domain, endpoint->port) : 0;
+	const int error = endpoint->proto ? close_proto_ep(endpoint->domain, endpoint->proto) : 0;
 
 	for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
 		ol_endpoint_free(endpoint->rx_contexts[i]);
@@ -241,15 +241,15 @@ static int close_ep(struct fid *fid)
 static struct fi_ops fid_ops = OL_FID_OPS(close_ep, ol_endpoint_bind, control_ep);
 
 static int find_options(const struct ol_domain *domain, const struct fi_info *info, uint64_t order,
-			struct ol_port_options *options)
+			struct ol_ep_options *options)
 {
 	struct ol_reason reason;
 	struct ol_route route;
 
 	if (ol_info_check_hints(info, &reason) ||
-	    ol_route_find(&domain->core.settings, NULL, NULL, 0, info, &route, &reason))
+	    ol_route_find(&domain->proto.settings, NULL, NULL, 0, info, &route, &reason))
 		return ol_fail(FI_EINVAL, "%s", reason.text);
-	*options = (struct ol_port_options){
+	*options = (struct ol_ep_options){
 		.socket_names = ol_format_is_socket(domain->address_format),
 		.datagram = info->ep_attr && info->ep_attr->type == FI_EP_DGRAM,
 		.strict_order = order & OL_STRICT_ORDER,
@@ -257,7 +257,7 @@ static int find_options(const struct ol_domain *domain, const struct fi_info *in
 		.reports_source = info->caps & FI_SOURCE,
 		.reports_unknown_source = (info->caps & FI_SOURCE) && (info->caps & FI_SOURCE_ERR),
 	};
-	options->keeps_vigil = (info->caps & FI_DIRECTED_RECV) && !options->datagram;
+	options->keeps_recv_watch = (info->caps & FI_DIRECTED_RECV) && !options->datagram;
 	if (!route.lacks_ip)
 		ol_name_to_sockaddr(&route.source, &options->address);
 	return 0;
@@ -285,7 +285,7 @@ struct ol_endpoint *ol_endpoint_new(struct ol_domain *domain, size_t class)
 		.rx.queue = &endpoint->own_queue,
 	};
 	ol_list_init(&endpoint->tx.node);
-	if (ol_receive_queue_init(&endpoint->own_queue, &domain->core)) {
+	if (ol_receive_queue_init(&endpoint->own_queue, &domain->proto)) {
 		free(endpoint);
 		return NULL;
 	}
@@ -297,7 +297,7 @@ static int open_endpoint(struct fid_domain *fid, const struct fi_info *info, str
 			 void *context)
 {
 	struct ol_domain *domain = ol_domain(fid);
-	struct ol_port_options options;
+	struct ol_ep_options options;
 	struct ol_reason reason;
 
 	if (!info || !opened)
@@ -319,15 +319,15 @@ static int open_endpoint(struct fid_domain *fid, const struct fi_info *info, str
 	endpoint->order = tx.msg_order | rx.msg_order;
 	endpoint->length_max = options.datagram ? OL_DATAGRAM_MAX : OL_LENGTH_MAX;
 	ol_endpoint_init_sizes(endpoint);
-	error = open_port(domain, &options, &endpoint->port);
-	if (!error && (error = ol_endpoint_choose_pipeline(endpoint, domain->core.settings.pipeline,
-							   &reason)))
+	error = open_proto_ep(domain, &options, &endpoint->proto);
+	if (!error && (error = ol_endpoint_choose_pipeline(
+			       endpoint, domain->proto.settings.pipeline, &reason)))
 		ol_alert("%s", reason.text);
 	if (error) {
 		destroy(endpoint);
 		return error;
 	}
-	endpoint->rx.port = endpoint->port;
+	endpoint->rx.ep = endpoint->proto;
 	*opened = &endpoint->handle.fid;
 	return 0;
 }

@@ -22,7 +22,7 @@ struct ol_ep {
 struct ol_endpoint {
 	struct ol_ep handle;
 	struct ol_domain *domain;
-	struct ol_port *port; /* NULL for a shared receive context */
+	struct ol_proto_ep *proto; /* NULL for a shared receive context */
 	struct ol_av *av;
 	/* Messages shorter than these may take the short path; 0 until it is enabled. */
 	size_t send_limit;
@@ -45,7 +45,7 @@ struct ol_endpoint {
 	/* Of a scalable endpoint. */
 	size_t tx_context_count;
 	struct ol_endpoint *rx_contexts[OL_CONTEXTS_MAX];
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 	char pipeline[OL_PIPELINE_TEXT_MAX];
 	struct ol_receive_queue own_queue;
 };

@@ -93,7 +93,7 @@ void ol_info_fill_tx(struct fi_tx_attr *tx, uint64_t caps, uint64_t order)
 	tx->caps = caps & OL_TX_CAPS;
 	tx->msg_order = order;
 	tx->inject_size = OL_INJECT_MAX;
-	tx->size = tx->size ? tx->size : OL_OUTBOX_MAX;
+	tx->size = tx->size ? tx->size : OL_SENDQ_MAX;
 	tx->iov_limit = OL_VECTOR_MAX;
 	tx->rma_iov_limit = OL_VECTOR_MAX;
 }
@@ -102,7 +102,7 @@ void ol_info_fill_rx(struct fi_rx_attr *rx, uint64_t caps, uint64_t order)
 {
 	rx->caps = caps & OL_RX_CAPS;
 	rx->msg_order = order;
-	rx->size = rx->size ? rx->size : OL_OUTBOX_MAX;
+	rx->size = rx->size ? rx->size : OL_SENDQ_MAX;
 	rx->iov_limit = OL_VECTOR_MAX;
 }
 
@@ -222,15 +222,16 @@ static struct fi_info *make_info(const struct wishes *wishes, const struct ol_ro
 /* What is wrong with the settings is for the user to see, whatever the log level. */
 static int check_settings(struct ol_settings *settings, bool *has_device)
 {
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 	struct ol_reason reason;
 	int error = ol_settings_read(settings, &reason);
 
 	if (!error)
-		error = ol_recipe_make(&recipe, settings->pipeline, OL_IN_ORDER, 0, &reason);
+		error = ol_pipeline_config_make(&config, settings->pipeline, OL_IN_ORDER, 0,
+						&reason);
 	if (!error) {
-		*has_device = !ol_core_probe_device(settings, &reason);
-		if (*has_device || !ol_core_needs_device(settings))
+		*has_device = !ol_proto_domain_probe_device(settings, &reason);
+		if (*has_device || !ol_proto_domain_needs_device(settings))
 			return 0;
 	}
 	ol_alert("%s", reason.text);

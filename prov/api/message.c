@@ -46,25 +46,25 @@ static OL_NOINLINE ssize_t submit(struct ol_endpoint *endpoint, const struct fi_
 	return error ? ol_refuse(endpoint, error) : ol_submit(endpoint, &request);
 }
 
-OL_INLINE bool send_plain(struct ol_endpoint *endpoint, const void *buffer, size_t length,
+OL_INLINE bool send_short(struct ol_endpoint *endpoint, const void *buffer, size_t length,
 			  fi_addr_t address, uint64_t tag, uint64_t data, void *context,
 			  uint64_t class, uint64_t flags)
 {
 	const uint8_t wire_flags = (class & FI_TAGGED ? OL_WIRE_TAGGED : 0) |
 				   (flags & FI_REMOTE_CQ_DATA ? OL_WIRE_DATA : 0);
-	struct ol_port *port = endpoint->port;
-	struct ol_peer *peer = ol_peer_cached(port, address);
+	struct ol_proto_ep *proto = endpoint->proto;
+	struct ol_peer *peer = ol_peer_cached(proto, address);
 
-	if (ol_unlikely(!peer || !ol_message_send_plain(peer, wire_flags, tag, data, buffer, length,
+	if (ol_unlikely(!peer || !ol_message_send_short(peer, wire_flags, tag, data, buffer, length,
 							ol_more(flags))))
 		return false;
 	if (!(flags & OL_SILENT) && endpoint->tx.cq &&
 	    (!endpoint->tx.selective || (flags & FI_COMPLETION)))
 		ol_cq_complete(endpoint->tx.cq, context, class | FI_SEND, 0, NULL, 0, 0);
 	ol_counter_count(endpoint->tx.sends, false);
-	port->send_credit -= (int64_t)length + OL_SEND_OVERHEAD;
-	if (ol_unlikely(port->send_credit < 0))
-		ol_port_catch_up(port);
+	proto->poll_budget -= (int64_t)length + OL_SEND_OVERHEAD;
+	if (ol_unlikely(proto->poll_budget < 0))
+		ol_ep_renew_poll_budget(proto);
 	return true;
 }
 
@@ -76,10 +76,10 @@ OL_INLINE ssize_t send_one(struct fid_ep *fid, const void *buffer, size_t length
 	const size_t limit = flags & FI_INJECT ? endpoint->inject_limit : endpoint->send_limit;
 
 	if (ol_likely(length < limit && !(flags & TRACKED_FLAGS) && (buffer || !length))) {
-		struct ol_baton *baton = &endpoint->domain->core.task.baton;
+		struct ol_baton *baton = &endpoint->domain->proto.progress.baton;
 
 		ol_baton_take(baton);
-		const bool sent = send_plain(endpoint, buffer, length, address, tag, data, context,
+		const bool sent = send_short(endpoint, buffer, length, address, tag, data, context,
 					     class, flags);
 		ol_baton_give(baton);
 		if (ol_likely(sent))
@@ -91,20 +91,20 @@ OL_INLINE ssize_t send_one(struct fid_ep *fid, const void *buffer, size_t length
 	return submit(endpoint, &message, class | FI_SEND, flags);
 }
 
-OL_INLINE bool receive_plain(struct ol_endpoint *endpoint, void *buffer, size_t length,
+OL_INLINE bool receive_short(struct ol_endpoint *endpoint, void *buffer, size_t length,
 			     fi_addr_t address, uint64_t tag, uint64_t ignore, void *context,
 			     uint64_t flags)
 {
 	struct ol_pattern pattern = {tag, ignore, OL_ANY_SOURCE};
 
 	if (address != FI_ADDR_UNSPEC && (endpoint->caps & FI_DIRECTED_RECV)) {
-		const struct ol_name *name = ol_directory_name(&endpoint->av->directory, address);
+		const struct ol_name *name = ol_av_table_name(&endpoint->av->av_table, address);
 
 		if (ol_unlikely(!name))
 			return false;
 		pattern.source = name->incarnation;
 	}
-	return ol_receive_post_plain(endpoint->rx.queue, buffer, length, pattern, flags, context);
+	return ol_receive_post_short(endpoint->rx.queue, buffer, length, pattern, flags, context);
 }
 
 OL_INLINE ssize_t receive_one(struct fid_ep *fid, void *buffer, size_t length, fi_addr_t address,
@@ -115,10 +115,10 @@ OL_INLINE ssize_t receive_one(struct fid_ep *fid, void *buffer, size_t length, f
 
 	if (ol_likely(length < endpoint->receive_limit && !(flags & SPECIAL_RECEIVE_FLAGS) &&
 		      (buffer || !length))) {
-		struct ol_baton *baton = &endpoint->domain->core.task.baton;
+		struct ol_baton *baton = &endpoint->domain->proto.progress.baton;
 
 		ol_baton_take(baton);
-		const bool posted = receive_plain(endpoint, buffer, length, address, tag, ignore,
+		const bool posted = receive_short(endpoint, buffer, length, address, tag, ignore,
 						  context, flags | class);
 		ol_baton_give(baton);
 		if (ol_likely(posted))

@@ -27,7 +27,7 @@ static int close_mr(struct fid *fid)
 	struct ol_mr *mr = mr_of(fid);
 
 	ol_control_begin(mr->domain);
-	ol_region_close(&mr->domain->core, &mr->region);
+	ol_region_close(&mr->domain->proto, &mr->region);
 	ol_control_end(mr->domain);
 	if (mr->region.counter)
 		atomic_fetch_sub(&ol_cntr_of(mr->region.counter)->users, 1);
@@ -51,7 +51,7 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 		return -FI_EINVAL;
 	if (flags != FI_REMOTE_WRITE)
 		return ol_fail(FI_EBADFLAGS, "a region's counter counts FI_REMOTE_WRITE only");
-	if (mr->region.counter || mr->region.pin)
+	if (mr->region.counter || mr->region.reg)
 		return ol_fail(FI_EINVAL,
 			       "a region takes one counter, and needs FI_RMA_EVENT for it");
 	atomic_fetch_add(&cntr->users, 1);
@@ -72,7 +72,7 @@ static int give_raw_key(const struct ol_mr *mr, const struct fi_mr_raw_attr *raw
 	if (!fits)
 		return -FI_ETOOSMALL;
 	memcpy(raw->raw_key, &mr->region.key, sizeof(mr->region.key));
-	*raw->base_addr = mr->domain->core.virtual_addresses ? (uintptr_t)mr->region.memory : 0;
+	*raw->base_addr = mr->domain->proto.virtual_addresses ? (uintptr_t)mr->region.memory : 0;
 	return ol_check_flags(raw->flags, 0, "fi_mr_raw_attr");
 }
 
@@ -124,7 +124,7 @@ static int register_vector(struct fid *fid, const struct iovec *parts, size_t co
 		.counted = (flags | domain->caps) & FI_RMA_EVENT,
 	};
 	ol_control_begin(domain);
-	error = ol_region_open(&domain->core, &mr->region);
+	error = ol_region_open(&domain->proto, &mr->region);
 	ol_control_end(domain);
 	if (error) {
 		free(mr);

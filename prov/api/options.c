@@ -44,7 +44,7 @@ static int give(void *value, size_t *length, const void *bytes, size_t size)
 /* A shared receive context has only one. */
 static bool has_option(const struct ol_endpoint *endpoint, int level, int option)
 {
-	return level == FI_OPT_ENDPOINT && (endpoint->port || option == FI_OPT_MIN_MULTI_RECV);
+	return level == FI_OPT_ENDPOINT && (endpoint->proto || option == FI_OPT_MIN_MULTI_RECV);
 }
 
 static int get_option(fid_t fid, int level, int option, void *value, size_t *length)
@@ -65,11 +65,11 @@ static int get_option(fid_t fid, int level, int option, void *value, size_t *len
 	case FI_OPT_ONLOAD_PIPELINE:
 		return give(value, length, endpoint->pipeline, strlen(endpoint->pipeline) + 1);
 	case FI_OPT_ONLOAD_LINGER:
-		return give(value, length, &(size_t){!endpoint->port->closes_abruptly},
+		return give(value, length, &(size_t){!endpoint->proto->closes_abruptly},
 			    sizeof(size_t));
 	case FI_OPT_ONLOAD_TRAFFIC:
 		ol_control_enter(endpoint->domain);
-		ol_stats_traffic(endpoint->port->stats, traffic);
+		ol_stats_traffic(endpoint->proto->stats, traffic);
 		ol_control_leave(endpoint->domain);
 		return give(value, length, traffic, sizeof(traffic));
 	default:
@@ -118,7 +118,7 @@ static int set_option(fid_t fid, int level, int option, const void *value, size_
 			endpoint->rx_contexts[i]->rx.queue->min_multi_recv = size;
 		ol_control_leave(endpoint->domain);
 	} else if (option == FI_OPT_ONLOAD_LINGER) {
-		endpoint->port->closes_abruptly = !size;
+		endpoint->proto->closes_abruptly = !size;
 	} else if (size > size_limit(endpoint, option)) {
 		return ol_fail(FI_EINVAL, "option %d can be at most %zu", option,
 			       size_limit(endpoint, option));
@@ -142,8 +142,8 @@ static ssize_t cancel(fid_t fid, void *context)
 
 	ol_domain_enter(endpoint->domain);
 	if (!ol_receive_cancel(&endpoint->rx, context) && context &&
-	    !ol_trigger_cancel(endpoint, context) && endpoint->port)
-		ol_port_cancel(endpoint->port, context);
+	    !ol_trigger_cancel(endpoint, context) && endpoint->proto)
+		ol_ep_cancel(endpoint->proto, context);
 	ol_domain_leave(endpoint->domain);
 	return 0;
 }
@@ -152,10 +152,10 @@ static int get_name(fid_t fid, void *address, size_t *length)
 {
 	const struct ol_endpoint *endpoint = ol_endpoint(fid);
 
-	if (!length || !endpoint->port)
+	if (!length || !endpoint->proto)
 		return ol_fail(FI_EINVAL, "fi_getname needs an endpoint and a length");
 	const struct ol_name name =
-		ol_name_with_secret(&endpoint->port->host.name, &endpoint->port->secret);
+		ol_name_with_secret(&endpoint->proto->host.name, &endpoint->proto->secret);
 
 	return ol_address_give(endpoint->domain->address_format, &name, address, length)
 		       ? 0

@@ -43,7 +43,7 @@ static int poll_members(struct fid_poll *fid, void **contexts, int room)
 
 	if (room < 0 || (room && !contexts))
 		return ol_fail(FI_EINVAL, "fi_poll needs an array for its contexts");
-	ol_task_poll(&set->domain->core.task);
+	ol_progress_poll(&set->domain->proto.progress);
 	ol_list_init(&reported);
 	ol_domain_enter(set->domain);
 	ol_list_for_each_safe(node, &set->members) {

@@ -16,26 +16,26 @@ int ol_describe_rma(struct ol_request *request, const struct fi_msg_rma *message
 }
 
 /* The short path, for one small buffer. False if the call must be submitted instead. */
-OL_INLINE bool post_plain(struct fid_ep *fid, struct iovec part, fi_addr_t address,
+OL_INLINE bool post_short(struct fid_ep *fid, struct iovec part, fi_addr_t address,
 			  struct ol_range remote, void *context, uint64_t kind, uint64_t flags)
 {
 	struct ol_endpoint *endpoint = ol_ep(fid)->endpoint;
-	const unsigned copy_flags = (kind == FI_WRITE ? OL_COPY_WRITE | OL_COPY_VISIBLE : 0) |
-				    (flags & FI_MORE ? OL_COPY_MORE : 0);
+	const unsigned copy_flags = (kind == FI_WRITE ? OL_RDMA_WRITE | OL_RDMA_VISIBLE : 0) |
+				    (flags & FI_MORE ? OL_RDMA_MORE : 0);
 	struct ol_op *op = NULL;
 
 	if (!part.iov_base || !part.iov_len || part.iov_len != remote.length ||
-	    part.iov_len >= endpoint->inject_limit || (flags & ~(OL_PLAIN_FLAGS | OL_SILENT)))
+	    part.iov_len >= endpoint->inject_limit || (flags & ~(OL_SHORT_FLAGS | OL_SILENT)))
 		return false;
 	ol_domain_enter(endpoint->domain);
-	struct ol_peer *peer = ol_peer_cached(endpoint->port, address);
+	struct ol_peer *peer = ol_peer_cached(endpoint->proto, address);
 
 	if (ol_likely(peer) && ol_range_is_native(peer, remote))
-		op = ol_plain_copy(peer, part.iov_base, remote, copy_flags);
+		op = ol_short_rdma(peer, part.iov_base, remote, copy_flags);
 	else if (ol_likely(peer) && kind == FI_WRITE)
-		op = ol_plain_write(peer, part.iov_base, remote, flags);
+		op = ol_short_write(peer, part.iov_base, remote, flags);
 	if (ol_likely(op))
-		ol_request_bind_plain(&op->request, &endpoint->tx, FI_RMA | kind, flags, context);
+		ol_request_bind_short(&op->request, &endpoint->tx, FI_RMA | kind, flags, context);
 	ol_domain_leave(endpoint->domain);
 	return op;
 }
@@ -58,7 +58,7 @@ OL_INLINE ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *mess
 {
 	if (message && !(flags & OL_SILENT) && message->iov_count == 1 && message->msg_iov &&
 	    message->rma_iov_count == 1 && message->rma_iov &&
-	    post_plain(fid, *message->msg_iov, message->addr,
+	    post_short(fid, *message->msg_iov, message->addr,
 		       (struct ol_range){message->rma_iov->addr, message->rma_iov->len,
 					 message->rma_iov->key},
 		       message->context, kind, flags))
@@ -87,7 +87,7 @@ OL_INLINE ssize_t post_one(struct fid_ep *fid, const void *buffer, size_t length
 {
 	const struct iovec part = {(void *)buffer, length};
 
-	if (post_plain(fid, part, peer, (struct ol_range){address, length, key}, context, kind,
+	if (post_short(fid, part, peer, (struct ol_range){address, length, key}, context, kind,
 		       flags))
 		return 0;
 	return post(fid, &part, 1, peer, address, key, 0, context, kind, flags);

@@ -188,39 +188,39 @@ void ol_shared_av_close(struct ol_shared_av *shared)
 	free(shared);
 }
 
-static fi_addr_t find(const struct ol_directory *directory, const struct ol_name *name)
+static fi_addr_t find(const struct ol_av_table *av_table, const struct ol_name *name)
 {
-	return ol_directory_find(directory, ol_name_without_secret(name, NULL).incarnation);
+	return ol_av_table_find(av_table, ol_name_without_secret(name, NULL).incarnation);
 }
 
-void ol_shared_av_catch_up(struct ol_shared_av *shared, struct ol_directory *directory)
+void ol_shared_av_catch_up(struct ol_shared_av *shared, struct ol_av_table *av_table)
 {
 	const uint64_t count = atomic_load_explicit(&shared->table->count, memory_order_acquire);
 
-	while (directory->count < ol_min(count, shared->capacity)) {
-		const struct ol_name name = names_of(shared)[directory->count];
+	while (av_table->count < ol_min(count, shared->capacity)) {
+		const struct ol_name name = names_of(shared)[av_table->count];
 		fi_addr_t address;
 
 		/* Another process wrote it. A repeat would give later names the wrong index. */
 		if (name.version != OL_NAME_VERSION || !name.incarnation ||
-		    find(directory, &name) != FI_ADDR_NOTAVAIL ||
-		    ol_directory_insert(directory, &name, &address))
+		    find(av_table, &name) != FI_ADDR_NOTAVAIL ||
+		    ol_av_table_insert(av_table, &name, &address))
 			return;
 	}
 }
 
-static int append(struct ol_shared_av *shared, struct ol_directory *directory,
+static int append(struct ol_shared_av *shared, struct ol_av_table *av_table,
 		  const struct ol_name *name, fi_addr_t *address)
 {
-	ol_shared_av_catch_up(shared, directory);
-	*address = find(directory, name);
+	ol_shared_av_catch_up(shared, av_table);
+	*address = find(av_table, name);
 	if (*address != FI_ADDR_NOTAVAIL)
 		return 0;
-	if (directory->count != atomic_load(&shared->table->count))
+	if (av_table->count != atomic_load(&shared->table->count))
 		return ol_fail(FI_EIO, "the shared address vector could not be read to its end");
-	if (directory->count == shared->capacity)
+	if (av_table->count == shared->capacity)
 		return ol_fail(FI_ENOSPC, "the shared address vector is full; raise its count");
-	const int error = ol_directory_insert(directory, name, address);
+	const int error = ol_av_table_insert(av_table, name, address);
 	if (error)
 		return error;
 	names_of(shared)[*address] = *name;
@@ -229,7 +229,7 @@ static int append(struct ol_shared_av *shared, struct ol_directory *directory,
 	return 0;
 }
 
-int ol_shared_av_insert(struct ol_shared_av *shared, struct ol_directory *directory,
+int ol_shared_av_insert(struct ol_shared_av *shared, struct ol_av_table *av_table,
 			const struct ol_name *name, fi_addr_t *address)
 {
 	if (shared->read_only)
@@ -238,7 +238,7 @@ int ol_shared_av_insert(struct ol_shared_av *shared, struct ol_directory *direct
 	while (flock(shared->memory_fd, LOCK_EX))
 		if (errno != EINTR)
 			return ol_fail_system(errno, "lock a shared address vector");
-	const int error = append(shared, directory, name, address);
+	const int error = append(shared, av_table, name, address);
 	flock(shared->memory_fd, LOCK_UN);
 	return error;
 }

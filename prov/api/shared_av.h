@@ -16,8 +16,8 @@ int ol_shared_av_open(struct fi_av_attr *attr, bool socket_names, struct ol_shar
 void ol_shared_av_close(struct ol_shared_av *shared);
 
 /* These two need the baton. */
-int ol_shared_av_insert(struct ol_shared_av *shared, struct ol_directory *directory,
+int ol_shared_av_insert(struct ol_shared_av *shared, struct ol_av_table *av_table,
 			const struct ol_name *name, fi_addr_t *address);
-void ol_shared_av_catch_up(struct ol_shared_av *shared, struct ol_directory *directory);
+void ol_shared_av_catch_up(struct ol_shared_av *shared, struct ol_av_table *av_table);
 
 #endif

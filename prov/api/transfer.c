@@ -70,7 +70,7 @@ static int bind_transmit(struct ol_endpoint *endpoint, struct ol_request *reques
 	const unsigned context = ol_av_context(endpoint->av, request->address);
 	const bool reads = request->kind & FI_READ;
 
-	if ((request->kind & (FI_READ | FI_ATOMIC)) && endpoint->port->options.datagram)
+	if ((request->kind & (FI_READ | FI_ATOMIC)) && endpoint->proto->options.datagram)
 		return ol_fail(FI_EOPNOTSUPP, "a datagram endpoint has no reads or atomics");
 	if (request->local.length > endpoint->length_max)
 		return ol_fail(FI_EMSGSIZE, "%zu bytes are more than max_msg_size, %zu",
@@ -127,11 +127,11 @@ int ol_request_start(struct ol_endpoint *endpoint, const struct ol_request *requ
 	if (endpoint->av)
 		ol_av_catch_up(endpoint->av);
 	if (!(request->kind & FI_RECV))
-		return ol_port_post(endpoint->port, request);
+		return ol_ep_post(endpoint->proto, request);
 	if (request->address == FI_ADDR_UNSPEC)
 		return ol_receive_post(&endpoint->rx, request, OL_ANY_SOURCE);
 
-	const struct ol_name *name = ol_directory_name(&endpoint->av->directory, request->address);
+	const struct ol_name *name = ol_av_table_name(&endpoint->av->av_table, request->address);
 	if (!name)
 		return ol_fail(FI_EINVAL, "address %lld is not in the address vector",
 			       (long long)request->address);
@@ -141,7 +141,7 @@ int ol_request_start(struct ol_endpoint *endpoint, const struct ol_request *requ
 ssize_t ol_refuse(struct ol_endpoint *endpoint, int error)
 {
 	ol_domain_enter(endpoint->domain);
-	ol_task_turn(&endpoint->domain->core.task);
+	ol_progress_turn(&endpoint->domain->proto.progress);
 	ol_domain_leave(endpoint->domain);
 	return error;
 }
@@ -159,14 +159,14 @@ ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request)
 	}
 	/* A probe loop makes no other call that would make progress. */
 	if (ol_unlikely(request->flags & FI_PEEK))
-		ol_task_poll(&domain->core.task);
+		ol_progress_poll(&domain->proto.progress);
 	ol_domain_enter(domain);
 	result = ol_request_start(endpoint, request);
-	if (endpoint->port && ol_unlikely(endpoint->port->send_credit < 0))
-		ol_port_catch_up(endpoint->port);
+	if (endpoint->proto && ol_unlikely(endpoint->proto->poll_budget < 0))
+		ol_ep_renew_poll_budget(endpoint->proto);
 	ol_domain_leave(domain);
 	if (ol_unlikely(result == -FI_EAGAIN))
-		ol_task_poll(&domain->core.task);
+		ol_progress_poll(&domain->proto.progress);
 	else if (ol_unlikely(result))
 		return ol_refuse(endpoint, result);
 	return result;

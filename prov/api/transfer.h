@@ -59,12 +59,12 @@ OL_COLD ssize_t ol_refuse(struct ol_endpoint *endpoint, int error);
 ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request);
 
 /* Flags with which a one-sided operation may take its short path. */
-#define OL_PLAIN_FLAGS                                                                             \
+#define OL_SHORT_FLAGS                                                                             \
 	(FI_COMPLETION | FI_INJECT | FI_MORE | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |         \
 	 FI_DELIVERY_COMPLETE)
 
 /* What ol_request_bind does, for an operation that such a path has started. */
-OL_INLINE void ol_request_bind_plain(struct ol_request *request, struct ol_tx *tx, uint64_t kind,
+OL_INLINE void ol_request_bind_short(struct ol_request *request, struct ol_tx *tx, uint64_t kind,
 				     uint64_t flags, void *context)
 {
 	request->kind = kind;

@@ -35,17 +35,18 @@ static void report_failure(struct triggered *triggered, int error)
 	struct ol_cq *cq = request->kind & FI_RECV ? rx->cq : request->cq;
 
 	if (cq)
-		ol_cq_push(cq, (struct ol_event){.entry = {.op_context = request->context,
-							   .flags = request->kind},
-						 .error = error});
+		ol_cq_push(cq, (struct ol_cqe){.entry = {.op_context = request->context,
+							 .flags = request->kind},
+					       .error = error});
 	ol_counter_count(
 		request->kind & FI_RECV && !triggered->work ? rx->counter : request->counter, true);
 	ol_counter_count(request->deferred_counter, true);
 }
 
-static void fire(struct ol_chore *chore)
+static void fire(struct ol_work_item *work_item)
 {
-	struct triggered *triggered = ol_container_of(chore, struct triggered, trigger.chore);
+	struct triggered *triggered =
+		ol_container_of(work_item, struct triggered, trigger.work_item);
 	const struct ol_request *request = &triggered->request;
 
 	if (triggered->endpoint) {
@@ -82,7 +83,7 @@ static int enlist(struct ol_domain *domain, const struct triggered *model, struc
 	triggered->request.flags = (model->request.flags & ~FI_TRIGGER) | OL_TRIGGERED;
 	if (model->request.flags & FI_INJECT)
 		ol_request_keep_buffers(&triggered->request, (char *)(triggered + 1));
-	ol_chore_init(&triggered->trigger.chore, fire);
+	ol_work_item_init(&triggered->trigger.work_item, fire);
 	ol_domain_enter(domain);
 	ol_list_append(&domain->triggered, &triggered->node);
 	ol_counter_await(triggered->awaited, &triggered->trigger);
@@ -265,6 +266,6 @@ void ol_triggers_forget_counter(struct ol_domain *domain, const struct ol_counte
 		    triggered->request.deferred_counter == counter)
 			drop(triggered);
 	}
-	ol_core_forget_counter(&domain->core, counter);
+	ol_proto_domain_forget_counter(&domain->proto, counter);
 	ol_control_leave(domain);
 }

@@ -17,7 +17,7 @@ static int open_eventfd(void)
 
 static int open_descriptor(struct ol_waitable *waitable)
 {
-	const struct ol_task *task = waitable->list->task;
+	const struct ol_progress *progress = waitable->list->progress;
 	struct epoll_event readable = {.events = EPOLLIN};
 
 	waitable->sleeper.fd = open_eventfd();
@@ -27,8 +27,8 @@ static int open_descriptor(struct ol_waitable *waitable)
 	if (waitable->fd < 0)
 		return waitable->fd;
 	if (epoll_ctl(waitable->fd, EPOLL_CTL_ADD, waitable->sleeper.fd, &readable) ||
-	    (!task->has_engine &&
-	     epoll_ctl(waitable->fd, EPOLL_CTL_ADD, task->epoll_fd, &readable)))
+	    (!progress->has_engine &&
+	     epoll_ctl(waitable->fd, EPOLL_CTL_ADD, progress->epoll_fd, &readable)))
 		return ol_fail_system(errno, "create a wait object");
 	return 0;
 }
@@ -124,9 +124,9 @@ static void prepare_to_sleep(struct ol_waitable *waitable, struct ol_sleeper *sl
 
 	eventfd_read(sleeper->fd, &old);
 	ol_domain_enter(waitable->domain);
-	ol_task_woke(waitable->list->task);
+	ol_progress_woke(waitable->list->progress);
 	ol_waitlist_join(waitable->list, sleeper);
-	ol_task_hand_over(waitable->list->task);
+	ol_progress_hand_over(waitable->list->progress);
 	ol_domain_leave(waitable->domain);
 }
 
@@ -134,9 +134,9 @@ static void prepare_to_sleep(struct ol_waitable *waitable, struct ol_sleeper *sl
 static bool sleep_once(struct ol_waitable *waitable, struct ol_sleeper *sleeper,
 		       bool (*ready)(void *argument), void *argument, uint64_t deadline)
 {
-	struct ol_task *task = waitable->list->task;
+	struct ol_progress *progress = waitable->list->progress;
 	struct pollfd fds[] = {{sleeper->fd, POLLIN, 0},
-			       {task->has_engine ? -1 : task->epoll_fd, POLLIN, 0}};
+			       {progress->has_engine ? -1 : progress->epoll_fd, POLLIN, 0}};
 
 	/* Without a descriptor nothing could wake us. */
 	if (sleeper->fd < 0)
@@ -147,7 +147,7 @@ static bool sleep_once(struct ol_waitable *waitable, struct ol_sleeper *sleeper,
 
 	ol_domain_enter(waitable->domain);
 	ol_waitlist_leave(waitable->list, sleeper);
-	ol_task_woke(task);
+	ol_progress_woke(progress);
 	ol_domain_leave(waitable->domain);
 	return interrupted;
 }
@@ -166,7 +166,7 @@ int ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), v
 
 	ol_list_init(&sleeper.node);
 	while (!done && !interrupted) {
-		const bool worked = ol_task_poll(waitable->list->task);
+		const bool worked = ol_progress_poll(waitable->list->progress);
 		const uint64_t now = ol_now();
 
 		done = ready(argument);

@@ -63,7 +63,7 @@ int ol_wait_set_trywait(struct fid *fid)
 		const struct ol_waitable *waitable = ol_waitable_of(member);
 
 		if (waitable)
-			ol_task_poll(waitable->list->task);
+			ol_progress_poll(waitable->list->progress);
 		if ((result = ol_trywait(&set->fabric->fid, &member, 1)))
 			break;
 	}

@@ -29,7 +29,7 @@ static const struct ol_settings defaults = {
 	.unexpected_bytes = 64 * OL_MIB,
 	.unexpected_count = 1000000,
 	.queue_pairs = 1024,
-	.pin_cache_bytes = 4096 * OL_MIB,
+	.mr_cache_bytes = 4096 * OL_MIB,
 	.revoke_keys = true,
 };
 
@@ -157,7 +157,7 @@ static bool read_queue_pairs(struct ol_settings *settings, char *text)
 
 static bool read_pin_cache(struct ol_settings *settings, char *text)
 {
-	return ol_parse_size(text, &settings->pin_cache_bytes);
+	return ol_parse_size(text, &settings->mr_cache_bytes);
 }
 
 static bool read_revoke_keys(struct ol_settings *settings, char *text)

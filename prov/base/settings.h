@@ -39,9 +39,9 @@ struct ol_settings {
 	uint64_t peer_timeout; /* nanoseconds */
 	size_t unexpected_bytes;
 	size_t unexpected_count;
-	size_t queue_pairs;	/* per endpoint; further peers use ud */
-	size_t pin_cache_bytes; /* registrations kept after use; 0: none */
-	bool revoke_keys;	/* a peer's access to a buffer ends with its transfer */
+	size_t queue_pairs;    /* per endpoint; further peers use ud */
+	size_t mr_cache_bytes; /* registrations kept after use; 0: none */
+	bool revoke_keys;      /* a peer's access to a buffer ends with its transfer */
 	bool report;
 };
 

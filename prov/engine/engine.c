@@ -23,10 +23,10 @@
 
 static struct engine {
 	pthread_mutex_t life; /* held while the thread is started or stopped */
-	pthread_mutex_t roll; /* guards the lists; the thread holds it while it touches a task */
-	atomic_uint roll_wanted;
-	struct ol_list enrolled;
-	struct ol_list attended;
+	pthread_mutex_t lock; /* guards the lists; the thread holds it while it touches a task */
+	atomic_uint lock_wanted;
+	struct ol_list listed;
+	struct ol_list active;
 	uint64_t serial;
 	pthread_t thread;
 	bool running;
@@ -38,35 +38,35 @@ static struct engine {
 	/* On a shared core lingering takes a rank's time, so it is tried less while it fails. */
 	unsigned linger_skips;
 	unsigned linger_penalty;
-} engine = {.life = PTHREAD_MUTEX_INITIALIZER, .roll = PTHREAD_MUTEX_INITIALIZER};
+} engine = {.life = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void go_off(struct ol_shift *shift)
+static void deactivate(struct ol_engine_slot *slot)
 {
-	ol_list_remove(&shift->attended);
-	atomic_store(&shift->awake, false);
+	ol_list_remove(&slot->active);
+	atomic_store(&slot->awake, false);
 }
 
 /* The caller is there. Should it leave before it sees the summons, the timer brings us back. */
-static void leave_to_caller(struct ol_shift *shift, uint64_t now)
+static void leave_to_caller(struct ol_engine_slot *slot, uint64_t now)
 {
-	const bool ignored = atomic_load(&shift->summoned);
+	const bool ignored = atomic_load(&slot->summoned);
 
-	go_off(shift);
-	shift->retry = ignored ? ol_min(2 * shift->retry, OL_LEASE_LONG) : OL_LEASE_SHORT;
-	ol_task_set_timer(shift->task->lease_fd, now + shift->retry);
-	atomic_store(&shift->summoned, true);
+	deactivate(slot);
+	slot->retry = ignored ? ol_min(2 * slot->retry, OL_LEASE_LONG) : OL_LEASE_SHORT;
+	ol_progress_set_timer(slot->progress->lease_fd, now + slot->retry);
+	atomic_store(&slot->summoned, true);
 }
 
-static bool may_linger(struct ol_shift *shift, uint64_t now)
+static bool may_linger(struct ol_engine_slot *slot, uint64_t now)
 {
 	if (engine.dedicated)
-		return now < shift->worked_at + LINGER_DEDICATED;
-	if (!shift->lingering && engine.linger_skips) {
+		return now < slot->worked_at + LINGER_DEDICATED;
+	if (!slot->lingering && engine.linger_skips) {
 		engine.linger_skips--;
 		return false;
 	}
-	shift->lingering = true;
-	if (now < shift->worked_at + LINGER_SHARED)
+	slot->lingering = true;
+	if (now < slot->worked_at + LINGER_SHARED)
 		return true;
 	engine.linger_skips = engine.linger_penalty;
 	engine.linger_penalty = ol_min(2 * engine.linger_penalty + 1, LINGER_SKIPS_MAX);
@@ -74,76 +74,77 @@ static bool may_linger(struct ol_shift *shift, uint64_t now)
 }
 
 /* With the baton. */
-static bool work(struct ol_shift *shift, uint64_t now)
+static bool work(struct ol_engine_slot *slot, uint64_t now)
 {
-	struct ol_task *task = shift->task;
-	int done = ol_task_pass(task) + ol_timers_run(&task->timers, now);
+	struct ol_progress *progress = slot->progress;
+	int done = ol_progress_pass(progress) + ol_timers_run(&progress->timers, now);
 
-	if (!done && now > shift->serviced_at + SERVICE_INTERVAL) {
-		shift->serviced_at = now;
-		done = ol_task_service(task, now);
+	if (!done && now > slot->serviced_at + SERVICE_INTERVAL) {
+		slot->serviced_at = now;
+		done = ol_progress_service(progress, now);
 	}
 	if (done) {
-		if (shift->lingering)
+		if (slot->lingering)
 			engine.linger_penalty = 0;
-		shift->lingering = false;
-		shift->worked_at = ol_now();
+		slot->lingering = false;
+		slot->worked_at = ol_now();
 		return true;
 	}
-	if (may_linger(shift, now))
+	if (may_linger(slot, now))
 		return false;
-	if (!ol_task_settle(task))
+	if (!ol_progress_prepare_sleep(progress))
 		return true;
-	go_off(shift);
-	ol_engine_listen(task);
+	deactivate(slot);
+	ol_engine_listen(progress);
 	return false;
 }
 
-static bool attend(struct ol_shift *shift)
+static bool serve(struct ol_engine_slot *slot)
 {
-	struct ol_task *task = shift->task;
+	struct ol_progress *progress = slot->progress;
 	const uint64_t now = ol_now();
 
-	if (now < shift->look_at)
+	if (now < slot->look_at)
 		return false;
-	const uint64_t polls = atomic_load_explicit(&task->polls, memory_order_relaxed);
-	const bool polling = polls != shift->polls_seen;
+	const uint64_t polls = atomic_load_explicit(&progress->polls, memory_order_relaxed);
+	const bool polling = polls != slot->polls_seen;
 
-	shift->polls_seen = polls;
-	if (!polling && ol_baton_seize(&task->baton)) {
-		shift->refused_since = 0;
-		task->engine_holds = true;
-		const bool worked = work(shift, now);
-		task->engine_holds = false;
-		ol_baton_put_down(&task->baton);
+	slot->polls_seen = polls;
+	if (!polling && ol_baton_seize(&progress->baton)) {
+		slot->refused_since = 0;
+		progress->engine_holds = true;
+		const bool worked = work(slot, now);
+		progress->engine_holds = false;
+		ol_baton_put_down(&progress->baton);
 		return worked;
 	}
-	if (!shift->refused_since)
-		shift->refused_since = now;
+	if (!slot->refused_since)
+		slot->refused_since = now;
 	if (engine.dedicated &&
-	    now < atomic_load_explicit(&task->prompt_until, memory_order_relaxed)) {
-		shift->look_at = polling ? now + WATCH_INTERVAL : now;
-		shift->worked_at = now;
-	} else if (polling || now > shift->refused_since + REFUSAL_TIME) {
-		leave_to_caller(shift, now);
+	    now < atomic_load_explicit(&progress->prompt_until, memory_order_relaxed)) {
+		slot->look_at = polling ? now + WATCH_INTERVAL : now;
+		slot->worked_at = now;
+	} else if (polling || now > slot->refused_since + REFUSAL_TIME) {
+		leave_to_caller(slot, now);
 	}
 	return false;
 }
 
 static void wake_for(uint64_t serial)
 {
-	ol_list_for_each(node, &engine.enrolled) {
-		struct ol_shift *shift = ol_container_of(node, struct ol_shift, enrolled);
+	ol_list_for_each(node, &engine.listed) {
+		struct ol_engine_slot *slot = ol_container_of(node, struct ol_engine_slot, listed);
 
-		if (shift->serial != serial || !ol_list_empty(&shift->attended))
+		if (slot->serial != serial || !ol_list_empty(&slot->active))
 			continue;
-		shift->polls_seen = atomic_load_explicit(&shift->task->polls, memory_order_relaxed);
-		shift->worked_at = ol_now();
-		shift->look_at = shift->worked_at + SAMPLE_TIME;
-		shift->refused_since = shift->serviced_at = 0;
-		shift->lingering = false;
-		atomic_store(&shift->awake, true);
-		ol_list_append(&engine.attended, &shift->attended);
+		slot->polls_seen =
+			atomic_load_explicit(&slot->progress->polls, memory_order_relaxed);
+		slot->worked_at = ol_now();
+		slot->look_at = slot->worked_at + SAMPLE_TIME;
+		slot->refused_since = slot->serviced_at = 0;
+		slot->lingering = false;
+		atomic_store(&slot->awake, true);
+		ol_list_append(&engine.active, &slot->active);
 	}
 }
 
@@ -185,16 +186,16 @@ static void *run(void *unused)
 				break;
 			}
 		}
-		pthread_mutex_lock(&engine.roll);
+		pthread_mutex_lock(&engine.lock);
 		for (int i = 0; i < count; i++)
 			wake_for(events[i].data.u64);
-		ol_list_for_each_safe(node, &engine.attended)
-			worked |= attend(ol_container_of(node, struct ol_shift, attended));
-		busy = !ol_list_empty(&engine.attended);
+		ol_list_for_each_safe(node, &engine.active)
+			worked |= serve(ol_container_of(node, struct ol_engine_slot, active));
+		busy = !ol_list_empty(&engine.active);
 		stopping = engine.stopping;
-		pthread_mutex_unlock(&engine.roll);
+		pthread_mutex_unlock(&engine.lock);
 		/* On a rank's core a yield would give away a whole time slice. */
-		if (atomic_load(&engine.roll_wanted))
+		if (atomic_load(&engine.lock_wanted))
 			sched_yield();
 		else if (busy && engine.dedicated)
 			give_way(worked);
@@ -202,11 +203,11 @@ static void *run(void *unused)
 	return NULL;
 }
 
-static void take_roll(void)
+static void take_lock(void)
 {
-	atomic_fetch_add(&engine.roll_wanted, 1);
-	pthread_mutex_lock(&engine.roll);
-	atomic_fetch_sub(&engine.roll_wanted, 1);
+	atomic_fetch_add(&engine.lock_wanted, 1);
+	pthread_mutex_lock(&engine.lock);
+	atomic_fetch_sub(&engine.lock_wanted, 1);
 }
 
 static int control(int command, int fd, uint32_t events, uint64_t serial)
@@ -221,9 +222,9 @@ static int control(int command, int fd, uint32_t events, uint64_t serial)
 static void stop(void)
 {
 	if (engine.running) {
-		take_roll();
+		take_lock();
 		engine.stopping = true;
-		pthread_mutex_unlock(&engine.roll);
+		pthread_mutex_unlock(&engine.lock);
 		eventfd_write(engine.stop_fd, 1);
 		pthread_join(engine.thread, NULL);
 	}
@@ -236,7 +237,7 @@ static void stop(void)
 static void forget_in_child(void)
 {
 	engine = (struct engine){.life = PTHREAD_MUTEX_INITIALIZER,
-				 .roll = PTHREAD_MUTEX_INITIALIZER};
+				 .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 static void handle_forks(void)
@@ -246,8 +247,8 @@ static void handle_forks(void)
 
 static int start(const struct ol_settings *settings)
 {
-	ol_list_init(&engine.enrolled);
-	ol_list_init(&engine.attended);
+	ol_list_init(&engine.listed);
+	ol_list_init(&engine.active);
 	engine.dedicated = ol_engine_cores(settings, &engine.cores);
 	engine.epoll_fd = ol_fd_adopt(epoll_create1(EPOLL_CLOEXEC), "start the engine");
 	engine.stop_fd = ol_fd_adopt(eventfd(0, EFD_CLOEXEC), "start the engine");
@@ -262,54 +263,54 @@ static int start(const struct ol_settings *settings)
 	return error;
 }
 
-int ol_engine_enrol(struct ol_task *task, const struct ol_settings *settings)
+int ol_engine_add(struct ol_progress *progress, const struct ol_settings *settings)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct ol_shift *shift =
-		aligned_alloc(OL_CACHE_LINE, ol_round_up(sizeof(*shift), OL_CACHE_LINE));
+	struct ol_engine_slot *slot =
+		aligned_alloc(OL_CACHE_LINE, ol_round_up(sizeof(*slot), OL_CACHE_LINE));
 
-	if (!shift)
+	if (!slot)
 		return ol_fail_system(ENOMEM, "open a domain");
 	pthread_once(&once, handle_forks);
 	pthread_mutex_lock(&engine.life);
 	int error = engine.running ? 0 : start(settings);
 	if (error) {
-		free(shift);
+		free(slot);
 	} else {
-		*shift = (struct ol_shift){.task = task, .serial = ++engine.serial};
-		task->shift = shift;
-		ol_list_init(&shift->attended);
-		take_roll();
-		ol_list_append(&engine.enrolled, &shift->enrolled);
-		pthread_mutex_unlock(&engine.roll);
+		*slot = (struct ol_engine_slot){.progress = progress, .serial = ++engine.serial};
+		progress->slot = slot;
+		ol_list_init(&slot->active);
+		take_lock();
+		ol_list_append(&engine.listed, &slot->listed);
+		pthread_mutex_unlock(&engine.lock);
 		/* Edge-triggered, so that the timer need never be read. */
-		error = control(EPOLL_CTL_ADD, task->lease_fd, EPOLLIN | EPOLLET, shift->serial);
+		error = control(EPOLL_CTL_ADD, progress->lease_fd, EPOLLIN | EPOLLET, slot->serial);
 		if (!error)
-			error = control(EPOLL_CTL_ADD, task->epoll_fd, EPOLLIN | EPOLLONESHOT,
-					shift->serial);
+			error = control(EPOLL_CTL_ADD, progress->epoll_fd, EPOLLIN | EPOLLONESHOT,
+					slot->serial);
 	}
 	pthread_mutex_unlock(&engine.life);
 	return error;
 }
 
-void ol_engine_listen(struct ol_task *task)
+void ol_engine_listen(struct ol_progress *progress)
 {
 	struct epoll_event event = {.events = EPOLLIN | EPOLLONESHOT,
-				    .data.u64 = task->shift->serial};
+				    .data.u64 = progress->slot->serial};
 
-	epoll_ctl(engine.epoll_fd, EPOLL_CTL_MOD, task->epoll_fd, &event);
+	epoll_ctl(engine.epoll_fd, EPOLL_CTL_MOD, progress->epoll_fd, &event);
 }
 
-void ol_engine_dismiss(struct ol_task *task)
+void ol_engine_remove(struct ol_progress *progress)
 {
 	pthread_mutex_lock(&engine.life);
-	take_roll();
-	ol_list_remove(&task->shift->enrolled);
-	ol_list_remove(&task->shift->attended);
-	pthread_mutex_unlock(&engine.roll);
-	if (engine.running && ol_list_empty(&engine.enrolled))
+	take_lock();
+	ol_list_remove(&progress->slot->listed);
+	ol_list_remove(&progress->slot->active);
+	pthread_mutex_unlock(&engine.lock);
+	if (engine.running && ol_list_empty(&engine.listed))
 		stop();
 	pthread_mutex_unlock(&engine.life);
-	free(task->shift);
-	task->shift = NULL;
+	free(progress->slot);
+	progress->slot = NULL;
 }

@@ -8,7 +8,7 @@
 #define OL_LEASE_LONG OL_MS
 
 /* The engine's record of a task. */
-struct ol_shift {
+struct ol_engine_slot {
 	/* It is attending to the task, so the caller needs no lease. Only the engine writes it. */
 	atomic_bool awake;
 	/* It found the caller there, stopped listening, and set the lease timer itself. */
@@ -17,10 +17,10 @@ struct ol_shift {
 	char apart[OL_CACHE_LINE - 2];
 
 	/* The rest is the engine's alone. */
-	struct ol_task *task;
+	struct ol_progress *progress;
 	uint64_t serial;
-	struct ol_list enrolled;
-	struct ol_list attended;
+	struct ol_list listed;
+	struct ol_list active;
 	uint64_t polls_seen;
 	uint64_t look_at;
 	uint64_t refused_since;
@@ -31,16 +31,16 @@ struct ol_shift {
 };
 
 /* Without the baton. Once dismissed, the task is not touched again. */
-int ol_engine_enrol(struct ol_task *task, const struct ol_settings *settings);
-void ol_engine_dismiss(struct ol_task *task);
+int ol_engine_add(struct ol_progress *progress, const struct ol_settings *settings);
+void ol_engine_remove(struct ol_progress *progress);
 
 /* Makes the engine sleep on the task's descriptors again. */
-void ol_engine_listen(struct ol_task *task);
+void ol_engine_listen(struct ol_progress *progress);
 
 /* What task.c does for the engine. The first two need the baton. */
-int ol_task_service(struct ol_task *task, uint64_t now);
+int ol_progress_service(struct ol_progress *progress, uint64_t now);
 /* Arms the doorbells and the alarm. False if there was work, so that it is too early to sleep. */
-bool ol_task_settle(struct ol_task *task);
-void ol_task_set_timer(int fd, uint64_t deadline);
+bool ol_progress_prepare_sleep(struct ol_progress *progress);
+void ol_progress_set_timer(int fd, uint64_t deadline);
 
 #endif

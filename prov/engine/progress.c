@@ -18,7 +18,7 @@
 #define BACKLOG_PER_NS 32 /* bytes; faster than any link, so a lease is a fraction of the work */
 #define WAITING_INTERVAL (100 * OL_MS)
 
-void ol_task_set_timer(int fd, uint64_t deadline)
+void ol_progress_set_timer(int fd, uint64_t deadline)
 {
 	const struct itimerspec when = {.it_value =
 						ol_timespec(deadline == OL_NEVER ? 0 : deadline)};
@@ -26,305 +26,310 @@ void ol_task_set_timer(int fd, uint64_t deadline)
 	timerfd_settime(fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
-static void set_alarm(struct ol_task *task, uint64_t deadline)
+static void set_alarm(struct ol_progress *progress, uint64_t deadline)
 {
-	if (deadline < task->alarm_at) {
-		task->alarm_at = deadline;
-		ol_task_set_timer(task->alarm.fd, ol_max(deadline, 1));
+	if (deadline < progress->alarm_at) {
+		progress->alarm_at = deadline;
+		ol_progress_set_timer(progress->alarm.fd, ol_max(deadline, 1));
 	}
 }
 
-static void alarm_rang(struct ol_watch *watch)
+static void alarm_rang(struct ol_fd_handler *handler)
 {
-	struct ol_task *task = ol_container_of(watch, struct ol_task, alarm);
+	struct ol_progress *progress = ol_container_of(handler, struct ol_progress, alarm);
 
-	task->alarm_at = OL_NEVER;
-	ol_task_set_timer(watch->fd, OL_NEVER);
+	progress->alarm_at = OL_NEVER;
+	ol_progress_set_timer(handler->fd, OL_NEVER);
 }
 
-static bool engine_is_awake(const struct ol_task *task)
+static bool engine_is_awake(const struct ol_progress *progress)
 {
-	return task->has_engine && atomic_load_explicit(&task->shift->awake, memory_order_relaxed);
+	return progress->has_engine &&
+	       atomic_load_explicit(&progress->slot->awake, memory_order_relaxed);
 }
 
 static void timers_moved(struct ol_timers *timers)
 {
-	struct ol_task *task = ol_container_of(timers, struct ol_task, timers);
+	struct ol_progress *progress = ol_container_of(timers, struct ol_progress, timers);
 
 	/* Whoever ends a lease or the engine's shift sets the alarm. */
-	if (task->lease_until || engine_is_awake(task) || !(task->has_engine || task->listeners))
+	if (progress->lease_until || engine_is_awake(progress) ||
+	    !(progress->has_engine || progress->listeners))
 		return;
-	if (task->has_engine && timers->next < ol_now() + PROMPT_HOLD)
-		ol_task_expect(task, OL_NEED_PROMPT);
+	if (progress->has_engine && timers->next < ol_now() + PROMPT_HOLD)
+		ol_progress_request(progress, OL_URGENCY_PROMPT);
 	else
-		set_alarm(task, timers->next);
+		set_alarm(progress, timers->next);
 }
 
-static void renew_lease(struct ol_task *task, uint64_t now)
+static void renew_lease(struct ol_progress *progress, uint64_t now)
 {
-	const uint64_t bulk_span = ol_max(task->backlog / BACKLOG_PER_NS, OL_LEASE_SHORT);
-	const uint64_t span = ol_min(now < task->bulk_until ? bulk_span : OL_NEVER, OL_LEASE_LONG);
+	const uint64_t bulk_time = ol_max(progress->backlog / BACKLOG_PER_NS, OL_LEASE_SHORT);
+	const uint64_t duration =
+		ol_min(now < progress->bulk_until ? bulk_time : OL_NEVER, OL_LEASE_LONG);
 
-	if (engine_is_awake(task) ||
-	    (task->lease_until > now + span / 4 && task->lease_until <= now + 3 * span / 2))
+	if (engine_is_awake(progress) || (progress->lease_until > now + duration / 4 &&
+					  progress->lease_until <= now + 3 * duration / 2))
 		return;
-	task->lease_until = now + span;
-	ol_task_set_timer(task->lease_fd, task->lease_until);
+	progress->lease_until = now + duration;
+	ol_progress_set_timer(progress->lease_fd, progress->lease_until);
 }
 
-void ol_task_will_be_busy(struct ol_task *task, uint64_t duration)
+void ol_progress_will_be_busy(struct ol_progress *progress, uint64_t duration)
 {
-	if (task->engine_holds || !task->lease_until)
+	if (progress->engine_holds || !progress->lease_until)
 		return;
 	const uint64_t end = ol_now() + duration;
 
-	if (task->lease_until < end) {
-		task->lease_until = end + OL_LEASE_SHORT / 2;
-		ol_task_set_timer(task->lease_fd, task->lease_until);
+	if (progress->lease_until < end) {
+		progress->lease_until = end + OL_LEASE_SHORT / 2;
+		ol_progress_set_timer(progress->lease_fd, progress->lease_until);
 	}
 }
 
-void ol_task_raise(struct ol_task *task, enum ol_need need)
+void ol_progress_raise(struct ol_progress *progress, enum ol_urgency urgency)
 {
-	if (!task->has_engine) {
+	if (!progress->has_engine) {
 		/* Only a blocked thread can take over. */
-		if (task->listeners)
-			set_alarm(task, 0);
+		if (progress->listeners)
+			set_alarm(progress, 0);
 		return;
 	}
 	const uint64_t now = ol_now();
 
-	task->need = need;
-	atomic_store_explicit(&task->prompt_until, now + PROMPT_HOLD, memory_order_relaxed);
-	if (need == OL_NEED_BULK) {
-		task->bulk_until = now + BULK_HOLD;
-		task->until_tick = 1;
-		ol_baton_share(&task->baton);
+	progress->urgency = urgency;
+	atomic_store_explicit(&progress->prompt_until, now + PROMPT_HOLD, memory_order_relaxed);
+	if (urgency == OL_URGENCY_BULK) {
+		progress->bulk_until = now + BULK_HOLD;
+		progress->until_tick = 1;
+		ol_baton_share(&progress->baton);
 	}
-	renew_lease(task, now);
+	renew_lease(progress, now);
 }
 
-int ol_task_service(struct ol_task *task, uint64_t now)
+int ol_progress_service(struct ol_progress *progress, uint64_t now)
 {
 	struct epoll_event events[16];
-	const int count = epoll_wait(task->epoll_fd, events, ol_count_of(events), 0);
+	const int count = epoll_wait(progress->epoll_fd, events, ol_count_of(events), 0);
 
-	task->serviced_at = now;
+	progress->serviced_at = now;
 	for (int i = 0; i < count; i++) {
-		struct ol_watch *watch = events[i].data.ptr;
+		struct ol_fd_handler *handler = events[i].data.ptr;
 
-		watch->ready(watch);
+		handler->ready(handler);
 	}
 	return count > 0 ? count : 0;
 }
 
-static void arm_pollers(struct ol_task *task)
+static void arm_pollers(struct ol_progress *progress)
 {
-	ol_list_for_each(node, &task->pollers) {
+	ol_list_for_each(node, &progress->pollers) {
 		struct ol_poller *poller = ol_container_of(node, struct ol_poller, node);
 
 		if (poller->arm)
-			poller->arm(poller, task->listeners ? OL_ARM_ALL : OL_ARM_URGENT);
+			poller->arm(poller, progress->listeners ? OL_ARM_ALL : OL_ARM_URGENT);
 	}
 }
 
-bool ol_task_settle(struct ol_task *task)
+bool ol_progress_prepare_sleep(struct ol_progress *progress)
 {
 	const uint64_t now = ol_now();
 
 	/* In this order: an old ring is read before arming, and what came before arming is seen. */
-	ol_task_service(task, now);
-	arm_pollers(task);
-	task->settling = true;
-	const int work = ol_task_pass(task) + ol_timers_run(&task->timers, now);
-	task->settling = false;
+	ol_progress_service(progress, now);
+	arm_pollers(progress);
+	progress->before_sleep = true;
+	const int work = ol_progress_pass(progress) + ol_timers_run(&progress->timers, now);
+	progress->before_sleep = false;
 	if (work)
 		return false;
-	set_alarm(task, task->timers.next);
-	if (task->lease_until > now)
-		ol_task_set_timer(task->lease_fd, OL_NEVER);
-	task->lease_until = 0;
-	task->need = OL_NEED_NONE;
-	if (task->has_engine)
-		atomic_store(&task->shift->summoned, false);
-	if (task->waiting)
-		task->waiting(task);
+	set_alarm(progress, progress->timers.next);
+	if (progress->lease_until > now)
+		ol_progress_set_timer(progress->lease_fd, OL_NEVER);
+	progress->lease_until = 0;
+	progress->urgency = OL_URGENCY_NONE;
+	if (progress->has_engine)
+		atomic_store(&progress->slot->summoned, false);
+	if (progress->waiting)
+		progress->waiting(progress);
 	return true;
 }
 
 /* A pass is bounded, so if it found work, an urgent frame that rang no bell may lie behind. */
-static void end_lease(struct ol_task *task, uint64_t now)
+static void end_lease(struct ol_progress *progress, uint64_t now)
 {
-	if (ol_task_settle(task)) {
+	if (ol_progress_prepare_sleep(progress)) {
 		/* Last, because the engine sets the lease timer whenever it stops listening. */
-		ol_engine_listen(task);
+		ol_engine_listen(progress);
 		return;
 	}
-	task->worked = true;
-	atomic_store_explicit(&task->prompt_until, now + PROMPT_HOLD, memory_order_relaxed);
-	renew_lease(task, now);
+	progress->worked = true;
+	atomic_store_explicit(&progress->prompt_until, now + PROMPT_HOLD, memory_order_relaxed);
+	renew_lease(progress, now);
 }
 
-void ol_task_hand_over(struct ol_task *task)
+void ol_progress_hand_over(struct ol_progress *progress)
 {
-	if (engine_is_awake(task))
+	if (engine_is_awake(progress))
 		return;
-	if (!ol_task_settle(task)) {
-		task->worked = true;
-		set_alarm(task, 0);
+	if (!ol_progress_prepare_sleep(progress)) {
+		progress->worked = true;
+		set_alarm(progress, 0);
 	}
-	if (task->has_engine)
-		ol_engine_listen(task);
+	if (progress->has_engine)
+		ol_engine_listen(progress);
 }
 
-static void tend_lease(struct ol_task *task, uint64_t now)
+static void tend_lease(struct ol_progress *progress, uint64_t now)
 {
-	const bool summoned = atomic_load_explicit(&task->shift->summoned, memory_order_acquire);
+	const bool summoned = atomic_load_explicit(&progress->slot->summoned, memory_order_acquire);
 
-	if (engine_is_awake(task))
+	if (engine_is_awake(progress))
 		return;
 	if (summoned) {
-		atomic_store(&task->shift->summoned, false);
-		atomic_store_explicit(&task->prompt_until, now + PROMPT_HOLD, memory_order_relaxed);
-		task->lease_until = task->serviced_at = 0;
+		atomic_store(&progress->slot->summoned, false);
+		atomic_store_explicit(&progress->prompt_until, now + PROMPT_HOLD,
+				      memory_order_relaxed);
+		progress->lease_until = progress->serviced_at = 0;
 	}
-	if (now < atomic_load_explicit(&task->prompt_until, memory_order_relaxed))
-		renew_lease(task, now);
-	else if (task->lease_until)
-		end_lease(task, now);
-	if (now > task->bulk_until && !task->chore_running)
-		ol_baton_bias(&task->baton);
+	if (now < atomic_load_explicit(&progress->prompt_until, memory_order_relaxed))
+		renew_lease(progress, now);
+	else if (progress->lease_until)
+		end_lease(progress, now);
+	if (now > progress->bulk_until && !progress->in_work_item)
+		ol_baton_bias(&progress->baton);
 }
 
-void ol_task_notice_pause(struct ol_task *task)
+void ol_progress_notice_pause(struct ol_progress *progress)
 {
 	/* It moves every few milliseconds, and reading it touches no hardware. */
 	const uint64_t now = ol_read_clock(CLOCK_MONOTONIC_COARSE);
 
-	if (now == task->found_empty_at)
+	if (now == progress->found_empty_at)
 		return;
-	task->found_empty_at = now;
-	task->caught_up = true;
-	task->until_tick = 1;
+	progress->found_empty_at = now;
+	progress->caught_up = true;
+	progress->until_tick = 1;
 }
 
-bool ol_task_tick(struct ol_task *task)
+bool ol_progress_tick(struct ol_progress *progress)
 {
 	const uint64_t now = ol_now();
 
-	task->until_tick = TICK_POLLS;
-	task->need = OL_NEED_NONE;
-	task->worked |= ol_timers_run(&task->timers, now) != 0;
-	task->caught_up = false;
-	if (task->has_engine)
-		tend_lease(task, now);
+	progress->until_tick = TICK_POLLS;
+	progress->urgency = OL_URGENCY_NONE;
+	progress->worked |= ol_timers_run(&progress->timers, now) != 0;
+	progress->caught_up = false;
+	if (progress->has_engine)
+		tend_lease(progress, now);
 	else
-		ol_baton_bias(&task->baton);
-	if ((!task->has_engine || task->lease_until || engine_is_awake(task)) &&
-	    now > task->serviced_at + (task->worked ? SERVICE_BUSY : SERVICE_IDLE) &&
-	    ol_task_service(task, now)) {
-		task->worked = true;
+		ol_baton_bias(&progress->baton);
+	if ((!progress->has_engine || progress->lease_until || engine_is_awake(progress)) &&
+	    now > progress->serviced_at + (progress->worked ? SERVICE_BUSY : SERVICE_IDLE) &&
+	    ol_progress_service(progress, now)) {
+		progress->worked = true;
 		/* We may have read the ring that a blocked thread was waiting for. */
-		if (!task->has_engine && task->listeners)
-			set_alarm(task, 0);
+		if (!progress->has_engine && progress->listeners)
+			set_alarm(progress, 0);
 	}
-	if (task->waiting && now > task->stalled_at + WAITING_INTERVAL) {
-		task->stalled_at = now;
-		task->waiting(task);
+	if (progress->waiting && now > progress->stalled_at + WAITING_INTERVAL) {
+		progress->stalled_at = now;
+		progress->waiting(progress);
 	}
-	const struct ol_pace pace = ol_pace_check(task, now, task->worked);
+	const struct ol_yield_backoff backoff = ol_yield_is_due(progress, now, progress->worked);
 
-	task->worked = false;
-	if (pace.crowded || now < task->bulk_until)
-		task->until_tick = 1;
-	return pace.in_vain;
+	progress->worked = false;
+	if (backoff.crowded || now < progress->bulk_until)
+		progress->until_tick = 1;
+	return backoff.in_vain;
 }
 
-void ol_task_add_poller(struct ol_task *task, struct ol_poller *poller)
+void ol_progress_add_poller(struct ol_progress *progress, struct ol_poller *poller)
 {
 	if (!ol_list_empty(&poller->node))
 		return;
-	ol_list_append(&task->pollers, &poller->node);
+	ol_list_append(&progress->pollers, &poller->node);
 	if (poller->arm)
-		poller->arm(poller, task->listeners ? OL_ARM_ALL : OL_ARM_URGENT);
+		poller->arm(poller, progress->listeners ? OL_ARM_ALL : OL_ARM_URGENT);
 }
 
-void ol_task_remove_poller(struct ol_poller *poller)
+void ol_progress_remove_poller(struct ol_poller *poller)
 {
 	ol_list_remove(&poller->node);
 }
 
-int ol_task_watch(struct ol_task *task, struct ol_watch *watch)
+int ol_progress_add_fd(struct ol_progress *progress, struct ol_fd_handler *handler)
 {
-	struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
+	struct epoll_event event = {.events = EPOLLIN, .data.ptr = handler};
 
-	return epoll_ctl(task->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event)
+	return epoll_ctl(progress->epoll_fd, EPOLL_CTL_ADD, handler->fd, &event)
 		       ? ol_fail_system(errno, "watch a descriptor")
 		       : 0;
 }
 
-void ol_task_unwatch(struct ol_task *task, struct ol_watch *watch)
+void ol_progress_remove_fd(struct ol_progress *progress, struct ol_fd_handler *handler)
 {
-	epoll_ctl(task->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+	epoll_ctl(progress->epoll_fd, EPOLL_CTL_DEL, handler->fd, NULL);
 }
 
-void ol_task_add_listener(struct ol_task *task)
+void ol_progress_add_listener(struct ol_progress *progress)
 {
-	task->listeners++;
+	progress->listeners++;
 }
 
-void ol_task_remove_listener(struct ol_task *task)
+void ol_progress_remove_listener(struct ol_progress *progress)
 {
-	task->listeners--;
+	progress->listeners--;
 }
 
-void ol_task_defer(struct ol_task *task, struct ol_chore *chore)
+void ol_progress_defer(struct ol_progress *progress, struct ol_work_item *work_item)
 {
-	if (ol_list_empty(&chore->node))
-		ol_list_append(&task->chores, &chore->node);
-	ol_task_expect(task, OL_NEED_PROMPT);
+	if (ol_list_empty(&work_item->node))
+		ol_list_append(&progress->work_items, &work_item->node);
+	ol_progress_request(progress, OL_URGENCY_PROMPT);
 }
 
-int ol_task_run_chore(struct ol_task *task)
+int ol_progress_run_work_item(struct ol_progress *progress)
 {
-	struct ol_chore *chore = ol_list_first(&task->chores, struct ol_chore, node);
+	struct ol_work_item *work_item =
+		ol_list_first(&progress->work_items, struct ol_work_item, node);
 
-	if (task->chore_running)
+	if (progress->in_work_item)
 		return 0;
-	ol_chore_cancel(chore);
-	task->chore_running = true;
-	chore->run(chore);
-	task->chore_running = false;
+	ol_work_item_cancel(work_item);
+	progress->in_work_item = true;
+	work_item->run(work_item);
+	progress->in_work_item = false;
 	/* A chore is long next to a poll. It may also have left work behind a sleeping engine. */
-	task->until_tick = 1;
-	ol_task_expect(task, OL_NEED_PROMPT);
+	progress->until_tick = 1;
+	ol_progress_request(progress, OL_URGENCY_PROMPT);
 	return 1;
 }
 
 /* A lone caller keeps the baton: only the engine could want it, and has no cause to. */
-void ol_task_step_out(struct ol_task *task, bool *was_engine)
+void ol_progress_unlock(struct ol_progress *progress, bool *was_engine)
 {
-	*was_engine = task->engine_holds;
-	if (*was_engine || !task->one_caller) {
-		task->engine_holds = false;
-		ol_baton_put_down(&task->baton);
+	*was_engine = progress->engine_holds;
+	if (*was_engine || !progress->one_caller) {
+		progress->engine_holds = false;
+		ol_baton_put_down(&progress->baton);
 	}
 }
 
-void ol_task_step_in(struct ol_task *task, bool was_engine)
+void ol_progress_relock(struct ol_progress *progress, bool was_engine)
 {
-	if (was_engine || !task->one_caller) {
-		ol_baton_pick_up(&task->baton);
-		task->engine_holds = was_engine;
+	if (was_engine || !progress->one_caller) {
+		ol_baton_pick_up(&progress->baton);
+		progress->engine_holds = was_engine;
 	}
 }
 
-void ol_task_await_chore(struct ol_task *task)
+void ol_progress_await_work_item(struct ol_progress *progress)
 {
-	while (task->chore_running) {
-		ol_baton_give(&task->baton);
+	while (progress->in_work_item) {
+		ol_baton_give(&progress->baton);
 		usleep(20);
-		ol_baton_take(&task->baton);
+		ol_baton_take(&progress->baton);
 	}
 }
 
@@ -334,10 +339,10 @@ static int open_timer(void)
 			   "create a timer");
 }
 
-int ol_task_open(struct ol_task *task, const struct ol_settings *settings, bool one_caller,
-		 void (*waiting)(struct ol_task *task))
+int ol_progress_open(struct ol_progress *progress, const struct ol_settings *settings,
+		     bool one_caller, void (*waiting)(struct ol_progress *progress))
 {
-	*task = (struct ol_task){
+	*progress = (struct ol_progress){
 		.until_tick = 1,
 		.has_engine = settings->engine,
 		.one_caller = one_caller,
@@ -346,32 +351,33 @@ int ol_task_open(struct ol_task *task, const struct ol_settings *settings, bool 
 		.alarm = {.fd = -1, .ready = alarm_rang},
 		.alarm_at = OL_NEVER,
 	};
-	ol_baton_init(&task->baton, one_caller, settings->engine);
-	ol_list_init(&task->pollers);
-	ol_list_init(&task->chores);
-	ol_timers_init(&task->timers, ol_now);
-	task->timers.sooner = timers_moved;
+	ol_baton_init(&progress->baton, one_caller, settings->engine);
+	ol_list_init(&progress->pollers);
+	ol_list_init(&progress->work_items);
+	ol_timers_init(&progress->timers, ol_now);
+	progress->timers.sooner = timers_moved;
 
-	int result = task->epoll_fd = ol_fd_adopt(epoll_create1(EPOLL_CLOEXEC), "open a domain");
+	int result = progress->epoll_fd =
+		ol_fd_adopt(epoll_create1(EPOLL_CLOEXEC), "open a domain");
 	if (result >= 0)
-		result = task->alarm.fd = open_timer();
+		result = progress->alarm.fd = open_timer();
 	if (result >= 0)
-		result = ol_task_watch(task, &task->alarm);
-	if (result >= 0 && task->has_engine)
-		result = task->lease_fd = open_timer();
-	if (result >= 0 && task->has_engine)
-		result = ol_engine_enrol(task, settings);
+		result = ol_progress_add_fd(progress, &progress->alarm);
+	if (result >= 0 && progress->has_engine)
+		result = progress->lease_fd = open_timer();
+	if (result >= 0 && progress->has_engine)
+		result = ol_engine_add(progress, settings);
 	if (result < 0)
-		ol_task_close(task);
+		ol_progress_close(progress);
 	return result < 0 ? result : 0;
 }
 
-void ol_task_close(struct ol_task *task)
+void ol_progress_close(struct ol_progress *progress)
 {
-	if (task->shift)
-		ol_engine_dismiss(task);
-	ol_fd_close(&task->lease_fd);
-	ol_fd_close(&task->alarm.fd);
-	ol_fd_close(&task->epoll_fd);
-	ol_baton_destroy(&task->baton);
+	if (progress->slot)
+		ol_engine_remove(progress);
+	ol_fd_close(&progress->lease_fd);
+	ol_fd_close(&progress->alarm.fd);
+	ol_fd_close(&progress->epoll_fd);
+	ol_baton_destroy(&progress->baton);
 }

@@ -19,10 +19,10 @@
 #include "engine/yield.h"
 
 /* How soon the engine must take over from a caller that has left. */
-enum ol_need {
-	OL_NEED_NONE,
-	OL_NEED_PROMPT, /* someone waits for a small step: about a millisecond */
-	OL_NEED_BULK,	/* a large transfer is under way: sooner, the shorter it is */
+enum ol_urgency {
+	OL_URGENCY_NONE,
+	OL_URGENCY_PROMPT, /* someone waits for a small step: about a millisecond */
+	OL_URGENCY_BULK,   /* a large transfer is under way: sooner, the shorter it is */
 };
 
 /* Which arrivals make a descriptor readable. */
@@ -41,31 +41,31 @@ struct ol_poller {
 };
 
 /* A descriptor. `ready` runs with the baton, and must read what made it ready. */
-struct ol_watch {
+struct ol_fd_handler {
 	int fd;
-	void (*ready)(struct ol_watch *watch);
+	void (*ready)(struct ol_fd_handler *handler);
 };
 
 /*
  * Work that may be slow or that frees things. Chores run one at a time and never inside a poller,
  * a watch or a timer, so only they may step out of the baton.
  */
-struct ol_chore {
+struct ol_work_item {
 	struct ol_list node;
-	void (*run)(struct ol_chore *chore);
+	void (*run)(struct ol_work_item *work_item);
 };
 
-struct ol_task {
+struct ol_progress {
 	struct ol_baton baton;
 	struct ol_list pollers;
-	struct ol_list chores;
-	unsigned until_tick; /* the caller's polls until it next reads the clock */
-	enum ol_need need;   /* the highest raised since the last tick */
-	bool worked;	     /* since the last tick */
-	bool caught_up;	     /* this tick follows a pause, and a poll that left nothing unread */
+	struct ol_list work_items;
+	unsigned until_tick;	 /* the caller's polls until it next reads the clock */
+	enum ol_urgency urgency; /* the highest raised since the last tick */
+	bool worked;		 /* since the last tick */
+	bool caught_up; /* this tick follows a pause, and a poll that left nothing unread */
 	bool engine_holds;
-	bool settling; /* this pass is the last before a sleep */
-	bool chore_running;
+	bool before_sleep; /* this pass is the last before a sleep */
+	bool in_work_item;
 	_Atomic uint64_t polls; /* by callers; the engine reads it to see whether they are there */
 	struct ol_timers timers;
 	uint64_t backlog; /* bytes being moved: the more, the less a late take-over matters */
@@ -76,7 +76,7 @@ struct ol_task {
 	bool one_caller;
 	int epoll_fd;
 	int lease_fd;
-	struct ol_watch alarm; /* a timer descriptor for `timers` */
+	struct ol_fd_handler alarm; /* a timer descriptor for `timers` */
 	uint64_t alarm_at;
 	uint64_t lease_until; /* 0: no lease */
 	uint64_t bulk_until;
@@ -84,19 +84,19 @@ struct ol_task {
 	uint64_t serviced_at;
 	uint64_t found_empty_at; /* by the coarse clock */
 	uint64_t stalled_at;
-	struct ol_shift *shift; /* the engine's side */
+	struct ol_engine_slot *slot; /* the engine's side */
 	/* Optional: called now and then while the caller waits in vain, and before it blocks. */
-	void (*waiting)(struct ol_task *task);
+	void (*waiting)(struct ol_progress *progress);
 };
 
 /* These two are called without the baton. */
-int ol_task_open(struct ol_task *task, const struct ol_settings *settings, bool one_caller,
-		 void (*waiting)(struct ol_task *task));
-void ol_task_close(struct ol_task *task);
+int ol_progress_open(struct ol_progress *progress, const struct ol_settings *settings,
+		     bool one_caller, void (*waiting)(struct ol_progress *progress));
+void ol_progress_close(struct ol_progress *progress);
 
 /* A poller may remove itself while it is polled, but no other. Both are idempotent. */
-void ol_task_add_poller(struct ol_task *task, struct ol_poller *poller);
-void ol_task_remove_poller(struct ol_poller *poller);
+void ol_progress_add_poller(struct ol_progress *progress, struct ol_poller *poller);
+void ol_progress_remove_poller(struct ol_poller *poller);
 
 static inline void ol_poller_init(struct ol_poller *poller, int (*poll)(struct ol_poller *poller),
 				  void (*arm)(struct ol_poller *poller, enum ol_arm level))
@@ -106,84 +106,85 @@ static inline void ol_poller_init(struct ol_poller *poller, int (*poll)(struct o
 }
 
 /* Level-triggered. Only a chore or a closing call may unwatch, and never from outside the baton. */
-int ol_task_watch(struct ol_task *task, struct ol_watch *watch);
-void ol_task_unwatch(struct ol_task *task, struct ol_watch *watch);
+int ol_progress_add_fd(struct ol_progress *progress, struct ol_fd_handler *handler);
+void ol_progress_remove_fd(struct ol_progress *progress, struct ol_fd_handler *handler);
 
-static inline void ol_chore_init(struct ol_chore *chore, void (*run)(struct ol_chore *chore))
+static inline void ol_work_item_init(struct ol_work_item *work_item,
+				     void (*run)(struct ol_work_item *work_item))
 {
-	ol_list_init(&chore->node);
-	chore->run = run;
+	ol_list_init(&work_item->node);
+	work_item->run = run;
 }
 
 /* Queues a chore, unless it is queued already. */
-void ol_task_defer(struct ol_task *task, struct ol_chore *chore);
+void ol_progress_defer(struct ol_progress *progress, struct ol_work_item *work_item);
 
-static inline void ol_chore_cancel(struct ol_chore *chore)
+static inline void ol_work_item_cancel(struct ol_work_item *work_item)
 {
-	ol_list_remove(&chore->node);
+	ol_list_remove(&work_item->node);
 }
 
 /* In a chore, around a slow call: others may use the domain meanwhile, but start no chore. */
-void ol_task_step_out(struct ol_task *task, bool *was_engine);
-void ol_task_step_in(struct ol_task *task, bool was_engine);
+void ol_progress_unlock(struct ol_progress *progress, bool *was_engine);
+void ol_progress_relock(struct ol_progress *progress, bool was_engine);
 
 /* For a closing call: returns, with the baton, at a moment when no chore has stepped out. */
-void ol_task_await_chore(struct ol_task *task);
+void ol_progress_await_work_item(struct ol_progress *progress);
 
-void ol_task_raise(struct ol_task *task, enum ol_need need);
+void ol_progress_raise(struct ol_progress *progress, enum ol_urgency urgency);
 
 /*
  * Says that work of this kind is going on, so that the engine looks in if the caller leaves. Call
  * it when leaving work that only a poll would finish, and on serving a frame that was urgent.
  */
-OL_INLINE void ol_task_expect(struct ol_task *task, enum ol_need need)
+OL_INLINE void ol_progress_request(struct ol_progress *progress, enum ol_urgency urgency)
 {
-	if (ol_unlikely(need > task->need))
-		ol_task_raise(task, need);
+	if (ol_unlikely(urgency > progress->urgency))
+		ol_progress_raise(progress, urgency);
 }
 
 /* Says that an urgent frame may soon start a large transfer: a lease must then be a short one. */
-static inline void ol_task_hasten(struct ol_task *task)
+static inline void ol_progress_shorten_lease(struct ol_progress *progress)
 {
-	if (task->lease_until)
-		ol_task_expect(task, OL_NEED_BULK);
+	if (progress->lease_until)
+		ol_progress_request(progress, OL_URGENCY_BULK);
 }
 
 /* Before a step that may outlast the lease: the engine would wake only to find the caller there. */
-void ol_task_will_be_busy(struct ol_task *task, uint64_t duration);
+void ol_progress_will_be_busy(struct ol_progress *progress, uint64_t duration);
 
 /* Counts someone in or out who needs every arrival to cause a wake-up. */
-void ol_task_add_listener(struct ol_task *task);
-void ol_task_remove_listener(struct ol_task *task);
+void ol_progress_add_listener(struct ol_progress *progress);
+void ol_progress_remove_listener(struct ol_progress *progress);
 
 /*
  * For a caller about to block. The engine, if there is one, is then in charge; otherwise `epoll_fd`
  * is readable when there is more to do.
  */
-void ol_task_hand_over(struct ol_task *task);
+void ol_progress_hand_over(struct ol_progress *progress);
 
-int ol_task_run_chore(struct ol_task *task);
+int ol_progress_run_work_item(struct ol_progress *progress);
 
 /* One turn of every poller, and one chore. */
-OL_INLINE int ol_task_pass(struct ol_task *task)
+OL_INLINE int ol_progress_pass(struct ol_progress *progress)
 {
 	int work = 0;
 
-	ol_list_for_each_safe(node, &task->pollers) {
+	ol_list_for_each_safe(node, &progress->pollers) {
 		struct ol_poller *poller = ol_container_of(node, struct ol_poller, node);
 
 		work += poller->poll(poller);
 	}
-	if (ol_unlikely(!ol_list_empty(&task->chores)))
-		work += ol_task_run_chore(task);
+	if (ol_unlikely(!ol_list_empty(&progress->work_items)))
+		work += ol_progress_run_work_item(progress);
 	return work;
 }
 
 /* Timers, descriptors and the lease. True if the caller should give way to other threads. */
-bool ol_task_tick(struct ol_task *task);
+bool ol_progress_tick(struct ol_progress *progress);
 
 /* With no engine to stand in, a caller that polls rarely must not wait many polls for a tick. */
-void ol_task_notice_pause(struct ol_task *task);
+void ol_progress_notice_pause(struct ol_progress *progress);
 
 enum {
 	OL_TURN_WORKED = 1 << 0,
@@ -191,40 +192,40 @@ enum {
 };
 
 /* A caller's turn, for one that holds the baton already. */
-OL_INLINE unsigned ol_task_turn(struct ol_task *task)
+OL_INLINE unsigned ol_progress_turn(struct ol_progress *progress)
 {
-	atomic_store_explicit(&task->polls,
-			      atomic_load_explicit(&task->polls, memory_order_relaxed) + 1,
+	atomic_store_explicit(&progress->polls,
+			      atomic_load_explicit(&progress->polls, memory_order_relaxed) + 1,
 			      memory_order_relaxed);
-	const bool worked = ol_task_pass(task);
+	const bool worked = ol_progress_pass(progress);
 
-	task->worked |= worked;
-	if (!worked && ol_unlikely(!task->has_engine))
-		ol_task_notice_pause(task);
-	if (ol_unlikely(!--task->until_tick) && ol_task_tick(task))
+	progress->worked |= worked;
+	if (!worked && ol_unlikely(!progress->has_engine))
+		ol_progress_notice_pause(progress);
+	if (ol_unlikely(!--progress->until_tick) && ol_progress_tick(progress))
 		return OL_TURN_IN_VAIN;
 	return worked ? OL_TURN_WORKED : 0;
 }
 
 /* A caller's turn, without the baton. It never blocks. True if it found work. */
-OL_INLINE bool ol_task_poll(struct ol_task *task)
+OL_INLINE bool ol_progress_poll(struct ol_progress *progress)
 {
 	unsigned outcome = OL_TURN_IN_VAIN;
 
-	if (ol_likely(ol_baton_try(&task->baton))) {
-		outcome = ol_task_turn(task);
-		ol_baton_give(&task->baton);
+	if (ol_likely(ol_baton_try(&progress->baton))) {
+		outcome = ol_progress_turn(progress);
+		ol_baton_give(&progress->baton);
 	}
 	if (ol_unlikely(outcome == OL_TURN_IN_VAIN))
-		ol_pace_give_way();
+		ol_yield();
 	return outcome == OL_TURN_WORKED;
 }
 
 /* For a caller that has just woken: its next turn looks at the descriptors. */
-static inline void ol_task_woke(struct ol_task *task)
+static inline void ol_progress_woke(struct ol_progress *progress)
 {
-	task->serviced_at = 0;
-	task->until_tick = 1;
+	progress->serviced_at = 0;
+	progress->until_tick = 1;
 }
 
 #endif

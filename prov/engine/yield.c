@@ -24,21 +24,21 @@ static _Thread_local struct {
 } thread = {.patience = PATIENCE_MAX / 4};
 
 /* Only one of the tasks yields, so that all are polled between two yields. */
-static bool is_turn_of(const void *task)
+static bool is_turn_of(const void *progress)
 {
-	if (task != thread.yielder && ++thread.passed_over < TASKS_IN_TURN)
+	if (progress != thread.yielder && ++thread.passed_over < TASKS_IN_TURN)
 		return false;
-	thread.yielder = task;
+	thread.yielder = progress;
 	thread.passed_over = 0;
 	return true;
 }
 
-struct ol_pace ol_pace_check(const void *task, uint64_t now, bool worked)
+struct ol_yield_backoff ol_yield_is_due(const void *progress, uint64_t now, bool worked)
 {
 	if (worked)
 		thread.useful_at = now;
-	return (struct ol_pace){
-		.in_vain = now > thread.useful_at + thread.patience && is_turn_of(task),
+	return (struct ol_yield_backoff){
+		.in_vain = now > thread.useful_at + thread.patience && is_turn_of(progress),
 		.crowded = thread.patience <= PATIENCE_CROWDED,
 	};
 }
@@ -53,7 +53,7 @@ static bool was_switched_out(void)
 	return true;
 }
 
-void ol_pace_give_way(void)
+void ol_yield(void)
 {
 	const uint64_t before = ol_now();
 

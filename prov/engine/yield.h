@@ -7,15 +7,15 @@
 
 #include "base/compiler.h"
 
-struct ol_pace {
+struct ol_yield_backoff {
 	bool in_vain; /* for long enough that the thread should give way now */
 	bool crowded; /* it shares its core, so it should ask again after every poll */
 };
 
 /* `worked`: whether the polls since the last call found anything. */
-struct ol_pace ol_pace_check(const void *task, uint64_t now, bool worked);
+struct ol_yield_backoff ol_yield_is_due(const void *progress, uint64_t now, bool worked);
 
 /* Call it without the baton. */
-void ol_pace_give_way(void);
+void ol_yield(void);
 
 #endif

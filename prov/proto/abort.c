@@ -3,10 +3,10 @@
 #include "proto/msg/receive.h"
 
 /* True if the operation goes on using the application's memory. */
-static bool disown_transmit(struct ol_op *op)
+static bool abort_transmit(struct ol_op *op)
 {
 	op->report = NULL;
-	if ((op->inject_copy || op->plain) && !(op->request.kind & FI_READ))
+	if ((op->inject_copy || op->short_path) && !(op->request.kind & FI_READ))
 		return false;
 	if (op->begun)
 		return true;
@@ -14,18 +14,18 @@ static bool disown_transmit(struct ol_op *op)
 	return false;
 }
 
-static bool disown_all(struct ol_port *port, const struct ol_tx *sender, const struct ol_rx *rx)
+static bool abort_all(struct ol_proto_ep *ep, const struct ol_tx *sender, const struct ol_rx *rx)
 {
 	bool memory_in_use = false;
 
-	ol_for_each_peer(peer, port) {
+	ol_for_each_peer(peer, ep) {
 		bool under_way = false;
 
 		ol_list_for_each_safe(node, &peer->ops) {
 			struct ol_op *op = ol_container_of(node, struct ol_op, held);
 
 			if (op->posted)
-				under_way |= op->request.sender == sender && disown_transmit(op);
+				under_way |= op->request.sender == sender && abort_transmit(op);
 			else if (op->report)
 				under_way |= op->rx == rx && (op->request.kind & FI_RECV);
 		}
@@ -38,17 +38,17 @@ static bool disown_all(struct ol_port *port, const struct ol_tx *sender, const s
 	return memory_in_use;
 }
 
-void ol_port_disown(struct ol_port *port, struct ol_tx *sender, struct ol_rx *rx)
+void ol_ep_abort_context(struct ol_proto_ep *ep, struct ol_tx *sender, struct ol_rx *rx)
 {
-	struct ol_task *task = &port->core->task;
+	struct ol_progress *progress = &ep->domain->progress;
 
 	ol_list_remove(&sender->node);
 	for (;;) {
 		/* A teardown that has stepped out holds operations that no peer lists. */
-		ol_task_await_chore(task);
+		ol_progress_await_work_item(progress);
 		ol_receive_queue_clear(rx->queue);
-		if (!disown_all(port, sender, rx))
+		if (!abort_all(ep, sender, rx))
 			return;
-		ol_task_pass(task);
+		ol_progress_pass(progress);
 	}
 }

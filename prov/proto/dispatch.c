@@ -10,10 +10,10 @@ static void on_done(struct ol_peer *peer, const struct ol_wire_control *control)
 {
 	struct ol_op *op = ol_op_find(peer, control->header.id, OL_AWAITS_DONE);
 
-	if (control->header.id == OL_ALLOWANCE_ID)
-		ol_allowance_renew(peer);
-	else if (control->header.id == OL_RECALL_ID)
-		ol_throttle_recalled(peer);
+	if (control->header.id == OL_CREDIT_RENEW_ID)
+		ol_credit_renew(peer);
+	else if (control->header.id == OL_CREDIT_RECLAIM_ID)
+		ol_flow_credit_reclaimed(peer);
 	if (!op)
 		return;
 	if (control->value)
@@ -27,16 +27,16 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	struct ol_reader reader = {frame, length};
 	struct ol_wire_control control;
 
-	if (!ol_read(&reader, &control, sizeof(control))) {
+	if (!ol_unpack(&reader, &control, sizeof(control))) {
 		ol_peer_reject(peer, "a malformed control frame");
 	} else if (control.header.type == OL_DONE) {
 		on_done(peer, &control);
 	} else if (control.header.type == OL_PING) {
-		if (control.header.id == OL_ALLOWANCE_ID)
-			ol_throttle_review(peer);
+		if (control.header.id == OL_CREDIT_RENEW_ID)
+			ol_flow_review(peer);
 		ol_send_control(peer, control.header.id ? OL_DONE : OL_PONG, control.header.id, 0);
-	} else if (control.header.type == OL_THROTTLE) {
-		ol_throttle_arrive(peer, &control);
+	} else if (control.header.type == OL_FLOW) {
+		ol_flow_arrive(peer, &control);
 	} else if (control.header.type == OL_PERMIT) {
 		ol_trust_take_native_keys(peer, control.value);
 	} else if (control.header.type == OL_BYE) {
@@ -47,31 +47,24 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 }
 
 static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, size_t) = {
-	[OL_MESSAGE] = ol_message_arrive,
-	[OL_MESSAGE_OFFER] = ol_message_offer_arrive,
-	[OL_WRITE] = ol_write_arrive,
-	[OL_WRITE_OFFER] = ol_write_offer_arrive,
-	[OL_READ] = ol_read_arrive,
-	[OL_ATOMIC] = ol_atomic_arrive,
-	[OL_STREAM] = ol_stream_request_arrive,
-	[OL_DATA] = ol_data_arrive,
-	[OL_DONE] = control_arrive,
-	[OL_PING] = control_arrive,
-	[OL_PONG] = control_arrive,
-	[OL_THROTTLE] = control_arrive,
-	[OL_BYE] = control_arrive,
-	[OL_INVITE] = ol_invitation_arrive,
+	[OL_MESSAGE] = ol_message_arrive, [OL_MESSAGE_RTS] = ol_message_rts_arrive,
+	[OL_WRITE] = ol_write_arrive,	  [OL_WRITE_RTS] = ol_write_rts_arrive,
+	[OL_READ] = ol_read_arrive,	  [OL_ATOMIC] = ol_atomic_arrive,
+	[OL_CTS] = ol_cts_arrive,	  [OL_DATA] = ol_data_arrive,
+	[OL_DONE] = control_arrive,	  [OL_PING] = control_arrive,
+	[OL_PONG] = control_arrive,	  [OL_FLOW] = control_arrive,
+	[OL_BYE] = control_arrive,	  [OL_CMA_SPLIT] = ol_cma_split_arrive,
 	[OL_PERMIT] = control_arrive,
 };
 
 OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame, size_t length)
 {
-	struct ol_port *port = peer->port;
+	struct ol_proto_ep *ep = peer->ep;
 
-	if (port->core->task.engine_holds)
-		port->stats->frames_by_engine++;
+	if (ep->domain->progress.engine_holds)
+		ep->stats->frames_by_engine++;
 	else
-		port->stats->frames_by_caller++;
+		ep->stats->frames_by_caller++;
 	if (type < OL_FRAME_TYPES)
 		handlers[type](peer, frame, length);
 	else
@@ -81,10 +74,10 @@ OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *fr
 static OL_NOINLINE void deliver_unready(struct ol_peer *peer, unsigned type, const void *frame,
 					size_t length)
 {
-	if (peer->state == OL_PEER_JOINED || peer->state == OL_PEER_PROBING)
+	if (peer->state == OL_CONN_ACCEPT_SENT || peer->state == OL_CONN_PROBING)
 		ol_connect_complete(peer);
 	/* A failing peer's last frames still count: they may be a dead process's last messages. */
-	if (peer->state == OL_PEER_READY || (peer->state == OL_PEER_FAILING && !peer->discards))
+	if (peer->state == OL_CONN_READY || (peer->state == OL_CONN_FAILING && !peer->discards))
 		deliver_other(peer, type, frame, length);
 }
 
@@ -93,9 +86,9 @@ void ol_peer_deliver(void *owner, const void *frame, size_t length)
 	struct ol_peer *peer = owner;
 	const unsigned type = length ? *(const volatile uint8_t *)frame : OL_FRAME_TYPES;
 
-	ol_causality_receive(peer->port->host.name.incarnation);
+	ol_causality_receive(peer->ep->host.name.incarnation);
 	peer->heard = true;
-	if (ol_unlikely(peer->state != OL_PEER_READY))
+	if (ol_unlikely(peer->state != OL_CONN_READY))
 		deliver_unready(peer, type, frame, length);
 	else if (ol_likely(type == OL_MESSAGE))
 		ol_message_arrive(peer, frame, length);

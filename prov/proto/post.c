@@ -4,12 +4,12 @@
 #include "proto/rma/rma.h"
 
 /* Between two polls of a sender that only posts. */
-#define SEND_CREDIT ((int64_t)(256 * OL_KIB))
+#define POLL_BUDGET ((int64_t)(256 * OL_KIB))
 
-void ol_port_catch_up(struct ol_port *port)
+void ol_ep_renew_poll_budget(struct ol_proto_ep *ep)
 {
-	port->send_credit = SEND_CREDIT;
-	ol_task_turn(&port->core->task);
+	ep->poll_budget = POLL_BUDGET;
+	ol_progress_turn(&ep->domain->progress);
 }
 
 static bool send_flush(struct ol_op *op)
@@ -19,7 +19,7 @@ static bool send_flush(struct ol_op *op)
 
 	if (!frame)
 		return false;
-	ol_write(frame, &ping, sizeof(ping));
+	ol_pack(frame, &ping, sizeof(ping));
 	ol_commit(op->peer, sizeof(ping), OL_FRAME_URGENT);
 	ol_await(op, OL_AWAITS_DONE);
 	return true;
@@ -35,7 +35,7 @@ static bool post_flush(struct ol_peer *peer)
 	op->request.kind = 0;
 	op->request.flags = FI_FENCE;
 	op->send = send_flush;
-	ol_outbox_request(op);
+	ol_sendq_request(op);
 	return true;
 }
 
@@ -71,7 +71,7 @@ static struct ol_op *make_op(struct ol_peer *peer, const struct ol_request *requ
 		op->length = ol_max(op->length, request->result.length);
 	}
 	if (request->flags & FI_INJECT) {
-		op->inject_copy = ol_pool_get(&peer->port->core->inject_copies);
+		op->inject_copy = ol_pool_get(&peer->ep->domain->inject_copies);
 		if (!op->inject_copy) {
 			ol_op_finish(op, FI_ENOMEM);
 			return NULL;
@@ -90,44 +90,44 @@ static struct ol_op *make_op(struct ol_peer *peer, const struct ol_request *requ
 static bool must_wait(const struct ol_peer *peer, const struct ol_request *request)
 {
 	return !(request->flags & OL_TRIGGERED) &&
-	       (peer->queued_requests >= OL_OUTBOX_MAX || !ol_op_may_post(peer->port->core) ||
-		(peer->throttle == OL_THROTTLE_HOLD && (request->kind & FI_SEND)));
+	       (peer->queued_requests >= OL_SENDQ_MAX || !ol_op_may_post(peer->ep->domain) ||
+		(peer->flow_level == OL_FLOW_HOLD && (request->kind & FI_SEND)));
 }
 
-int ol_port_post(struct ol_port *port, const struct ol_request *request)
+int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request)
 {
-	struct ol_peer *peer = ol_peer_cached(port, request->address);
+	struct ol_peer *peer = ol_peer_cached(ep, request->address);
 
 	if (ol_unlikely(!peer)) {
-		const int error = ol_peer_resolve(port, request->address, &peer);
+		const int error = ol_peer_resolve(ep, request->address, &peer);
 
 		if (error)
 			return error;
 	}
 	if (ol_unlikely(must_wait(peer, request))) {
-		port->send_credit = -1;
+		ep->poll_budget = -1;
 		return -FI_EAGAIN;
 	}
-	if (ol_unlikely(request->flags & FI_FENCE) && !port->options.datagram && !post_flush(peer))
+	if (ol_unlikely(request->flags & FI_FENCE) && !ep->options.datagram && !post_flush(peer))
 		return -FI_ENOMEM;
 	struct ol_op *op = make_op(peer, request);
 	if (!op)
 		return -FI_ENOMEM;
 	if ((request->kind & FI_SEND) && op->length <= peer->eager_max)
-		port->send_credit -= (int64_t)op->length + OL_SEND_OVERHEAD;
-	ol_outbox_request(op);
-	if (ol_unlikely(peer->state == OL_PEER_IDLE))
+		ep->poll_budget -= (int64_t)op->length + OL_SEND_OVERHEAD;
+	ol_sendq_request(op);
+	if (ol_unlikely(peer->state == OL_CONN_IDLE))
 		ol_connect(peer);
 	/* An adapter's queue has room again only once its completions are polled. */
-	else if (peer->queued_requests && peer->state == OL_PEER_READY &&
+	else if (peer->queued_requests && peer->state == OL_CONN_READY &&
 		 (peer->link->kind == OL_LINK_RC || peer->link->kind == OL_LINK_UD))
-		port->send_credit = -1;
+		ep->poll_budget = -1;
 	return 0;
 }
 
-bool ol_port_cancel(struct ol_port *port, void *context)
+bool ol_ep_cancel(struct ol_proto_ep *ep, void *context)
 {
-	ol_for_each_peer(peer, port) {
+	ol_for_each_peer(peer, ep) {
 		ol_list_for_each(node, &peer->requests) {
 			struct ol_op *op = ol_container_of(node, struct ol_op, queued);
 

@@ -3,7 +3,7 @@
 #include "proto/msg/receive.h"
 
 struct snapshot {
-	const struct ol_port *port;
+	const struct ol_proto_ep *ep;
 	uint64_t now;
 	unsigned count;
 	struct ol_stats_waiting entries[OL_STATS_WAITING];
@@ -12,15 +12,15 @@ struct snapshot {
 /* Keeps those that have been seen for longest. */
 static void consider(struct snapshot *snapshot, struct ol_stats_waiting entry, uint64_t source)
 {
-	const struct ol_port *port = snapshot->port;
-	const struct ol_peer *peer = source ? ol_peer_find(port, source) : NULL;
+	const struct ol_proto_ep *ep = snapshot->ep;
+	const struct ol_peer *peer = source ? ol_peer_find(ep, source) : NULL;
 	unsigned place = snapshot->count;
 
-	entry.address = source ? (int64_t)ol_directory_find(port->directory, source) : -1;
+	entry.address = source ? (int64_t)ol_av_table_find(ep->av_table, source) : -1;
 	entry.rank = peer && peer->stats ? peer->stats->rank : -1;
 	entry.since = snapshot->now;
 	for (unsigned i = 0; i < OL_STATS_WAITING; i++) {
-		const struct ol_stats_waiting *seen = &port->stats->waiting[i];
+		const struct ol_stats_waiting *seen = &ep->stats->waiting[i];
 
 		if (seen->since && seen->serial == entry.serial &&
 		    seen->operation == entry.operation && seen->is_receive == entry.is_receive)
@@ -72,23 +72,23 @@ static void add_oldest_op(struct snapshot *snapshot, const struct ol_peer *peer)
 			 peer->entry.key);
 }
 
-void ol_port_publish(struct ol_port *port)
+void ol_ep_snapshot(struct ol_proto_ep *ep)
 {
-	struct snapshot snapshot = {.port = port, .now = ol_now()};
-	struct ol_stats_endpoint *stats = port->stats;
+	struct snapshot snapshot = {.ep = ep, .now = ol_now()};
+	struct ol_stats_endpoint *stats = ep->stats;
 	uint64_t posted = 0;
 	uint64_t pending = 0;
 
 	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++) {
-		for (int tagged = 1; port->contexts[i] && tagged >= 0; tagged--) {
-			struct ol_matcher *matcher = &port->contexts[i]->queue->matchers[tagged];
+		for (int tagged = 1; ep->contexts[i] && tagged >= 0; tagged--) {
+			struct ol_matcher *matcher = &ep->contexts[i]->queue->matchers[tagged];
 
 			add_receives(&snapshot, matcher, tagged);
 			posted += matcher->posted_count;
 		}
 	}
 	/* Every connected peer with something pending is watched. */
-	ol_list_for_each(node, &port->watched_peers) {
+	ol_list_for_each(node, &ep->watched_peers) {
 		const struct ol_peer *peer = ol_container_of(node, struct ol_peer, watch_node);
 
 		add_oldest_op(&snapshot, peer);
@@ -97,15 +97,15 @@ void ol_port_publish(struct ol_port *port)
 	memcpy(stats->waiting, snapshot.entries, sizeof(stats->waiting));
 	stats->posted_receives = posted;
 	stats->pending_operations = pending;
-	stats->unexpected_messages = port->unexpected_count;
-	stats->unexpected_bytes = port->unexpected_bytes;
-	stats->refreshed_at = port->core->sleepers ? OL_NEVER : snapshot.now;
+	stats->unexpected_messages = ep->unexpected_count;
+	stats->unexpected_bytes = ep->unexpected_bytes;
+	stats->refreshed_at = ep->domain->sleepers ? OL_NEVER : snapshot.now;
 }
 
-void ol_core_age_published(struct ol_core *core)
+void ol_domain_age_snapshots(struct ol_proto_domain *domain)
 {
 	const uint64_t now = ol_now();
 
-	ol_list_for_each(node, &core->ports)
-		ol_container_of(node, struct ol_port, node)->stats->refreshed_at = now;
+	ol_list_for_each(node, &domain->eps)
+		ol_container_of(node, struct ol_proto_ep, node)->stats->refreshed_at = now;
 }

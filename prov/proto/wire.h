@@ -8,20 +8,20 @@
 #define OL_WIRE_VERSION 2
 #define OL_WIRE_MAGIC 0x646c6e6f /* "onld" */
 
-enum ol_greeting_type {
-	OL_GREET_HELLO,	    /* initiator: a fresh nonce */
-	OL_GREET_CHALLENGE, /* responder: a cookie and its links; it keeps no state */
-	OL_GREET_CONFIRM,   /* initiator: the cookie and an offer */
-	OL_GREET_ACCEPT,    /* either: has joined the offer with token `echo`; its own offer */
-	OL_GREET_REFUSE,
-	OL_GREET_RESET, /* either: has dropped the connection with token `echo` */
+enum ol_cm_msg_type {
+	OL_CM_HELLO,	 /* initiator: a fresh nonce */
+	OL_CM_CHALLENGE, /* responder: a cookie and its links; it keeps no state */
+	OL_CM_CONFIRM,	 /* initiator: the cookie and an offer */
+	OL_CM_ACCEPT,	 /* either: has joined the offer with token `echo`; its own offer */
+	OL_CM_REFUSE,
+	OL_CM_RESET, /* either: has dropped the connection with token `echo` */
 };
 
 enum ol_refusal {
 	OL_REFUSE_VERSION,
 	OL_REFUSE_KEY,
 	OL_REFUSE_STRANGER, /* this is another endpoint than the one named */
-	OL_REFUSE_TERMS,
+	OL_REFUSE_PIPELINE,
 	OL_REFUSE_LINK, /* try another */
 	OL_REFUSE_CLOSING,
 	OL_REFUSE_LOST, /* a message from the sender to the receiver was lost; also in a RESET */
@@ -29,12 +29,12 @@ enum ol_refusal {
 };
 
 enum {
-	OL_GREET_NATIVE_KEYS = 1 << 0, /* the sender's region keys may carry the adapter's */
-	OL_GREET_DATAGRAM = 1 << 1,    /* the sender is an FI_EP_DGRAM endpoint */
+	OL_CM_NATIVE_KEYS = 1 << 0, /* the sender's region keys may carry the adapter's */
+	OL_CM_DATAGRAM = 1 << 1,    /* the sender is an FI_EP_DGRAM endpoint */
 };
 
 /* Every handshake message has this one size, so an answer is never larger than its question. */
-struct ol_greeting {
+struct ol_cm_msg {
 	/* The fields up to `nonce` keep their place in every version. */
 	uint32_t magic;
 	uint16_t version;
@@ -50,33 +50,33 @@ struct ol_greeting {
 	uint8_t link;
 	uint8_t links; /* a bit for each that the sender could use */
 	uint8_t flags;
-	uint8_t allowance; /* with an offer: as in the flags of OL_THROTTLE */
+	uint8_t credit_log; /* with an offer: as in the flags of OL_FLOW */
 	/* Of the last connection between the two: its number, and the messages that it brought. */
 	uint32_t last_connection;
 	uint32_t last_received;
-	struct ol_recipe_terms terms;
-	struct ol_offer offer;
+	struct ol_pipeline_wire wire;
+	struct ol_conn_param param;
 	char host[OL_STATS_HOST_MAX];
 	uint8_t proof[32]; /* BLAKE2b of all the above, keyed with the job key and a secret */
 };
 
 enum ol_frame_type {
-	OL_MESSAGE,	  /* ol_wire_message, payload */
-	OL_MESSAGE_OFFER, /* ol_wire_message, uint64_t length, spans */
-	OL_WRITE,	  /* ol_wire_access, ranges, payload */
-	OL_WRITE_OFFER,	  /* ol_wire_access, ranges, spans */
-	OL_READ,	  /* ol_wire_access, ranges, spans for the target to write to */
-	OL_ATOMIC,	  /* ol_wire_access, ranges, ol_wire_atomic, operands, values to compare */
-	OL_STREAM,	  /* ol_wire_piece: send the first `bytes` of an offer as OL_DATA */
-	OL_DATA,	  /* ol_wire_piece, payload that belongs at offset `bytes` */
-	OL_DONE,	  /* ol_wire_control: the operation has ended, with error `value` */
-	OL_PING,	  /* ol_wire_control: answer with OL_DONE, or with OL_PONG if `id` is 0 */
+	OL_MESSAGE,	/* ol_wire_message, payload */
+	OL_MESSAGE_RTS, /* ol_wire_message, uint64_t length, spans */
+	OL_WRITE,	/* ol_wire_access, ranges, payload */
+	OL_WRITE_RTS,	/* ol_wire_access, ranges, spans */
+	OL_READ,	/* ol_wire_access, ranges, spans for the target to write to */
+	OL_ATOMIC,	/* ol_wire_access, ranges, ol_wire_atomic, operands, values to compare */
+	OL_CTS,		/* ol_wire_piece: send the first `bytes` of an offer as OL_DATA */
+	OL_DATA,	/* ol_wire_piece, payload that belongs at offset `bytes` */
+	OL_DONE,	/* ol_wire_control: the operation has ended, with error `value` */
+	OL_PING,	/* ol_wire_control: answer with OL_DONE, or with OL_PONG if `id` is 0 */
 	OL_PONG,
-	OL_THROTTLE, /* ol_wire_control: enum ol_throttle in `value`, numbered by `id` */
-	OL_BYE,	     /* ol_wire_control: has closed, having received `value` messages */
+	OL_FLOW, /* ol_wire_control: enum ol_flow_level in `value`, numbered by `id` */
+	OL_BYE,	 /* ol_wire_control: has closed, having received `value` messages */
 	/* ol_wire_piece: may write the first `bytes` of an offer; `sender_id` is a ticket */
-	OL_INVITE,
-	OL_PERMIT, /* ol_wire_control: lifts OL_OFFER_NO_RDMA; `value` is 1 for native keys */
+	OL_CMA_SPLIT,
+	OL_PERMIT, /* ol_wire_control: lifts OL_CONN_NO_RDMA; `value` is 1 for native keys */
 	OL_FRAME_TYPES,
 };
 
@@ -87,10 +87,10 @@ enum {
 	OL_WIRE_LAST = 1 << 3,	/* of an atomic: the last piece */
 };
 
-enum ol_throttle {
-	OL_THROTTLE_NONE,
-	OL_THROTTLE_OFFERS, /* offer messages instead of sending them, except the shortest */
-	OL_THROTTLE_HOLD,   /* send no message */
+enum ol_flow_level {
+	OL_FLOW_FREE,
+	OL_FLOW_RNDV, /* offer messages instead of sending them, except the shortest */
+	OL_FLOW_HOLD, /* send no message */
 };
 
 struct ol_wire_header {
@@ -145,8 +145,8 @@ struct ol_wire_control {
 /* No frame has more than this before its payload. */
 #define OL_WIRE_HEADER_MAX 128
 
-_Static_assert(sizeof(struct ol_greeting) == 264, "part of the wire format");
-_Static_assert(sizeof(struct ol_greeting) <= OL_CONTACT_MAX, "links must carry it");
+_Static_assert(sizeof(struct ol_cm_msg) == 264, "part of the wire format");
+_Static_assert(sizeof(struct ol_cm_msg) <= OL_CM_MSG_MAX, "links must carry it");
 _Static_assert(sizeof(struct ol_wire_message) == 24, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_access) == 16, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_piece) == 24, "part of the wire format");
@@ -158,7 +158,7 @@ struct ol_reader {
 	size_t left;
 };
 
-OL_INLINE bool ol_read(struct ol_reader *reader, void *to, size_t length)
+OL_INLINE bool ol_unpack(struct ol_reader *reader, void *to, size_t length)
 {
 	if (ol_unlikely(length > reader->left))
 		return false;
@@ -171,7 +171,7 @@ OL_INLINE bool ol_read(struct ol_reader *reader, void *to, size_t length)
 }
 
 /* Returns the place after what it wrote. */
-OL_INLINE char *ol_write(void *to, const void *from, size_t length)
+OL_INLINE char *ol_pack(void *to, const void *from, size_t length)
 {
 	__builtin_memcpy(to, from, length);
 	return (char *)to + length;

@@ -47,8 +47,8 @@ size_t ol_assembly_header_bytes(unsigned stages)
 	return bytes;
 }
 
-unsigned ol_assembly_derive(const struct ol_recipe_terms *ours,
-			    const struct ol_recipe_terms *theirs, unsigned link_gives,
+unsigned ol_assembly_derive(const struct ol_pipeline_wire *ours,
+			    const struct ol_pipeline_wire *theirs, unsigned link_gives,
 			    size_t frame_max)
 {
 	const unsigned needs = ours->needs | theirs->needs;

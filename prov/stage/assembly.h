@@ -15,8 +15,8 @@ struct ol_assembly {
 extern const struct ol_assembly ol_assemblies[OL_ASSEMBLIES];
 
 /* Zero stages if the link gives all that is needed and none is named. */
-unsigned ol_assembly_derive(const struct ol_recipe_terms *ours,
-			    const struct ol_recipe_terms *theirs, unsigned link_gives,
+unsigned ol_assembly_derive(const struct ol_pipeline_wire *ours,
+			    const struct ol_pipeline_wire *theirs, unsigned link_gives,
 			    size_t frame_max);
 
 /* What these stages guarantee over such a link. */
@@ -33,9 +33,9 @@ static inline size_t ol_stage_header_bytes(const struct ol_stage *stage, unsigne
 }
 
 /* The window that one end asks for; 0: none. */
-static inline uint16_t ol_terms_frames(const struct ol_recipe_terms *terms)
+static inline uint16_t ol_pipeline_wire_frames(const struct ol_pipeline_wire *wire)
 {
-	return terms->parameters[0] | terms->parameters[1] << 8;
+	return wire->parameters[0] | wire->parameters[1] << 8;
 }
 
 #define ol_for_each_stage(stage)                                                                   \

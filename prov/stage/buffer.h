@@ -16,7 +16,7 @@ struct ol_buffer {
 	uint32_t number;
 	union {
 		uint64_t due;
-		uint32_t stamp;
+		uint32_t tx_id;
 		struct {
 			uint8_t pieces;
 			uint8_t missing;

@@ -100,7 +100,7 @@ static OL_COLD void link_refused(struct ol_pipe *pipe, struct ol_buffer *buffer)
 	ol_for_each_stage(stage)
 		if (pipe->stages & stage->bit && stage->refused)
 			stage->refused(pipe, state_of(pipe, stage, pipe->stages), buffer);
-	ol_pipe_attend(pipe);
+	ol_pipe_schedule(pipe);
 	ol_pipe_wake_by(pipe, ol_pipe_now(pipe) + OL_LINK_RETRY);
 }
 
@@ -367,15 +367,15 @@ static uint32_t agreed_frames(uint32_t ours, uint32_t theirs)
 }
 
 int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
-		 const struct ol_recipe_terms *theirs, uint32_t local_token, uint32_t remote_token,
+		 const struct ol_pipeline_wire *theirs, uint32_t local_token, uint32_t remote_token,
 		 struct ol_channel **top)
 {
-	const struct ol_recipe_terms *ours = &pipeline->recipe.terms;
+	const struct ol_pipeline_wire *ours = &pipeline->config.wire;
 	const unsigned stages = ol_assembly_derive(ours, theirs, bottom->gives, bottom->frame_max);
 	const struct variant *variant = variant_for(stages);
 	const struct ol_pipe_start start = {
 		local_token, remote_token,
-		agreed_frames(ol_terms_frames(ours), ol_terms_frames(theirs))};
+		agreed_frames(ol_pipeline_wire_frames(ours), ol_pipeline_wire_frames(theirs))};
 
 	if (!stages) {
 		*top = bottom;
@@ -426,11 +426,10 @@ void ol_pipe_close(struct ol_channel *top)
 	free(pipe);
 }
 
-void ol_pipe_describe(const struct ol_recipe *recipe, unsigned gives, size_t frame_max,
+void ol_pipe_describe(const struct ol_pipeline_config *config, unsigned gives, size_t frame_max,
 		      struct ol_pipe_description *description)
 {
-	const unsigned stages =
-		ol_assembly_derive(&recipe->terms, &recipe->terms, gives, frame_max);
+	const unsigned stages = ol_assembly_derive(&config->wire, &config->wire, gives, frame_max);
 
 	*description = (struct ol_pipe_description){
 		.assembly = ol_assemblies[0].name,

@@ -90,8 +90,8 @@ static int refuse_value(const struct ol_stage *stage, const struct ol_parameter 
 			  parameter->most / size, unit, text);
 }
 
-static int read_parameter(struct ol_recipe *recipe, const struct ol_stage *stage, char *text,
-			  struct ol_reason *reason)
+static int read_parameter(struct ol_pipeline_config *config, const struct ol_stage *stage,
+			  char *text, struct ol_reason *reason)
 {
 	const char *name = ol_trim(strsep(&text, "="));
 	const char *given = text ? ol_trim(text) : "";
@@ -107,11 +107,11 @@ static int read_parameter(struct ol_recipe *recipe, const struct ol_stage *stage
 		if (!parse_value(parameter, given, &value) || value < parameter->least ||
 		    value > parameter->most)
 			return refuse_value(stage, parameter, given, reason);
-		recipe->values[__builtin_ctz(stage->bit)][i] = value;
+		config->values[__builtin_ctz(stage->bit)][i] = value;
 		if (value)
-			recipe->terms.stages |= parameter->brings;
+			config->wire.stages |= parameter->brings;
 		if (parameter->agreed)
-			memcpy(recipe->terms.parameters, &value, sizeof(uint16_t));
+			memcpy(config->wire.parameters, &value, sizeof(uint16_t));
 		return 0;
 	}
 	return ol_explain(reason, FI_EINVAL, "%s has no parameter \"%s\"; it has %s", stage->name,
@@ -119,7 +119,7 @@ static int read_parameter(struct ol_recipe *recipe, const struct ol_stage *stage
 }
 
 /* `parameters` is NULL if the name came without parentheses. */
-static int read_item(struct ol_recipe *recipe, const char *name, char *parameters,
+static int read_item(struct ol_pipeline_config *config, const char *name, char *parameters,
 		     struct ol_reason *reason)
 {
 	struct names assemblies = {""};
@@ -133,9 +133,9 @@ static int read_item(struct ol_recipe *recipe, const char *name, char *parameter
 			return ol_explain(reason, FI_EINVAL,
 					  "%s takes no parameters; give them to a stage after it",
 					  at->name);
-		if (recipe->terms.needs)
+		if (config->wire.needs)
 			return ol_explain(reason, FI_EINVAL, "%s is a second assembly", at->name);
-		recipe->terms.needs = at->gives;
+		config->wire.needs = at->gives;
 		return 0;
 	}
 	ol_for_each_stage(stage) {
@@ -143,9 +143,9 @@ static int read_item(struct ol_recipe *recipe, const char *name, char *parameter
 
 		if (strcasecmp(name, stage->name) != 0)
 			continue;
-		recipe->terms.stages |= stage->bit;
+		config->wire.stages |= stage->bit;
 		while (!error && parameters && *ol_trim(parameters))
-			error = read_parameter(recipe, stage, strsep(&parameters, ","), reason);
+			error = read_parameter(config, stage, strsep(&parameters, ","), reason);
 		return error;
 	}
 	return ol_explain(reason, FI_EINVAL,
@@ -153,7 +153,7 @@ static int read_item(struct ol_recipe *recipe, const char *name, char *parameter
 			  assemblies.text, names_of(~0U).text);
 }
 
-static int read_list(struct ol_recipe *recipe, char *text, struct ol_reason *reason)
+static int read_list(struct ol_pipeline_config *config, char *text, struct ol_reason *reason)
 {
 	int error = 0;
 
@@ -173,23 +173,23 @@ static int read_list(struct ol_recipe *recipe, char *text, struct ol_reason *rea
 		if (*ol_trim(rest))
 			return ol_explain(reason, FI_EINVAL, "a comma is missing before \"%s\"",
 					  ol_trim(rest));
-		error = read_item(recipe, ol_trim(name), parameters, reason);
+		error = read_item(config, ol_trim(name), parameters, reason);
 	}
 	return error;
 }
 
 /* A list must be enough by itself, since the endpoint may meet any link. */
-static int check_list(struct ol_recipe_terms *terms, unsigned least, struct ol_reason *reason)
+static int check_list(struct ol_pipeline_wire *wire, unsigned least, struct ol_reason *reason)
 {
-	const unsigned present = terms->stages | ol_assembly_giving(terms->needs);
+	const unsigned present = wire->stages | ol_assembly_giving(wire->needs);
 	const struct ol_assembly *enough = ol_assemblies;
 
 	ol_for_each_stage(stage)
 		if (present & stage->bit && stage->needs & ~present)
 			return ol_explain(reason, FI_EINVAL, "%s also needs %s", stage->name,
 					  names_of(stage->needs & ~present).text);
-	terms->needs = ol_assembly_gives(present, OL_INTACT);
-	if (!(least & ~terms->needs))
+	wire->needs = ol_assembly_gives(present, OL_INTACT);
+	if (!(least & ~wire->needs))
 		return 0;
 	while (least & ~enough->gives && enough < ol_assemblies + OL_ASSEMBLIES - 1)
 		enough++;
@@ -197,38 +197,38 @@ static int check_list(struct ol_recipe_terms *terms, unsigned least, struct ol_r
 			  "this endpoint promises %s delivery, which also needs %s; add those, or "
 			  "start the list with \"%s\"",
 			  enough->name,
-			  names_of(ol_assembly_giving(least & ~terms->needs) & ~present).text,
+			  names_of(ol_assembly_giving(least & ~wire->needs) & ~present).text,
 			  enough->name);
 }
 
-int ol_recipe_make(struct ol_recipe *recipe, const char *text, unsigned usual, unsigned least,
-		   struct ol_reason *reason)
+int ol_pipeline_config_make(struct ol_pipeline_config *config, const char *text, unsigned usual,
+			    unsigned least, struct ol_reason *reason)
 {
 	char copy[OL_PIPELINE_TEXT_MAX];
 	struct ol_reason cause;
 
-	*recipe = (struct ol_recipe){0};
+	*config = (struct ol_pipeline_config){0};
 	ol_for_each_stage(stage)
 		for (unsigned i = 0; i < OL_STAGE_PARAMETERS; i++)
-			recipe->values[__builtin_ctz(stage->bit)][i] = stage->parameters[i].usual;
+			config->values[__builtin_ctz(stage->bit)][i] = stage->parameters[i].usual;
 	if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy))
 		return ol_explain(reason, FI_EINVAL,
 				  "FI_ONLOAD_PIPELINE is longer than %zu characters",
 				  sizeof(copy) - 1);
 	if (!*ol_trim(copy)) {
-		recipe->terms.needs = usual;
+		config->wire.needs = usual;
 		return 0;
 	}
-	if (read_list(recipe, copy, &cause) || check_list(&recipe->terms, least, &cause))
+	if (read_list(config, copy, &cause) || check_list(&config->wire, least, &cause))
 		return ol_explain(reason, FI_EINVAL, "FI_ONLOAD_PIPELINE=%.48s: %s", text,
 				  cause.text);
 	return 0;
 }
 
-int ol_recipe_agree(const struct ol_recipe *recipe, const struct ol_recipe_terms *theirs,
-		    struct ol_reason *reason)
+int ol_pipeline_config_agree(const struct ol_pipeline_config *config,
+			     const struct ol_pipeline_wire *theirs, struct ol_reason *reason)
 {
-	const unsigned frames = ol_terms_frames(theirs);
+	const unsigned frames = ol_pipeline_wire_frames(theirs);
 	unsigned unknown = theirs->stages;
 
 	ol_for_each_stage(stage)
@@ -238,9 +238,9 @@ int ol_recipe_agree(const struct ol_recipe *recipe, const struct ol_recipe_terms
 				  "the peer asks for stages (%#x) or guarantees (%#x) that this "
 				  "version lacks; use the same version at both ends",
 				  unknown, theirs->needs & ~OL_IN_ORDER);
-	if (frames && (frames < OL_FRAMES_LEAST || frames > OL_SPAN))
+	if (frames && (frames < OL_FRAMES_LEAST || frames > OL_IN_FLIGHT_MAX))
 		return ol_explain(reason, FI_EINVAL,
 				  "the peer asks for a window of %u frames, outside %d to %d",
-				  frames, OL_FRAMES_LEAST, OL_SPAN);
+				  frames, OL_FRAMES_LEAST, OL_IN_FLIGHT_MAX);
 	return 0;
 }

@@ -15,7 +15,8 @@ static inline bool dedup_up(struct ol_pipe *pipe, void *state, unsigned stages,
 		return true;
 	/* Nothing will fill a gap, so the record follows the newest, and the very late are lost. */
 	if (ol_record_beyond(record, arrival->number))
-		ol_record_slide(record, arrival->number - record->expected - (OL_SPAN - 1));
+		ol_record_slide(record,
+				arrival->number - record->expected - (OL_IN_FLIGHT_MAX - 1));
 	return ol_record_note(record, arrival->number);
 }
 

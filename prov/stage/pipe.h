@@ -14,7 +14,7 @@
 #define OL_IN_ORDER (OL_EXACTLY_ONCE | OL_ORDERED)
 
 /* What one end asks of a connection. It travels in the handshake. */
-struct ol_recipe_terms {
+struct ol_pipeline_wire {
 	uint16_t needs;	 /* guarantees */
 	uint16_t stages; /* named explicitly, whatever the link gives */
 	uint8_t parameters[12];
@@ -24,8 +24,8 @@ struct ol_recipe_terms {
 #define OL_STAGE_PARAMETERS 6
 
 /* An endpoint's choice of stages and their parameters. */
-struct ol_recipe {
-	struct ol_recipe_terms terms;
+struct ol_pipeline_config {
+	struct ol_pipeline_wire wire;
 	uint32_t values[OL_STAGES_MAX][OL_STAGE_PARAMETERS]; /* by the number of the stage's bit */
 };
 
@@ -33,20 +33,20 @@ struct ol_recipe {
  * `text` is FI_ONLOAD_PIPELINE's, and may be empty. `usual` is what the endpoint gets by default,
  * and `least` the guarantees without which it would break its promises. On failure, -FI_EINVAL.
  */
-int ol_recipe_make(struct ol_recipe *recipe, const char *text, unsigned usual, unsigned least,
-		   struct ol_reason *reason);
+int ol_pipeline_config_make(struct ol_pipeline_config *config, const char *text, unsigned usual,
+			    unsigned least, struct ol_reason *reason);
 
 /* What the pipes of one endpoint share. */
 struct ol_pipeline;
 
-/* `recipe` is copied. Both are called with the baton. */
-int ol_pipeline_open(struct ol_task *task, const struct ol_recipe *recipe,
+/* `config` is copied. Both are called with the baton. */
+int ol_pipeline_open(struct ol_progress *progress, const struct ol_pipeline_config *config,
 		     struct ol_stats_endpoint *stats, struct ol_pipeline **pipeline);
 void ol_pipeline_close(struct ol_pipeline *pipeline);
 
 /* Whether a peer's terms, as they came from the wire, can be combined with the recipe's. */
-int ol_recipe_agree(const struct ol_recipe *recipe, const struct ol_recipe_terms *theirs,
-		    struct ol_reason *reason);
+int ol_pipeline_config_agree(const struct ol_pipeline_config *config,
+			     const struct ol_pipeline_wire *theirs, struct ol_reason *reason);
 
 /*
  * Wraps a link's channel, which is joined but not started, in the stages that both ends derive from
@@ -54,7 +54,7 @@ int ol_recipe_agree(const struct ol_recipe *recipe, const struct ol_recipe_terms
  * `*top`. Sequence numbers start from the tokens. A reliable `*top` takes OL_FRAME_MIN bytes.
  */
 int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
-		 const struct ol_recipe_terms *theirs, uint32_t local_token, uint32_t remote_token,
+		 const struct ol_pipeline_wire *theirs, uint32_t local_token, uint32_t remote_token,
 		 struct ol_channel **top);
 
 /* For a `top` that is not its `bottom`, after that has stopped. Sends any acknowledgement owed. */
@@ -95,7 +95,7 @@ struct ol_pipe_description {
 };
 
 /* For two ends with this recipe, over a channel with these `gives` and `frame_max`. */
-void ol_pipe_describe(const struct ol_recipe *recipe, unsigned gives, size_t frame_max,
+void ol_pipe_describe(const struct ol_pipeline_config *config, unsigned gives, size_t frame_max,
 		      struct ol_pipe_description *description);
 
 #endif

@@ -10,7 +10,7 @@ static int serve_pipes(struct ol_poller *poller)
 	struct ol_list due;
 
 	if (ol_list_empty(&pipeline->attention)) {
-		ol_task_remove_poller(poller);
+		ol_progress_remove_poller(poller);
 		return 0;
 	}
 	ol_list_init(&due);
@@ -20,14 +20,14 @@ static int serve_pipes(struct ol_poller *poller)
 	return pipeline->emitted != emitted;
 }
 
-int ol_pipeline_open(struct ol_task *task, const struct ol_recipe *recipe,
+int ol_pipeline_open(struct ol_progress *progress, const struct ol_pipeline_config *config,
 		     struct ol_stats_endpoint *stats, struct ol_pipeline **pipeline)
 {
 	struct ol_pipeline *made = malloc(sizeof(*made));
 
 	if (!made)
 		return ol_fail_system(ENOMEM, "open a pipeline");
-	*made = (struct ol_pipeline){.task = task, .stats = stats, .recipe = *recipe};
+	*made = (struct ol_pipeline){.progress = progress, .stats = stats, .config = *config};
 	ol_buffers_init(&made->buffers, &stats->buffer_bytes);
 	ol_poller_init(&made->poller, serve_pipes, NULL);
 	ol_list_init(&made->attention);
@@ -37,22 +37,22 @@ int ol_pipeline_open(struct ol_task *task, const struct ol_recipe *recipe,
 
 void ol_pipeline_close(struct ol_pipeline *pipeline)
 {
-	ol_task_remove_poller(&pipeline->poller);
+	ol_progress_remove_poller(&pipeline->poller);
 	if (pipeline->reserved)
 		ol_buffer_put(&pipeline->buffers, pipeline->reserved);
 	ol_buffers_destroy(&pipeline->buffers);
 	free(pipeline);
 }
 
-void ol_pipe_attend(struct ol_pipe *pipe)
+void ol_pipe_schedule(struct ol_pipe *pipe)
 {
 	struct ol_pipeline *pipeline = pipe->pipeline;
 
 	if (!ol_list_empty(&pipe->attention))
 		return;
 	ol_list_append(&pipeline->attention, &pipe->attention);
-	ol_task_add_poller(pipeline->task, &pipeline->poller);
-	ol_task_expect(pipeline->task, OL_NEED_PROMPT);
+	ol_progress_add_poller(pipeline->progress, &pipeline->poller);
+	ol_progress_request(pipeline->progress, OL_URGENCY_PROMPT);
 }
 
 void ol_pipe_own_tail(struct ol_pipe *pipe, struct ol_buffer *buffer)

@@ -7,10 +7,10 @@ void ol_record_slide(struct ol_record *record, uint32_t count)
 
 	record->expected += count;
 	record->gaps = false;
-	for (uint32_t i = 0; i < OL_SPAN_WORDS; i++) {
-		const uint64_t low = i + words < OL_SPAN_WORDS ? record->seen[i + words] : 0;
+	for (uint32_t i = 0; i < OL_IN_FLIGHT_WORDS; i++) {
+		const uint64_t low = i + words < OL_IN_FLIGHT_WORDS ? record->seen[i + words] : 0;
 		const uint64_t high =
-			i + words + 1 < OL_SPAN_WORDS ? record->seen[i + words + 1] : 0;
+			i + words + 1 < OL_IN_FLIGHT_WORDS ? record->seen[i + words + 1] : 0;
 
 		record->seen[i] = bits ? low >> bits | high << (64 - bits) : low;
 		record->gaps |= record->seen[i] != 0;
@@ -22,7 +22,7 @@ bool ol_record_note(struct ol_record *record, uint32_t number)
 	const uint32_t bit = number - record->expected;
 	uint32_t run = 0;
 
-	if (bit >= OL_SPAN || ol_map_has(record->seen, bit))
+	if (bit >= OL_IN_FLIGHT_MAX || ol_map_has(record->seen, bit))
 		return false;
 	record->seen[bit / 64] |= UINT64_C(1) << bit % 64;
 	record->gaps = true;

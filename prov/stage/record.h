@@ -7,7 +7,7 @@
 
 #include "stage/stage.h"
 
-#define OL_SPAN_WORDS (OL_SPAN / 64)
+#define OL_IN_FLIGHT_WORDS (OL_IN_FLIGHT_MAX / 64)
 
 struct ol_record {
 	/* Sending. */
@@ -18,10 +18,10 @@ struct ol_record {
 	uint16_t span;	    /* nor one this far past `oldest` */
 
 	/* Receiving. */
-	bool report_now;	      /* the peer should hear of this record on the next pass */
-	bool gaps;		      /* `seen` is not all zero */
-	uint32_t expected;	      /* all before it have arrived */
-	uint64_t seen[OL_SPAN_WORDS]; /* bit n: `expected` + n has arrived */
+	bool ack_now;	   /* the peer should hear of this record on the next pass */
+	bool gaps;	   /* `seen` is not all zero */
+	uint32_t expected; /* all before it have arrived */
+	uint64_t seen[OL_IN_FLIGHT_WORDS]; /* bit n: `expected` + n has arrived */
 };
 
 /* Only in a pipe with sequence. */
@@ -35,9 +35,9 @@ static inline bool ol_number_before(uint32_t a, uint32_t b)
 	return (int32_t)(a - b) < 0;
 }
 
-static inline bool ol_map_has(const uint64_t map[OL_SPAN_WORDS], uint32_t bit)
+static inline bool ol_map_has(const uint64_t map[OL_IN_FLIGHT_WORDS], uint32_t bit)
 {
-	return bit < OL_SPAN && map[bit / 64] >> bit % 64 & 1;
+	return bit < OL_IN_FLIGHT_MAX && map[bit / 64] >> bit % 64 & 1;
 }
 
 /* Moves `expected` on, whether or not the packets in between came. */
@@ -54,7 +54,7 @@ static inline bool ol_record_note_next(struct ol_record *record, uint32_t number
 
 static inline bool ol_record_beyond(const struct ol_record *record, uint32_t number)
 {
-	return !ol_number_before(number, record->expected + OL_SPAN);
+	return !ol_number_before(number, record->expected + OL_IN_FLIGHT_MAX);
 }
 
 /* Notes any number that is not beyond the record. False if it was there already. */

@@ -5,7 +5,7 @@
 #include "stage/record.h"
 
 struct reorder {
-	struct ol_list early; /* by number; fewer than OL_SPAN */
+	struct ol_list early; /* by number; fewer than OL_IN_FLIGHT_MAX */
 };
 
 static void reorder_open(struct ol_pipe *pipe, void *state, const struct ol_pipe_start *start)

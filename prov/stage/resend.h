@@ -17,7 +17,7 @@ enum {
 	RESEND_AFTER
 };
 
-#define RESEND_REPORT_DELAY (500 * OL_US)   /* a report waits this long for a packet to ride on */
+#define RESEND_ACK_DELAY (500 * OL_US)	    /* a report waits this long for a packet to ride on */
 #define RESEND_PACKET_COST 128		    /* what a packet counts in flight, beyond its length */
 #define RESEND_ENDPOINT_BYTES (64 * OL_MIB) /* past this, each peer gets one frame at a time */
 #define RESEND_BACKOFF_MAX 20
@@ -35,19 +35,19 @@ struct resend_header {
 	uint32_t expected;
 	uint16_t map; /* the first bits of the record's */
 	uint16_t flags;
-	uint16_t stamp;
+	uint16_t tx_id;
 	uint16_t echo;
 };
 
 struct resend {
 	struct ol_list kept; /* by number */
 	uint64_t probe_due;  /* while any are kept */
-	uint64_t report_due; /* 0: the peer knows all */
+	uint64_t ack_due;    /* 0: the peer knows all */
 	uint64_t timed_at;   /* when `timed` left; 0: no round trip is being measured */
 	uint32_t timed;
 	uint32_t round_trip; /* smoothed, in nanoseconds */
 	uint32_t deviation;
-	uint32_t stamp; /* the last one used */
+	uint32_t tx_id; /* the last one used */
 	/* Losses up to this stamp belong to a round trip that has been counted. */
 	uint32_t recovery;
 	uint32_t unasked_bytes;
@@ -81,7 +81,7 @@ static inline void resend_restart_timer(struct ol_pipe *pipe, struct resend *res
 {
 	const uint64_t longest = ol_pipe_parameter(pipe, OL_RESEND, RESEND_MAX);
 	const uint64_t usual =
-		ol_max(resend->round_trip + 4 * (uint64_t)resend->deviation + RESEND_REPORT_DELAY,
+		ol_max(resend->round_trip + 4 * (uint64_t)resend->deviation + RESEND_ACK_DELAY,
 		       ol_pipe_parameter(pipe, OL_RESEND, RESEND_MIN));
 	uint64_t wait = ol_min(usual << resend->backoff, longest);
 
@@ -93,17 +93,17 @@ static inline void resend_restart_timer(struct ol_pipe *pipe, struct resend *res
 
 /* Sending. */
 
-static inline struct resend_header resend_report(const struct ol_record *record,
-						 const struct resend *resend, unsigned flags)
+static inline struct resend_header resend_ack(const struct ol_record *record,
+					      const struct resend *resend, unsigned flags)
 {
 	return (struct resend_header){record->expected, (uint16_t)record->seen[0], flags,
-				      (uint16_t)resend->stamp, resend->echo};
+				      (uint16_t)resend->tx_id, resend->echo};
 }
 
 static inline void resend_reported(struct ol_record *record, struct resend *resend)
 {
-	resend->report_due = 0;
-	record->report_now = false;
+	resend->ack_due = 0;
+	record->ack_now = false;
 }
 
 static inline void resend_asked(struct resend *resend)
@@ -116,7 +116,7 @@ static OL_NOINLINE bool resend_map_is_long(const struct ol_record *record)
 {
 	uint64_t beyond = record->seen[0] >> 16;
 
-	for (unsigned i = 1; i < OL_SPAN_WORDS; i++)
+	for (unsigned i = 1; i < OL_IN_FLIGHT_WORDS; i++)
 		beyond |= record->seen[i];
 	return beyond;
 }
@@ -127,17 +127,17 @@ static inline bool resend_may_fly(const struct ol_record *record, uint32_t numbe
 }
 
 /* Counts a kept packet into flight, and gives it its header. */
-static inline void resend_launch(struct ol_pipe *pipe, struct resend *resend,
-				 struct ol_packet *packet, bool ask)
+static inline void resend_transmit(struct ol_pipe *pipe, struct resend *resend,
+				   struct ol_packet *packet, bool ask)
 {
 	struct ol_record *record = ol_record_of(pipe);
 	struct ol_buffer *buffer = packet->buffer;
 	unsigned flags = packet->flags & OL_FRAME_REPEATABLE ? RESEND_REPEATABLE : 0;
 
 	buffer->waiting = false;
-	buffer->stamp = ++resend->stamp;
+	buffer->tx_id = ++resend->tx_id;
 	if (!resend->timed_at || !record->in_flight) {
-		resend->timed = resend->stamp;
+		resend->timed = resend->tx_id;
 		resend->timed_at = ol_pipe_now(pipe);
 	}
 	if (!record->in_flight) {
@@ -161,7 +161,7 @@ static inline void resend_launch(struct ol_pipe *pipe, struct resend *resend,
 	else
 		resend_reported(record, resend);
 
-	const struct resend_header header = resend_report(record, resend, flags);
+	const struct resend_header header = resend_ack(record, resend, flags);
 	ol_packet_push(packet, &header, sizeof(header));
 }
 
@@ -191,11 +191,12 @@ static inline bool resend_down(struct ol_pipe *pipe, void *state, unsigned stage
 		resend->waiting++;
 		return false;
 	}
-	resend_launch(pipe, resend, packet, false);
+	resend_transmit(pipe, resend, packet, false);
 	return true;
 }
 
-static void resend_ground(struct ol_record *record, struct resend *resend, struct ol_buffer *buffer)
+static void resend_mark_lost(struct ol_record *record, struct resend *resend,
+			     struct ol_buffer *buffer)
 {
 	record->in_flight -= resend_cost(buffer);
 	buffer->waiting = true;
@@ -205,10 +206,10 @@ static void resend_ground(struct ol_record *record, struct resend *resend, struc
 static void resend_refused(struct ol_pipe *pipe, void *state, struct ol_buffer *buffer)
 {
 	if (buffer)
-		resend_ground(ol_record_of(pipe), state, buffer);
+		resend_mark_lost(ol_record_of(pipe), state, buffer);
 }
 
-static void resend_launch_waiting(struct ol_pipe *pipe, struct resend *resend)
+static void resend_transmit_waiting(struct ol_pipe *pipe, struct resend *resend)
 {
 	ol_list_for_each(node, &resend->kept) {
 		struct ol_buffer *buffer = ol_buffer_of(node);
@@ -221,24 +222,23 @@ static void resend_launch_waiting(struct ol_pipe *pipe, struct resend *resend)
 		const bool last = !--resend->waiting;
 
 		packet.flags = last ? packet.flags & ~OL_FRAME_MORE : packet.flags | OL_FRAME_MORE;
-		resend_launch(pipe, resend, &packet, last);
+		resend_transmit(pipe, resend, &packet, last);
 		ol_pipe_down(pipe, OL_RESEND, packet);
 		if (buffer->waiting)
 			return;
 	}
 }
 
-static bool resend_send_report(struct ol_pipe *pipe, struct resend *resend, unsigned flags)
+static bool resend_send_ack(struct ol_pipe *pipe, struct resend *resend, unsigned flags)
 {
 	struct ol_record *record = ol_record_of(pipe);
-	const struct resend_header header = resend_report(record, resend, RESEND_EMPTY | flags);
-	uint8_t report[sizeof(header) + sizeof(record->seen)];
+	const struct resend_header header = resend_ack(record, resend, RESEND_EMPTY | flags);
+	uint8_t ack[sizeof(header) + sizeof(record->seen)];
 
-	memcpy(report, &header, sizeof(header));
-	memcpy(report + sizeof(header), record->seen, sizeof(record->seen));
-	if (!ol_pipe_send_own(pipe, OL_RESEND, report,
-			      record->gaps ? sizeof(report) : sizeof(header),
-			      flags || record->report_now ? OL_FRAME_URGENT : 0))
+	memcpy(ack, &header, sizeof(header));
+	memcpy(ack + sizeof(header), record->seen, sizeof(record->seen));
+	if (!ol_pipe_send_own(pipe, OL_RESEND, ack, record->gaps ? sizeof(ack) : sizeof(header),
+			      flags || record->ack_now ? OL_FRAME_URGENT : 0))
 		return false;
 	resend_reported(record, resend);
 	return true;
@@ -247,11 +247,11 @@ static bool resend_send_report(struct ol_pipe *pipe, struct resend *resend, unsi
 /* Its stamp is so far ahead that the echo settles the fate of every packet in flight. */
 static void resend_probe(struct ol_pipe *pipe, struct resend *resend, uint64_t now)
 {
-	resend->stamp += ol_pipe_parameter(pipe, OL_RESEND, RESEND_AFTER);
-	resend->timed = resend->stamp;
+	resend->tx_id += ol_pipe_parameter(pipe, OL_RESEND, RESEND_AFTER);
+	resend->timed = resend->tx_id;
 	resend->timed_at = now;
 	resend_asked(resend);
-	resend_send_report(pipe, resend, RESEND_ASK);
+	resend_send_ack(pipe, resend, RESEND_ASK);
 }
 
 static void resend_serve(struct ol_pipe *pipe, void *state, uint64_t now)
@@ -259,7 +259,7 @@ static void resend_serve(struct ol_pipe *pipe, void *state, uint64_t now)
 	const struct ol_record *record = ol_record_of(pipe);
 	struct resend *resend = state;
 
-	resend_launch_waiting(pipe, resend);
+	resend_transmit_waiting(pipe, resend);
 	if (record->in_flight && now >= resend->probe_due) {
 		resend_probe(pipe, resend, now);
 		if (resend->backoff < RESEND_BACKOFF_MAX &&
@@ -267,10 +267,10 @@ static void resend_serve(struct ol_pipe *pipe, void *state, uint64_t now)
 			atomic_fetch_add(&resend_silent_pipes, 1);
 		resend_restart_timer(pipe, resend, now);
 	}
-	if (record->report_now || (resend->report_due && now >= resend->report_due))
-		resend_send_report(pipe, resend, 0);
-	if (resend->report_due > now)
-		ol_pipe_wake_by(pipe, resend->report_due);
+	if (record->ack_now || (resend->ack_due && now >= resend->ack_due))
+		resend_send_ack(pipe, resend, 0);
+	if (resend->ack_due > now)
+		ol_pipe_wake_by(pipe, resend->ack_due);
 	if (record->in_flight)
 		ol_pipe_wake_by(pipe, resend->probe_due);
 }
@@ -284,7 +284,7 @@ static bool resend_drained(struct ol_pipe *pipe, void *state)
 	/* Someone waits, so the peer should not sit out its delay. */
 	if (resend->unasked_packets) {
 		resend_asked(resend);
-		resend_send_report(pipe, resend, RESEND_ASK);
+		resend_send_ack(pipe, resend, RESEND_ASK);
 	}
 	return false;
 }
@@ -318,8 +318,8 @@ static void resend_close(struct ol_pipe *pipe, void *state)
 {
 	struct resend *resend = state;
 
-	if (resend->report_due)
-		resend_send_report(pipe, resend, 0);
+	if (resend->ack_due)
+		resend_send_ack(pipe, resend, 0);
 	resend_reset_backoff(resend);
 	ol_buffers_put_all(&pipe->pipeline->buffers, &resend->kept);
 }
@@ -363,7 +363,7 @@ static OL_NOINLINE unsigned resend_read_map(struct ol_pipe *pipe, struct resend 
 {
 	const uint32_t overdue = echo - ol_pipe_parameter(pipe, OL_RESEND, RESEND_AFTER);
 	struct ol_record *record = ol_record_of(pipe);
-	uint64_t map[OL_SPAN_WORDS] = {header.map};
+	uint64_t map[OL_IN_FLIGHT_WORDS] = {header.map};
 	unsigned marks = 0;
 
 	if (header.flags & RESEND_EMPTY)
@@ -375,12 +375,12 @@ static OL_NOINLINE unsigned resend_read_map(struct ol_pipe *pipe, struct resend 
 			*acknowledged += resend_cost(buffer);
 			resend_release(pipe, resend, buffer);
 		} else if (!buffer->waiting && !(header.flags & RESEND_PARTIAL) &&
-			   !ol_number_before(overdue, buffer->stamp)) {
-			if (ol_number_before(resend->recovery, buffer->stamp)) {
-				resend->recovery = resend->stamp;
+			   !ol_number_before(overdue, buffer->tx_id)) {
+			if (ol_number_before(resend->recovery, buffer->tx_id)) {
+				resend->recovery = resend->tx_id;
 				marks = OL_ARRIVAL_LOSS;
 			}
-			resend_ground(record, resend, buffer);
+			resend_mark_lost(record, resend, buffer);
 			buffer->flags |= OL_FRAME_URGENT;
 			pipe->pipeline->stats->resends++;
 		}
@@ -388,10 +388,10 @@ static OL_NOINLINE unsigned resend_read_map(struct ol_pipe *pipe, struct resend 
 	return marks;
 }
 
-static inline void resend_read_report(struct ol_pipe *pipe, struct resend *resend,
-				      struct resend_header header, struct ol_arrival *arrival)
+static inline void resend_read_ack(struct ol_pipe *pipe, struct resend *resend,
+				   struct resend_header header, struct ol_arrival *arrival)
 {
-	const uint32_t echo = resend->stamp - (uint16_t)(resend->stamp - header.echo);
+	const uint32_t echo = resend->tx_id - (uint16_t)(resend->tx_id - header.echo);
 	struct ol_record *record = ol_record_of(pipe);
 
 	/* Overtaken by a later report, or about packets that were never sent. */
@@ -408,7 +408,7 @@ static inline void resend_read_report(struct ol_pipe *pipe, struct resend *resen
 	}
 	if (ol_unlikely(!ol_list_empty(&resend->kept)) &&
 	    (header.map || header.flags & RESEND_EMPTY ||
-	     ol_number_before(ol_buffer_of(resend->kept.next)->stamp, echo))) {
+	     ol_number_before(ol_buffer_of(resend->kept.next)->tx_id, echo))) {
 		uint32_t mapped = 0;
 
 		arrival->marks |= resend_read_map(pipe, resend, header, echo, *arrival, &mapped);
@@ -425,11 +425,11 @@ static inline void resend_read_report(struct ol_pipe *pipe, struct resend *resen
 		if (record->in_flight)
 			resend_restart_timer(pipe, resend, now);
 		/* Stamps wrap too, so this one must not fall far behind. */
-		if (ol_number_before(resend->recovery, resend->stamp - UINT16_MAX))
-			resend->recovery = resend->stamp - UINT16_MAX;
+		if (ol_number_before(resend->recovery, resend->tx_id - UINT16_MAX))
+			resend->recovery = resend->tx_id - UINT16_MAX;
 	}
 	if (ol_unlikely(resend->waiting))
-		ol_pipe_attend(pipe);
+		ol_pipe_schedule(pipe);
 }
 
 static inline bool resend_up(struct ol_pipe *pipe, void *state, unsigned stages,
@@ -440,11 +440,11 @@ static inline bool resend_up(struct ol_pipe *pipe, void *state, unsigned stages,
 
 	if (!ol_arrival_pull(arrival, &header, sizeof(header)))
 		return false;
-	resend_read_report(pipe, resend, header, arrival);
-	resend->echo = header.stamp;
+	resend_read_ack(pipe, resend, header, arrival);
+	resend->echo = header.tx_id;
 	if (ol_unlikely(header.flags & RESEND_ASK)) {
-		ol_record_of(pipe)->report_now = true;
-		ol_pipe_attend(pipe);
+		ol_record_of(pipe)->ack_now = true;
+		ol_pipe_schedule(pipe);
 	}
 	if (header.flags & RESEND_EMPTY) {
 		arrival->marks |= OL_ARRIVAL_EMPTY;
@@ -452,9 +452,9 @@ static inline bool resend_up(struct ol_pipe *pipe, void *state, unsigned stages,
 	}
 	if (!(header.flags & RESEND_REPEATABLE))
 		arrival->marks |= OL_ARRIVAL_ONCE;
-	if (!resend->report_due) {
-		resend->report_due = ol_pipe_now(pipe) + RESEND_REPORT_DELAY;
-		ol_pipe_wake_by(pipe, resend->report_due);
+	if (!resend->ack_due) {
+		resend->ack_due = ol_pipe_now(pipe) + RESEND_ACK_DELAY;
+		ol_pipe_wake_by(pipe, resend->ack_due);
 	}
 	return true;
 }
@@ -473,8 +473,8 @@ static const struct ol_stage resend_stage = {
 					.most = 4 * OL_SECOND, .usual = OL_MS},
 			[RESEND_MAX] = {"max", OL_PARAMETER_DURATION, .least = OL_MS,
 					.most = 4 * OL_SECOND, .usual = 250 * OL_MS},
-			[RESEND_AFTER] = {"after", OL_PARAMETER_NUMBER, .least = 1, .most = OL_SPAN,
-					  .usual = 3},
+			[RESEND_AFTER] = {"after", OL_PARAMETER_NUMBER, .least = 1,
+					  .most = OL_IN_FLIGHT_MAX, .usual = 3},
 		},
 	.open = resend_open,
 	.close = resend_close,

@@ -89,7 +89,7 @@ static struct ol_buffer *segment_frame(struct ol_pipe *pipe, struct segment *seg
 			return ol_buffer_of(node);
 		count++;
 	}
-	if (count > OL_SPAN) {
+	if (count > OL_IN_FLIGHT_MAX) {
 		ol_pipe_fail(pipe, FI_EIO, "it leaves frames unfinished");
 		return NULL;
 	}

@@ -10,7 +10,7 @@ static void sequence_open(struct ol_pipe *pipe, void *state, const struct ol_pip
 		.next = start->local_token,
 		.oldest = start->local_token,
 		.allowed = UINT32_MAX,
-		.span = OL_SPAN,
+		.span = OL_IN_FLIGHT_MAX,
 		.expected = start->remote_token,
 	};
 }
@@ -40,8 +40,8 @@ static inline bool sequence_up(struct ol_pipe *pipe, void *state, unsigned stage
 		return false;
 
 	/* A gap or a repeat: the sender has something to mend, or has missed a report. */
-	record->report_now = true;
-	ol_pipe_attend(pipe);
+	record->ack_now = true;
+	ol_pipe_schedule(pipe);
 	if (ol_record_note(record, number))
 		return true;
 	arrival->marks |= OL_ARRIVAL_REPEAT;

@@ -28,7 +28,9 @@ enum {
 /* A packet is built in a buffer if one of these is present, and otherwise in the link's room. */
 #define OL_BUFFERING_STAGES (OL_RESEND | OL_FAULT)
 
-#define OL_SPAN 512	  /* the most packets between the oldest unacknowledged and the newest */
+#define OL_IN_FLIGHT_MAX                                                                           \
+	512		  /* the most packets between the oldest unacknowledged and the newest     \
+			   */
 #define OL_FRAMES_LEAST 2 /* the smallest window */
 #define OL_PACKET_MAX (64 * OL_KIB)
 #define OL_HEADERS_MAX 64		    /* of all stages together */
@@ -60,14 +62,14 @@ struct ol_arrival {
 };
 
 struct ol_pipeline {
-	struct ol_task *task;
+	struct ol_progress *progress;
 	struct ol_stats_endpoint *stats;
 	struct ol_buffers buffers;
 	struct ol_buffer *reserved; /* between reserve and commit */
 	struct ol_poller poller;
 	struct ol_list attention; /* pipes to serve on the next pass */
 	unsigned emitted;	  /* counts packets, so that a pass knows whether it did work */
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 };
 
 /* The stages' state follows it in memory. */
@@ -132,7 +134,7 @@ struct ol_stage {
 	bool (*up)(struct ol_pipe *pipe, void *state, unsigned stages, struct ol_arrival *arrival);
 	/* The link had no room for the packet in this buffer; NULL for one without. */
 	void (*refused)(struct ol_pipe *pipe, void *state, struct ol_buffer *buffer);
-	/* Follows ol_pipe_attend or ol_pipe_wake_by, and must ask again for any later wake-up. */
+	/* Follows ol_pipe_schedule or ol_pipe_wake_by, and must ask again for any later wake-up. */
 	void (*serve)(struct ol_pipe *pipe, void *state, uint64_t now);
 	bool (*drained)(struct ol_pipe *pipe, void *state);
 	void (*backlog)(struct ol_pipe *pipe, void *state, struct ol_pipe_backlog *backlog);
@@ -155,7 +157,7 @@ bool ol_pipe_send_own(struct ol_pipe *pipe, unsigned from, const void *bytes, si
 void ol_pipe_serve(struct ol_pipe *pipe);
 
 /* Has them run on the task's next pass. */
-void ol_pipe_attend(struct ol_pipe *pipe);
+void ol_pipe_schedule(struct ol_pipe *pipe);
 
 /* Copies a borrowed tail into its buffer. */
 void ol_pipe_own_tail(struct ol_pipe *pipe, struct ol_buffer *buffer);
@@ -169,17 +171,17 @@ struct ol_buffer *ol_pipe_copy(struct ol_pipe *pipe, const void *data, size_t le
 static inline void ol_pipe_wake_by(struct ol_pipe *pipe, uint64_t deadline)
 {
 	if (ol_unlikely(!ol_timer_armed(&pipe->timer) || deadline < pipe->timer.deadline))
-		ol_timer_arm(&pipe->pipeline->task->timers, &pipe->timer, deadline);
+		ol_timer_arm(&pipe->pipeline->progress->timers, &pipe->timer, deadline);
 }
 
 static inline uint64_t ol_pipe_now(const struct ol_pipe *pipe)
 {
-	return pipe->pipeline->task->timers.clock();
+	return pipe->pipeline->progress->timers.clock();
 }
 
 static inline uint32_t ol_pipe_parameter(const struct ol_pipe *pipe, unsigned stage, unsigned index)
 {
-	return pipe->pipeline->recipe.values[__builtin_ctz(stage)][index];
+	return pipe->pipeline->config.values[__builtin_ctz(stage)][index];
 }
 
 /* The longest frame that crosses the path in one packet. A link may lower it at any time. */

@@ -133,7 +133,7 @@ static OL_NOINLINE void window_settle(struct ol_pipe *pipe, union window *window
 {
 	if (flags & WINDOW_LOW) {
 		window->peer_low = true;
-		ol_task_expect(pipe->pipeline->task, OL_NEED_PROMPT);
+		ol_progress_request(pipe->pipeline->progress, OL_URGENCY_PROMPT);
 	}
 	if (window_owes(window))
 		window_return(pipe, window);
@@ -184,7 +184,7 @@ static const struct ol_stage window_stage = {
 	.parameters =
 		{
 			[WINDOW_FRAMES] = {"frames", OL_PARAMETER_NUMBER, .least = OL_FRAMES_LEAST,
-					   .most = OL_SPAN, .agreed = true},
+					   .most = OL_IN_FLIGHT_MAX, .agreed = true},
 			[WINDOW_BYTES] = {"bytes", OL_PARAMETER_SIZE, .least = OL_KIB,
 					  .most = 32 * OL_MIB, .usual = OL_MIB},
 		},

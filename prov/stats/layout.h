@@ -34,10 +34,10 @@ enum ol_stats_class {
 };
 
 enum ol_stats_fallback {
-	OL_FALLBACK_LINK,	   /* a better link did not work for a peer */
-	OL_FALLBACK_NO_CROSS_COPY, /* process_vm_readv was denied */
-	OL_FALLBACK_NO_PIN,	   /* memory could not be registered, so data was staged */
-	OL_FALLBACK_QUEUE_PAIRS,   /* past the limit, a peer uses ud */
+	OL_FALLBACK_LINK,	 /* a better link did not work for a peer */
+	OL_FALLBACK_NO_CMA,	 /* process_vm_readv was denied */
+	OL_FALLBACK_NO_REG,	 /* memory could not be registered, so data was staged */
+	OL_FALLBACK_QUEUE_PAIRS, /* past the limit, a peer uses ud */
 	OL_FALLBACKS,
 };
 

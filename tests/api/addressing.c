@@ -190,7 +190,7 @@ TEST(printed_address_names_its_endpoint, SILENT)
 	fi_freeinfo(info);
 }
 
-TEST(addresses_as_text, SILENT | NATIVE)
+TEST(addresses_as_text, SILENT | NOT_VERBS)
 {
 	static const char *const good[] = {"fi_sockaddr://127.0.0.1:7471?qos=3",
 					   "fi_sockaddr_in://:7471",
@@ -216,7 +216,7 @@ TEST(addresses_as_text, SILENT | NATIVE)
 	assert_null(resolve(good[2], NULL, FI_NUMERICHOST, FI_SOCKADDR_IN));
 }
 
-TEST(ipv6, NATIVE)
+TEST(ipv6, NOT_VERBS)
 {
 	PAIR(a, b, .node = "::1", .addr_format = FI_SOCKADDR_IN6);
 

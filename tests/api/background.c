@@ -173,7 +173,7 @@ TEST(getinfo_starts_no_thread, SILENT | ALONE)
 	assert_int_equal(count_threads(), before);
 }
 
-TEST(caller_progress_starts_no_thread, CALLER | ALONE | NATIVE)
+TEST(caller_progress_starts_no_thread, CALLER | ALONE | NOT_VERBS)
 {
 	const size_t before = count_threads();
 	PAIR(a, b);

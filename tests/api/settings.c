@@ -69,7 +69,7 @@ TEST(as_people_type_them, SILENT | ALONE)
 	OK(getinfo_with(setting));
 }
 
-TEST(missing_interface_is_named, SILENT | ALONE | NATIVE | NOT_SHM)
+TEST(missing_interface_is_named, SILENT | ALONE | NOT_VERBS | NOT_SHM)
 {
 	REFUSED(getinfo_with(&(struct setting){"FI_ONLOAD_IFACE", "absent0"}), -FI_ENODATA,
 		"absent0");

@@ -141,7 +141,7 @@ static void add_each_shape(int socket)
 }
 
 /* The region is private at first, so that nothing learnt of it then may be kept. */
-TEST(no_update_is_lost, ALONE | NATIVE)
+TEST(no_update_is_lost, ALONE | NOT_VERBS)
 {
 	create_segment();
 	const struct child child = spawn(add_each_shape);
@@ -195,7 +195,7 @@ static void add_for_ever(int socket)
 	add_for(UINT32_MAX, peer, &region, widest);
 }
 
-TEST(a_stopped_holder_gives_an_error_and_a_killed_one_lets_go, ALONE | NATIVE)
+TEST(a_stopped_holder_gives_an_error_and_a_killed_one_lets_go, ALONE | NOT_VERBS)
 {
 	create_segment();
 	setenv("FI_ONLOAD_PEER_TIMEOUT", "0.3", 1);
@@ -229,7 +229,7 @@ TEST(a_stopped_holder_gives_an_error_and_a_killed_one_lets_go, ALONE | NATIVE)
 }
 
 /* The engine serves the atomics while this thread forks. */
-TEST(a_forked_child_holds_no_lock, ALONE | NATIVE | ENGINE | HEAVY)
+TEST(a_forked_child_holds_no_lock, ALONE | NOT_VERBS | ENGINE | HEAVY)
 {
 	create_segment();
 	struct peer *peer = PEER();

@@ -4,7 +4,7 @@
 #define DEPTH 12 /* more than a peer may be invited to write at once */
 #define GUARD 64
 
-TEST(windows_of_large_messages_arrive_whole, NATIVE)
+TEST(windows_of_large_messages_arrive_whole, NOT_VERBS)
 {
 	static const size_t sizes[] = {70001, 131072, 1048577, 1500000};
 

@@ -162,7 +162,7 @@ static uint64_t cpu_ms(void)
 	return (uint64_t)used.tv_sec * 1000 + (uint64_t)used.tv_nsec / 1000000;
 }
 
-TEST(timeout_is_slept_through, NATIVE)
+TEST(timeout_is_slept_through, NOT_VERBS)
 {
 	PAIR(a, b, .cq.wait_obj = FI_WAIT_UNSPEC);
 	struct fi_cq_tagged_entry entry;

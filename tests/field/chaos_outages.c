@@ -94,7 +94,7 @@ static bool all_have_arrived(void)
 	return true;
 }
 
-TEST(lose_nothing_in_silence, ALONE | NATIVE | NOT_SHM)
+TEST(lose_nothing_in_silence, ALONE | NOT_VERBS | NOT_SHM)
 {
 	setenv("FI_ONLOAD_PEER_TIMEOUT", "300 ms", 1);
 	for (size_t i = 0; i < RING; i++)

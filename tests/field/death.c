@@ -137,7 +137,7 @@ TEST(a_silent_peer_gets_the_whole_timeout, ALONE | ENGINE | PACKETS)
 	kill_remote(&b);
 }
 
-TEST(a_caller_that_rarely_polls_still_times_peers_out, ALONE | ENGINE | NATIVE | NOT_SHM)
+TEST(a_caller_that_rarely_polls_still_times_peers_out, ALONE | ENGINE | NOT_VERBS | NOT_SHM)
 {
 	struct remote b = REMOTE(), stranger = REMOTE();
 	struct completion next;
@@ -165,7 +165,7 @@ TEST(a_caller_that_rarely_polls_still_times_peers_out, ALONE | ENGINE | NATIVE |
 }
 
 /* Each poll acts on one greeting, so their answers wait for longer than the timeout. */
-TEST(but_not_those_whose_answers_it_has_yet_to_read, ALONE | ENGINE | NATIVE | NOT_SHM | HEAVY)
+TEST(but_not_those_whose_answers_it_has_yet_to_read, ALONE | ENGINE | NOT_VERBS | NOT_SHM | HEAVY)
 {
 	struct peer *others[16];
 
@@ -211,7 +211,7 @@ TEST(each_cancelled_send_to_a_stopped_peer_ends_once, ALONE)
 	finish_remote(&b);
 }
 
-TEST(a_peer_that_is_cut_off_times_out_and_may_return, ALONE | ENGINE | NATIVE | NOT_SHM)
+TEST(a_peer_that_is_cut_off_times_out_and_may_return, ALONE | ENGINE | NOT_VERBS | NOT_SHM)
 {
 	struct remote b = REMOTE();
 

@@ -140,13 +140,13 @@ TEST(injects_keep_to_the_cap_and_outlast_a_close, ALONE)
 }
 
 /* What an early sender was allowed, it may still believe when later ones have come. */
-TEST(senders_that_missed_a_lower_allowance_keep_to_the_cap, ALONE | NATIVE)
+TEST(senders_that_missed_a_lower_allowance_keep_to_the_cap, ALONE | NOT_VERBS)
 {
 	withstand((struct flood){8, 150, 256, true, 64 << 10, .absent = true});
 }
 
 /* Nothing else is pending, so only the recall can find it dead. */
-TEST(a_dead_sender_does_not_keep_its_allowance, ALONE | NATIVE)
+TEST(a_dead_sender_does_not_keep_its_allowance, ALONE | NOT_VERBS)
 {
 	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "64k", 1);
 	struct remote a = REMOTE();
@@ -166,12 +166,12 @@ TEST(a_dead_sender_does_not_keep_its_allowance, ALONE | NATIVE)
 }
 
 /* The windows of these few are to this cap as those of thousands are to the usual one. */
-TEST(many_senders_keep_to_the_cap, ALONE | ENGINE | HEAVY | NATIVE)
+TEST(many_senders_keep_to_the_cap, ALONE | ENGINE | HEAVY | NOT_VERBS)
 {
 	withstand((struct flood){16, 60, 4000, false, 256 << 10});
 }
 
-TEST(large_messages_match_in_reverse, ALONE | HEAVY | NATIVE)
+TEST(large_messages_match_in_reverse, ALONE | HEAVY | NOT_VERBS)
 {
 	withstand((struct flood){1, at_full_scale() ? 1000 : 100, 64 << 10, false, 0});
 }
@@ -238,7 +238,7 @@ static void flood_and_close(struct peer *peer, fi_addr_t parent, size_t count)
 	release(peer, &peer->ep->fid);
 }
 
-TEST(a_close_waits_for_as_long_as_its_injects_are_being_received, ALONE | ENGINE | NATIVE)
+TEST(a_close_waits_for_as_long_as_its_injects_are_being_received, ALONE | ENGINE | NOT_VERBS)
 {
 	enum {
 		INJECTS = 50
@@ -262,7 +262,7 @@ TEST(a_close_waits_for_as_long_as_its_injects_are_being_received, ALONE | ENGINE
 	finish_remote(&a);
 }
 
-TEST(a_close_does_not_count_the_time_that_it_was_stopped, ALONE | ENGINE | NATIVE)
+TEST(a_close_does_not_count_the_time_that_it_was_stopped, ALONE | ENGINE | NOT_VERBS)
 {
 	void *into = blank(200);
 
@@ -349,7 +349,7 @@ static void inject_numbers(struct peer *peer, fi_addr_t parent, size_t count)
 			pause_us(200);
 }
 
-TEST(sixteen_senders_are_held_back_and_lose_nothing, ALONE | ENGINE | HEAVY | NATIVE)
+TEST(sixteen_senders_are_held_back_and_lose_nothing, ALONE | ENGINE | HEAVY | NOT_VERBS)
 {
 	const size_t limit = at_full_scale() ? 1000000 : 10000;
 	struct remote senders[SENDERS_MAX];

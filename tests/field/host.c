@@ -45,7 +45,7 @@ TEST(links_other_than_udp_need_no_ip, ALONE | NOT_UDP)
 	HERE(exchange(a, b, LARGE));
 }
 
-TEST(udp_needs_no_unix_sockets, ALONE | NATIVE | NOT_SHM)
+TEST(udp_needs_no_unix_sockets, ALONE | NOT_VERBS | NOT_SHM)
 {
 	deny_call(SYS_socket, AF_UNIX, EAFNOSUPPORT);
 	PAIR(a, b, .links = "");
@@ -53,7 +53,7 @@ TEST(udp_needs_no_unix_sockets, ALONE | NATIVE | NOT_SHM)
 	assert_true(was_alerted("without the shm link"));
 }
 
-TEST(denied_cross_process_copy_falls_back, ALONE | NATIVE | NOT_UDP)
+TEST(denied_cross_process_copy_falls_back, ALONE | NOT_VERBS | NOT_UDP)
 {
 	const size_t sizes[] = {8, LARGE, HUGE, (at_full_scale() ? 16 : 4) * (size_t)HUGE};
 	struct remote remotes[] = {REMOTE(), REMOTE()};
@@ -90,7 +90,7 @@ static fsblkcnt_t room_in_dev_shm(void)
 }
 
 /* The suite runs this with a small /dev/shm too, and with a full one. */
-TEST(thirty_two_ranks_need_no_room_in_dev_shm, ALONE | ENGINE | NATIVE | NOT_UDP | HEAVY)
+TEST(thirty_two_ranks_need_no_room_in_dev_shm, ALONE | ENGINE | NOT_VERBS | NOT_UDP | HEAVY)
 {
 	const fsblkcnt_t room = room_in_dev_shm();
 	struct remote ranks[31];
@@ -255,7 +255,7 @@ static void open_pages(int number, siginfo_t *fault, void *unused)
 }
 
 /* Garbage collectors and checkpointers protect pages, and open each when it is touched. */
-TEST(the_applications_fault_handler_opens_a_buffer, ALONE | NATIVE | HEAVY)
+TEST(the_applications_fault_handler_opens_a_buffer, ALONE | NOT_VERBS | HEAVY)
 {
 	static const size_t sizes[] = {SMALL, MEDIUM, LARGE, HUGE};
 

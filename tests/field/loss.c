@@ -59,7 +59,7 @@ static struct fid_ep *open_context(struct peer *peer, struct fid_ep *scalable, i
 	return context;
 }
 
-TEST(after_another_context_has_closed, ALONE | NATIVE | NOT_SHM)
+TEST(after_another_context_has_closed, ALONE | NOT_VERBS | NOT_SHM)
 {
 	struct peer *a = PEER(.state = NO_ENDPOINT, .more_caps = FI_NAMED_RX_CTX), *b = PEER();
 	struct fid_ep *scalable;
@@ -84,7 +84,7 @@ TEST(after_another_context_has_closed, ALONE | NATIVE | NOT_SHM)
 	release(a, &staying->fid);
 }
 
-TEST(a_close_that_drops_injects_fails, ALONE | NATIVE | NOT_SHM | ENGINE)
+TEST(a_close_that_drops_injects_fails, ALONE | NOT_VERBS | NOT_SHM | ENGINE)
 {
 	struct remote b = REMOTE();
 
@@ -100,7 +100,7 @@ TEST(a_close_that_drops_injects_fails, ALONE | NATIVE | NOT_SHM | ENGINE)
 	kill_remote(&b);
 }
 
-TEST(a_send_that_a_dead_process_never_read_is_reported, ALONE | NATIVE)
+TEST(a_send_that_a_dead_process_never_read_is_reported, ALONE | NOT_VERBS)
 {
 	struct remote b = REMOTE();
 	struct peer *a = PEER();
@@ -114,7 +114,7 @@ TEST(a_send_that_a_dead_process_never_read_is_reported, ALONE | NATIVE)
 	HERE(assert_lost(a, RECEIVED, &b));
 }
 
-TEST(one_that_it_did_read_is_not, ALONE | NATIVE)
+TEST(one_that_it_did_read_is_not, ALONE | NOT_VERBS)
 {
 	struct remote b = REMOTE();
 	struct peer *a = PEER();

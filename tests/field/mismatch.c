@@ -72,7 +72,7 @@ TEST(the_last_link_is_probed_for_the_whole_timeout, ALONE | NOT_SHM | NOT_UD | E
 	ARRIVE(c, d);
 }
 
-TEST(no_common_link_is_named, ALONE | NATIVE)
+TEST(no_common_link_is_named, ALONE | NOT_VERBS)
 {
 	struct peer *other =
 		PEER(.links = configuration.link == FI_ONLOAD_LINK_SHM ? "udp" : "shm");
@@ -86,7 +86,7 @@ TEST(no_common_link_is_named, ALONE | NATIVE)
 /* A loopback socket that plays an endpoint of a later release. */
 struct mock {
 	int socket;
-	struct ol_greeting greeting;
+	struct ol_cm_msg greeting;
 };
 
 static struct mock open_mock(void)
@@ -105,12 +105,12 @@ static struct mock open_mock(void)
 				       .ip = {[10] = 0xff, 0xff, 127, 0, 0, 1}}}};
 }
 
-TEST(another_wire_version_is_named, ALONE | NATIVE | NOT_SHM)
+TEST(another_wire_version_is_named, ALONE | NOT_VERBS | NOT_SHM)
 {
 	struct mock mock = open_mock();
-	char packet[OL_CONTACT_MAX + 64];
+	char packet[OL_CM_MSG_MAX + 64];
 	struct sockaddr_in address;
-	struct ol_greeting heard;
+	struct ol_cm_msg heard;
 
 	setenv("FI_ONLOAD_JOB_KEY", SECRET, 1);
 	PAIR(a, c);
@@ -127,12 +127,12 @@ TEST(another_wire_version_is_named, ALONE | NATIVE | NOT_SHM)
 
 	/* First as one that dials, and then as one that answers. */
 	for (int step = 0; step < 2; step++) {
-		mock.greeting.type = step ? OL_GREET_REFUSE : OL_GREET_HELLO;
+		mock.greeting.type = step ? OL_CM_REFUSE : OL_CM_HELLO;
 		memcpy(body, &mock.greeting, sizeof(mock.greeting));
 		GIVES(sendto(mock.socket, packet, (size_t)length, 0, (void *)&address,
 			     sizeof(address)),
 		      length);
-		while (heard.type != OL_GREET_REFUSE) {
+		while (heard.type != OL_CM_REFUSE) {
 			progress();
 			if (recv(mock.socket, packet, sizeof(packet), MSG_DONTWAIT) == length)
 				memcpy(&heard, body, sizeof(heard));

@@ -244,13 +244,13 @@ __attribute__((no_sanitize("thread"))) size_t unexpected_bytes(const struct peer
 {
 	const struct ol_ep *ep = ol_container_of(peer->ep, struct ol_ep, fid);
 
-	return ep->endpoint->port->unexpected_bytes;
+	return ep->endpoint->proto->unexpected_bytes;
 }
 
 __attribute__((no_sanitize("thread"))) uint64_t control_frames(const struct peer *peer)
 {
 	const struct ol_stats_endpoint *stats =
-		ol_container_of(peer->ep, struct ol_ep, fid)->endpoint->port->stats;
+		ol_container_of(peer->ep, struct ol_ep, fid)->endpoint->proto->stats;
 
 	return stats->frames_by_engine + stats->frames_by_caller;
 }

@@ -48,7 +48,7 @@ TEST(closing_after_a_death_does_not_wait_for_the_timeout, ALONE | NOT_UD)
 	drop_failed_injects(a);
 }
 
-TEST(closing_gives_up_on_a_stopped_peer_and_says_so, ALONE | NATIVE | NOT_UDP | ENGINE)
+TEST(closing_gives_up_on_a_stopped_peer_and_says_so, ALONE | NOT_VERBS | NOT_UDP | ENGINE)
 {
 	struct remote b = REMOTE();
 
@@ -66,7 +66,7 @@ TEST(closing_gives_up_on_a_stopped_peer_and_says_so, ALONE | NATIVE | NOT_UDP | 
 }
 
 /* Without an engine, `b` hears nothing of it until it has started to fetch. */
-TEST(a_withdrawn_message_is_never_read_from_its_old_buffer, CALLER | NATIVE | NOT_UDP)
+TEST(a_withdrawn_message_is_never_read_from_its_old_buffer, CALLER | NOT_VERBS | NOT_UDP)
 {
 	struct peer *a = PEER(.state = NO_ENDPOINT), *b = PEER();
 	void *data = patterned(LARGE, 1), *into = blank(LARGE);
@@ -108,7 +108,7 @@ static size_t count_leftovers(void)
 	return count_entries("/dev/shm") + count_sockets();
 }
 
-TEST(a_killed_job_leaves_nothing, ALONE | NATIVE | ENGINE)
+TEST(a_killed_job_leaves_nothing, ALONE | NOT_VERBS | ENGINE)
 {
 	struct remote ranks[6];
 
@@ -154,7 +154,8 @@ static void run_rank(int rank, int ready)
 	}
 }
 
-TEST(a_job_that_is_killed_can_start_again_under_the_same_names, ALONE | NATIVE | ENGINE | NO_LINK)
+TEST(a_job_that_is_killed_can_start_again_under_the_same_names,
+     ALONE | NOT_VERBS | ENGINE | NO_LINK)
 {
 	const size_t before = count_leftovers();
 

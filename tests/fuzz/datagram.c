@@ -6,9 +6,9 @@
 #define TOKEN 0x41414141
 
 static void take_contact(struct ol_link_host *host, struct ol_link *link, const void *message,
-			 size_t length, const struct ol_offer_fds *fds)
+			 size_t length, const struct ol_conn_fds *fds)
 {
-	assert(length <= OL_CONTACT_MAX);
+	assert(length <= OL_CM_MSG_MAX);
 	read_all(message, length);
 }
 
@@ -28,7 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 				    stations_connect(&near, &far, TOKEN);
 
 		assert(!failed);
-		near.host.contacted = take_contact;
+		near.host.cm_msg_arrived = take_contact;
 	}
 	near.frames = 0;
 	ol_udp_decode(ol_container_of(near.link, struct ol_udp, link), datagram, size);

@@ -8,12 +8,12 @@
 
 static void connect_peer(void)
 {
-	struct ol_greeting greeting = world_greeting(strangers, OL_GREET_CONFIRM, OL_LINK_UDP);
+	struct ol_cm_msg msg = world_greeting(strangers, OL_CM_CONFIRM, OL_LINK_UDP);
 
-	greeting.flags |= OL_GREET_NATIVE_KEYS;
-	world_prove(&greeting);
-	world.port.host.contacted(&world.port.host, world.port.links[OL_LINK_UDP], &greeting,
-				  sizeof(greeting), NULL);
+	msg.flags |= OL_CM_NATIVE_KEYS;
+	world_prove(&msg);
+	world.ep.host.cm_msg_arrived(&world.ep.host, world.ep.links[OL_LINK_UDP], &msg, sizeof(msg),
+				     NULL);
 	world_run(0);
 }
 
@@ -40,7 +40,7 @@ static void deliver(struct input string, size_t zeros)
 	void *frame = copy_of(string, zeros);
 
 	if (peer && peer->channel) {
-		if (string.length >= sizeof(struct ol_wire_header) && *string.bytes >= OL_STREAM)
+		if (string.length >= sizeof(struct ol_wire_header) && *string.bytes >= OL_CTS)
 			aim(peer, frame);
 		ol_peer_deliver(peer, frame, string.length + zeros);
 	}
@@ -56,11 +56,11 @@ static void step(unsigned action, unsigned choice, struct input string)
 	else if (action == 4)
 		links_end_copy(choice < 200 ? 0 : FI_EACCES);
 	else if (action == 5)
-		world.refusals = choice & (NO_ROOM | NO_PINS | NO_COPIES);
+		world.refusals = choice & (NO_ROOM | NO_REGS | NO_COPIES);
 	else if (action == 6 && choice < REGIONS)
 		world_close_region(choice);
 	else if (action == 6 && choice < REGIONS + POSTS_MAX)
-		ol_port_cancel(&world.port, &world.posts[choice - REGIONS]);
+		ol_ep_cancel(&world.ep, &world.posts[choice - REGIONS]);
 	else
 		world_run(OL_US << choice % 26);
 }

@@ -16,40 +16,40 @@ enum {
 	IN_HASTE = 1 << 5, /* the port gets no turn afterwards */
 };
 
-static void contact(unsigned manner, const void *message, size_t length)
+static void send_cm_msg(unsigned manner, const void *message, size_t length)
 {
-	struct ol_link_host *host = &world.port.host;
+	struct ol_link_host *host = &world.ep.host;
 
 	if (!(manner & OVER_SHM)) {
-		host->contacted(host, world.port.links[OL_LINK_UDP], message, length, NULL);
+		host->cm_msg_arrived(host, world.ep.links[OL_LINK_UDP], message, length, NULL);
 		return;
 	}
-	const struct ol_offer_fds fds = {.fd = {-1, -1},
-					 .reply = open("/dev/null", O_RDONLY | O_CLOEXEC),
-					 .sender = 1,
-					 .foreign = manner & ANOTHER_USER};
+	const struct ol_conn_fds fds = {.fd = {-1, -1},
+					.reply = open("/dev/null", O_RDONLY | O_CLOEXEC),
+					.sender = 1,
+					.foreign = manner & ANOTHER_USER};
 
-	host->contacted(host, world.port.links[OL_LINK_SHM], message, length, &fds);
+	host->cm_msg_arrived(host, world.ep.links[OL_LINK_SHM], message, length, &fds);
 }
 
-static void greet(unsigned manner, enum ol_greeting_type type, struct input changes)
+static void process_next(unsigned manner, enum ol_cm_msg_type type, struct input changes)
 {
-	const unsigned queued = world.port.greeting_count, peers = world.port.peers.count;
+	const unsigned queued = world.ep.cm_queue_length, peers = world.ep.peers.count;
 	struct ol_name name = strangers[manner & SECOND_PEER];
 
 	name.lid = manner & ANOTHER_USER ? FOREIGN_MARK : 0;
-	struct ol_greeting greeting =
+	struct ol_cm_msg msg =
 		world_greeting(&name, type, manner & OFFERS_SHM ? OL_LINK_SHM : OL_LINK_UDP);
 
-	mutate(&greeting, offsetof(struct ol_greeting, proof), changes);
-	greeting.from.lid = name.lid;
-	world.core.job_key[0] = !(manner & WITHOUT_KEY);
-	world_prove(&greeting);
-	world.core.job_key[0] = 1;
-	contact(manner, &greeting, sizeof(greeting));
+	mutate(&msg, offsetof(struct ol_cm_msg, proof), changes);
+	msg.from.lid = name.lid;
+	world.domain.job_key[0] = !(manner & WITHOUT_KEY);
+	world_prove(&msg);
+	world.domain.job_key[0] = 1;
+	send_cm_msg(manner, &msg, sizeof(msg));
 	/* Neither a stranger nor a first word may cost memory. */
-	if ((manner & WITHOUT_KEY) || greeting.type == OL_GREET_HELLO)
-		assert(world.port.greeting_count == queued && world.port.peers.count == peers);
+	if ((manner & WITHOUT_KEY) || msg.type == OL_CM_HELLO)
+		assert(world.ep.cm_queue_length == queued && world.ep.peers.count == peers);
 }
 
 static void use_channel(unsigned manner, bool breaks, struct input string)
@@ -66,13 +66,13 @@ static void use_channel(unsigned manner, bool breaks, struct input string)
 
 static void step(unsigned action, unsigned manner, struct input string)
 {
-	if (action <= OL_GREET_RESET) {
-		greet(manner, action, string);
+	if (action <= OL_CM_RESET) {
+		process_next(manner, action, string);
 	} else if (action == 6) {
-		const size_t zeros = manner & 128 ? sizeof(struct ol_greeting) : 0;
+		const size_t zeros = manner & 128 ? sizeof(struct ol_cm_msg) : 0;
 		void *message = copy_of(string, zeros);
 
-		contact(manner, message, string.length + zeros);
+		send_cm_msg(manner, message, string.length + zeros);
 		free(message);
 	} else if (action <= 8) {
 		use_channel(manner, action == 8, string);
@@ -83,7 +83,7 @@ static void step(unsigned action, unsigned manner, struct input string)
 	} else if (action == 11) {
 		world_run(take_pair(&string) * OL_MS);
 	} else {
-		ol_task_pass(&world.core.task);
+		ol_progress_pass(&world.domain.progress);
 	}
 	if (!(manner & IN_HASTE))
 		world_run(0);

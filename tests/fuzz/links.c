@@ -11,13 +11,13 @@ struct channel {
 	size_t length;
 	bool shares_memory;
 	struct ol_list copies;
-	struct ol_grant grants[2 * POSTS_MAX];
+	struct ol_mw mws[2 * POSTS_MAX];
 	struct iovec granted[2 * POSTS_MAX]; /* empty once revoked */
-	unsigned grant_count;
+	unsigned mw_count;
 	char *invited[4]; /* by ticket, less one */
 };
 
-uint64_t links_pins;
+uint64_t links_regs;
 
 static struct channel *channel_of(struct ol_channel *base)
 {
@@ -51,8 +51,8 @@ static bool unconfirmed(struct ol_channel *channel)
 	return world.refusals & NO_ROOM;
 }
 
-static int contact(struct ol_link *link, const struct ol_name *to, const void *message,
-		   size_t length, const struct ol_offer_fds *fds)
+static int send_cm_msg(struct ol_link *link, const struct ol_name *to, const void *message,
+		       size_t length, const struct ol_conn_fds *fds)
 {
 	assert(link->kind != OL_LINK_SHM || !fds || fds->fd[0] < 0 || to->lid != FOREIGN_MARK);
 	if (world.refusals & NO_CONTACT)
@@ -65,8 +65,8 @@ static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 	return !peer->mtu;
 }
 
-static int create(struct ol_link *link, const struct ol_name *peer, struct ol_offer *offer,
-		  struct ol_offer_fds *fds, struct ol_channel **made)
+static int create(struct ol_link *link, const struct ol_name *peer, struct ol_conn_param *param,
+		  struct ol_conn_fds *fds, struct ol_channel **made)
 {
 	if (world.refusals & NO_CHANNEL)
 		return -FI_ENOMEM;
@@ -90,12 +90,12 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 	return 0;
 }
 
-static int join(struct ol_channel *channel, const struct ol_offer *offer,
-		const struct ol_offer_fds *fds)
+static int join(struct ol_channel *channel, const struct ol_conn_param *param,
+		const struct ol_conn_fds *fds)
 {
 	if (channel_of(channel)->shares_memory && (fds->foreign || !fds->sender))
 		return -FI_EINVAL;
-	return offer->bytes[0] ? -FI_EINVAL : 0;
+	return param->bytes[0] ? -FI_EINVAL : 0;
 }
 
 static int start(struct ol_channel *channel)
@@ -107,13 +107,13 @@ static void destroy(struct ol_channel *base)
 {
 	struct channel *channel = channel_of(base);
 
-	for (unsigned i = 0; i < channel->grant_count; i++)
+	for (unsigned i = 0; i < channel->mw_count; i++)
 		read_all(channel->granted[i].iov_base, channel->granted[i].iov_len);
 	free(channel->frame);
 	free(channel);
 }
 
-static int read_now(struct ol_channel *channel, void *local, uint64_t remote, size_t length)
+static int cma_read(struct ol_channel *channel, void *local, uint64_t remote, size_t length)
 {
 	static const int results[] = {0, -FI_EACCES, -FI_EFAULT, -FI_ECONNRESET};
 
@@ -121,7 +121,7 @@ static int read_now(struct ol_channel *channel, void *local, uint64_t remote, si
 	return results[remote >> 62];
 }
 
-static uint32_t invite(struct ol_channel *base, void *local, uint32_t pieces)
+static uint32_t split_open(struct ol_channel *base, void *local, uint32_t pieces)
 {
 	struct channel *channel = channel_of(base);
 
@@ -134,17 +134,18 @@ static uint32_t invite(struct ol_channel *base, void *local, uint32_t pieces)
 	return 0;
 }
 
-static enum ol_piece_state take_back(struct ol_channel *channel, uint32_t ticket, uint32_t piece)
+static enum ol_piece_state split_claim(struct ol_channel *channel, uint32_t split_id,
+				       uint32_t piece)
 {
 	if (world.refusals & NO_COPIES)
 		return OL_PIECE_CLAIMED;
-	return world.refusals & NO_PINS ? OL_PIECE_WRITTEN : OL_PIECE_OURS;
+	return world.refusals & NO_REGS ? OL_PIECE_WRITTEN : OL_PIECE_OURS;
 }
 
 /* Until now the peer may write the buffer. */
-static bool dismiss(struct ol_channel *base, uint32_t ticket)
+static bool split_close(struct ol_channel *base, uint32_t split_id)
 {
-	char **buffer = &channel_of(base)->invited[ticket - 1];
+	char **buffer = &channel_of(base)->invited[split_id - 1];
 
 	if (*buffer)
 		**buffer = 1;
@@ -152,20 +153,20 @@ static bool dismiss(struct ol_channel *base, uint32_t ticket)
 	return true;
 }
 
-static bool write_now(struct ol_channel *channel, uint32_t ticket, uint32_t piece, uint64_t offset,
-		      const void *local, size_t length)
+static bool cma_write(struct ol_channel *channel, uint32_t split_id, uint32_t piece,
+		      uint64_t offset, const void *local, size_t length)
 {
 	read_all(local, length);
-	return ticket % 2;
+	return split_id % 2;
 }
 
 static void stop(struct ol_channel *base)
 {
-	for (uint32_t ticket = 1; ticket <= ol_count_of(channel_of(base)->invited); ticket++)
-		dismiss(base, ticket);
+	for (uint32_t split_id = 1; split_id <= ol_count_of(channel_of(base)->invited); split_id++)
+		split_close(base, split_id);
 }
 
-static int copy(struct ol_channel *channel, struct ol_copy *request)
+static int rdma(struct ol_channel *channel, struct ol_rdma_req *request)
 {
 	if (world.refusals & NO_COPIES)
 		return -FI_EAGAIN;
@@ -181,7 +182,7 @@ void links_end_copy(int error)
 
 	if (!channel || ol_list_empty(&channel->copies))
 		return;
-	struct ol_copy *request = ol_list_first(&channel->copies, struct ol_copy, node);
+	struct ol_rdma_req *request = ol_list_first(&channel->copies, struct ol_rdma_req, node);
 
 	ol_list_unlink(&request->node);
 	read_all(request->local, request->length);
@@ -193,53 +194,53 @@ void links_end_copy(int error)
 	request->done(request, error);
 }
 
-static struct ol_pin *make_pin(struct ol_link *link, const void *memory, size_t length,
+static struct ol_reg *make_reg(struct ol_link *link, const void *memory, size_t length,
 			       unsigned access)
 {
-	if (world.refusals & NO_PINS)
+	if (world.refusals & NO_REGS)
 		return NULL;
 	read_all(memory, length);
-	struct ol_pin *pin = calloc(1, sizeof(*pin));
+	struct ol_reg *reg = calloc(1, sizeof(*reg));
 
-	assert(pin);
-	pin->needs_grant = length % 3;
-	links_pins++;
-	return pin;
+	assert(reg);
+	reg->needs_mw = length % 3;
+	links_regs++;
+	return reg;
 }
 
-static struct ol_pin *find_pin(struct ol_link *link, const void *memory, size_t length,
+static struct ol_reg *find_reg(struct ol_link *link, const void *memory, size_t length,
 			       unsigned access)
 {
-	return length % 2 ? NULL : make_pin(link, memory, length, access);
+	return length % 2 ? NULL : make_reg(link, memory, length, access);
 }
 
-static void drop_pin(struct ol_link *link, struct ol_pin *pin)
+static void drop_reg(struct ol_link *link, struct ol_reg *reg)
 {
-	links_pins--;
-	free(pin);
+	links_regs--;
+	free(reg);
 }
 
-static int grant(struct ol_channel *base, const struct ol_pin *pin, struct iovec memory,
-		 unsigned access, struct ol_grant **made)
+static int mw(struct ol_channel *base, const struct ol_reg *reg, struct iovec memory,
+	      unsigned access, struct ol_mw **made)
 {
 	struct channel *channel = channel_of(base);
 
-	if (world.refusals & (NO_COPIES | NO_PINS))
-		return world.refusals & NO_PINS ? -FI_ENOMEM : -FI_EAGAIN;
-	*made = &channel->grants[channel->grant_count++];
-	(*made)->key = channel->grant_count;
-	channel->granted[channel->grant_count - 1] = memory;
+	if (world.refusals & (NO_COPIES | NO_REGS))
+		return world.refusals & NO_REGS ? -FI_ENOMEM : -FI_EAGAIN;
+	*made = &channel->mws[channel->mw_count++];
+	(*made)->key = channel->mw_count;
+	channel->granted[channel->mw_count - 1] = memory;
 	return 0;
 }
 
 /* Until the notice the peer may use the memory, which is what ending this copy does. */
-static int revoke_grant(struct ol_channel *base, struct ol_grant *given, struct ol_copy *notice)
+static int invalidate(struct ol_channel *base, struct ol_mw *given, struct ol_rdma_req *notice)
 {
 	struct iovec *memory = &channel_of(base)->granted[given->key - 1];
 
 	notice->local = memory->iov_base;
 	notice->length = memory->iov_len;
-	const int error = copy(base, notice);
+	const int error = rdma(base, notice);
 
 	if (!error)
 		memory->iov_len = 0;
@@ -261,7 +262,7 @@ static struct ol_link *open_link(struct ol_link_host *host, enum ol_link_kind ki
 	static struct ol_link_ops ops;
 
 	ops = (struct ol_link_ops){.close = close_link,
-				   .contact = contact,
+				   .send_cm_msg = send_cm_msg,
 				   .reaches = reaches,
 				   .create = create,
 				   .join = join,
@@ -270,21 +271,21 @@ static struct ol_link *open_link(struct ol_link_host *host, enum ol_link_kind ki
 				   .alive = alive,
 				   .destroy = destroy};
 	if (world.traits & COPIES) {
-		ops.copy = copy;
+		ops.rdma = rdma;
 		ops.permit = start;
-		ops.find_pin = find_pin;
-		ops.make_pin = make_pin;
-		ops.drop_pin = drop_pin;
-		ops.grant = grant;
-		ops.revoke = revoke_grant;
+		ops.find_reg = find_reg;
+		ops.make_reg = make_reg;
+		ops.drop_reg = drop_reg;
+		ops.mw = mw;
+		ops.invalidate_mw = invalidate;
 	} else if (world.traits & READS) {
-		ops.read_now = read_now;
-		ops.invite = invite;
-		ops.take_back = take_back;
-		ops.dismiss = dismiss;
-		ops.write_now = write_now;
+		ops.cma_read = cma_read;
+		ops.split_open = split_open;
+		ops.split_claim = split_claim;
+		ops.split_close = split_close;
+		ops.cma_write = cma_write;
 	}
-	links[kind] = (struct ol_link){&ops, host, kind, .copy_max = 20000, .staged_max = 100};
+	links[kind] = (struct ol_link){&ops, host, kind, .rdma_max = 20000, .staged_max = 100};
 	return &links[kind];
 }
 

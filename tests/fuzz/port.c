@@ -35,7 +35,7 @@ static void must(int error)
 
 struct ol_peer *world_peer(const struct ol_name *name)
 {
-	return ol_peer_find(&world.port, ol_peer_id(&world.port, name));
+	return ol_peer_find(&world.ep, ol_peer_id(&world.ep, name));
 }
 
 static void release(struct post *post)
@@ -47,16 +47,16 @@ static void release(struct post *post)
 
 static void take_completions(void)
 {
-	for (const struct ol_event *event; (event = ol_cq_first(&world.cq)); ol_cq_pop(&world.cq)) {
-		struct post *post = event->entry.op_context;
+	for (const struct ol_cqe *cqe; (cqe = ol_cq_first(&world.cq)); ol_cq_pop(&world.cq)) {
+		struct post *post = cqe->entry.op_context;
 
-		if (event->error && event->error != FI_ETRUNC)
-			free(event->detail);
+		if (cqe->error && cqe->error != FI_ETRUNC)
+			free(cqe->err_data);
 		if (!post)
 			continue;
 		assert(post->pending);
 		/* A multi-receive buffer has no second part. */
-		if (post->parts[1] || (event->entry.flags & FI_MULTI_RECV))
+		if (post->parts[1] || (cqe->entry.flags & FI_MULTI_RECV))
 			release(post);
 	}
 }
@@ -64,34 +64,34 @@ static void take_completions(void)
 void world_run(uint64_t time)
 {
 	clock_now += time;
-	ol_timers_run(&world.core.task.timers, clock_now);
+	ol_timers_run(&world.domain.progress.timers, clock_now);
 	for (int i = 0; i < 3; i++) {
 		take_completions();
-		ol_task_pass(&world.core.task);
+		ol_progress_pass(&world.domain.progress);
 	}
 	take_completions();
 }
 
-struct ol_greeting world_greeting(const struct ol_name *from, enum ol_greeting_type type,
-				  enum ol_link_kind link)
+struct ol_cm_msg world_greeting(const struct ol_name *from, enum ol_cm_msg_type type,
+				enum ol_link_kind link)
 {
 	const struct ol_peer *peer = world_peer(from);
-	struct ol_greeting greeting = ol_greeting_make(&world.port, type, &world.port.host.name, 1);
+	struct ol_cm_msg msg = ol_cm_msg_make(&world.ep, type, &world.ep.host.name, 1);
 
-	greeting.from = *from;
-	greeting.link = link;
-	greeting.links = 1 << OL_LINK_UDP | 1 << link;
-	greeting.offer.token = 5;
-	greeting.echo = peer ? peer->token : 0;
+	msg.from = *from;
+	msg.link = link;
+	msg.links = 1 << OL_LINK_UDP | 1 << link;
+	msg.param.token = 5;
+	msg.echo = peer ? peer->token : 0;
 	if (peer)
-		greeting.nonce = peer->handshake ? peer->handshake->nonce : peer->token;
-	greeting.cookie = ol_cookie_make(&world.port, &greeting, peer ? peer->remote_token : 0);
-	return greeting;
+		msg.nonce = peer->handshake ? peer->handshake->nonce : peer->token;
+	msg.cookie = ol_cookie_make(&world.ep, &msg, peer ? peer->remote_token : 0);
+	return msg;
 }
 
-void world_prove(struct ol_greeting *greeting)
+void world_prove(struct ol_cm_msg *msg)
 {
-	ol_greeting_send(&world.port, world.port.links[OL_LINK_UDP], strangers, greeting, NULL);
+	ol_cm_msg_send(&world.ep, world.ep.links[OL_LINK_UDP], strangers, msg, NULL);
 }
 
 void world_post(unsigned choice, size_t length)
@@ -129,7 +129,7 @@ void world_post(unsigned choice, size_t length)
 	if (post->transmits)
 		request.flags |=
 			(choice & 8 ? FI_FENCE : 0) | (choice & 16 ? FI_DELIVERY_COMPLETE : 0);
-	if (post->transmits ? ol_port_post(&world.port, &request)
+	if (post->transmits ? ol_ep_post(&world.ep, &request)
 			    : ol_receive_post(&world.rx, &request, OL_ANY_SOURCE))
 		release(post);
 }
@@ -146,7 +146,7 @@ static void open_regions(void)
 						      .length = length,
 						      .access = accesses[i],
 						      .key = i};
-		must(ol_region_open(&world.core, &world.regions[i]));
+		must(ol_region_open(&world.domain, &world.regions[i]));
 	}
 }
 
@@ -158,13 +158,13 @@ void world_close_region(unsigned index)
 		return;
 	/* Closing waits for copies, and these links end none by themselves. */
 	world.refusals |= NO_COPIES;
-	for (size_t i = world.core.op_count; i--;)
+	for (size_t i = world.domain.op_count; i--;)
 		links_end_copy(0);
 	for (size_t i = 0; !(region->access & FI_REMOTE_WRITE) && i < region->length; i++)
 		assert(!((char *)region->memory)[i]);
-	ol_baton_give(&world.core.task.baton);
-	ol_region_close(&world.core, region);
-	ol_baton_take(&world.core.task.baton);
+	ol_baton_give(&world.domain.progress.baton);
+	ol_region_close(&world.domain, region);
+	ol_baton_take(&world.domain.progress.baton);
 	free(region->memory);
 	region->memory = NULL;
 }
@@ -172,10 +172,10 @@ void world_close_region(unsigned index)
 void world_open(unsigned traits)
 {
 	const unsigned needs = traits & UNORDERED ? OL_IN_ORDER & ~OL_ORDERED : OL_IN_ORDER;
-	const struct ol_port_options options = {.address.any.sa_family = AF_INET,
-						.socket_names = traits & SOCKET_NAMES,
-						.datagram = traits & DATAGRAM,
-						.strict_order = traits & STRICT_ORDER};
+	const struct ol_ep_options options = {.address.any.sa_family = AF_INET,
+					      .socket_names = traits & SOCKET_NAMES,
+					      .datagram = traits & DATAGRAM,
+					      .strict_order = traits & STRICT_ORDER};
 	const struct ol_settings settings = {.links = {OL_LINK_SHM, OL_LINK_UDP},
 					     .link_count = 2,
 					     .peer_timeout = 30 * OL_SECOND,
@@ -183,35 +183,35 @@ void world_open(unsigned traits)
 					     .unexpected_count = 8};
 	const struct ol_name name =
 		options.socket_names ? ol_name_socket_form(strangers) : strangers[0];
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 	struct ol_reason reason;
 	fi_addr_t address;
 
 	world = (struct world){.traits = traits,
-			       .rx = {.queue = &world.queue, .port = &world.port, .cq = &world.cq}};
+			       .rx = {.queue = &world.queue, .ep = &world.ep, .cq = &world.cq}};
 	clock_now = 1000 * OL_SECOND;
 	dice = 0;
-	must(ol_core_open(&world.core, &settings, true));
-	world.core.job_key[0] = 1;
+	must(ol_proto_domain_open(&world.domain, &settings, true));
+	world.domain.job_key[0] = 1;
 	open_regions();
-	ol_baton_take(&world.core.task.baton);
-	must(ol_cq_init(&world.cq, &world.core.task));
-	must(ol_recipe_make(&recipe, "", needs, OL_IN_ORDER, &reason));
-	must(ol_receive_queue_init(&world.queue, &world.core));
-	must(ol_directory_insert(&world.directory, &name, &address));
-	must(ol_port_open(&world.port, &world.core, &options));
-	must(ol_port_start(&world.port, &world.directory, &recipe, false));
-	world.port.contexts[0] = &world.rx;
+	ol_baton_take(&world.domain.progress.baton);
+	must(ol_cq_init(&world.cq, &world.domain.progress));
+	must(ol_pipeline_config_make(&config, "", needs, OL_IN_ORDER, &reason));
+	must(ol_receive_queue_init(&world.queue, &world.domain));
+	must(ol_av_table_insert(&world.av_table, &name, &address));
+	must(ol_ep_open(&world.ep, &world.domain, &options));
+	must(ol_ep_start(&world.ep, &world.av_table, &config, false));
+	world.ep.contexts[0] = &world.rx;
 	world.tx.cq = &world.cq;
-	ol_list_append(&world.port.transmitters, &world.tx.node);
-	world.port.closes_abruptly = true;
+	ol_list_append(&world.ep.transmitters, &world.tx.node);
+	world.ep.closes_abruptly = true;
 }
 
 void world_close(void)
 {
 	/* What was posted since a failure gets a new connection, so that must fail too. */
 	for (int round = 0; round < 2; round++) {
-		while (!ol_list_empty(&world.core.task.chores))
+		while (!ol_list_empty(&world.domain.progress.work_items))
 			world_run(0);
 		if (world_peer(strangers))
 			ol_peer_fail(world_peer(strangers), FI_ECONNRESET, "the input has ended");
@@ -221,14 +221,14 @@ void world_close(void)
 		assert(!world.posts[i].transmits);
 	for (unsigned i = 0; i < REGIONS; i++)
 		world_close_region(i);
-	ol_port_close(&world.port);
-	assert(!world.core.op_count && !links_pins);
+	ol_ep_close(&world.ep);
+	assert(!world.domain.op_count && !links_regs);
 	take_completions();
 	ol_cq_destroy(&world.cq);
 	ol_receive_queue_destroy(&world.queue);
-	ol_directory_destroy(&world.directory);
-	ol_baton_give(&world.core.task.baton);
-	ol_core_close(&world.core);
+	ol_av_table_destroy(&world.av_table);
+	ol_baton_give(&world.domain.progress.baton);
+	ol_proto_domain_close(&world.domain);
 	for (size_t i = 0; i < world.post_count; i++)
 		release(&world.posts[i]);
 }

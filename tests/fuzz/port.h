@@ -22,7 +22,7 @@ enum {
 /* What the links refuse for now. */
 enum {
 	NO_ROOM = 1 << 0,
-	NO_PINS = 1 << 1,
+	NO_REGS = 1 << 1,
 	NO_COPIES = 1 << 2,
 	NO_CHANNEL = 1 << 3,
 	NO_START = 1 << 4,
@@ -32,9 +32,9 @@ enum {
 extern struct world {
 	unsigned traits;
 	unsigned refusals;
-	struct ol_core core;
-	struct ol_port port;
-	struct ol_directory directory;
+	struct ol_proto_domain domain;
+	struct ol_proto_ep ep;
+	struct ol_av_table av_table;
 	struct ol_receive_queue queue;
 	struct ol_rx rx;
 	struct ol_tx tx;
@@ -61,11 +61,11 @@ struct ol_peer *world_peer(const struct ol_name *name);
 void world_run(uint64_t time);
 
 /* A greeting from this peer that would be valid now, but for its proof. */
-struct ol_greeting world_greeting(const struct ol_name *from, enum ol_greeting_type type,
-				  enum ol_link_kind link);
+struct ol_cm_msg world_greeting(const struct ol_name *from, enum ol_cm_msg_type type,
+				enum ol_link_kind link);
 
 /* Adds the proof, as a peer that has the key would. */
-void world_prove(struct ol_greeting *greeting);
+void world_prove(struct ol_cm_msg *msg);
 
 /* `choice` picks the kind of operation and its flags. */
 void world_post(unsigned choice, size_t length);
@@ -77,6 +77,6 @@ void world_close_region(unsigned index);
 /* Ends the oldest copy, if there is one. */
 void links_end_copy(int error);
 
-extern uint64_t links_pins; /* in use */
+extern uint64_t links_regs; /* in use */
 
 #endif

@@ -31,7 +31,7 @@ static const struct setting {
 	{"FI_ONLOAD_UNEXPECTED_BYTES", false, offsetof(struct ol_settings, unexpected_bytes)},
 	{"FI_ONLOAD_UNEXPECTED_COUNT", false, offsetof(struct ol_settings, unexpected_count)},
 	{"FI_ONLOAD_QUEUE_PAIRS", false, offsetof(struct ol_settings, queue_pairs)},
-	{"FI_ONLOAD_PIN_CACHE", false, offsetof(struct ol_settings, pin_cache_bytes)},
+	{"FI_ONLOAD_PIN_CACHE", false, offsetof(struct ol_settings, mr_cache_bytes)},
 	{.name = "FI_ONLOAD_REPORT"},
 	{.name = "FI_ONLOAD_REVOKE_KEYS"},
 };
@@ -57,17 +57,17 @@ static bool accepts(const char *name, const char *value, struct ol_settings *set
 static void check_pipeline(const char *text)
 {
 	struct ol_pipe_description description;
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 	struct ol_reason reason;
 
-	if (ol_recipe_make(&recipe, text, OL_IN_ORDER, OL_DATAGRAM, &reason)) {
+	if (ol_pipeline_config_make(&config, text, OL_IN_ORDER, OL_DATAGRAM, &reason)) {
 		assert(strstr(reason.text, "FI_ONLOAD_PIPELINE"));
 		return;
 	}
-	const int error = ol_recipe_agree(&recipe, &recipe.terms, &reason);
+	const int error = ol_pipeline_config_agree(&config, &config.wire, &reason);
 
 	assert(!error);
-	ol_pipe_describe(&recipe, OL_INTACT, OL_UDP_FRAME_MIN, &description);
+	ol_pipe_describe(&config, OL_INTACT, OL_UDP_FRAME_MIN, &description);
 }
 
 static void check_iface(const struct ol_settings *settings)

@@ -13,7 +13,7 @@ struct peer {
 	bool failed;
 };
 
-static struct ol_task task;
+static struct ol_progress progress;
 static struct ol_link *shm;
 static struct peer peers[2];
 static struct input input;
@@ -52,7 +52,7 @@ static void publish(const struct peer *peer, unsigned count, uint32_t cell_and_l
 	const struct ol_shm_channel *channel = ol_shm_channel(peer->channel);
 	uint32_t position = channel->head;
 
-	for (; count--; position += ol_shm_span(cell_and_length & 0xffffff))
+	for (; count--; position += ol_shm_frame_bytes(cell_and_length & 0xffffff))
 		*ol_shm_word(channel->in, position) =
 			(uint64_t)(position + 1) << 32 | cell_and_length;
 	ol_shm_mark_inbox(channel->link->segment, channel->inbox_bit);
@@ -112,19 +112,19 @@ static void drop(struct peer *peer)
 /* Nobody has the peer's name, so its bell rings nowhere. */
 static void admit(struct peer *peer, struct input changes)
 {
-	const struct ol_offer_fds theirs = {.fd = {segment_fd, ring_fds[peer - peers]}};
+	const struct ol_conn_fds theirs = {.fd = {segment_fd, ring_fds[peer - peers]}};
 	const struct ol_name name = {0};
-	struct ol_offer offer = {.token = 1};
-	struct ol_offer_fds own;
-	const int error = shm->ops->create(shm, &name, &offer, &own, &peer->channel);
+	struct ol_conn_param param = {.token = 1};
+	struct ol_conn_fds own;
+	const int error = shm->ops->create(shm, &name, &param, &own, &peer->channel);
 
 	assert(!error);
 	peer->channel->owner = peer;
 	peer->channel->deliver = deliver;
 	peer->channel->fail = fail;
-	offer = (struct ol_offer){.token = 1};
-	mutate(offer.bytes, sizeof(struct ol_shm_offer), changes);
-	if (shm->ops->join(peer->channel, &offer, &theirs) || shm->ops->start(peer->channel)) {
+	param = (struct ol_conn_param){.token = 1};
+	mutate(param.bytes, sizeof(struct ol_shm_conn_param), changes);
+	if (shm->ops->join(peer->channel, &param, &theirs) || shm->ops->start(peer->channel)) {
 		drop(peer);
 		return;
 	}
@@ -138,17 +138,17 @@ static void admit(struct peer *peer, struct input changes)
 static void share_copy(const struct peer *peer)
 {
 	const struct ol_shm_channel *channel = ol_shm_channel(peer->channel);
-	const uint32_t ticket = ol_shm_invite(peer->channel, NULL, take_byte(&input));
+	const uint32_t split_id = ol_shm_split_open(peer->channel, NULL, take_byte(&input));
 	const bool written =
-		ol_shm_write_now(peer->channel, take_pair(&input), take_byte(&input), 0, "", 1);
+		ol_shm_cma_write(peer->channel, take_pair(&input), take_byte(&input), 0, "", 1);
 
 	assert(!written);
-	if (!ticket)
+	if (!split_id)
 		return;
-	mutate(&channel->out->invitations[ticket % OL_SHM_INVITATIONS],
-	       sizeof(struct ol_shm_invitation), take_string(&input));
-	if (ol_shm_take_back(peer->channel, ticket, take_byte(&input)) != OL_PIECE_CLAIMED)
-		ol_shm_dismiss(peer->channel, ticket);
+	mutate(&channel->out->splits[split_id % OL_SHM_SPLITS], sizeof(struct ol_shm_split),
+	       take_string(&input));
+	if (ol_shm_split_claim(peer->channel, split_id, take_byte(&input)) != OL_PIECE_CLAIMED)
+		ol_shm_split_close(peer->channel, split_id);
 }
 
 static void step(void)
@@ -175,8 +175,8 @@ static void step(void)
 	} else if (action == 10) {
 		share_copy(peer);
 	} else {
-		ol_task_pass(&task);
-		ol_timers_run(&task.timers, ol_now() + OL_SECOND);
+		ol_progress_pass(&progress);
+		ol_timers_run(&progress.timers, ol_now() + OL_SECOND);
 	}
 }
 
@@ -193,7 +193,7 @@ static void check_cells(const struct ol_shm_link *link)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static struct ol_settings settings;
-	static struct ol_link_host host = {.task = &task, .settings = &settings};
+	static struct ol_link_host host = {.progress = &progress, .settings = &settings};
 	int error = 0;
 
 	if (!segment_fd) {
@@ -203,7 +203,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		segment_fd = ol_memfd_create("segment", sizeof(struct ol_shm_segment));
 		for (size_t i = 0; i < ol_count_of(peers); i++)
 			ring_fds[i] = ol_memfd_create("ring", OL_SHM_RING_FILE_SIZE);
-		error = ol_task_open(&task, &settings, true, NULL);
+		error = ol_progress_open(&progress, &settings, true, NULL);
 	}
 	error = error ? error : ol_shm_open(&host, &shm);
 	assert(!error);

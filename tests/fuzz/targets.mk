@@ -17,7 +17,7 @@ stages: $(call objects_of,tests/stage/world.c prov/stage/*.c)
 datagram: $(call objects_of,tests/stage/station.c prov/link/udp/receive.c)
 shm: $(call objects_of,prov/link/shm/*.c)
 verbs: $(call objects_of,tests/verbs/adapter.c tests/verbs/rig.c \
-	$(addprefix prov/link/verbs/,rail.c rc.c ud.c receiver.c completion.c route.c))
+	$(addprefix prov/link/verbs/,iface.c rc.c ud.c srq.c completion.c ah.c))
 settings: $(call objects_of,prov/base/parse.c prov/base/settings.c prov/stage/config.c \
 	prov/link/udp/iface.c)
 

@@ -11,7 +11,7 @@ static struct rig *rig;
 static struct mock_pair *datagrams;
 static struct peer {
 	struct end end;
-	struct mock_pair *pair; /* where its frames arrive */
+	struct mock_pair *qp; /* where its frames arrive */
 } peers[PEERS];
 
 /* Each packet says how it was sent, as far as it has room. */
@@ -35,14 +35,14 @@ static void deliver(void *owner, const void *frame, size_t length)
 	const struct peer *peer = owner;
 
 	assert(peer->end.channel);
-	check_frame(frame, length, peer->end.offer.token, peer->pair->pair.qp_num);
+	check_frame(frame, length, peer->end.param.token, peer->qp->pair.qp_num);
 }
 
 static void take_contact(struct ol_link_host *host, struct ol_link *link, const void *message,
-			 size_t length, const struct ol_offer_fds *fds)
+			 size_t length, const struct ol_conn_fds *fds)
 {
-	assert(length && length <= OL_CONTACT_MAX);
-	check_frame(message, length, 0, rig->rail->ud_qpn);
+	assert(length && length <= OL_CM_MSG_MAX);
+	check_frame(message, length, 0, rig->iface->ud_qpn);
 }
 
 static void note_failure(void *owner, int error, const char *cause)
@@ -67,16 +67,16 @@ static void open_channel(struct peer *peer, struct ol_link *link, struct input *
 	struct end *end = &peer->end;
 
 	end_close(end);
-	*end = (struct end){.link = link, .offer.token = TOKEN + (uint32_t)(peer - peers)};
+	*end = (struct end){.link = link, .param.token = TOKEN + (uint32_t)(peer - peers)};
 	if (!link->ops->reaches(link, &name) ||
-	    link->ops->create(link, &name, &end->offer, NULL, &end->channel))
+	    link->ops->create(link, &name, &end->param, NULL, &end->channel))
 		return;
-	peer->pair = link == rig->rc ? mock.pairs : datagrams;
+	peer->qp = link == rig->rc ? mock.pairs : datagrams;
 	end->channel->owner = peer;
 	end->channel->deliver = deliver;
 	end->channel->fail = note_failure;
 
-	struct ol_offer theirs = end->offer;
+	struct ol_conn_param theirs = end->param;
 	mutate(&theirs, sizeof(theirs), take_string(input));
 	if (link->ops->join(end->channel, &theirs, NULL) || link->ops->start(end->channel))
 		end_close(end);
@@ -85,8 +85,8 @@ static void open_channel(struct peer *peer, struct ol_link *link, struct input *
 static void arrive(struct input *input)
 {
 	const unsigned to = take_byte(input), from = take_byte(input), manner = take_byte(input);
-	struct mock_pair *pair = to < PEERS && peers[to].end.channel ? peers[to].pair : datagrams;
-	const uint32_t header = pair == datagrams ? sizeof(struct ibv_grh) : 0;
+	struct mock_pair *qp = to < PEERS && peers[to].end.channel ? peers[to].qp : datagrams;
+	const uint32_t header = qp == datagrams ? sizeof(struct ibv_grh) : 0;
 	const struct ibv_wc completion = {
 		.status = manner & 1 ? IBV_WC_LOC_PROT_ERR : IBV_WC_SUCCESS,
 		.opcode = manner & 2 ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
@@ -95,9 +95,9 @@ static void arrive(struct input *input)
 		.byte_len = take_pair(input),
 	};
 	/* One that has no right to be delivered carries a token that nobody has. */
-	const struct label label = {manner & 7 ? ~0U : completion.imm_data, pair->pair.qp_num,
+	const struct label label = {manner & 7 ? ~0U : completion.imm_data, qp->pair.qp_num,
 				    completion.byte_len - header};
-	char *buffer = mock_receive(pair, completion);
+	char *buffer = mock_receive(qp, completion);
 
 	if (buffer)
 		memcpy(buffer + header, &label, sizeof(label));
@@ -125,8 +125,8 @@ static void take_step(struct input *input)
 		rig_turn(OL_NEVER);
 		break;
 	case 4:
-		if (channel && peer->pair != datagrams)
-			peer->pair->fails_with = 1 + take_byte(input) % IBV_WC_GENERAL_ERR;
+		if (channel && peer->qp != datagrams)
+			peer->qp->fails_with = 1 + take_byte(input) % IBV_WC_GENERAL_ERR;
 		break;
 	case 5:
 		end_close(&peer->end);
@@ -134,16 +134,16 @@ static void take_step(struct input *input)
 	default: {
 		const struct ol_name name = take_name(input);
 
-		rig->ud->ops->contact(rig->ud, &name, &name, sizeof(name), NULL);
+		rig->ud->ops->send_cm_msg(rig->ud, &name, &name, sizeof(name), NULL);
 	}
 	}
 }
 
-static unsigned receives_at_hand(const struct ol_receiver *receiver)
+static unsigned receives_at_hand(const struct ol_srq *srq)
 {
-	unsigned count = mock_receives_posted(receiver->queue);
+	unsigned count = mock_receives_posted(srq->handle);
 
-	for (const struct ibv_recv_wr *spent = receiver->spent; spent; spent = spent->next)
+	for (const struct ibv_recv_wr *spent = srq->spent; spent; spent = spent->next)
 		count++;
 	return count;
 }
@@ -156,14 +156,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	setenv("FI_ONLOAD_PIN_CACHE", "0", 0);
 	mock_reset();
 	rig = rig_open();
-	rig->host.contacted = take_contact;
+	rig->host.cm_msg_arrived = take_contact;
 	datagrams = mock.pairs;
 	for (int step = 0; step < STEPS_MAX && input.length; step++)
 		take_step(&input);
 	for (size_t i = 0; i < PEERS; i++)
 		end_close(&peers[i].end);
-	ol_rail_drain(rig->rail);
-	assert(receives_at_hand(&rig->rail->receiver) == rig->rail->receiver.stock.count);
+	ol_verbs_iface_drain(rig->iface);
+	assert(receives_at_hand(&rig->iface->srq) == rig->iface->srq.bufpool.count);
 	rig_close(rig);
 	assert(!mock.pairs && !mock.handles && !mock.locked);
 	return 0;

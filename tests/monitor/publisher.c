@@ -99,7 +99,7 @@ static void meet_trouble(void)
 {
 	endpoint->resends += 3;
 	endpoint->peer_failures++;
-	endpoint->fallbacks[OL_FALLBACK_NO_PIN]++;
+	endpoint->fallbacks[OL_FALLBACK_NO_REG]++;
 	endpoint->frames_by_engine += 3;
 	endpoint->frames_by_caller++;
 	ol_stats_add_pinned(4096);

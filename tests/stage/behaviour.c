@@ -180,8 +180,8 @@ static void credits_are_rare_cheap_and_rouse_a_sleeper(void **state)
 	assert_int_equal(sender->packet_bytes, 70000 * (8 + 4));
 	assert_int_equal(receiver->most_backlog, 96);
 	assert_in_range(receiver->packets, 1, 70000 / 48);
-	assert_int_equal(sender->task.timers.next, OL_NEVER);
-	assert_int_equal(receiver->task.timers.next, OL_NEVER);
+	assert_int_equal(sender->progress.timers.next, OL_NEVER);
+	assert_int_equal(receiver->progress.timers.next, OL_NEVER);
 }
 
 static void the_lesser_window_binds_both_ends(void **state)

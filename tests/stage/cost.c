@@ -66,11 +66,11 @@ int main(int argc, char **argv)
 		     {"udp-1500", OL_INTACT, 1464}};
 	static struct ol_stats_endpoint stats;
 	static struct side sides[2];
-	static struct ol_task task;
+	static struct ol_progress progress;
 	struct ol_reason reason = {"usage: cost PIPELINE rc|udp-9000|udp-1500 ROUNDS"};
 	struct ol_pipe_description description;
 	struct ol_pipeline *pipeline;
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 	uint64_t rounds;
 	size_t link = 0;
 
@@ -78,12 +78,12 @@ int main(int argc, char **argv)
 		link++;
 	if (argc != 4 || link == ol_count_of(links) ||
 	    !ol_parse_number(argv[3], UINT32_MAX, &rounds) ||
-	    ol_recipe_make(&recipe, argv[1], OL_IN_ORDER, OL_DATAGRAM, &reason)) {
+	    ol_pipeline_config_make(&config, argv[1], OL_IN_ORDER, OL_DATAGRAM, &reason)) {
 		fprintf(stderr, "%s\n", reason.text);
 		return 2;
 	}
-	ol_timers_init(&task.timers, still_clock);
-	if (ol_pipeline_open(&task, &recipe, &stats, &pipeline))
+	ol_timers_init(&progress.timers, still_clock);
+	if (ol_pipeline_open(&progress, &config, &stats, &pipeline))
 		return 1;
 	for (unsigned i = 0; i < 2; i++) {
 		struct side *side = &sides[i];
@@ -93,13 +93,13 @@ int main(int argc, char **argv)
 						 .frame_max = links[link].frame_max,
 						 .frame_best = links[link].frame_max,
 						 .gives = links[link].gives};
-		if (ol_pipe_open(pipeline, &side->link, &recipe.terms, 1 + i, 2 - i, &side->top))
+		if (ol_pipe_open(pipeline, &side->link, &config.wire, 1 + i, 2 - i, &side->top))
 			return 1;
 		side->top->owner = side;
 		side->top->deliver = count;
 	}
 	exchange(sides, rounds);
-	ol_pipe_describe(&recipe, links[link].gives, links[link].frame_max, &description);
+	ol_pipe_describe(&config, links[link].gives, links[link].frame_max, &description);
 	printf("%zu %zu\n", description.header_bytes, description.peer_bytes);
 	return sides[0].received != rounds || sides[1].received != rounds;
 }

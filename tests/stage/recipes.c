@@ -6,14 +6,14 @@
 
 #define RC (OL_IN_ORDER & ~OL_PACED)
 
-static struct ol_recipe make(const char *text)
+static struct ol_pipeline_config make(const char *text)
 {
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 	struct ol_reason reason;
 
-	if (ol_recipe_make(&recipe, text, OL_IN_ORDER, OL_DATAGRAM, &reason))
+	if (ol_pipeline_config_make(&config, text, OL_IN_ORDER, OL_DATAGRAM, &reason))
 		fail_msg("%s: %s", text, reason.text);
-	return recipe;
+	return config;
 }
 
 static void each_link_gets_what_it_lacks(void **state)
@@ -44,12 +44,12 @@ static void each_link_gets_what_it_lacks(void **state)
 	};
 
 	for (size_t i = 0; i < ol_count_of(cases); i++) {
-		const struct ol_recipe recipe = make(cases[i].text);
+		const struct ol_pipeline_config config = make(cases[i].text);
 		struct ol_pipe_description description;
 		char names[128] = "";
 		size_t own_bytes = 0;
 
-		ol_pipe_describe(&recipe, cases[i].gives, cases[i].frame_max, &description);
+		ol_pipe_describe(&config, cases[i].gives, cases[i].frame_max, &description);
 		for (unsigned n = 0, used = 0; n < description.stage_count; n++) {
 			used += snprintf(names + used, sizeof(names) - used, " %s",
 					 description.stages[n].name);
@@ -67,15 +67,15 @@ static void each_link_gets_what_it_lacks(void **state)
 
 static void values_are_read_as_people_type_them(void **state)
 {
-	const struct ol_recipe recipe =
+	const struct ol_pipeline_config config =
 		make(" ORDERED , Fault ( loss = 2.5 %, delay=0.25, hold=2ms,seed=0x10 ) ,"
 		     "window(bytes=64 KiB, frames=300)");
 	const uint32_t fault[] = {25000, 0, 250000, 0, 2 * OL_MS, 16};
 
-	assert_memory_equal(recipe.values[__builtin_ctz(OL_FAULT)], fault, sizeof(fault));
-	assert_int_equal(recipe.values[__builtin_ctz(OL_WINDOW)][1], 65536);
-	assert_int_equal(ol_terms_frames(&recipe.terms), 300);
-	assert_int_equal(recipe.terms.stages, OL_FAULT | OL_WINDOW);
+	assert_memory_equal(config.values[__builtin_ctz(OL_FAULT)], fault, sizeof(fault));
+	assert_int_equal(config.values[__builtin_ctz(OL_WINDOW)][1], 65536);
+	assert_int_equal(ol_pipeline_wire_frames(&config.wire), 300);
+	assert_int_equal(config.wire.stages, OL_FAULT | OL_WINDOW);
 }
 
 static void a_bad_list_is_refused_with_its_reason(void **state)
@@ -101,36 +101,37 @@ static void a_bad_list_is_refused_with_its_reason(void **state)
 		{"ordered,resend(min=5)", "from 100us to 4000000us"},
 	};
 	char too_long[OL_PIPELINE_TEXT_MAX + 1];
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 	struct ol_reason reason;
 
 	for (size_t i = 0; i < ol_count_of(cases); i++) {
-		assert_int_equal(
-			ol_recipe_make(&recipe, cases[i][0], OL_IN_ORDER, OL_IN_ORDER, &reason),
-			-FI_EINVAL);
+		assert_int_equal(ol_pipeline_config_make(&config, cases[i][0], OL_IN_ORDER,
+							 OL_IN_ORDER, &reason),
+				 -FI_EINVAL);
 		if (!strstr(reason.text, cases[i][1]) || !strstr(reason.text, "FI_ONLOAD_PIPELINE"))
 			fail_msg("%s: %s", cases[i][0], reason.text);
 	}
 	snprintf(too_long, sizeof(too_long), "%-*s", OL_PIPELINE_TEXT_MAX, "ordered");
-	assert_int_equal(ol_recipe_make(&recipe, too_long, OL_IN_ORDER, OL_IN_ORDER, &reason),
-			 -FI_EINVAL);
+	assert_int_equal(
+		ol_pipeline_config_make(&config, too_long, OL_IN_ORDER, OL_IN_ORDER, &reason),
+		-FI_EINVAL);
 }
 
 static void terms_from_a_peer_are_checked(void **state)
 {
-	static const struct ol_recipe_terms bad[] = {{.needs = 1 << 9},
-						     {.stages = 1 << 15},
-						     {.parameters = {1, 0}},
-						     {.parameters = {1, 2}}};
-	const struct ol_recipe ours = make("exactly-once");
-	const struct ol_recipe theirs = make("ordered,checksum,window(frames=512)");
+	static const struct ol_pipeline_wire bad[] = {{.needs = 1 << 9},
+						      {.stages = 1 << 15},
+						      {.parameters = {1, 0}},
+						      {.parameters = {1, 2}}};
+	const struct ol_pipeline_config ours = make("exactly-once");
+	const struct ol_pipeline_config theirs = make("ordered,checksum,window(frames=512)");
 	struct ol_reason reason;
 
-	assert_int_equal(ol_recipe_agree(&ours, &theirs.terms, &reason), 0);
-	assert_int_equal(ol_assembly_derive(&ours.terms, &theirs.terms, OL_INTACT, 1464),
-			 ol_assembly_derive(&theirs.terms, &theirs.terms, OL_INTACT, 1464));
+	assert_int_equal(ol_pipeline_config_agree(&ours, &theirs.wire, &reason), 0);
+	assert_int_equal(ol_assembly_derive(&ours.wire, &theirs.wire, OL_INTACT, 1464),
+			 ol_assembly_derive(&theirs.wire, &theirs.wire, OL_INTACT, 1464));
 	for (size_t i = 0; i < ol_count_of(bad); i++)
-		assert_int_equal(ol_recipe_agree(&ours, &bad[i], &reason), -FI_EINVAL);
+		assert_int_equal(ol_pipeline_config_agree(&ours, &bad[i], &reason), -FI_EINVAL);
 }
 
 static void the_table_is_sound(void **state)

@@ -13,11 +13,11 @@ static uint8_t byte_of(unsigned frame, size_t offset)
 }
 
 static void take_contact(struct ol_link_host *host, struct ol_link *link, const void *message,
-			 size_t length, const struct ol_offer_fds *fds)
+			 size_t length, const struct ol_conn_fds *fds)
 {
 	struct station *station = ol_container_of(host, struct station, host);
 
-	station->contacts++;
+	station->cm_targets++;
 	station->last_length = length;
 }
 
@@ -48,15 +48,16 @@ int station_open(struct station *station, const char *ip)
 	else if (inet_pton(AF_INET6, ip, &address.in6.sin6_addr) != 1)
 		return -FI_EINVAL;
 	*station = (struct station){.settings = station->settings};
-	station->host = (struct ol_link_host){&station->task, &station->settings, &station->stats,
-					      .name.incarnation = 1, .contacted = take_contact};
-	error = ol_task_open(&station->task, &station->settings, true, NULL);
+	station->host =
+		(struct ol_link_host){&station->progress, &station->settings, &station->stats,
+				      .name.incarnation = 1, .cm_msg_arrived = take_contact};
+	error = ol_progress_open(&station->progress, &station->settings, true, NULL);
 	if (error)
 		return error;
-	station->task.timers.clock = still_clock;
+	station->progress.timers.clock = still_clock;
 	error = ol_udp_open(&station->host, &address, &station->link);
 	if (error)
-		ol_task_close(&station->task);
+		ol_progress_close(&station->progress);
 	return error;
 }
 
@@ -69,7 +70,7 @@ void station_close(struct station *station)
 		station->link->ops->destroy(station->channel);
 	}
 	station->link->ops->close(station->link);
-	ol_task_close(&station->task);
+	ol_progress_close(&station->progress);
 	station->link = NULL;
 }
 
@@ -77,8 +78,8 @@ int stations_connect(struct station *a, struct station *b, uint32_t token)
 {
 	const struct ol_link_ops *ops = a->link->ops;
 	struct station *both[] = {a, b};
-	struct ol_offer offers[] = {{.token = token}, {.token = token}};
-	struct ol_offer_fds fds = OL_NO_FDS;
+	struct ol_conn_param offers[] = {{.token = token}, {.token = token}};
+	struct ol_conn_fds fds = OL_NO_FDS;
 	int error = 0;
 
 	for (unsigned i = 0; i < 2 && !error; i++)

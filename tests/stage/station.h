@@ -5,13 +5,13 @@
 #include "link/udp/udp.h"
 
 struct station {
-	struct ol_task task;
+	struct ol_progress progress;
 	struct ol_settings settings;
 	struct ol_stats_endpoint stats;
 	struct ol_link_host host;
 	struct ol_link *link;
 	struct ol_channel *channel;
-	unsigned contacts;
+	unsigned cm_targets;
 	unsigned frames;
 	unsigned sent;
 	unsigned wrong; /* frames that were not the next one that station_send makes */

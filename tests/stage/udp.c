@@ -29,10 +29,10 @@ static struct ol_udp *udp_of(const struct station *station)
 /* Does what a task does once the socket is ready. */
 static void serve(struct station *station)
 {
-	struct ol_watch *watch = &udp_of(station)->watch;
+	struct ol_fd_handler *handler = &udp_of(station)->handler;
 
-	assert_int_equal(poll(&(struct pollfd){watch->fd, POLLIN, 0}, 1, WATCHDOG_MS), 1);
-	watch->ready(watch);
+	assert_int_equal(poll(&(struct pollfd){handler->fd, POLLIN, 0}, 1, WATCHDOG_MS), 1);
+	handler->ready(handler);
 }
 
 static void receive_all_sent(void)
@@ -66,17 +66,17 @@ static int tear_down(void **state)
 
 static void contact_needs_no_poller(void **state)
 {
-	const char message[OL_CONTACT_MAX - 1] = "hello";
+	const char message[OL_CM_MSG_MAX - 1] = "hello";
 
 	assert_int_equal(station_open(&a, "::1"), 0);
 	assert_int_equal(station_open(&b, "::1"), 0);
 	assert_int_equal(station_open(&c, "0.0.0.0"), 0);
-	assert_int_equal(a.link->ops->contact(a.link, &b.host.name, message, sizeof(message), NULL),
-			 0);
+	assert_int_equal(
+		a.link->ops->send_cm_msg(a.link, &b.host.name, message, sizeof(message), NULL), 0);
 	serve(&b);
-	assert_int_equal(b.contacts, 1);
+	assert_int_equal(b.cm_targets, 1);
 	assert_int_equal(b.last_length, sizeof(message));
-	assert_true(ol_list_empty(&b.task.pollers));
+	assert_true(ol_list_empty(&b.progress.pollers));
 	assert_false(a.link->ops->reaches(a.link, &c.host.name));
 	assert_int_equal(c.host.name.ip[12], 127);
 }
@@ -148,8 +148,8 @@ static void a_refused_offload_is_given_up(void **state)
 
 	connect_over("127.0.0.1");
 	/* The kernel will not cut datagrams that have no checksum. */
-	assert_int_equal(setsockopt(udp_of(&a)->watch.fd, SOL_SOCKET, SO_NO_CHECK, &on, sizeof(on)),
-			 0);
+	assert_int_equal(
+		setsockopt(udp_of(&a)->handler.fd, SOL_SOCKET, SO_NO_CHECK, &on, sizeof(on)), 0);
 	send_mixed(a.channel->frame_max);
 	assert_false(ol_udp_channel_of(a.channel)->offload);
 }
@@ -163,14 +163,14 @@ static void only_a_burst_waits_and_only_for_a_pass(void **state)
 
 	a.settings.engine = true;
 	for (unsigned i = 0; i < 10; i++) {
-		ol_task_pass(&a.task);
+		ol_progress_pass(&a.progress);
 		station_send(&a, 8, 0);
 		receive_all_sent();
 	}
 	for (unsigned i = 0; i < 20; i++)
 		station_send(&a, 8, 0);
 	assert_int_equal(udp_of(&a)->batch.bytes, 19 * 16);
-	ol_task_pass(&a.task);
+	ol_progress_pass(&a.progress);
 	receive_all_sent();
 }
 
@@ -194,9 +194,9 @@ static void equal_tokens_are_told_apart(void **state)
 static void malformed_datagrams_are_dropped(void **state)
 {
 	static const struct ol_udp_record heads[] = {
-		{{TOKEN + 1, 0}, 8},	      {{TOKEN, 1}, 8}, {{TOKEN, 0}, 2001},
-		{{TOKEN, 0}, 2000},	      {{0, 1}, 8},     {{0, 0}, 0},
-		{{0, 0}, OL_CONTACT_MAX + 1},
+		{{TOKEN + 1, 0}, 8},	     {{TOKEN, 1}, 8}, {{TOKEN, 0}, 2001},
+		{{TOKEN, 0}, 2000},	     {{0, 1}, 8},     {{0, 0}, 0},
+		{{0, 0}, OL_CM_MSG_MAX + 1},
 	};
 	uint8_t datagram[2008] = {0};
 
@@ -205,7 +205,7 @@ static void malformed_datagrams_are_dropped(void **state)
 	for (size_t i = 0; i < ol_count_of(heads); i++) {
 		memcpy(datagram, &heads[i], sizeof(heads[i]));
 		for (size_t length = 3; length <= sizeof(datagram); length += sizeof(datagram) - 3)
-			assert_int_equal(sendto(udp_of(&a)->watch.fd, datagram, length, 0,
+			assert_int_equal(sendto(udp_of(&a)->handler.fd, datagram, length, 0,
 						&udp_of(&b)->address.any,
 						sizeof(struct sockaddr_in)),
 					 length);
@@ -213,7 +213,7 @@ static void malformed_datagrams_are_dropped(void **state)
 	station_send(&a, 20, 0);
 	receive_all_sent();
 	assert_int_equal(b.last_length, 20);
-	assert_int_equal(b.contacts, 0);
+	assert_int_equal(b.cm_targets, 0);
 }
 
 static void a_closed_port_fails_its_channel_after_its_last_frames(void **state)
@@ -236,15 +236,15 @@ static void a_closed_port_refuses_a_name_but_not_an_address(void **state)
 	const struct ol_name address = ol_name_socket_form(&c.host.name);
 	station_close(&c);
 	for (unsigned i = 0; i < 2; i++) {
-		assert_int_equal(a.link->ops->contact(a.link, &address, "x", 1, NULL), 0);
+		assert_int_equal(a.link->ops->send_cm_msg(a.link, &address, "x", 1, NULL), 0);
 		/* The pending error must not cost another peer its frame. */
 		station_send(&a, 8, 0);
 		receive_all_sent();
 		serve(&a);
 	}
-	assert_int_equal(a.link->ops->contact(a.link, &c.host.name, "x", 1, NULL), 0);
+	assert_int_equal(a.link->ops->send_cm_msg(a.link, &c.host.name, "x", 1, NULL), 0);
 	serve(&a);
-	assert_int_equal(a.link->ops->contact(a.link, &c.host.name, "x", 1, NULL),
+	assert_int_equal(a.link->ops->send_cm_msg(a.link, &c.host.name, "x", 1, NULL),
 			 -FI_ECONNREFUSED);
 	assert_int_equal(a.failure, 0);
 }
@@ -256,7 +256,7 @@ static void stopping_delivers_what_has_arrived(void **state)
 		station_send(&a, 8, 0);
 	b.link->ops->stop(b.channel);
 	assert_int_equal(b.frames, 30);
-	assert_true(ol_list_empty(&b.task.pollers));
+	assert_true(ol_list_empty(&b.progress.pollers));
 }
 
 static void ports_come_from_the_range(void **state)

@@ -254,9 +254,9 @@ static uint64_t next_event(struct end *end)
 {
 	uint64_t next = OL_NEVER;
 
-	if (!ol_list_empty(&end->task.timers.armed))
-		next = end->task.timers.next;
-	if (!ol_list_empty(&end->task.pollers))
+	if (!ol_list_empty(&end->progress.timers.armed))
+		next = end->progress.timers.next;
+	if (!ol_list_empty(&end->progress.pollers))
 		next = world_now;
 	if (wants_to_send(end) && end->world->path.refusal)
 		next = ol_min(next, world_now + RETRY);
@@ -286,8 +286,8 @@ static void turn(struct end *end)
 		end->backlog--;
 		free_packet(packet);
 	}
-	ol_task_pass(&end->task);
-	ol_timers_run(&end->task.timers, world_now);
+	ol_progress_pass(&end->progress);
+	ol_timers_run(&end->progress.timers, world_now);
 	while (send_frame(end))
 		continue;
 	flush(end);
@@ -321,11 +321,11 @@ static void prepare_end(struct world *world, unsigned side, const char *text)
 	end->arrivals = calloc(FRAMES_MAX / 8, 1);
 	ol_list_init(&end->inbound);
 	ol_list_init(&end->lent);
-	ol_list_init(&end->task.pollers);
-	ol_list_init(&end->task.chores);
-	ol_timers_init(&end->task.timers, read_clock);
+	ol_list_init(&end->progress.pollers);
+	ol_list_init(&end->progress.work_items);
+	ol_timers_init(&end->progress.timers, read_clock);
 	/* Already the highest, so that nothing calls on an engine. */
-	end->task.need = OL_NEED_BULK;
+	end->progress.urgency = OL_URGENCY_BULK;
 	end->link = (struct ol_channel){
 		.reserve = link_reserve,
 		.commit = link_commit,
@@ -336,8 +336,8 @@ static void prepare_end(struct world *world, unsigned side, const char *text)
 		.gives = world->path.gives,
 	};
 	if (!end->arrivals ||
-	    ol_recipe_make(&end->recipe, text, OL_IN_ORDER, OL_DATAGRAM, &reason) ||
-	    ol_pipeline_open(&end->task, &end->recipe, &end->stats, &end->pipeline))
+	    ol_pipeline_config_make(&end->config, text, OL_IN_ORDER, OL_DATAGRAM, &reason) ||
+	    ol_pipeline_open(&end->progress, &end->config, &end->stats, &end->pipeline))
 		abort();
 }
 
@@ -363,7 +363,7 @@ struct world *world_open(uint64_t seed, const struct path *path, const char *fir
 	for (unsigned side = 0; side < 2; side++) {
 		struct end *end = &world->ends[side];
 
-		if (ol_pipe_open(end->pipeline, &end->link, &end->peer->recipe.terms, tokens[side],
+		if (ol_pipe_open(end->pipeline, &end->link, &end->peer->config.wire, tokens[side],
 				 tokens[!side], &end->top))
 			abort();
 		end->top->owner = end;

@@ -33,9 +33,9 @@ struct tally {
 struct end {
 	struct world *world;
 	struct end *peer;
-	struct ol_task task;
+	struct ol_progress progress;
 	struct ol_stats_endpoint stats;
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 	struct ol_pipeline *pipeline;
 	struct ol_channel link;
 	struct ol_channel *top;

@@ -12,7 +12,7 @@ struct pair {
 	struct ol_channel *in;
 };
 
-static struct ol_task task;
+static struct ol_progress progress;
 static struct ol_settings settings;
 static struct ol_link_host hosts[3];
 static struct ol_link *links[3];
@@ -32,17 +32,17 @@ static struct pair connect_to(unsigned receiver)
 {
 	const unsigned sides[] = {0, receiver};
 	struct ol_channel *ends[2];
-	struct ol_offer offers[2];
-	struct ol_offer_fds fds[2] = {0};
+	struct ol_conn_param shares_memory[2];
+	struct ol_conn_fds fds[2] = {0};
 
 	for (unsigned i = 0; i < 2; i++)
 		assert_int_equal(links[0]->ops->create(links[sides[i]], &hosts[sides[!i]].name,
-						       &offers[i], &fds[i], &ends[i]),
+						       &shares_memory[i], &fds[i], &ends[i]),
 				 0);
 	for (unsigned i = 0; i < 2; i++) {
 		ends[i]->deliver = count;
 		ends[i]->fail = ignore;
-		assert_int_equal(links[0]->ops->join(ends[i], &offers[!i], &fds[!i]), 0);
+		assert_int_equal(links[0]->ops->join(ends[i], &shares_memory[!i], &fds[!i]), 0);
 		assert_int_equal(links[0]->ops->start(ends[i]), 0);
 	}
 	return (struct pair){ends[0], ends[1]};
@@ -68,10 +68,11 @@ static void send_filled(struct ol_channel *channel, char filling)
 
 static int set_up(void **state)
 {
-	assert_int_equal(ol_task_open(&task, &settings, true, NULL), 0);
+	assert_int_equal(ol_progress_open(&progress, &settings, true, NULL), 0);
 	for (size_t i = 0; i < ol_count_of(links); i++) {
-		hosts[i] = (struct ol_link_host){
-			.task = &task, .settings = &settings, .name.incarnation = ol_random()};
+		hosts[i] = (struct ol_link_host){.progress = &progress,
+						 .settings = &settings,
+						 .name.incarnation = ol_random()};
 		assert_int_equal(ol_shm_open(&hosts[i], &links[i]), 0);
 	}
 	dropped = connect_to(1);
@@ -88,7 +89,7 @@ static int tear_down(void **state)
 	drop(&other.in);
 	for (size_t i = 0; i < ol_count_of(links); i++)
 		links[i]->ops->close(links[i]);
-	ol_task_close(&task);
+	ol_progress_close(&progress);
 	return 0;
 }
 
@@ -125,7 +126,7 @@ static void cells_return_when_the_peer_has_read_them_or_let_go(void **state)
 	send_filled(other.out, 'b');
 	drop(&other.out);
 	assert_int_equal(sender->free_count, OL_SHM_CELLS);
-	assert_null(sender->debtors);
+	assert_null(sender->draining_list);
 }
 
 int main(void)

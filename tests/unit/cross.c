@@ -18,7 +18,7 @@
 static const uint64_t proof = 0x70726f6f66;
 static struct ol_settings settings;
 static struct ol_link_host host = {.settings = &settings};
-static struct ol_shm_link shm = {.base.host = &host, .beacon_fd = -1};
+static struct ol_shm_link shm = {.base.host = &host, .alive_fd = -1};
 static struct ol_shm_channel owner;
 static struct ol_shm_channel writer;
 static char source[PIECES][PIECE];
@@ -41,36 +41,36 @@ static int set_up(void **state)
 	return ring == MAP_FAILED;
 }
 
-static bool write_piece(uint32_t ticket, uint32_t piece)
+static bool write_piece(uint32_t split_id, uint32_t piece)
 {
-	return ol_shm_write_now(&writer.base, ticket, piece, piece * PIECE, source[piece], PIECE);
+	return ol_shm_cma_write(&writer.base, split_id, piece, piece * PIECE, source[piece], PIECE);
 }
 
 static void the_two_ends_meet(void **state)
 {
-	const uint32_t ticket = ol_shm_invite(&owner.base, target, 4);
+	const uint32_t split_id = ol_shm_split_open(&owner.base, target, 4);
 
-	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 4), OL_PIECE_OURS);
-	assert_false(write_piece(ticket, 1));
-	assert_true(write_piece(ticket, 0));
-	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 3), OL_PIECE_OURS);
-	assert_true(write_piece(ticket, 1));
-	assert_true(write_piece(ticket, 2));
-	assert_false(write_piece(ticket, 3));
-	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 2), OL_PIECE_WRITTEN);
+	assert_int_equal(ol_shm_split_claim(&owner.base, split_id, 4), OL_PIECE_OURS);
+	assert_false(write_piece(split_id, 1));
+	assert_true(write_piece(split_id, 0));
+	assert_int_equal(ol_shm_split_claim(&owner.base, split_id, 3), OL_PIECE_OURS);
+	assert_true(write_piece(split_id, 1));
+	assert_true(write_piece(split_id, 2));
+	assert_false(write_piece(split_id, 3));
+	assert_int_equal(ol_shm_split_claim(&owner.base, split_id, 2), OL_PIECE_WRITTEN);
 	assert_memory_equal(target, source, 3 * PIECE);
 	assert_memory_equal(target[3], blank, (PIECES - 3) * PIECE);
 }
 
 static void an_old_ticket_opens_nothing(void **state)
 {
-	const uint32_t old = ol_shm_invite(&owner.base, target, PIECES);
+	const uint32_t old = ol_shm_split_open(&owner.base, target, PIECES);
 
-	ol_shm_dismiss(&owner.base, old);
+	ol_shm_split_close(&owner.base, old);
 	assert_false(write_piece(old, 0));
-	for (unsigned i = 0; i < OL_SHM_INVITATIONS; i++)
-		assert_true(ol_shm_invite(&owner.base, target, PIECES));
-	assert_false(ol_shm_invite(&owner.base, target, PIECES));
+	for (unsigned i = 0; i < OL_SHM_SPLITS; i++)
+		assert_true(ol_shm_split_open(&owner.base, target, PIECES));
+	assert_false(ol_shm_split_open(&owner.base, target, PIECES));
 	assert_false(write_piece(old, 0));
 	assert_memory_equal(target, blank, sizeof(target));
 }
@@ -78,85 +78,84 @@ static void an_old_ticket_opens_nothing(void **state)
 static void a_process_without_the_proof_is_not_written_to(void **state)
 {
 	writer.peer_proof++;
-	assert_false(write_piece(ol_shm_invite(&owner.base, target, PIECES), 0));
+	assert_false(write_piece(ol_shm_split_open(&owner.base, target, PIECES), 0));
 	assert_memory_equal(target, blank, sizeof(target));
 }
 
 static void a_failed_write_gives_its_piece_back(void **state)
 {
-	const uint32_t ticket = ol_shm_invite(&owner.base, (void *)blank, PIECES);
+	const uint32_t split_id = ol_shm_split_open(&owner.base, (void *)blank, PIECES);
 
-	assert_false(write_piece(ticket, 0));
-	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 0), OL_PIECE_OURS);
+	assert_false(write_piece(split_id, 0));
+	assert_int_equal(ol_shm_split_claim(&owner.base, split_id, 0), OL_PIECE_OURS);
 }
 
 static void a_claim_that_is_never_written_spoils_only_its_place(void **state)
 {
-	const uint32_t ticket = ol_shm_invite(&owner.base, target, PIECES);
-	struct ol_shm_invitation *invitation = &owner.out->invitations[ticket % OL_SHM_INVITATIONS];
+	const uint32_t split_id = ol_shm_split_open(&owner.base, target, PIECES);
+	struct ol_shm_split *split = &owner.out->splits[split_id % OL_SHM_SPLITS];
 
 	owner.peer_process = fork();
 	if (!owner.peer_process)
 		_exit(pause());
-	invitation->state++;
-	invitation->targets[0] = (struct iovec){target, PIECE};
-	invitation->targets[1] = (struct iovec){(void *)&invitation->written, 1};
-	assert_int_equal(ol_shm_take_back(&owner.base, ticket, 0), OL_PIECE_CLAIMED);
+	split->state++;
+	split->targets[0] = (struct iovec){target, PIECE};
+	split->targets[1] = (struct iovec){(void *)&split->written, 1};
+	assert_int_equal(ol_shm_split_claim(&owner.base, split_id, 0), OL_PIECE_CLAIMED);
 	/* A writer that runs may be inside its call, and is waited for without blocking. */
-	assert_false(ol_shm_dismiss(&owner.base, ticket));
+	assert_false(ol_shm_split_close(&owner.base, split_id));
 	kill(owner.peer_process, SIGSTOP);
 	waitpid(owner.peer_process, NULL, WUNTRACED);
-	assert_true(ol_shm_dismiss(&owner.base, ticket));
+	assert_true(ol_shm_split_close(&owner.base, split_id));
 	kill(owner.peer_process, SIGKILL);
 	waitpid(owner.peer_process, NULL, 0);
 	/* The writer goes on at last. */
 	assert_int_equal(process_vm_writev(getpid(), &(struct iovec){source, PIECE + 1}, 1,
-					   invitation->targets, 2, 0),
+					   split->targets, 2, 0),
 			 -1);
 	assert_memory_equal(target, blank, sizeof(target));
-	assert_int_equal(invitation->written, 0);
+	assert_int_equal(split->written, 0);
 
-	const uint32_t next = ol_shm_invite(&owner.base, target, PIECES);
-	assert_int_not_equal(next % OL_SHM_INVITATIONS, ticket % OL_SHM_INVITATIONS);
+	const uint32_t next = ol_shm_split_open(&owner.base, target, PIECES);
+	assert_int_not_equal(next % OL_SHM_SPLITS, split_id % OL_SHM_SPLITS);
 	assert_true(write_piece(next, 0));
 }
 
-static _Noreturn void write_for_ever(const _Atomic uint32_t *ticket)
+static _Noreturn void write_for_ever(const _Atomic uint32_t *split_id)
 {
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	for (;;) {
-		const uint32_t seen = *ticket;
+		const uint32_t seen = *split_id;
 
 		for (uint32_t piece = 0; piece < PIECES && write_piece(seen, piece);)
 			piece++;
-		while (*ticket == seen)
+		while (*split_id == seen)
 			sched_yield();
 	}
 }
 
 static void nothing_lands_after_a_dismissal(void **state)
 {
-	_Atomic uint32_t *ticket = &owner.out->head;
+	_Atomic uint32_t *split_id = &owner.out->head;
 	const pid_t child = fork();
 
 	assert_true(child >= 0);
 	if (!child) {
-		while (!*ticket)
+		while (!*split_id)
 			sched_yield();
-		write_for_ever(ticket);
+		write_for_ever(split_id);
 	}
 	/* For Yama, which otherwise lets only a parent reach into a child. */
 	prctl(PR_SET_PTRACER, child);
 	for (int round = 0; round < 100; round++) {
-		const uint32_t issued = ol_shm_invite(&owner.base, target, PIECES);
-		const struct ol_shm_invitation *invitation =
-			&owner.out->invitations[issued % OL_SHM_INVITATIONS];
+		const uint32_t issued = ol_shm_split_open(&owner.base, target, PIECES);
+		const struct ol_shm_split *split = &owner.out->splits[issued % OL_SHM_SPLITS];
 		const unsigned wanted = 1 + below(PIECES / 2);
 
-		*ticket = issued;
-		while (invitation->written < wanted)
+		*split_id = issued;
+		while (split->written < wanted)
 			sched_yield();
-		while (!ol_shm_dismiss(&owner.base, issued))
+		while (!ol_shm_split_close(&owner.base, issued))
 			sched_yield();
 		assert_memory_equal(target, source, wanted * PIECE);
 		memset(target, 0, sizeof(target));

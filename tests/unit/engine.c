@@ -14,7 +14,7 @@
 #define WATCHDOG_SECONDS 120
 
 struct rig {
-	struct ol_task task;
+	struct ol_progress progress;
 	struct ol_poller poller;
 	struct ol_timer timer;
 	/* Plain, so that a second holder shows as a race or a wrong count. */
@@ -30,7 +30,7 @@ static int do_work(struct ol_poller *poller)
 
 	if (!rig->left)
 		return 0;
-	if (rig->task.engine_holds) {
+	if (rig->progress.engine_holds) {
 		rig->done_by_engine += rig->left;
 		sched_getaffinity(0, sizeof(rig->engine_cpus), &rig->engine_cpus);
 	}
@@ -48,12 +48,12 @@ static void open_rig_with(struct rig *rig, const struct ol_settings *settings)
 {
 	alarm(WATCHDOG_SECONDS);
 	*rig = (struct rig){0};
-	assert_int_equal(ol_task_open(&rig->task, settings, true, NULL), 0);
+	assert_int_equal(ol_progress_open(&rig->progress, settings, true, NULL), 0);
 	ol_poller_init(&rig->poller, do_work, NULL);
 	ol_timer_init(&rig->timer, expire);
-	ol_baton_take(&rig->task.baton);
-	ol_task_add_poller(&rig->task, &rig->poller);
-	ol_baton_give(&rig->task.baton);
+	ol_baton_take(&rig->progress.baton);
+	ol_progress_add_poller(&rig->progress, &rig->poller);
+	ol_baton_give(&rig->progress.baton);
 }
 
 static void open_rig(struct rig *rig, const cpu_set_t *cores)
@@ -65,12 +65,12 @@ static void open_rig(struct rig *rig, const cpu_set_t *cores)
 	open_rig_with(rig, &settings);
 }
 
-static void leave_work(struct rig *rig, enum ol_need need)
+static void leave_work(struct rig *rig, enum ol_urgency urgency)
 {
-	ol_baton_take(&rig->task.baton);
+	ol_baton_take(&rig->progress.baton);
 	rig->left++;
-	ol_task_expect(&rig->task, need);
-	ol_baton_give(&rig->task.baton);
+	ol_progress_request(&rig->progress, urgency);
+	ol_baton_give(&rig->progress.baton);
 }
 
 /* A lost wake-up ends at the watchdog. */
@@ -93,11 +93,11 @@ static void hand_over_at_every_moment(const cpu_set_t *cores)
 		const uint64_t stay = below(round % 16 ? 200 * OL_US : 3 * OL_MS);
 
 		for (const uint64_t until = ol_now() + stay; ol_now() < until;)
-			ol_task_poll(&rig.task);
-		leave_work(&rig, below(4) ? OL_NEED_BULK : OL_NEED_PROMPT);
+			ol_progress_poll(&rig.progress);
+		leave_work(&rig, below(4) ? OL_URGENCY_BULK : OL_URGENCY_PROMPT);
 		stay_away_until(&rig, round);
 	}
-	ol_task_close(&rig.task);
+	ol_progress_close(&rig.progress);
 	assert_int_equal(rig.done_by_engine, 300);
 	if (cores)
 		assert_true(CPU_EQUAL(cores, &rig.engine_cpus));
@@ -133,13 +133,13 @@ static void timers_run_while_the_caller_is_away(void **state)
 	for (unsigned i = 0; i < ol_count_of(delays); i++) {
 		const uint64_t deadline = ol_now() + delays[i];
 
-		ol_baton_take(&rig.task.baton);
-		ol_timer_arm(&rig.task.timers, &rig.timer, deadline);
-		ol_baton_give(&rig.task.baton);
+		ol_baton_take(&rig.progress.baton);
+		ol_timer_arm(&rig.progress.timers, &rig.timer, deadline);
+		ol_baton_give(&rig.progress.baton);
 		stay_away_until(&rig, i + 1);
 		assert_true(ol_now() >= deadline);
 	}
-	ol_task_close(&rig.task);
+	ol_progress_close(&rig.progress);
 }
 
 static void with_no_engine_the_first_poll_after_a_pause_runs_them(void **state)
@@ -147,14 +147,14 @@ static void with_no_engine_the_first_poll_after_a_pause_runs_them(void **state)
 	struct rig rig;
 
 	open_rig_with(&rig, &(struct ol_settings){.engine = false});
-	ol_task_poll(&rig.task);
+	ol_progress_poll(&rig.progress);
 	/* As after a tick on a core that is not crowded. */
-	rig.task.until_tick = 100;
-	ol_timer_arm(&rig.task.timers, &rig.timer, ol_now() + OL_MS);
+	rig.progress.until_tick = 100;
+	ol_timer_arm(&rig.progress.timers, &rig.timer, ol_now() + OL_MS);
 	usleep(50000);
-	ol_task_poll(&rig.task);
+	ol_progress_poll(&rig.progress);
 	assert_int_equal(rig.left, 1);
-	ol_task_close(&rig.task);
+	ol_progress_close(&rig.progress);
 }
 
 static void bias_comes_back_to_a_polling_caller(void **state)
@@ -162,12 +162,12 @@ static void bias_comes_back_to_a_polling_caller(void **state)
 	struct rig rig;
 
 	open_rig(&rig, NULL);
-	leave_work(&rig, OL_NEED_BULK);
+	leave_work(&rig, OL_URGENCY_BULK);
 	stay_away_until(&rig, 1);
-	assert_true(atomic_load(&rig.task.baton.shared));
-	while (atomic_load(&rig.task.baton.shared))
-		ol_task_poll(&rig.task);
-	ol_task_close(&rig.task);
+	assert_true(atomic_load(&rig.progress.baton.shared));
+	while (atomic_load(&rig.progress.baton.shared))
+		ol_progress_poll(&rig.progress);
+	ol_progress_close(&rig.progress);
 }
 
 /* This process is the launcher, and its child a rank bound to one CPU. */

@@ -80,10 +80,10 @@ static void copies_touch_exactly_their_bytes(void **state)
 	}
 }
 
-static void directory_reuses_the_lowest_address(void **state)
+static void av_table_reuses_the_lowest_address(void **state)
 {
 	uint64_t model[500] = {0};
-	struct ol_directory directory = {0};
+	struct ol_av_table av_table = {0};
 
 	for (uint64_t incarnation = 1; incarnation < 20000; incarnation++) {
 		const struct ol_name name = {.incarnation = incarnation << 20};
@@ -92,54 +92,54 @@ static void directory_reuses_the_lowest_address(void **state)
 		fi_addr_t address;
 
 		if (model[victim]) {
-			assert_int_equal(ol_directory_find(&directory, model[victim]), victim);
-			assert_true(ol_directory_remove(&directory, victim));
-			assert_int_equal(ol_directory_find(&directory, model[victim]),
+			assert_int_equal(ol_av_table_find(&av_table, model[victim]), victim);
+			assert_true(ol_av_table_remove(&av_table, victim));
+			assert_int_equal(ol_av_table_find(&av_table, model[victim]),
 					 FI_ADDR_NOTAVAIL);
-			assert_null(ol_directory_name(&directory, victim));
+			assert_null(ol_av_table_name(&av_table, victim));
 			model[victim] = 0;
 			continue;
 		}
 		while (model[lowest])
 			lowest++;
-		assert_int_equal(ol_directory_insert(&directory, &name, &address), 0);
+		assert_int_equal(ol_av_table_insert(&av_table, &name, &address), 0);
 		assert_int_equal(address, lowest);
 		model[lowest] = name.incarnation;
 	}
-	ol_directory_destroy(&directory);
+	ol_av_table_destroy(&av_table);
 }
 
-static void directory_spreads_names_that_differ_in_any_bits(void **state)
+static void av_table_spreads_names_that_differ_in_any_bits(void **state)
 {
 	for (unsigned shift = 0; shift <= 52; shift += 4) {
-		struct ol_directory directory = {0};
+		struct ol_av_table av_table = {0};
 		unsigned used = 0;
 		fi_addr_t address;
 
 		for (uint64_t i = 1; i < 4096; i++)
-			ol_directory_insert(&directory,
-					    &(struct ol_name){.incarnation = i << shift}, &address);
-		for (unsigned i = 0; i < directory.capacity; i++)
-			used += directory.buckets[i] != 0;
+			ol_av_table_insert(&av_table, &(struct ol_name){.incarnation = i << shift},
+					   &address);
+		for (unsigned i = 0; i < av_table.capacity; i++)
+			used += av_table.buckets[i] != 0;
 		assert_in_range(used, 512, 4096);
-		ol_directory_destroy(&directory);
+		ol_av_table_destroy(&av_table);
 	}
 }
 
 /* Returns how many of 2,000 transfers were streamed. */
-static unsigned transfer(struct ol_gauge *gauge, uint64_t stream_time, uint64_t read_time)
+static unsigned transfer(struct ol_cma_select *gauge, uint64_t stream_time, uint64_t read_time)
 {
 	unsigned streamed = 0;
 
 	for (unsigned i = 0; i < 2000; i++) {
-		const bool stream = ol_gauge_prefers_stream(gauge, OL_MIB);
+		const bool stream = ol_cma_select_prefers_stream(gauge, OL_MIB);
 
-		ol_gauge_count(gauge, OL_MIB);
+		ol_cma_select_count(gauge, OL_MIB);
 		/* Now and then the process is preempted. */
-		ol_gauge_record(gauge, stream, OL_MIB,
-				i % 100 == 50 ? 3 * OL_MS
-				: stream      ? stream_time
-					      : read_time);
+		ol_cma_select_record(gauge, stream, OL_MIB,
+				     i % 100 == 50 ? 3 * OL_MS
+				     : stream	   ? stream_time
+						   : read_time);
 		streamed += stream;
 	}
 	return streamed;
@@ -147,10 +147,10 @@ static unsigned transfer(struct ol_gauge *gauge, uint64_t stream_time, uint64_t 
 
 static void gauge_follows_the_faster_way(void **state)
 {
-	struct ol_gauge gauge = {0};
+	struct ol_cma_select gauge = {0};
 
-	assert_false(ol_gauge_prefers_stream(&gauge, OL_MIB));
-	assert_true(ol_gauge_prefers_stream(&gauge, 32 * OL_KIB));
+	assert_false(ol_cma_select_prefers_stream(&gauge, OL_MIB));
+	assert_true(ol_cma_select_prefers_stream(&gauge, 32 * OL_KIB));
 	assert_in_range(transfer(&gauge, 50 * OL_US, 100 * OL_US), 1900, 2000);
 	assert_in_range(transfer(&gauge, 160 * OL_US, 100 * OL_US), 1, 150);
 	assert_in_range(transfer(&gauge, 50 * OL_US, 100 * OL_US), 1450, 2000);
@@ -191,8 +191,8 @@ int main(void)
 		cmocka_unit_test(durations_are_read_as_typed),
 		cmocka_unit_test(cpu_lists_are_read_as_typed),
 		cmocka_unit_test(copies_touch_exactly_their_bytes),
-		cmocka_unit_test(directory_reuses_the_lowest_address),
-		cmocka_unit_test(directory_spreads_names_that_differ_in_any_bits),
+		cmocka_unit_test(av_table_reuses_the_lowest_address),
+		cmocka_unit_test(av_table_spreads_names_that_differ_in_any_bits),
 		cmocka_unit_test(table_finds_and_visits_what_it_holds),
 		cmocka_unit_test(gauge_follows_the_faster_way),
 	};

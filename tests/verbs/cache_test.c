@@ -46,32 +46,32 @@ static int open_cache(void **state)
 	mock_reset();
 	reader_woke = false;
 	memory = map_apart(2 * LIMIT);
-	news = ol_cache_open(LIMIT);
+	news = ol_mr_cache_open(LIMIT);
 	return news < 0;
 }
 
 static int close_cache(void **state)
 {
-	ol_cache_close(pd);
+	ol_mr_cache_close(pd);
 	munmap(memory, 2 * LIMIT);
 	return mock.locked != 0;
 }
 
 /* Returns the key, which is new for each registration. */
 /* As the rc link does, in a chore. */
-static void drop(struct ol_pin *pin)
+static void drop(struct ol_reg *reg)
 {
-	if (ol_cache_drop(pin))
-		ol_cache_purge();
+	if (ol_mr_cache_drop(reg))
+		ol_mr_cache_purge();
 }
 
 static uint32_t use_as(struct ibv_pd *domain, const char *start, size_t length, unsigned access)
 {
-	await(ol_watcher_settled());
-	struct ol_pin *pin = ol_cache_make(domain, start, length, access);
-	assert_non_null(pin);
-	const uint32_t key = pin->local_key;
-	drop(pin);
+	await(ol_uffd_settled());
+	struct ol_reg *reg = ol_mr_cache_make(domain, start, length, access);
+	assert_non_null(reg);
+	const uint32_t key = reg->local_key;
+	drop(reg);
 	return key;
 }
 
@@ -82,11 +82,11 @@ static uint32_t use(const char *start, size_t length)
 
 static void dropping_makes_no_slow_call(void **state)
 {
-	struct ol_pin *pin = ol_cache_make(pd, memory, 2 * LIMIT, 0);
+	struct ol_reg *reg = ol_mr_cache_make(pd, memory, 2 * LIMIT, 0);
 
-	assert_true(ol_cache_drop(pin));
+	assert_true(ol_mr_cache_drop(reg));
 	assert_int_equal(mock.locked, 2 * LIMIT);
-	ol_cache_purge();
+	ol_mr_cache_purge();
 	assert_int_equal(mock.locked, 0);
 }
 
@@ -97,15 +97,15 @@ static void a_buffer_is_registered_once(void **state)
 	assert_int_equal(mock.last_access, 0);
 	assert_int_equal(use(memory + UNIT + 5, 2 * UNIT), key);
 	assert_int_equal(use(memory + 2 * UNIT, 100), key);
-	assert_null(ol_cache_find(pd, memory, 2 * UNIT, 0));
-	assert_null(ol_cache_find(pd, memory + UNIT, UNIT, OL_PIN_LOCAL_WRITE));
+	assert_null(ol_mr_cache_find(pd, memory, 2 * UNIT, 0));
+	assert_null(ol_mr_cache_find(pd, memory + UNIT, UNIT, OL_REG_LOCAL_WRITE));
 	assert_int_not_equal(use(memory, 8 * UNIT), key);
 	assert_int_equal(mock.locked, 8 * UNIT);
 }
 
 static void a_remote_key_covers_no_neighbour(void **state)
 {
-	use_as(pd, memory + 100, 10000, OL_PIN_REMOTE_READ);
+	use_as(pd, memory + 100, 10000, OL_REG_REMOTE_READ);
 	assert_int_equal(mock.locked, 10000);
 	assert_int_equal(mock.last_access, IBV_ACCESS_REMOTE_READ);
 }
@@ -119,21 +119,21 @@ static void every_change_is_noticed(void **state)
 		const uint32_t key = use(buffer, CHANGE_SIZE);
 
 		changes[i].apply(buffer);
-		if (ol_cache_find(pd, buffer, CHANGE_SIZE, 0) || use(buffer, CHANGE_SIZE) == key)
+		if (ol_mr_cache_find(pd, buffer, CHANGE_SIZE, 0) || use(buffer, CHANGE_SIZE) == key)
 			fail_msg("a registration outlived %s", changes[i].name);
 		changes[i].release(buffer);
 	}
 	assert_int_equal(use(memory, UNIT), bystander);
 }
 
-static void a_pin_in_use_outlives_its_entry(void **state)
+static void a_reg_in_use_outlives_its_entry(void **state)
 {
-	struct ol_pin *pin = ol_cache_make(pd, memory, UNIT, 0);
+	struct ol_reg *reg = ol_mr_cache_make(pd, memory, UNIT, 0);
 
 	madvise(memory, UNIT, MADV_DONTNEED);
-	assert_int_not_equal(use(memory, UNIT), pin->local_key);
+	assert_int_not_equal(use(memory, UNIT), reg->local_key);
 	assert_int_equal(mock.locked, 2 * UNIT);
-	drop(pin);
+	drop(reg);
 	assert_int_equal(mock.locked, UNIT);
 }
 
@@ -154,7 +154,7 @@ static void an_event_in_flight_bypasses_the_cache(void **state)
 	/* The other thread is still inside munmap, yet the address can be mapped again. */
 	const long mapped = syscall(SYS_mmap, memory, UNIT, PROT_READ,
 				    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
-	const struct ol_pin *stale = ol_cache_find(pd, memory, UNIT, 0);
+	const struct ol_reg *stale = ol_mr_cache_find(pd, memory, UNIT, 0);
 	reader_held = false;
 	pthread_join(thread, NULL);
 	assert_int_equal(mapped, memory);
@@ -164,8 +164,8 @@ static void an_event_in_flight_bypasses_the_cache(void **state)
 static void discard_and_purge(void)
 {
 	madvise(memory, UNIT, MADV_DONTNEED);
-	await(ol_watcher_settled());
-	ol_cache_purge();
+	await(ol_uffd_settled());
+	ol_mr_cache_purge();
 }
 
 static void a_change_during_registration_is_noticed(void **state)
@@ -192,7 +192,7 @@ static void unmapped_memory_is_given_back(void **state)
 	use(memory, OL_MIB);
 	madvise(memory, OL_MIB, MADV_DONTNEED);
 	assert_int_equal(__real_poll(&ready, 1, 60000), 1);
-	ol_cache_purge();
+	ol_mr_cache_purge();
 	assert_int_equal(mock.locked, 0);
 }
 
@@ -216,11 +216,11 @@ static void bytes_and_entries_are_bounded(void **state)
 {
 	const uint32_t favourite = use(memory, UNIT);
 
-	for (size_t i = 1; i < OL_CACHE_ENTRIES + 100; i++) {
+	for (size_t i = 1; i < OL_MR_CACHE_ENTRIES + 100; i++) {
 		use(memory + i * UNIT, UNIT);
 		assert_int_equal(use(memory, UNIT), favourite);
 	}
-	assert_int_equal(mock.locked, OL_CACHE_ENTRIES * UNIT);
+	assert_int_equal(mock.locked, OL_MR_CACHE_ENTRIES * UNIT);
 	use(memory + LIMIT, LIMIT - UNIT);
 	assert_int_equal(mock.locked, LIMIT);
 	use(memory, 2 * LIMIT);
@@ -229,21 +229,21 @@ static void bytes_and_entries_are_bounded(void **state)
 
 static void a_low_memlock_limit_evicts_across_domains(void **state)
 {
-	ol_cache_open(LIMIT);
+	ol_mr_cache_open(LIMIT);
 	mock.lockable = 4 * OL_MIB;
 	const uint32_t key = use_as(&domains[1], memory, 3 * OL_MIB, 0);
-	struct ol_pin *pin = ol_cache_make(pd, memory, 3 * OL_MIB, 0);
+	struct ol_reg *reg = ol_mr_cache_make(pd, memory, 3 * OL_MIB, 0);
 
-	assert_int_not_equal(pin->local_key, key);
-	assert_null(ol_cache_make(pd, memory + 4 * OL_MIB, 3 * OL_MIB, 0));
-	drop(pin);
-	pin = ol_pin_exact(pd, memory, 2 * OL_MIB, OL_PIN_REMOTE_WRITE);
-	assert_non_null(pin);
-	ol_pin_release(pin);
+	assert_int_not_equal(reg->local_key, key);
+	assert_null(ol_mr_cache_make(pd, memory + 4 * OL_MIB, 3 * OL_MIB, 0));
+	drop(reg);
+	reg = ol_reg_exact(pd, memory, 2 * OL_MIB, OL_REG_REMOTE_WRITE);
+	assert_non_null(reg);
+	ol_reg_release(reg);
 
 	const uint32_t kept = use(memory, UNIT);
 	use_as(&domains[1], memory, UNIT, 0);
-	ol_cache_close(&domains[1]);
+	ol_mr_cache_close(&domains[1]);
 	assert_int_equal(domains[1].handle, 0);
 	assert_int_equal(use(memory, UNIT), kept);
 }
@@ -255,7 +255,7 @@ static void a_child_starts_afresh(void **state)
 	int status;
 
 	if (!child)
-		_exit(ol_cache_find(pd, memory, UNIT, 0) || munmap(memory, UNIT));
+		_exit(ol_mr_cache_find(pd, memory, UNIT, 0) || munmap(memory, UNIT));
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_int_equal(status, 0);
 	assert_int_equal(use(memory, UNIT), key);
@@ -272,23 +272,23 @@ static void a_raw_child_does_not_block_unmapping(void **state)
 		syscall(SYS_nanosleep, &(struct timespec){.tv_sec = 30}, NULL);
 		syscall(SYS_exit, 0);
 	}
-	ol_cache_close(pd);
+	ol_mr_cache_close(pd);
 	madvise(memory, UNIT, MADV_DONTNEED);
 	kill(child, SIGKILL);
 	waitpid(child, &status, 0);
 	assert_true(WIFSIGNALED(status));
-	ol_cache_open(LIMIT);
+	ol_mr_cache_open(LIMIT);
 }
 
 /* A sanitizer maps memory in any thread, and closing watches every mapping for a moment. */
-static void the_watcher_stops_though_it_made_an_event_itself(void **state)
+static void the_uffd_stops_though_it_made_an_event_itself(void **state)
 {
 	use(memory, UNIT);
 	reader_discards = true;
 	syscall(SYS_madvise, memory, UNIT, MADV_DONTNEED);
-	await(!reader_discards && !ol_watcher_settled());
-	ol_cache_close(pd);
-	ol_cache_open(LIMIT);
+	await(!reader_discards && !ol_uffd_settled());
+	ol_mr_cache_close(pd);
+	ol_mr_cache_open(LIMIT);
 }
 
 /* The threads' buffers keep landing on each other's addresses. */
@@ -297,16 +297,16 @@ static void *churn(void *stale)
 	for (int i = 0; i < 300; i++) {
 		char *buffer = map_pages(UNIT);
 		const uint32_t newest = mock.registrations;
-		struct ol_pin *pin = ol_cache_make(pd, buffer, UNIT, 0);
+		struct ol_reg *reg = ol_mr_cache_make(pd, buffer, UNIT, 0);
 
-		*(atomic_uint *)stale += pin->local_key <= newest;
-		drop(pin);
+		*(atomic_uint *)stale += reg->local_key <= newest;
+		drop(reg);
 		munmap(buffer, UNIT);
 	}
 	return NULL;
 }
 
-static void threads_never_get_a_stale_pin(void **state)
+static void threads_never_get_a_stale_reg(void **state)
 {
 	pthread_t threads[4];
 	atomic_uint stale = 0;
@@ -327,7 +327,7 @@ int main(void)
 		TEST(dropping_makes_no_slow_call),
 		TEST(a_remote_key_covers_no_neighbour),
 		TEST(every_change_is_noticed),
-		TEST(a_pin_in_use_outlives_its_entry),
+		TEST(a_reg_in_use_outlives_its_entry),
 		TEST(an_event_in_flight_bypasses_the_cache),
 		TEST(a_change_during_registration_is_noticed),
 		TEST(a_flood_of_changes_loses_none),
@@ -337,12 +337,12 @@ int main(void)
 		TEST(a_low_memlock_limit_evicts_across_domains),
 		TEST(a_child_starts_afresh),
 		TEST(a_raw_child_does_not_block_unmapping),
-		TEST(the_watcher_stops_though_it_made_an_event_itself),
-		TEST(threads_never_get_a_stale_pin),
+		TEST(the_uffd_stops_though_it_made_an_event_itself),
+		TEST(threads_never_get_a_stale_reg),
 	};
 	struct ol_reason reason;
 
-	if (ol_pin_cache_probe(&reason)) {
+	if (ol_mr_cache_probe(&reason)) {
 		print_message("ok - the registration cache # SKIP %s\n", reason.text);
 		return 0;
 	}

@@ -109,13 +109,13 @@ static char *heap_top;
 /* The allocator gets room to spare first, so that it puts nothing above this memory. */
 static char *obtain_heap(void)
 {
-	static void *volatile room[64];
+	static void *volatile cq_credits[64];
 
 	mallopt(M_TRIM_THRESHOLD, -1);
-	for (size_t i = 0; i < COUNT(room); i++)
-		room[i] = malloc(PART);
-	for (size_t i = 0; i < COUNT(room); i++)
-		free(room[i]);
+	for (size_t i = 0; i < COUNT(cq_credits); i++)
+		cq_credits[i] = malloc(PART);
+	for (size_t i = 0; i < COUNT(cq_credits); i++)
+		free(cq_credits[i]);
 	heap_top = sbrk(CHANGE_SIZE + PART);
 	return heap_top + -(uintptr_t)heap_top % PART;
 }

@@ -14,14 +14,14 @@
 #include "tests/verbs/changes.h"
 #include "tests/verbs/rig.h"
 
-#define REMOTE (OL_PIN_REMOTE_READ | OL_PIN_REMOTE_WRITE)
+#define REMOTE (OL_REG_REMOTE_READ | OL_REG_REMOTE_WRITE)
 
 static struct rig *a;
 static struct rig *b;
 static struct end near;
 static struct end far;
 static char *target; /* b's, of CHANGE_SIZE bytes */
-static struct ol_pin *exposed;
+static struct ol_reg *exposed;
 
 static int open_rigs(void **state)
 {
@@ -49,17 +49,17 @@ static void connect_over(struct ol_link *from, struct ol_link *to)
 	end_close(&far);
 	end_create(&near, from, &b->host.name);
 	end_create(&far, to, &a->host.name);
-	end_start(&near, &far.offer);
-	end_start(&far, &near.offer);
+	end_start(&near, &far.param);
+	end_start(&far, &near.param);
 }
 
 /* Returns the copy's error. */
-static int copy(unsigned flags, void *local, const struct ol_pin *pin, size_t length,
+static int rdma(unsigned flags, void *local, const struct ol_reg *reg, size_t length,
 		const void *remote, uint32_t key)
 {
 	struct transfer transfer;
 
-	transfer_init(&transfer, flags, local, pin, length, remote, key);
+	transfer_init(&transfer, flags, local, reg, length, remote, key);
 	transfer_start(&transfer, &near);
 	await(transfer.completions);
 	return transfer.error;
@@ -67,28 +67,28 @@ static int copy(unsigned flags, void *local, const struct ol_pin *pin, size_t le
 
 static void copy_pinned(unsigned flags, char *local)
 {
-	const unsigned access = flags & OL_COPY_WRITE ? 0 : OL_PIN_LOCAL_WRITE;
-	struct ol_pin *pin = a->rc->ops->make_pin(a->rc, local, CHANGE_SIZE, access);
+	const unsigned access = flags & OL_RDMA_WRITE ? 0 : OL_REG_LOCAL_WRITE;
+	struct ol_reg *reg = a->rc->ops->make_reg(a->rc, local, CHANGE_SIZE, access);
 
-	assert_non_null(pin);
-	assert_int_equal(copy(flags, local, pin, CHANGE_SIZE, target, exposed->remote_key), 0);
-	a->rc->ops->drop_pin(a->rc, pin);
+	assert_non_null(reg);
+	assert_int_equal(rdma(flags, local, reg, CHANGE_SIZE, target, exposed->remote_key), 0);
+	a->rc->ops->drop_reg(a->rc, reg);
 	assert_int_equal(memcmp(local, target, CHANGE_SIZE), 0);
 }
 
 static void first_contact_needs_only_a_name(void **state)
 {
-	char message[OL_CONTACT_MAX];
+	char message[OL_CM_MSG_MAX];
 
 	for (unsigned i = 1; i <= 2; i++) {
 		const size_t length = i == 1 ? sizeof(message) : 1;
 
 		memset(message, (int)i, length);
-		assert_int_equal(a->ud->ops->contact(a->ud, &b->host.name, message, length, NULL),
-				 0);
-		await(b->contacts == i);
+		assert_int_equal(
+			a->ud->ops->send_cm_msg(a->ud, &b->host.name, message, length, NULL), 0);
+		await(b->cm_targets == i);
 		assert_int_equal(b->contact_length, length);
-		assert_memory_equal(b->contact, message, length);
+		assert_memory_equal(b->send_cm_msg, message, length);
 	}
 }
 
@@ -110,11 +110,12 @@ static void frames_of_every_size_arrive(void **state)
 static void a_frame_without_its_token_is_dropped(void **state)
 {
 	connect_over(a->ud, b->ud);
-	struct ol_lane *lane = ol_container_of(near.channel, struct ol_lane, channel);
+	struct ol_verbs_channel *common =
+		ol_container_of(near.channel, struct ol_verbs_channel, channel);
 
-	lane->peer_token ^= 1U << 20;
+	common->peer_token ^= 1U << 20;
 	end_send(&near, 100, 0);
-	lane->peer_token ^= 1U << 20;
+	common->peer_token ^= 1U << 20;
 	near.sent = 0;
 	end_send(&near, 8, 0);
 	await(far.received);
@@ -122,7 +123,7 @@ static void a_frame_without_its_token_is_dropped(void **state)
 
 static bool b_would_wake(int milliseconds)
 {
-	struct pollfd ready = {.fd = b->task.epoll_fd, .events = POLLIN};
+	struct pollfd ready = {.fd = b->progress.epoll_fd, .events = POLLIN};
 
 	return poll(&ready, 1, milliseconds) == 1;
 }
@@ -133,13 +134,13 @@ static void send_unheard(unsigned count, unsigned flags)
 	for (unsigned i = 0; i < count; i++)
 		assert_true(end_try_send(&near, 8, flags));
 	while (!near.channel->drained(near.channel))
-		ol_task_turn(&a->task);
+		ol_progress_turn(&a->progress);
 }
 
 static void only_urgent_frames_wake_the_receiver(void **state)
 {
 	connect_over(a->rc, b->rc);
-	await(ol_task_settle(&b->task));
+	await(ol_progress_prepare_sleep(&b->progress));
 	send_unheard(4, 0);
 	assert_false(b_would_wake(0));
 	send_unheard(1, OL_FRAME_URGENT);
@@ -150,13 +151,13 @@ static void the_receive_queue_wakes_its_owner_and_grows(void **state)
 {
 	connect_over(a->rc, b->rc);
 	assert_true(b->stats.buffer_bytes < OL_MIB);
-	await(ol_task_settle(&b->task));
+	await(ol_progress_prepare_sleep(&b->progress));
 	send_unheard(OL_RECEIVES_FIRST - 4, 0);
 	assert_true(b_would_wake(60000));
 	/* These find no buffer, and are sent again until they do. */
 	for (unsigned i = 0; i < 100; i++)
 		assert_true(end_try_send(&near, 8, 0));
-	await(far.received == near.sent && b->rail->receiver.stock.count > OL_RECEIVES_FIRST);
+	await(far.received == near.sent && b->iface->srq.bufpool.count > OL_RECEIVES_FIRST);
 }
 
 static void copies_are_staged_or_pinned(void **state)
@@ -166,23 +167,23 @@ static void copies_are_staged_or_pinned(void **state)
 
 	connect_over(a->rc, b->rc);
 	for (unsigned i = 0; i < 3 * ol_count_of(lengths); i++) {
-		const unsigned flags = (unsigned[]){0, OL_COPY_MORE, OL_COPY_VISIBLE}[i % 3];
+		const unsigned flags = (unsigned[]){0, OL_RDMA_MORE, OL_RDMA_VISIBLE}[i % 3];
 		const size_t length = lengths[i / 3];
 		struct transfer write;
 
 		memset(local, (int)i + 1, length);
-		transfer_init(&write, OL_COPY_WRITE | flags, local, NULL, length, target + 1,
+		transfer_init(&write, OL_RDMA_WRITE | flags, local, NULL, length, target + 1,
 			      exposed->remote_key);
 		transfer_start(&write, &near);
 		memset(local, 0, length + 1);
-		assert_int_equal(copy(0, local, NULL, length, target + 1, exposed->remote_key), 0);
+		assert_int_equal(rdma(0, local, NULL, length, target + 1, exposed->remote_key), 0);
 		await(write.completions);
 		assert_true(local[0] == (char)(i + 1) && local[length - 1] == local[0]);
 		assert_true(!local[length] && !target[0] && !target[length + 1]);
 	}
 	memset(local, 0x5a, CHANGE_SIZE);
 	mprotect(local, CHANGE_SIZE, PROT_READ);
-	copy_pinned(OL_COPY_WRITE, local);
+	copy_pinned(OL_RDMA_WRITE, local);
 	munmap(local, CHANGE_SIZE);
 }
 
@@ -191,7 +192,7 @@ static void new_bytes_arrive_after_every_change(void **state)
 	connect_over(a->rc, b->rc);
 	for (unsigned i = 0; i < 2 * change_count; i++) {
 		const struct change *change = &changes[i / 2];
-		const unsigned flags = i % 2 ? OL_COPY_WRITE : 0;
+		const unsigned flags = i % 2 ? OL_RDMA_WRITE : 0;
 		char *local = change->obtain();
 
 		for (int round = 0; round < 2; round++) {
@@ -210,13 +211,13 @@ static void a_fork_leaves_the_parent_its_pages(void **state)
 	char *local = map_pages(CHANGE_SIZE);
 
 	connect_over(a->rc, b->rc);
-	copy_pinned(OL_COPY_WRITE, local);
+	copy_pinned(OL_RDMA_WRITE, local);
 	copy_pinned(0, local);
 	const pid_t child = fork();
 	if (!child)
 		_exit(pause());
 	memset(local, 1, CHANGE_SIZE);
-	copy_pinned(OL_COPY_WRITE, local);
+	copy_pinned(OL_RDMA_WRITE, local);
 	memset(target, 2, CHANGE_SIZE);
 	copy_pinned(0, local);
 	end_send(&near, 4096, 0);
@@ -228,8 +229,8 @@ static void a_fork_leaves_the_parent_its_pages(void **state)
 
 static void wrong_keys_change_no_memory(void **state)
 {
-	struct ol_pin *readable = ol_device_expose(b->device, target, 64, OL_PIN_REMOTE_READ);
-	struct ol_pin *closed = ol_device_expose(b->device, target, 64, REMOTE);
+	struct ol_reg *readable = ol_device_expose(b->device, target, 64, OL_REG_REMOTE_READ);
+	struct ol_reg *closed = ol_device_expose(b->device, target, 64, REMOTE);
 	const struct {
 		size_t offset;
 		uint32_t key;
@@ -244,7 +245,7 @@ static void wrong_keys_change_no_memory(void **state)
 	ol_device_withdraw(b->device, closed);
 	for (size_t i = 0; i < ol_count_of(attempts); i++) {
 		connect_over(a->rc, b->rc);
-		assert_int_equal(copy(OL_COPY_WRITE | (i % 2 ? OL_COPY_VISIBLE : 0), ones, NULL,
+		assert_int_equal(rdma(OL_RDMA_WRITE | (i % 2 ? OL_RDMA_VISIBLE : 0), ones, NULL,
 				      sizeof(ones), target + attempts[i].offset, attempts[i].key),
 				 FI_EACCES);
 		assert_int_equal(near.failures, 1);
@@ -253,7 +254,7 @@ static void wrong_keys_change_no_memory(void **state)
 	}
 	ol_device_withdraw(b->device, readable);
 	connect_over(a->rc, b->rc);
-	assert_int_equal(copy(OL_COPY_WRITE, ones, NULL, 8, target, exposed->remote_key), 0);
+	assert_int_equal(rdma(OL_RDMA_WRITE, ones, NULL, 8, target, exposed->remote_key), 0);
 }
 
 static void peers_past_the_limit_are_left_to_ud(void **state)
@@ -268,7 +269,7 @@ static void peers_past_the_limit_are_left_to_ud(void **state)
 	assert_true(a->rc->ops->reaches(a->rc, &b->host.name));
 }
 
-static void under_8_mib_pins_are_evicted_or_refused(void **state)
+static void under_8_mib_regs_are_evicted_or_refused(void **state)
 {
 	char *local = map_pages(16 * OL_MIB);
 	struct rlimit saved;
@@ -279,13 +280,13 @@ static void under_8_mib_pins_are_evicted_or_refused(void **state)
 	if (ol_memlock_limit() == SIZE_MAX)
 		skip();
 	for (size_t i = 0; i < 16; i++) {
-		struct ol_pin *pin = a->rc->ops->make_pin(a->rc, local + i * OL_MIB, OL_MIB, 0);
+		struct ol_reg *reg = a->rc->ops->make_reg(a->rc, local + i * OL_MIB, OL_MIB, 0);
 
-		assert_non_null(pin);
-		a->rc->ops->drop_pin(a->rc, pin);
+		assert_non_null(reg);
+		a->rc->ops->drop_reg(a->rc, reg);
 	}
 	struct rig *more[] = {rig_open(), rig_open()};
-	assert_null(a->rc->ops->make_pin(a->rc, local, 16 * OL_MIB, 0));
+	assert_null(a->rc->ops->make_reg(a->rc, local, 16 * OL_MIB, 0));
 	rig_close(more[0]);
 	rig_close(more[1]);
 	setrlimit(RLIMIT_MEMLOCK, &saved);
@@ -294,7 +295,7 @@ static void under_8_mib_pins_are_evicted_or_refused(void **state)
 
 struct card {
 	struct ol_name name;
-	struct ol_offer offer;
+	struct ol_conn_param param;
 	uint32_t key;
 };
 
@@ -311,8 +312,8 @@ static uint32_t meet(int socket, struct rig *rig, uint32_t key)
 	const struct card other = swap(socket, (struct card){.name = rig->host.name, .key = key});
 
 	end_create(&near, rig->rc, &other.name);
-	const struct ol_offer offer = swap(socket, (struct card){.offer = near.offer}).offer;
-	end_start(&near, &offer);
+	const struct ol_conn_param param = swap(socket, (struct card){.param = near.param}).param;
+	end_start(&near, &param);
 	swap(socket, other);
 	return other.key;
 }
@@ -347,8 +348,8 @@ static void a_stopped_target_serves_copies_and_a_killed_one_fails(void **state)
 	waitpid(child, &status, WUNTRACED);
 	assert_true(WIFSTOPPED(status));
 	assert_true(a->rc->ops->alive(near.channel));
-	assert_int_equal(copy(OL_COPY_WRITE | OL_COPY_VISIBLE, word, NULL, 8, target, key), 0);
-	assert_int_equal(copy(0, echo, NULL, 8, target, key), 0);
+	assert_int_equal(rdma(OL_RDMA_WRITE | OL_RDMA_VISIBLE, word, NULL, 8, target, key), 0);
+	assert_int_equal(rdma(0, echo, NULL, 8, target, key), 0);
 	assert_string_equal(echo, word);
 
 	kill(child, SIGKILL);
@@ -374,7 +375,7 @@ int main(void)
 		TEST(a_fork_leaves_the_parent_its_pages),
 		TEST(wrong_keys_change_no_memory),
 		TEST(peers_past_the_limit_are_left_to_ud),
-		TEST(under_8_mib_pins_are_evicted_or_refused),
+		TEST(under_8_mib_regs_are_evicted_or_refused),
 		TEST(a_stopped_target_serves_copies_and_a_killed_one_fails),
 	};
 

@@ -12,7 +12,7 @@
 #include "tests/verbs/adapter.h"
 #include "tests/verbs/rig.h"
 
-static struct ol_port_report chosen;
+static struct ol_hca_port_report chosen;
 static unsigned findings;
 static struct ol_reason reason;
 
@@ -29,7 +29,7 @@ static int reset(void **state)
 	return 0;
 }
 
-static void note(void *context, const struct ol_port_report *finding)
+static void note(void *context, const struct ol_hca_port_report *finding)
 {
 	findings++;
 	if (finding->chosen)
@@ -43,7 +43,7 @@ static int survey(void)
 	const struct ol_settings settings = rig_settings();
 
 	findings = 0;
-	chosen = (struct ol_port_report){0};
+	chosen = (struct ol_hca_port_report){0};
 	return ol_device_survey(&settings, note, NULL, &reason);
 }
 
@@ -174,10 +174,10 @@ static struct ibv_qp_attr connect_to(struct rig *rig, uint16_t lid, enum ibv_mtu
 	peer.lid = lid;
 	peer.mtu = (uint8_t)mtu;
 	peer.gid[15] = 99;
-	assert_int_equal(rig->ud->ops->contact(rig->ud, &peer, "hello", 5, NULL), 0);
+	assert_int_equal(rig->ud->ops->send_cm_msg(rig->ud, &peer, "hello", 5, NULL), 0);
 	await(mock.requests);
 	end_create(&end, rig->rc, &peer);
-	end_start(&end, &end.offer);
+	end_start(&end, &end.param);
 	const struct ibv_qp_attr attributes = mock.pairs->attributes;
 	end_close(&end);
 	return attributes;
@@ -191,17 +191,17 @@ static void infiniband_goes_by_lid_and_partition(void **state)
 	setenv("FI_ONLOAD_SL", "3", 1);
 	setenv("FI_ONLOAD_PEER_TIMEOUT", "5", 1);
 	struct rig *rig = rig_open();
-	const struct ibv_qp_attr pair = connect_to(rig, 42, IBV_MTU_2048);
+	const struct ibv_qp_attr qp = connect_to(rig, 42, IBV_MTU_2048);
 
 	assert_int_equal(rig->host.name.lid, 7);
 	assert_false(rig->host.name.flags & OL_NAME_ETHERNET);
 	assert_int_equal(mock.pairs->attributes.pkey_index, 2);
-	assert_int_equal(pair.pkey_index, 2);
-	assert_int_equal(pair.path_mtu, IBV_MTU_2048);
-	assert_int_equal(pair.max_rd_atomic, 4);
-	assert_int_equal(pair.timeout, 16);
+	assert_int_equal(qp.pkey_index, 2);
+	assert_int_equal(qp.path_mtu, IBV_MTU_2048);
+	assert_int_equal(qp.max_rd_atomic, 4);
+	assert_int_equal(qp.timeout, 16);
 	for (int i = 0; i < 2; i++) {
-		const struct ibv_ah_attr *path = i ? &mock.path : &pair.ah_attr;
+		const struct ibv_ah_attr *path = i ? &mock.path : &qp.ah_attr;
 
 		assert_int_equal(path->dlid, 42);
 		assert_int_equal(path->sl, 3);
@@ -255,11 +255,11 @@ static void unreachable_names_and_bad_offers_are_refused(void **state)
 	names[6].gid[7] = 1;
 	for (size_t i = 0; i < ol_count_of(names); i++) {
 		assert_false(rig->rc->ops->reaches(rig->rc, &names[i]));
-		assert_int_equal(rig->ud->ops->contact(rig->ud, &names[i], "", 1, NULL),
+		assert_int_equal(rig->ud->ops->send_cm_msg(rig->ud, &names[i], "", 1, NULL),
 				 -FI_EHOSTUNREACH);
 	}
 	end_create(&end, rig->rc, &rig->host.name);
-	assert_int_equal(rig->rc->ops->join(end.channel, &(struct ol_offer){.token = 1}, NULL),
+	assert_int_equal(rig->rc->ops->join(end.channel, &(struct ol_conn_param){.token = 1}, NULL),
 			 -FI_EINVAL);
 	end_close(&end);
 	rig_close(rig);
@@ -274,8 +274,8 @@ static void address_handles_are_shared_and_bounded(void **state)
 	for (unsigned i = 0; i < 400; i++) {
 		peer.lid = (uint16_t)(1 + i / 2);
 		peer.qpn = 2 + i;
-		assert_int_equal(rig->ud->ops->contact(rig->ud, &peer, "hello", 5, NULL), 0);
-		await(!rig->rail->ud.letter_count);
+		assert_int_equal(rig->ud->ops->send_cm_msg(rig->ud, &peer, "hello", 5, NULL), 0);
+		await(!rig->iface->ud.pending_count);
 		if (i == 9)
 			assert_int_equal(mock.handles, 5);
 	}
@@ -288,11 +288,13 @@ static void old_mlx5_drivers_bind_no_windows(void **state)
 	struct ibv_device_attr device = {.max_mw = 1,
 					 .device_cap_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B};
 
-	assert_true(ol_grants_work(&device, 0));
+	assert_true(ol_mw_is_supported(&device, 0));
 	device.vendor_id = 0x02c9;
-	assert_true(ol_grants_work(&device, ol_verbs_release_of("/a.9/libibverbs.so.1.14.41.0")));
-	assert_false(ol_grants_work(&device, ol_verbs_release_of("/lib/libibverbs.so.1.14.39.0")));
-	assert_false(ol_grants_work(&device, ol_verbs_release_of("/lib/libibverbs.so.1")));
+	assert_true(
+		ol_mw_is_supported(&device, ol_verbs_release_of("/a.9/libibverbs.so.1.14.41.0")));
+	assert_false(
+		ol_mw_is_supported(&device, ol_verbs_release_of("/lib/libibverbs.so.1.14.39.0")));
+	assert_false(ol_mw_is_supported(&device, ol_verbs_release_of("/lib/libibverbs.so.1")));
 	assert_in_range(ol_verbs_release(), 20, 999);
 }
 

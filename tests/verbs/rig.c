@@ -19,14 +19,14 @@ struct ol_settings rig_settings(void)
 	return settings;
 }
 
-static void contacted(struct ol_link_host *host, struct ol_link *link, const void *message,
-		      size_t length, const struct ol_offer_fds *fds)
+static void cm_msg_arrived(struct ol_link_host *host, struct ol_link *link, const void *message,
+			   size_t length, const struct ol_conn_fds *fds)
 {
 	struct rig *rig = ol_container_of(host, struct rig, host);
 
-	rig->contacts++;
+	rig->cm_targets++;
 	rig->contact_length = length;
-	memcpy(rig->contact, message, length);
+	memcpy(rig->send_cm_msg, message, length);
 }
 
 static void replace_rig(const struct rig *old, struct rig *new)
@@ -44,17 +44,17 @@ struct rig *rig_open(void)
 	struct ol_reason reason;
 
 	*rig = (struct rig){.settings = rig_settings()};
-	rig->host = (struct ol_link_host){.task = &rig->task,
+	rig->host = (struct ol_link_host){.progress = &rig->progress,
 					  .settings = &rig->settings,
 					  .stats = &rig->stats,
-					  .contacted = contacted};
-	assert_int_equal(ol_task_open(&rig->task, &rig->settings, true, NULL), 0);
-	ol_baton_take(&rig->task.baton);
+					  .cm_msg_arrived = cm_msg_arrived};
+	assert_int_equal(ol_progress_open(&rig->progress, &rig->settings, true, NULL), 0);
+	ol_baton_take(&rig->progress.baton);
 	replace_rig(NULL, rig);
 	if (ol_device_open(&rig->settings, &rig->device, &reason) ||
 	    ol_verbs_open(&rig->host, rig->device, &rig->ud, &rig->rc, &reason))
 		fail_msg("%s", reason.text);
-	rig->rail = ol_container_of(rig->ud, struct ol_rail, ud.link);
+	rig->iface = ol_container_of(rig->ud, struct ol_verbs_iface, ud.link);
 	return rig;
 }
 
@@ -64,8 +64,8 @@ void rig_close(struct rig *rig)
 	rig->rc->ops->close(rig->rc);
 	rig->ud->ops->close(rig->ud);
 	assert_int_equal(rig->stats.buffer_bytes, 0);
-	ol_baton_give(&rig->task.baton);
-	ol_task_close(&rig->task);
+	ol_baton_give(&rig->progress.baton);
+	ol_progress_close(&rig->progress);
 	ol_device_close(rig->device);
 	free(rig);
 }
@@ -75,7 +75,7 @@ void rig_turn(uint64_t deadline)
 	if (ol_now() > deadline)
 		fail_msg("the watchdog expired");
 	for (size_t i = 0; i < ol_count_of(rigs); i++)
-		if (rigs[i] && ol_task_turn(&rigs[i]->task))
+		if (rigs[i] && ol_progress_turn(&rigs[i]->progress))
 			sched_yield();
 }
 
@@ -105,14 +105,14 @@ static void note_failure(void *owner, int error, const char *cause)
 
 void end_create(struct end *end, struct ol_link *link, const struct ol_name *peer)
 {
-	*end = (struct end){.link = link, .offer.token = (uint32_t)ol_random() | 1U << 31};
-	assert_int_equal(link->ops->create(link, peer, &end->offer, NULL, &end->channel), 0);
+	*end = (struct end){.link = link, .param.token = (uint32_t)ol_random() | 1U << 31};
+	assert_int_equal(link->ops->create(link, peer, &end->param, NULL, &end->channel), 0);
 	end->channel->owner = end;
 	end->channel->deliver = deliver;
 	end->channel->fail = note_failure;
 }
 
-void end_start(struct end *end, const struct ol_offer *theirs)
+void end_start(struct end *end, const struct ol_conn_param *theirs)
 {
 	assert_int_equal(end->link->ops->join(end->channel, theirs, NULL), 0);
 	assert_int_equal(end->link->ops->start(end->channel), 0);
@@ -145,19 +145,19 @@ void end_send(struct end *end, size_t length, unsigned flags)
 	await(end_try_send(end, length, flags));
 }
 
-static void note_completion(struct ol_copy *copy, int error)
+static void note_completion(struct ol_rdma_req *rdma, int error)
 {
-	struct transfer *transfer = ol_container_of(copy, struct transfer, copy);
+	struct transfer *transfer = ol_container_of(rdma, struct transfer, rdma);
 
 	transfer->completions++;
 	transfer->error = error;
 }
 
-void transfer_init(struct transfer *transfer, unsigned flags, void *local, const struct ol_pin *pin,
+void transfer_init(struct transfer *transfer, unsigned flags, void *local, const struct ol_reg *reg,
 		   size_t length, const void *remote, uint32_t key)
 {
-	*transfer = (struct transfer){.copy = {.local = local,
-					       .pin = pin,
+	*transfer = (struct transfer){.rdma = {.local = local,
+					       .reg = reg,
 					       .remote_address = (uintptr_t)remote,
 					       .remote_key = key,
 					       .flags = flags,
@@ -167,6 +167,6 @@ void transfer_init(struct transfer *transfer, unsigned flags, void *local, const
 
 void transfer_start(struct transfer *transfer, struct end *end)
 {
-	await(!end->link->ops->copy(end->channel, &transfer->copy));
+	await(!end->link->ops->rdma(end->channel, &transfer->rdma));
 	assert_int_equal(transfer->completions, 0);
 }

@@ -14,15 +14,15 @@
 /* A domain with one endpoint. */
 struct rig {
 	struct ol_stats_endpoint stats;
-	struct ol_task task;
+	struct ol_progress progress;
 	struct ol_settings settings;
 	struct ol_link_host host;
 	struct ol_device *device;
 	struct ol_link *ud;
 	struct ol_link *rc;
-	struct ol_rail *rail;
-	unsigned contacts;
-	char contact[OL_CONTACT_MAX];
+	struct ol_verbs_iface *iface;
+	unsigned cm_targets;
+	char send_cm_msg[OL_CM_MSG_MAX];
 	size_t contact_length;
 };
 
@@ -30,7 +30,7 @@ struct rig {
 struct end {
 	struct ol_link *link;
 	struct ol_channel *channel;
-	struct ol_offer offer;
+	struct ol_conn_param param;
 	unsigned sent;
 	unsigned received;
 	unsigned failures;
@@ -39,7 +39,7 @@ struct end {
 };
 
 struct transfer {
-	struct ol_copy copy;
+	struct ol_rdma_req rdma;
 	unsigned completions;
 	int error;
 };
@@ -58,14 +58,14 @@ void rig_turn(uint64_t deadline);
 	rig_turn(deadline)
 
 void end_create(struct end *end, struct ol_link *link, const struct ol_name *peer);
-void end_start(struct end *end, const struct ol_offer *theirs);
+void end_start(struct end *end, const struct ol_conn_param *theirs);
 void end_close(struct end *end);
 
 /* False if the channel has no room. `length` is at least 4. */
 bool end_try_send(struct end *end, size_t length, unsigned flags);
 void end_send(struct end *end, size_t length, unsigned flags);
 
-void transfer_init(struct transfer *transfer, unsigned flags, void *local, const struct ol_pin *pin,
+void transfer_init(struct transfer *transfer, unsigned flags, void *local, const struct ol_reg *reg,
 		   size_t length, const void *remote, uint32_t key);
 void transfer_start(struct transfer *transfer, struct end *end);
 

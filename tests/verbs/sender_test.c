@@ -10,7 +10,7 @@
 
 static struct rig *rig;
 static struct end ends[PEERS];
-static struct mock_pair *pairs[PEERS];
+static struct mock_pair *qp_count[PEERS];
 static char memory[OL_BUFFER_SIZE];
 
 static int reset(void **state)
@@ -24,22 +24,22 @@ static void connect_peers(size_t count)
 	rig = rig_open();
 	for (size_t i = 0; i < count; i++) {
 		end_create(&ends[i], rig->rc, &rig->host.name);
-		end_start(&ends[i], &ends[i].offer);
-		pairs[i] = mock.pairs;
+		end_start(&ends[i], &ends[i].param);
+		qp_count[i] = mock.pairs;
 	}
 }
 
 /* Whatever a test did, all room and all buffers come back. */
 static int close_peers(void **state)
 {
-	const struct ol_sender *sender = &rig->rail->sender;
+	const struct ol_verbs_tx *tx = &rig->iface->tx;
 
 	for (size_t i = 0; i < PEERS; i++)
 		end_close(&ends[i]);
-	ol_queue_nudge(&rig->rail->ud.queue);
-	await(sender->room == 2 * sender->half_room && ol_list_empty(&rig->rail->rc.stopped));
-	assert_int_equal(sender->buffer_count, sender->stock.count);
-	assert_int_equal(sender->copies, 0);
+	ol_sq_force_signal(&rig->iface->ud.sq);
+	await(tx->cq_credits == 2 * tx->half_cq_credits && ol_list_empty(&rig->iface->rc.stopped));
+	assert_int_equal(tx->buffer_count, tx->bufpool.count);
+	assert_int_equal(tx->rdma_count, 0);
 	rig_close(rig);
 	assert_int_equal(mock.locked, 0);
 	return 0;
@@ -47,7 +47,7 @@ static int close_peers(void **state)
 
 static void start_write(struct transfer *transfer, unsigned flags)
 {
-	transfer_init(transfer, OL_COPY_WRITE | flags, memory, NULL, 8, memory, 1);
+	transfer_init(transfer, OL_RDMA_WRITE | flags, memory, NULL, 8, memory, 1);
 	transfer_start(transfer, &ends[0]);
 }
 
@@ -83,7 +83,7 @@ static void idle_peers_never_starve_a_busy_one(void **state)
 	 * The sweep takes back enough for sends to go unsignalled again. It may have run while the
 	 * peers were still filling up, and then later ones rightly keep up to half the room.
 	 */
-	await((end_try_send(&ends[0], 8, 0), rig->rail->sender.room > OL_SEND_ROOM / 2));
+	await((end_try_send(&ends[0], 8, 0), rig->iface->tx.cq_credits > OL_CQ_CREDITS / 2));
 }
 
 static void stalled_peers_stall_no_other(void **state)
@@ -91,7 +91,7 @@ static void stalled_peers_stall_no_other(void **state)
 	mock.lockable = OL_MIB;
 	connect_peers(41);
 	for (size_t i = 1; i <= 40; i++) {
-		pairs[i]->stalled = true;
+		qp_count[i]->stalled = true;
 		while (end_try_send(&ends[i], i <= 2 ? 4096 : 8, 0))
 			;
 		if (i == 2 || i == 30)
@@ -108,13 +108,13 @@ static void flushing_every_queue_overruns_nothing(void **state)
 	mock.devices[0].limits.max_srq_wr = 100;
 	connect_peers(100);
 	for (size_t i = 0; i < 100; i++) {
-		pairs[i]->stalled = true;
+		qp_count[i]->stalled = true;
 		while (end_try_send(&ends[i], 8, 0))
 			;
 		ends[i].link->ops->alive(ends[i].channel);
 	}
 	for (size_t i = 0; i < 100; i++)
-		pairs[i]->fails_with = IBV_WC_RETRY_EXC_ERR;
+		qp_count[i]->fails_with = IBV_WC_RETRY_EXC_ERR;
 	await(ends[0].failures);
 	assert_int_equal(ends[0].failures, 1);
 	assert_int_equal(ends[0].error, FI_ETIMEDOUT);
@@ -129,11 +129,11 @@ static void any_inline_limit_is_respected(void **state)
 	connect_peers(1);
 	for (size_t length = 4; length < 300; length++) {
 		end_send(&ends[0], length, length % 3 ? OL_FRAME_MORE : 0);
-		transfer_init(&transfer, OL_COPY_WRITE, memory, NULL, length, memory, 1);
+		transfer_init(&transfer, OL_RDMA_WRITE, memory, NULL, length, memory, 1);
 		transfer_start(&transfer, &ends[0]);
 		await(transfer.completions);
 	}
-	assert_true(pairs[0]->cap.max_inline_data + 32 > mock.inline_max);
+	assert_true(qp_count[0]->cap.max_inline_data + 32 > mock.inline_max);
 }
 
 static void visible_writes_share_a_flush(void **state)
@@ -141,15 +141,15 @@ static void visible_writes_share_a_flush(void **state)
 	struct transfer writes[20];
 
 	connect_peers(1);
-	pairs[0]->stalled = true;
-	start_write(&writes[0], OL_COPY_VISIBLE);
+	qp_count[0]->stalled = true;
+	start_write(&writes[0], OL_RDMA_VISIBLE);
 	assert_int_equal(mock.doorbells, 1);
-	assert_int_equal(pairs[0]->requests[1].opcode, IBV_WR_RDMA_READ);
+	assert_int_equal(qp_count[0]->requests[1].opcode, IBV_WR_RDMA_READ);
 	for (size_t i = 1; i < ol_count_of(writes); i++)
-		start_write(&writes[i], OL_COPY_VISIBLE);
+		start_write(&writes[i], OL_RDMA_VISIBLE);
 	/* A completion that is not a read's proves nothing. */
-	ol_queue_nudge(pairs[0]->pair.qp_context);
-	pairs[0]->stalled = false;
+	ol_sq_force_signal(qp_count[0]->pair.qp_context);
+	qp_count[0]->stalled = false;
 	rig_turn(OL_NEVER);
 	assert_int_equal(writes[0].completions, 1);
 	assert_int_equal(writes[1].completions, 0);
@@ -162,11 +162,11 @@ static void each_copy_ends_once_when_one_is_denied(void **state)
 	struct transfer writes[6];
 
 	connect_peers(1);
-	pairs[0]->stalled = true;
+	qp_count[0]->stalled = true;
 	for (size_t i = 0; i < ol_count_of(writes); i++)
-		start_write(&writes[i], i < 5 ? OL_COPY_MORE : 0);
-	pairs[0]->executed = 2;
-	pairs[0]->fails_with = IBV_WC_REM_ACCESS_ERR;
+		start_write(&writes[i], i < 5 ? OL_RDMA_MORE : 0);
+	qp_count[0]->executed = 2;
+	qp_count[0]->fails_with = IBV_WC_REM_ACCESS_ERR;
 	await(ends[0].failures);
 	for (size_t i = 0; i < ol_count_of(writes); i++) {
 		assert_int_equal(writes[i].completions, 1);
@@ -181,10 +181,10 @@ static void a_stopped_channel_makes_no_call(void **state)
 	struct transfer write;
 
 	connect_peers(1);
-	pairs[0]->stalled = true;
-	start_write(&write, OL_COPY_MORE);
+	qp_count[0]->stalled = true;
+	start_write(&write, OL_RDMA_MORE);
 	end_close(&ends[0]);
-	await(ol_list_empty(&rig->rail->rc.stopped));
+	await(ol_list_empty(&rig->iface->rc.stopped));
 	assert_int_equal(write.completions + ends[0].failures, 0);
 }
 
@@ -205,7 +205,7 @@ static void a_refused_post_fails_from_a_later_pass(void **state)
 static void an_awaited_send_arms_for_every_completion(void **state)
 {
 	connect_peers(1);
-	struct ol_poller *poller = &rig->rail->poller;
+	struct ol_poller *poller = &rig->iface->poller;
 
 	end_send(&ends[0], 8, 0);
 	poller->arm(poller, OL_ARM_URGENT);
@@ -218,7 +218,7 @@ static void an_awaited_send_arms_for_every_completion(void **state)
 static void a_probe_leaves_a_channel_drained(void **state)
 {
 	connect_peers(1);
-	pairs[0]->stalled = true;
+	qp_count[0]->stalled = true;
 	assert_true(rig->rc->ops->alive(ends[0].channel));
 	assert_int_equal(mock.requests, 1);
 	assert_true(ends[0].channel->drained(ends[0].channel));
@@ -229,14 +229,14 @@ static void a_probe_leaves_a_channel_drained(void **state)
 static void ud_is_reset_after_an_error(void **state)
 {
 	connect_peers(0);
-	struct mock_pair *pair = mock.pairs;
+	struct mock_pair *qp = mock.pairs;
 
 	end_create(&ends[0], rig->ud, &rig->host.name);
-	end_start(&ends[0], &ends[0].offer);
-	pair->fails_with = IBV_WC_LOC_QP_OP_ERR;
+	end_start(&ends[0], &ends[0].param);
+	qp->fails_with = IBV_WC_LOC_QP_OP_ERR;
 	for (unsigned frame = 0; frame < 1000; frame++)
 		end_send(&ends[0], 1024, 0);
-	assert_int_equal(pair->fails_with, IBV_WC_SUCCESS);
+	assert_int_equal(qp->fails_with, IBV_WC_SUCCESS);
 	assert_int_equal(ends[0].failures, 0);
 }
 

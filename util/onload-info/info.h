@@ -11,7 +11,7 @@
 /* Filled in by probe_host, with the provider's own functions. An error has its reason. */
 struct host {
 	struct ol_settings settings;
-	struct ol_recipe recipe;
+	struct ol_pipeline_config config;
 	int iface_error;
 	struct ol_reason iface_reason;
 	struct ol_iface iface;

@@ -90,8 +90,8 @@ int main(int count, char **arguments)
 	read_libfabric_conf();
 	ol_settings_check_names();
 	if (ol_settings_read(&host.settings, &reason) ||
-	    ol_recipe_make(&host.recipe, host.settings.pipeline, OL_IN_ORDER, OL_DATAGRAM,
-			   &reason)) {
+	    ol_pipeline_config_make(&host.config, host.settings.pipeline, OL_IN_ORDER, OL_DATAGRAM,
+				    &reason)) {
 		heading("Settings");
 		finding(BROKEN, "environment", "%s", reason.text);
 	} else if (pipeline) {

@@ -8,7 +8,7 @@
 #include "link/verbs/bufpool.h"
 #include "link/verbs/verbs.h"
 
-static void note_mtu(void *context, const struct ol_port_report *port)
+static void note_mtu(void *context, const struct ol_hca_port_report *port)
 {
 	struct host *host = context;
 
@@ -24,7 +24,7 @@ void probe_host(struct host *host)
 		ol_device_survey(&host->settings, note_mtu, host, &host->device_reason);
 }
 
-static void show_port(void *context, const struct ol_port_report *port)
+static void show_port(void *context, const struct ol_hca_port_report *port)
 {
 	char name[96];
 
@@ -166,7 +166,7 @@ static void describe(const struct host *host, enum ol_link_kind link,
 	const unsigned gives[] = {OL_IN_ORDER, OL_IN_ORDER & ~OL_PACED, OL_INTACT, OL_UDP_GIVES};
 	const size_t frames[] = {OL_FRAME_MIN, OL_BUFFER_SIZE, ud_frame, udp_frame};
 
-	ol_pipe_describe(&host->recipe, gives[link], frames[link], pipe);
+	ol_pipe_describe(&host->config, gives[link], frames[link], pipe);
 }
 
 void show_pipelines(const struct host *host)

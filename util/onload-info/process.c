@@ -137,11 +137,11 @@ void show_limits(const struct host *host)
 	show_memlock(host);
 	if (host->device_error)
 		return;
-	if (!host->settings.pin_cache_bytes)
+	if (!host->settings.mr_cache_bytes)
 		finding(UNUSED, "registration cache", "FI_ONLOAD_PIN_CACHE is 0");
-	else if (ol_pin_cache_probe(&reason))
+	else if (ol_mr_cache_probe(&reason))
 		finding(LIMITED, "registration cache", "%s", reason.text);
 	else
 		finding(USED, "registration cache", "up to %zu KiB",
-			host->settings.pin_cache_bytes / 1024);
+			host->settings.mr_cache_bytes / 1024);
 }

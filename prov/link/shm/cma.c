@@ -13,8 +13,8 @@
 #include "link/shm/private.h"
 
 #define COUNT_BITS 20
-#define TICKET_MASK ((1U << (64 - 2 * COUNT_BITS)) - 1)
-#define DISMISS_PAUSE_US 50
+#define SPLIT_ID_MASK ((1U << (64 - 2 * COUNT_BITS)) - 1)
+#define CLOSE_PAUSE_US 50
 
 _Static_assert(OL_PIECES_MAX < 1U << COUNT_BITS, "a count must fit its field");
 
@@ -28,17 +28,17 @@ static uint32_t limit_of(uint64_t state)
 	return claimed_of(state >> COUNT_BITS);
 }
 
-static uint64_t state_of(uint32_t ticket, uint32_t limit, uint32_t claimed)
+static uint64_t state_of(uint32_t split_id, uint32_t limit, uint32_t claimed)
 {
-	return ((uint64_t)ticket << COUNT_BITS | limit) << COUNT_BITS | claimed;
+	return ((uint64_t)split_id << COUNT_BITS | limit) << COUNT_BITS | claimed;
 }
 
-static struct ol_shm_invitation *invitation_of(struct ol_shm_ring *ring, uint32_t ticket)
+static struct ol_shm_split *split_of(struct ol_shm_ring *ring, uint32_t split_id)
 {
-	return &ring->invitations[ticket % OL_SHM_INVITATIONS];
+	return &ring->splits[split_id % OL_SHM_SPLITS];
 }
 
-int ol_shm_read_now(struct ol_channel *base, void *local, uint64_t remote, size_t length)
+int ol_shm_cma_read(struct ol_channel *base, void *local, uint64_t remote, size_t length)
 {
 	const struct ol_shm_channel *channel = ol_shm_channel(base);
 	uint64_t proof = 0;
@@ -61,45 +61,43 @@ int ol_shm_read_now(struct ol_channel *base, void *local, uint64_t remote, size_
 
 /* The owner's side */
 
-uint32_t ol_shm_invite(struct ol_channel *base, void *local, uint32_t pieces)
+uint32_t ol_shm_split_open(struct ol_channel *base, void *local, uint32_t pieces)
 {
 	struct ol_shm_channel *channel = ol_shm_channel(base);
-	const unsigned vacant = __builtin_ctz(~(unsigned)channel->invited);
+	const unsigned vacant = __builtin_ctz(~(unsigned)channel->open_splits);
 
-	if (vacant >= OL_SHM_INVITATIONS)
+	if (vacant >= OL_SHM_SPLITS)
 		return 0;
-	channel->invitation_serial =
-		channel->invitation_serial % (TICKET_MASK / OL_SHM_INVITATIONS) + 1;
-	channel->invited |= 1U << vacant;
+	channel->split_serial = channel->split_serial % (SPLIT_ID_MASK / OL_SHM_SPLITS) + 1;
+	channel->open_splits |= 1U << vacant;
 
-	const uint32_t ticket = channel->invitation_serial * OL_SHM_INVITATIONS + vacant;
-	struct ol_shm_invitation *invitation = invitation_of(channel->out, ticket);
+	const uint32_t split_id = channel->split_serial * OL_SHM_SPLITS + vacant;
+	struct ol_shm_split *split = split_of(channel->out, split_id);
 
-	invitation->buffer = (uintptr_t)local;
-	invitation->written_address = (uintptr_t)&invitation->written;
-	atomic_store_explicit(&invitation->written, 0, memory_order_relaxed);
-	atomic_store_explicit(&invitation->state, state_of(ticket, pieces, 0),
-			      memory_order_release);
-	return ticket;
+	split->buffer = (uintptr_t)local;
+	split->written_address = (uintptr_t)&split->written;
+	atomic_store_explicit(&split->written, 0, memory_order_relaxed);
+	atomic_store_explicit(&split->state, state_of(split_id, pieces, 0), memory_order_release);
+	return split_id;
 }
 
-static bool all_written(const struct ol_shm_invitation *invitation, uint64_t state)
+static bool all_written(const struct ol_shm_split *split, uint64_t state)
 {
 	/* Acquire: the kernel stores this byte after the piece. */
-	return atomic_load_explicit(&invitation->written, memory_order_acquire) ==
+	return atomic_load_explicit(&split->written, memory_order_acquire) ==
 	       (uint8_t)claimed_of(state);
 }
 
-enum ol_piece_state ol_shm_take_back(struct ol_channel *base, uint32_t ticket, uint32_t piece)
+enum ol_piece_state ol_shm_split_claim(struct ol_channel *base, uint32_t split_id, uint32_t piece)
 {
-	struct ol_shm_invitation *invitation = invitation_of(ol_shm_channel(base)->out, ticket);
-	uint64_t state = atomic_load(&invitation->state);
+	struct ol_shm_split *split = split_of(ol_shm_channel(base)->out, split_id);
+	uint64_t state = atomic_load(&split->state);
 
 	if (claimed_of(state) > piece)
-		return all_written(invitation, state) ? OL_PIECE_WRITTEN : OL_PIECE_CLAIMED;
+		return all_written(split, state) ? OL_PIECE_WRITTEN : OL_PIECE_CLAIMED;
 	if (limit_of(state) <= piece ||
-	    atomic_compare_exchange_strong(&invitation->state, &state,
-					   state_of(ticket, piece, claimed_of(state))))
+	    atomic_compare_exchange_strong(&split->state, &state,
+					   state_of(split_id, piece, claimed_of(state))))
 		return OL_PIECE_OURS;
 	return OL_PIECE_CLAIMED;
 }
@@ -109,93 +107,94 @@ enum ol_piece_state ol_shm_take_back(struct ol_channel *base, uint32_t ticket, u
  * it has had the piece counted by the kernel. So only a writer that runs is waited for. No timeout
  * would be safe, since a page fault can hold its system call up for any time.
  */
-static bool writer_is_harmless(struct ol_shm_channel *channel, struct ol_shm_invitation *invitation)
+static bool writer_is_harmless(struct ol_shm_channel *channel, struct ol_shm_split *split)
 {
 	/* One word, so that the kernel sees a whole vector: the call then fails at its first byte.
 	 */
-	__atomic_store_n(&invitation->targets[0].iov_base, NULL, __ATOMIC_SEQ_CST);
+	__atomic_store_n(&split->targets[0].iov_base, NULL, __ATOMIC_SEQ_CST);
 	return !ol_shm_alive(&channel->base) || ol_process_is_stopped(channel->peer_process);
 }
 
-bool ol_shm_dismiss(struct ol_channel *base, uint32_t ticket)
+bool ol_shm_split_close(struct ol_channel *base, uint32_t split_id)
 {
 	struct ol_shm_channel *channel = ol_shm_channel(base);
-	struct ol_shm_invitation *invitation = invitation_of(channel->out, ticket);
-	const unsigned bit = 1U << ticket % OL_SHM_INVITATIONS;
+	struct ol_shm_split *split = split_of(channel->out, split_id);
+	const unsigned bit = 1U << split_id % OL_SHM_SPLITS;
 
-	if (!(channel->invited & ~channel->spoiled & bit))
+	if (!(channel->open_splits & ~channel->spoiled & bit))
 		return true;
-	const uint64_t state = atomic_fetch_and(&invitation->state,
-						state_of(TICKET_MASK, 0, claimed_of(UINT64_MAX)));
+	const uint64_t state =
+		atomic_fetch_and(&split->state, state_of(SPLIT_ID_MASK, 0, claimed_of(UINT64_MAX)));
 
-	if (all_written(invitation, state))
-		channel->invited &= ~bit;
-	else if (writer_is_harmless(channel, invitation))
+	if (all_written(split, state))
+		channel->open_splits &= ~bit;
+	else if (writer_is_harmless(channel, split))
 		channel->spoiled |= bit;
 	else
 		return false;
 	return true;
 }
 
-static void pause_for_writer(struct ol_task *task)
+static void pause_for_writer(struct ol_progress *progress)
 {
-	const bool in_chore = task->chore_running;
+	const bool in_item = progress->in_work_item;
 	bool was_engine = false;
 
-	if (in_chore)
-		ol_task_step_out(task, &was_engine);
-	usleep(DISMISS_PAUSE_US);
-	if (in_chore)
-		ol_task_step_in(task, was_engine);
+	if (in_item)
+		ol_progress_unlock(progress, &was_engine);
+	usleep(CLOSE_PAUSE_US);
+	if (in_item)
+		ol_progress_relock(progress, was_engine);
 }
 
-void ol_shm_dismiss_all(struct ol_shm_channel *channel)
+void ol_shm_split_close_all(struct ol_shm_channel *channel)
 {
-	for (unsigned slot = 0; slot < OL_SHM_INVITATIONS; slot++)
-		while (!ol_shm_dismiss(&channel->base, slot))
-			pause_for_writer(channel->link->base.host->task);
+	for (unsigned slot = 0; slot < OL_SHM_SPLITS; slot++)
+		while (!ol_shm_split_close(&channel->base, slot))
+			pause_for_writer(channel->link->base.host->progress);
 }
 
 /* The writer's side */
 
-static bool claim(struct ol_shm_invitation *invitation, uint32_t ticket, uint32_t piece)
+static bool claim(struct ol_shm_split *split, uint32_t split_id, uint32_t piece)
 {
-	uint64_t state = atomic_load(&invitation->state);
+	uint64_t state = atomic_load(&split->state);
 
 	/* Once more, because the limit may have moved and still allow it. */
 	for (int tries = 2; tries--;)
-		if (state == state_of(ticket, limit_of(state), piece) && piece < limit_of(state) &&
-		    atomic_compare_exchange_strong(&invitation->state, &state, state + 1))
+		if (state == state_of(split_id, limit_of(state), piece) &&
+		    piece < limit_of(state) &&
+		    atomic_compare_exchange_strong(&split->state, &state, state + 1))
 			return true;
 	return false;
 }
 
-bool ol_shm_write_now(struct ol_channel *base, uint32_t ticket, uint32_t piece, uint64_t offset,
+bool ol_shm_cma_write(struct ol_channel *base, uint32_t split_id, uint32_t piece, uint64_t offset,
 		      const void *local, size_t length)
 {
 	struct ol_shm_channel *channel = ol_shm_channel(base);
-	struct ol_shm_invitation *invitation = invitation_of(channel->in, ticket);
+	struct ol_shm_split *split = split_of(channel->in, split_id);
 	const uint8_t count = (uint8_t)(piece + 1);
 	const struct iovec from[] = {{(void *)local, length}, {(void *)&count, sizeof(count)}};
 
 	if (channel->unwritable)
 		return false;
 	/* A write cannot check the proof in the same call, so that is done just before. */
-	channel->unwritable = ol_shm_read_now(base, NULL, 0, 0) != 0;
-	if (channel->unwritable || !claim(invitation, ticket, piece))
+	channel->unwritable = ol_shm_cma_read(base, NULL, 0, 0) != 0;
+	if (channel->unwritable || !claim(split, split_id, piece))
 		return false;
-	invitation->targets[0] = (struct iovec){(void *)(invitation->buffer + offset), length};
-	invitation->targets[1] = (struct iovec){(void *)invitation->written_address, sizeof(count)};
-	/* Pairs with ol_shm_dismiss: it spoils these targets, or we see that it has begun. */
+	split->targets[0] = (struct iovec){(void *)(split->buffer + offset), length};
+	split->targets[1] = (struct iovec){(void *)split->written_address, sizeof(count)};
+	/* Pairs with ol_shm_split_close: it spoils these targets, or we see that it has begun. */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (limit_of(atomic_load(&invitation->state))) {
-		const ssize_t copied = process_vm_writev(channel->peer_process, from, 2,
-							 invitation->targets, 2, 0);
+	if (limit_of(atomic_load(&split->state))) {
+		const ssize_t copied =
+			process_vm_writev(channel->peer_process, from, 2, split->targets, 2, 0);
 
 		if (copied == (ssize_t)(length + sizeof(count)))
 			return true;
 		channel->unwritable = copied < 0 && errno != EFAULT;
 	}
-	atomic_fetch_sub(&invitation->state, 1);
+	atomic_fetch_sub(&split->state, 1);
 	return false;
 }

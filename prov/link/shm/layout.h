@@ -18,21 +18,21 @@
 #define OL_SHM_CELL_LEAD 40
 #define OL_SHM_CELL_SIZE (OL_SHM_CELL_LEAD + OL_SHM_FRAME_MAX)
 #define OL_SHM_SPARE_CELL OL_SHM_CELLS /* the number of a ring's own */
-#define OL_SHM_INVITATIONS 8
+#define OL_SHM_SPLITS 8
 #define OL_SHM_RING_SIZE (16 * OL_KIB)
 #define OL_SHM_INLINE_MAX 504 /* longer frames go in a cell */
 /* Twice a cache line, because CPUs fetch lines in pairs. */
 #define OL_SHM_APART _Alignas(2 * OL_CACHE_LINE)
 
-enum ol_shm_bell {
-	OL_SHM_BELL_OFF,
-	OL_SHM_BELL_URGENT,
-	OL_SHM_BELL_ALL,
+enum ol_shm_doorbell {
+	OL_SHM_DOORBELL_OFF,
+	OL_SHM_DOORBELL_URGENT,
+	OL_SHM_DOORBELL_ALL,
 };
 
 struct ol_shm_segment {
 	/* The owner writes these two. While the bell is armed, a datagram wakes it. */
-	OL_SHM_APART _Atomic uint32_t bell;
+	OL_SHM_APART _Atomic uint32_t doorbell;
 	_Atomic uint32_t sleeps; /* how often it has been armed */
 	/* The common inbox: a bit for each ring that has news, and one for each word of those. */
 	OL_SHM_APART _Atomic uint64_t inbox_summary;
@@ -41,8 +41,8 @@ struct ol_shm_segment {
 	OL_SHM_APART uint8_t cells[OL_SHM_CELLS][OL_SHM_CELL_SIZE];
 };
 
-/* Lets a ring's consumer write pieces of a buffer of its producer's; see cross.c. */
-struct ol_shm_invitation {
+/* Lets a ring's consumer write pieces of a buffer of its producer's; see cma.c. */
+struct ol_shm_split {
 	/* Bits 40-63: the ticket. 20-39: pieces that may be claimed. 0-19: those that are. */
 	_Alignas(OL_CACHE_LINE) _Atomic uint64_t state;
 	_Atomic uint8_t written; /* pieces, modulo 256 */
@@ -68,14 +68,14 @@ struct ol_shm_ring {
 	/* The producer has ended the connection: memory that it offered must not be read. */
 	_Atomic uint32_t withdrawn;
 	OL_SHM_APART uint8_t bytes[OL_SHM_RING_SIZE + OL_SHM_INLINE_MAX + 8];
-	OL_SHM_APART struct ol_shm_invitation invitations[OL_SHM_INVITATIONS];
+	OL_SHM_APART struct ol_shm_split splits[OL_SHM_SPLITS];
 	/* A cell for when other peers hold all of the segment's; until then it is never touched. */
 	OL_SHM_APART uint8_t spare[];
 };
 
 #define OL_SHM_RING_FILE_SIZE (sizeof(struct ol_shm_ring) + OL_SHM_CELL_SIZE)
 
-struct ol_shm_offer {
+struct ol_shm_conn_param {
 	uint32_t inbox_bit;
 	uint32_t listens; /* the sender may block on any frame, so each pays for the fence */
 	/*

@@ -25,10 +25,10 @@ struct ol_shm_channel {
 	bool peer_listens;
 	bool started;
 	bool ring_owed;
-	bool unwritable; /* the peer's memory; only chores use this */
-	uint8_t invited; /* a bit for each invitation in `out` that is in use */
-	uint8_t spoiled; /* of those, the ones whose writer stopped before it finished */
-	uint32_t invitation_serial;
+	bool unwritable;     /* the peer's memory; only chores use this */
+	uint8_t open_splits; /* a bit for each invitation in `out` that is in use */
+	uint8_t spoiled;     /* of those, the ones whose writer stopped before it finished */
+	uint32_t split_serial;
 	uint32_t burst;	      /* frames sent since one last came */
 	uint32_t message_end; /* `tail` after the last frame with OL_FRAME_MESSAGE */
 	uint32_t rung_sleep;
@@ -42,7 +42,7 @@ struct ol_shm_channel {
 	uint64_t peer_proof_address;
 	uint64_t peer_proof;
 	struct ol_name peer;
-	struct ol_shm_channel *next_debtor;
+	struct ol_shm_channel *next_draining;
 };
 
 struct ol_shm_link {
@@ -55,7 +55,8 @@ struct ol_shm_link {
 	uint16_t reviews;
 	uint64_t reviewed_at;
 
-	struct ol_shm_channel *debtors; /* stopped, but their peers may still be reading cells */
+	struct ol_shm_channel
+		*draining_list; /* stopped, but their peers may still be reading cells */
 	uint8_t free_cell;
 	uint8_t free_count;
 	struct {
@@ -63,8 +64,8 @@ struct ol_shm_link {
 		uint32_t position; /* of its frame */
 	} cells[OL_SHM_CELLS];
 
-	struct ol_watch socket;
-	int beacon_fd;
+	struct ol_fd_handler socket;
+	int alive_fd;
 	int reply_fd;
 	struct ol_timer ring_again;
 	struct ol_timer reclaim;
@@ -90,20 +91,20 @@ static inline struct ol_shm_link *ol_shm_link(struct ol_link *link)
 /* socket.c */
 int ol_shm_socket_open(struct ol_shm_link *link);
 void ol_shm_socket_close(struct ol_shm_link *link);
-int ol_shm_contact(struct ol_link *link, const struct ol_name *to, const void *message,
-		   size_t length, const struct ol_offer_fds *fds);
+int ol_shm_send_cm_msg(struct ol_link *link, const struct ol_name *to, const void *message,
+		       size_t length, const struct ol_conn_fds *fds);
 bool ol_shm_alive(struct ol_channel *channel);
 /* Wakes the peer if its bell is still armed. */
-OL_COLD void ol_shm_ring_bell(struct ol_shm_channel *channel);
+OL_COLD void ol_shm_ring_doorbell(struct ol_shm_channel *channel);
 
-/* cross.c */
-int ol_shm_read_now(struct ol_channel *base, void *local, uint64_t remote, size_t length);
-uint32_t ol_shm_invite(struct ol_channel *base, void *local, uint32_t pieces);
-enum ol_piece_state ol_shm_take_back(struct ol_channel *base, uint32_t ticket, uint32_t piece);
-bool ol_shm_dismiss(struct ol_channel *base, uint32_t ticket);
+/* cma.c */
+int ol_shm_cma_read(struct ol_channel *base, void *local, uint64_t remote, size_t length);
+uint32_t ol_shm_split_open(struct ol_channel *base, void *local, uint32_t pieces);
+enum ol_piece_state ol_shm_split_claim(struct ol_channel *base, uint32_t split_id, uint32_t piece);
+bool ol_shm_split_close(struct ol_channel *base, uint32_t split_id);
 /* Waits until nothing can be written any more. In a chore it waits outside the baton. */
-void ol_shm_dismiss_all(struct ol_shm_channel *channel);
-bool ol_shm_write_now(struct ol_channel *base, uint32_t ticket, uint32_t piece, uint64_t offset,
+void ol_shm_split_close_all(struct ol_shm_channel *channel);
+bool ol_shm_cma_write(struct ol_channel *base, uint32_t split_id, uint32_t piece, uint64_t offset,
 		      const void *local, size_t length);
 
 /* send.c */
@@ -131,7 +132,7 @@ static inline bool ol_shm_published(uint64_t word, uint32_t position)
 }
 
 /* The ring bytes that a frame takes. */
-static inline uint32_t ol_shm_span(size_t length)
+static inline uint32_t ol_shm_frame_bytes(size_t length)
 {
 	return length > OL_SHM_INLINE_MAX ? OL_CACHE_LINE : ol_round_up(8 + length, OL_CACHE_LINE);
 }

@@ -51,7 +51,7 @@ static OL_NOINLINE int consume(struct ol_shm_channel *channel)
 			break;
 		}
 		channel->base.deliver(channel->base.owner, frame, length);
-		channel->head += ol_shm_span(length);
+		channel->head += ol_shm_frame_bytes(length);
 		atomic_store_explicit(&ring->head, channel->head, memory_order_release);
 		bytes += length;
 	}
@@ -60,7 +60,7 @@ static OL_NOINLINE int consume(struct ol_shm_channel *channel)
 	/* Unfenced, so it can be missed: the producer also has a timer. */
 	if (ol_unlikely(atomic_load_explicit(&ring->wants_room, memory_order_relaxed))) {
 		atomic_store_explicit(&ring->wants_room, 0, memory_order_relaxed);
-		ol_shm_ring_bell(channel);
+		ol_shm_ring_doorbell(channel);
 	}
 	return frames;
 }
@@ -159,8 +159,8 @@ void ol_shm_arm(struct ol_poller *poller, enum ol_arm level)
 	struct ol_shm_link *link = ol_container_of(poller, struct ol_shm_link, poller);
 
 	atomic_fetch_add(&link->segment->sleeps, 1);
-	atomic_store(&link->segment->bell,
-		     level == OL_ARM_ALL ? OL_SHM_BELL_ALL : OL_SHM_BELL_URGENT);
+	atomic_store(&link->segment->doorbell,
+		     level == OL_ARM_ALL ? OL_SHM_DOORBELL_ALL : OL_SHM_DOORBELL_URGENT);
 	atomic_thread_fence(memory_order_seq_cst);
 }
 

@@ -21,7 +21,7 @@ static void reclaim(struct ol_timer *timer)
 		if (!channel || !channel->cell_count)
 			continue;
 		if (ol_shm_alive(&channel->base))
-			ol_shm_ring_bell(channel);
+			ol_shm_ring_doorbell(channel);
 		else
 			channel->base.fail(channel->base.owner, FI_ECONNRESET,
 					   "its process has ended");
@@ -94,12 +94,12 @@ static bool settle(struct ol_shm_channel *channel)
 
 static void collect_debts(struct ol_shm_link *link)
 {
-	for (struct ol_shm_channel **at = &link->debtors, *debtor; (debtor = *at);) {
-		if (settle(debtor)) {
-			*at = debtor->next_debtor;
-			ol_shm_release(debtor);
+	for (struct ol_shm_channel **at = &link->draining_list, *draining; (draining = *at);) {
+		if (settle(draining)) {
+			*at = draining->next_draining;
+			ol_shm_release(draining);
 		} else {
-			at = &debtor->next_debtor;
+			at = &draining->next_draining;
 		}
 	}
 }
@@ -113,8 +113,8 @@ void ol_shm_retrieve_cells(struct ol_shm_channel *channel)
 	if (link->base.host->closing || settle(channel))
 		return;
 	atomic_store(&channel->shared, true);
-	channel->next_debtor = link->debtors;
-	link->debtors = channel;
+	channel->next_draining = link->draining_list;
+	link->draining_list = channel;
 }
 
 OL_INLINE bool spare_is_free(const struct ol_shm_channel *channel)
@@ -124,7 +124,7 @@ OL_INLINE bool spare_is_free(const struct ol_shm_channel *channel)
 
 OL_INLINE bool has_room(const struct ol_shm_channel *channel, size_t length)
 {
-	if (channel->tail + ol_shm_span(length) - channel->seen_head > OL_SHM_RING_SIZE)
+	if (channel->tail + ol_shm_frame_bytes(length) - channel->seen_head > OL_SHM_RING_SIZE)
 		return false;
 	if (length <= OL_SHM_INLINE_MAX)
 		return true;
@@ -147,14 +147,15 @@ static bool find_room(struct ol_shm_channel *channel, size_t length)
 	if (has_room(channel, length))
 		return true;
 	if (!link->free_count && !ol_timer_armed(&link->reclaim))
-		ol_timer_arm(&link->base.host->task->timers, &link->reclaim,
+		ol_timer_arm(&link->base.host->progress->timers, &link->reclaim,
 			     ol_now() + RECLAIM_DELAY);
 	/* This matters only to a sleeper, and the line is one that the consumer reads often. */
-	if (atomic_load_explicit(&link->segment->bell, memory_order_relaxed) == OL_SHM_BELL_ALL)
+	if (atomic_load_explicit(&link->segment->doorbell, memory_order_relaxed) ==
+	    OL_SHM_DOORBELL_ALL)
 		atomic_store(&channel->out->wants_room, 1);
 	atomic_thread_fence(memory_order_seq_cst);
-	if (atomic_load_explicit(&channel->peer_segment->bell, memory_order_relaxed))
-		ol_shm_ring_bell(channel);
+	if (atomic_load_explicit(&channel->peer_segment->doorbell, memory_order_relaxed))
+		ol_shm_ring_doorbell(channel);
 	return false;
 }
 
@@ -167,7 +168,7 @@ OL_INLINE void *next_room(const struct ol_shm_channel *channel, size_t length)
 	return channel->link->segment->cells[channel->link->free_cell] + OL_SHM_CELL_LEAD;
 }
 
-static OL_NOINLINE void *reserve_slowly(struct ol_shm_channel *channel, size_t length)
+static OL_NOINLINE void *reserve_slow(struct ol_shm_channel *channel, size_t length)
 {
 	return find_room(channel, length) ? next_room(channel, length) : NULL;
 }
@@ -177,7 +178,7 @@ void *ol_shm_reserve(struct ol_channel *base, size_t length)
 	struct ol_shm_channel *channel = ol_shm_channel(base);
 
 	if (ol_unlikely(!has_room(channel, length)))
-		return reserve_slowly(channel, length);
+		return reserve_slow(channel, length);
 	return next_room(channel, length);
 }
 
@@ -206,7 +207,7 @@ void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
 	struct ol_shm_channel *channel = ol_shm_channel(base);
 	struct ol_shm_ring *ring = channel->out;
 	const uint32_t position = channel->tail;
-	const uint32_t next = position + ol_shm_span(length);
+	const uint32_t next = position + ol_shm_frame_bytes(length);
 	uint64_t word = (uint64_t)(position + 1) << 32 | length;
 
 	if (length > OL_SHM_INLINE_MAX)
@@ -232,10 +233,11 @@ void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
 	/* Pairs with the fence in ol_shm_arm: the sleeper sees the frame, or we see its bell. */
 	if ((flags & (OL_FRAME_URGENT | OL_FRAME_REPLY)) || channel->peer_listens)
 		atomic_thread_fence(memory_order_seq_cst);
-	const uint32_t bell =
-		atomic_load_explicit(&channel->peer_segment->bell, memory_order_relaxed);
-	if (ol_unlikely(bell + (flags & OL_FRAME_URGENT) >= OL_SHM_BELL_ALL))
-		ol_shm_ring_bell(channel);
+	const uint32_t doorbell =
+		atomic_load_explicit(&channel->peer_segment->doorbell, memory_order_relaxed);
+	if (ol_unlikely(doorbell + (flags & OL_FRAME_URGENT) >= OL_SHM_DOORBELL_ALL))
+		ol_shm_ring_doorbell(channel);
 }
 
-_Static_assert(OL_FRAME_URGENT + OL_SHM_BELL_URGENT == OL_SHM_BELL_ALL, "see the sum above");
+_Static_assert(OL_FRAME_URGENT + OL_SHM_DOORBELL_URGENT == OL_SHM_DOORBELL_ALL,
+	       "see the sum above");

@@ -7,7 +7,8 @@
 
 #include "link/shm/private.h"
 
-_Static_assert(sizeof(struct ol_shm_offer) <= sizeof(((struct ol_offer *)0)->bytes), "too long");
+_Static_assert(sizeof(struct ol_shm_conn_param) <= sizeof(((struct ol_conn_param *)0)->bytes),
+	       "too long");
 
 static bool drained(struct ol_channel *channel)
 {
@@ -39,8 +40,8 @@ static void destroy(struct ol_channel *base)
 	ol_shm_release(channel);
 }
 
-static int create(struct ol_link *base, const struct ol_name *peer, struct ol_offer *offer,
-		  struct ol_offer_fds *fds, struct ol_channel **created)
+static int create(struct ol_link *base, const struct ol_name *peer, struct ol_conn_param *param,
+		  struct ol_conn_fds *fds, struct ol_channel **created)
 {
 	struct ol_shm_link *link = ol_shm_link(base);
 	const bool *vacant = memchr(link->bit_taken, false, sizeof(link->bit_taken));
@@ -73,26 +74,26 @@ static int create(struct ol_link *base, const struct ol_name *peer, struct ol_of
 		destroy(&channel->base);
 		return error;
 	}
-	const struct ol_shm_offer mine = {
+	const struct ol_shm_conn_param mine = {
 		.inbox_bit = channel->inbox_bit,
 		.listens = base->host->listens,
 		.proof_address = (uintptr_t)&link->proof,
 		.proof = link->proof,
 	};
-	memcpy(offer->bytes, &mine, sizeof(mine));
+	memcpy(param->bytes, &mine, sizeof(mine));
 	fds->fd[0] = link->segment_fd;
 	fds->fd[1] = channel->ring_fd;
 	*created = &channel->base;
 	return 0;
 }
 
-static int join(struct ol_channel *base, const struct ol_offer *offer,
-		const struct ol_offer_fds *fds)
+static int join(struct ol_channel *base, const struct ol_conn_param *param,
+		const struct ol_conn_fds *fds)
 {
 	struct ol_shm_channel *channel = ol_shm_channel(base);
-	struct ol_shm_offer theirs;
+	struct ol_shm_conn_param theirs;
 
-	memcpy(&theirs, offer->bytes, sizeof(theirs));
+	memcpy(&theirs, param->bytes, sizeof(theirs));
 	if (!fds || fds->foreign || fds->fd[1] < 0 || theirs.inbox_bit >= OL_SHM_PEERS)
 		return ol_fail(FI_EINVAL, "a peer's offer of shared memory is incomplete");
 	channel->peer_inbox_bit = (uint16_t)theirs.inbox_bit;
@@ -115,7 +116,7 @@ static int start(struct ol_channel *base)
 	link->started[channel->inbox_bit] = channel;
 	link->started_count++;
 	link->channel_limit = ol_max(link->channel_limit, channel->inbox_bit + 1);
-	ol_task_add_poller(link->base.host->task, &link->poller);
+	ol_progress_add_poller(link->base.host->progress, &link->poller);
 	return 0;
 }
 
@@ -131,9 +132,9 @@ static void stop(struct ol_channel *base)
 
 	if (!channel->started)
 		return;
-	ol_shm_dismiss_all(channel);
+	ol_shm_split_close_all(channel);
 	ol_shm_retire(channel);
-	/* Before any completion hands a buffer back; pairs with ol_shm_read_now. */
+	/* Before any completion hands a buffer back; pairs with ol_shm_cma_read. */
 	atomic_store(&channel->out->withdrawn, 1);
 	atomic_thread_fence(memory_order_seq_cst);
 	ol_shm_retrieve_cells(channel);
@@ -146,11 +147,11 @@ static void close_link(struct ol_link *base)
 {
 	struct ol_shm_link *link = ol_shm_link(base);
 
-	ol_task_remove_poller(&link->poller);
+	ol_progress_remove_poller(&link->poller);
 	ol_timer_cancel(&link->reclaim);
-	for (struct ol_shm_channel *debtor; (debtor = link->debtors);) {
-		link->debtors = debtor->next_debtor;
-		ol_shm_release(debtor);
+	for (struct ol_shm_channel *draining; (draining = link->draining_list);) {
+		link->draining_list = draining->next_draining;
+		ol_shm_release(draining);
 	}
 	ol_shm_socket_close(link);
 	if (link->segment)
@@ -163,7 +164,7 @@ static void close_link(struct ol_link *base)
 
 static const struct ol_link_ops ops = {
 	.close = close_link,
-	.contact = ol_shm_contact,
+	.send_cm_msg = ol_shm_send_cm_msg,
 	.reaches = reaches,
 	.create = create,
 	.join = join,
@@ -172,11 +173,11 @@ static const struct ol_link_ops ops = {
 	.stop = stop,
 	.destroy = destroy,
 	.alive = ol_shm_alive,
-	.read_now = ol_shm_read_now,
-	.invite = ol_shm_invite,
-	.take_back = ol_shm_take_back,
-	.dismiss = ol_shm_dismiss,
-	.write_now = ol_shm_write_now,
+	.cma_read = ol_shm_cma_read,
+	.split_open = ol_shm_split_open,
+	.split_claim = ol_shm_split_claim,
+	.split_close = ol_shm_split_close,
+	.cma_write = ol_shm_cma_write,
 };
 
 int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
@@ -188,7 +189,7 @@ int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
 	link->base = (struct ol_link){.ops = &ops, .host = host, .kind = OL_LINK_SHM};
 	link->until_review = 1;
 	link->proof = ol_random();
-	link->segment_fd = link->beacon_fd = link->reply_fd = -1;
+	link->segment_fd = link->alive_fd = link->reply_fd = -1;
 	ol_poller_init(&link->poller, ol_shm_poll, ol_shm_arm);
 	ol_shm_cells_init(link);
 

@@ -17,7 +17,7 @@
 #define RECEIVE_BATCH 32
 #define RING_RETRY OL_MS
 
-#define FDS_MAX (1 + OL_OFFER_FDS) /* the reply socket comes first */
+#define FDS_MAX (1 + OL_CONN_FDS) /* the reply socket comes first */
 
 union control {
 	struct cmsghdr align;
@@ -69,8 +69,8 @@ static int send_past_backlog(int fd, const struct msghdr *header)
 	return result;
 }
 
-int ol_shm_contact(struct ol_link *link, const struct ol_name *to, const void *message,
-		   size_t length, const struct ol_offer_fds *fds)
+int ol_shm_send_cm_msg(struct ol_link *link, const struct ol_name *to, const void *message,
+		       size_t length, const struct ol_conn_fds *fds)
 {
 	struct sockaddr_un address;
 	union control control = {0};
@@ -86,29 +86,29 @@ int ol_shm_contact(struct ol_link *link, const struct ol_name *to, const void *m
 
 	if (!fds)
 		return send_past_backlog(own->socket.fd, &header);
-	const bool offers = fds->fd[0] >= 0;
+	const bool shares_memory = fds->fd[0] >= 0;
 	const int passed[FDS_MAX] = {own->reply_fd, fds->fd[0], fds->fd[1]};
-	const size_t size = offers ? sizeof(passed) : sizeof(*passed);
+	const size_t size = shares_memory ? sizeof(passed) : sizeof(*passed);
 
 	header.msg_control = &control;
 	header.msg_controllen = CMSG_SPACE(size);
 	control.align = (struct cmsghdr){
 		.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
 	memcpy(CMSG_DATA(&control.align), passed, size);
-	if (!offers)
+	if (!shares_memory)
 		return send_past_backlog(own->socket.fd, &header);
 	header.msg_name = NULL;
 	header.msg_namelen = 0;
 	return fds->reply < 0 ? -FI_EAGAIN : send_from(fds->reply, &header);
 }
 
-static int knock(struct ol_shm_channel *channel)
+static int send_doorbell(struct ol_shm_channel *channel)
 {
-	return ol_shm_contact(&channel->link->base, &channel->peer, NULL, 0, NULL);
+	return ol_shm_send_cm_msg(&channel->link->base, &channel->peer, NULL, 0, NULL);
 }
 
 /* Not named after the port, which another process may have taken over. */
-static socklen_t beacon_of(uint64_t proof, struct sockaddr_un *address)
+static socklen_t alive_address_of(uint64_t proof, struct sockaddr_un *address)
 {
 	static const char prefix[] = "\0onload:";
 	char *at = mempcpy(address->sun_path, prefix, sizeof(prefix) - 1);
@@ -122,21 +122,20 @@ bool ol_shm_alive(struct ol_channel *base)
 {
 	const struct ol_shm_channel *channel = ol_shm_channel(base);
 	struct sockaddr_un address;
-	const socklen_t length = beacon_of(channel->peer_proof, &address);
+	const socklen_t length = alive_address_of(channel->peer_proof, &address);
 
 	/* Connecting sends nothing. A beacon that is itself connected elsewhere gives EPERM. */
-	return !connect(channel->link->beacon_fd, (void *)&address, length) ||
-	       errno != ECONNREFUSED;
+	return !connect(channel->link->alive_fd, (void *)&address, length) || errno != ECONNREFUSED;
 }
 
-static void knock_or_owe(struct ol_shm_channel *channel)
+static void ring_or_owe(struct ol_shm_channel *channel)
 {
 	struct ol_shm_link *link = channel->link;
 
 	/* The queue that is full may be ours, and then the peer has not been woken. */
-	channel->ring_owed = knock(channel) == -FI_EAGAIN;
+	channel->ring_owed = send_doorbell(channel) == -FI_EAGAIN;
 	if (channel->ring_owed && !ol_timer_armed(&link->ring_again))
-		ol_timer_arm(&link->base.host->task->timers, &link->ring_again,
+		ol_timer_arm(&link->base.host->progress->timers, &link->ring_again,
 			     ol_now() + RING_RETRY);
 }
 
@@ -146,10 +145,10 @@ static void ring_again(struct ol_timer *timer)
 
 	for (unsigned bit = 0; bit < link->channel_limit; bit++)
 		if (link->started[bit] && link->started[bit]->ring_owed)
-			knock_or_owe(link->started[bit]);
+			ring_or_owe(link->started[bit]);
 }
 
-void ol_shm_ring_bell(struct ol_shm_channel *channel)
+void ol_shm_ring_doorbell(struct ol_shm_channel *channel)
 {
 	/*
 	 * The owner turns its bell off when it reads the datagram. If we did, and were killed
@@ -158,14 +157,14 @@ void ol_shm_ring_bell(struct ol_shm_channel *channel)
 	 */
 	const uint32_t sleeps = atomic_load(&channel->peer_segment->sleeps);
 
-	if (!atomic_load(&channel->peer_segment->bell) || sleeps == channel->rung_sleep)
+	if (!atomic_load(&channel->peer_segment->doorbell) || sleeps == channel->rung_sleep)
 		return;
 	channel->rung_sleep = sleeps;
-	knock_or_owe(channel);
+	ring_or_owe(channel);
 }
 
 /* Takes the descriptors and the sender out of a message. False if it is another user's. */
-static bool read_control(struct msghdr *header, struct ol_offer_fds *fds)
+static bool read_control(struct msghdr *header, struct ol_conn_fds *fds)
 {
 	int *const places[FDS_MAX] = {&fds->reply, &fds->fd[0], &fds->fd[1]};
 	bool same_user = false;
@@ -193,20 +192,21 @@ static bool read_control(struct msghdr *header, struct ol_offer_fds *fds)
 	return same_user;
 }
 
-static void receive(struct ol_watch *watch)
+static void receive(struct ol_fd_handler *handler)
 {
-	struct ol_shm_link *link = ol_container_of(watch, struct ol_shm_link, socket);
+	struct ol_shm_link *link = ol_container_of(handler, struct ol_shm_link, socket);
 
 	for (int i = 0; i < RECEIVE_BATCH; i++) {
-		_Alignas(8) char message[OL_CONTACT_MAX];
+		_Alignas(8) char message[OL_CM_MSG_MAX];
 		union control control;
 		struct iovec data = {message, sizeof(message)};
 		struct msghdr header = {.msg_iov = &data,
 					.msg_iovlen = 1,
 					.msg_control = &control,
 					.msg_controllen = sizeof(control)};
-		struct ol_offer_fds fds = OL_NO_FDS;
-		const ssize_t length = recvmsg(watch->fd, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+		struct ol_conn_fds fds = OL_NO_FDS;
+		const ssize_t length =
+			recvmsg(handler->fd, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
 		if (length < 0)
 			return;
@@ -218,14 +218,14 @@ static void receive(struct ol_watch *watch)
 		 * ever.
 		 */
 		if (length) {
-			link->base.host->contacted(link->base.host, &link->base, message,
-						   (size_t)length, &fds);
+			link->base.host->cm_msg_arrived(link->base.host, &link->base, message,
+							(size_t)length, &fds);
 			continue;
 		}
-		ol_offer_fds_close(&fds);
+		ol_conn_fds_close(&fds);
 		/* Whoever reads descriptors arms again afterwards, or holds a lease. */
 		if (!length)
-			atomic_store(&link->segment->bell, OL_SHM_BELL_OFF);
+			atomic_store(&link->segment->doorbell, OL_SHM_DOORBELL_OFF);
 	}
 }
 
@@ -236,29 +236,29 @@ int ol_shm_socket_open(struct ol_shm_link *link)
 	const int fd = open_socket();
 
 	ol_timer_init(&link->ring_again, ring_again);
-	link->socket = (struct ol_watch){.fd = fd, .ready = receive};
+	link->socket = (struct ol_fd_handler){.fd = fd, .ready = receive};
 	if (fd < 0)
 		return fd;
-	link->beacon_fd = open_socket();
-	if (link->beacon_fd < 0)
-		return link->beacon_fd;
+	link->alive_fd = open_socket();
+	if (link->alive_fd < 0)
+		return link->alive_fd;
 	link->reply_fd = open_socket();
 	if (link->reply_fd < 0)
 		return link->reply_fd;
 	if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) ||
-	    bind(link->beacon_fd, (void *)&address, beacon_of(link->proof, &address)) ||
+	    bind(link->alive_fd, (void *)&address, alive_address_of(link->proof, &address)) ||
 	    bind(fd, (void *)&address, address_of(&link->base.host->name, &address)) ||
 	    connect(link->reply_fd, (void *)&address, address_of(&link->base.host->name, &address)))
 		return ol_fail_system(errno, "name the shm link's socket");
-	return ol_task_watch(link->base.host->task, &link->socket);
+	return ol_progress_add_fd(link->base.host->progress, &link->socket);
 }
 
 void ol_shm_socket_close(struct ol_shm_link *link)
 {
 	ol_timer_cancel(&link->ring_again);
 	if (link->socket.fd >= 0)
-		ol_task_unwatch(link->base.host->task, &link->socket);
+		ol_progress_remove_fd(link->base.host->progress, &link->socket);
 	ol_fd_close(&link->socket.fd);
-	ol_fd_close(&link->beacon_fd);
+	ol_fd_close(&link->alive_fd);
 	ol_fd_close(&link->reply_fd);
 }

@@ -15,7 +15,7 @@
 #define OL_UDP_SEND_PARTS 512
 #define OL_UDP_RECEIVE_SLOTS 8
 #define OL_UDP_SLOT_BYTES (64 * OL_KIB)
-#define OL_UDP_CONTACTS 32
+#define OL_UDP_CM_TARGETS 32
 
 /* Names a channel at its receiver. Both fields are 0 for a handshake message. */
 struct ol_udp_key {
@@ -69,7 +69,7 @@ struct ol_udp_batch {
 };
 
 /* A recent handshake, remembered in case its port turns out to be closed. */
-struct ol_udp_contact {
+struct ol_udp_cm_target {
 	uint64_t incarnation;
 	union ol_sockaddr address;
 	bool refused;
@@ -77,7 +77,7 @@ struct ol_udp_contact {
 
 struct ol_udp {
 	struct ol_link link;
-	struct ol_watch watch;
+	struct ol_fd_handler handler;
 	struct ol_poller poller;  /* in the task while any channel is started */
 	struct ol_table channels; /* those that are started */
 	union ol_sockaddr address;
@@ -88,7 +88,7 @@ struct ol_udp {
 	bool stopping;
 	bool flowing; /* the last look at the socket found something */
 	bool errors;  /* the socket's error queue wants reading */
-	struct ol_udp_contact contacts[OL_UDP_CONTACTS];
+	struct ol_udp_cm_target cm_targets[OL_UDP_CM_TARGETS];
 	struct ol_udp_batch batch;
 	/* Untouched, and so not resident, until datagrams need them. */
 	_Alignas(OL_CACHE_LINE) uint8_t slots[OL_UDP_RECEIVE_SLOTS][OL_UDP_SLOT_BYTES];
@@ -139,8 +139,8 @@ void ol_udp_lend(struct ol_channel *channel, void *head, size_t length, struct i
 void ol_udp_flush(struct ol_udp *udp);
 
 /* Returns 0, or an errno value. */
-int ol_udp_send_contact(struct ol_udp *udp, const union ol_sockaddr *to, const void *message,
-			size_t length);
+int ol_udp_send_cm_msg(struct ol_udp *udp, const union ol_sockaddr *to, const void *message,
+		       size_t length);
 
 /* receive.c */
 

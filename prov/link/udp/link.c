@@ -8,7 +8,7 @@
 #include "link/udp/internal.h"
 
 /* The link's bytes of an offer. */
-struct offer {
+struct param {
 	uint16_t serial;
 	uint16_t frame_max;
 };
@@ -32,9 +32,9 @@ static int poll_socket(struct ol_poller *poller)
 	return work;
 }
 
-static void socket_ready(struct ol_watch *watch)
+static void socket_ready(struct ol_fd_handler *handler)
 {
-	struct ol_udp *udp = ol_container_of(watch, struct ol_udp, watch);
+	struct ol_udp *udp = ol_container_of(handler, struct ol_udp, handler);
 
 	/* With no datagram, it was a queued error that made the socket ready. */
 	if (!poll_socket(&udp->poller))
@@ -54,11 +54,11 @@ static bool address_of(const struct ol_udp *udp, const struct ol_name *name,
 	return name->port;
 }
 
-static int contact(struct ol_link *link, const struct ol_name *to, const void *message,
-		   size_t length, const struct ol_offer_fds *fds)
+static int send_cm_msg(struct ol_link *link, const struct ol_name *to, const void *message,
+		       size_t length, const struct ol_conn_fds *fds)
 {
 	struct ol_udp *udp = udp_of(link);
-	struct ol_udp_contact *recent = &udp->contacts[to->incarnation % OL_UDP_CONTACTS];
+	struct ol_udp_cm_target *recent = &udp->cm_targets[to->incarnation % OL_UDP_CM_TARGETS];
 	union ol_sockaddr address;
 
 	if (!address_of(udp, to, &address))
@@ -67,11 +67,11 @@ static int contact(struct ol_link *link, const struct ol_name *to, const void *m
 	if (!(to->flags & OL_NAME_SOCKET)) {
 		const bool refused = recent->refused && recent->incarnation == to->incarnation;
 
-		*recent = (struct ol_udp_contact){to->incarnation, address, false};
+		*recent = (struct ol_udp_cm_target){to->incarnation, address, false};
 		if (refused)
 			return -FI_ECONNREFUSED;
 	}
-	const int error = ol_udp_send_contact(udp, &address, message, length);
+	const int error = ol_udp_send_cm_msg(udp, &address, message, length);
 	if (error == EAGAIN || error == ENOBUFS || error == ENOMEM)
 		return -FI_EAGAIN;
 	/* The kernel gives this code both for a route that forbids it and for an earlier report. */
@@ -94,8 +94,8 @@ static bool drained(struct ol_channel *channel)
 	return true;
 }
 
-static int create(struct ol_link *link, const struct ol_name *peer, struct ol_offer *offer,
-		  struct ol_offer_fds *fds, struct ol_channel **channel)
+static int create(struct ol_link *link, const struct ol_name *peer, struct ol_conn_param *param,
+		  struct ol_conn_fds *fds, struct ol_channel **channel)
 {
 	struct ol_udp *udp = udp_of(link);
 	char text[OL_NAME_TEXT_MAX];
@@ -112,7 +112,7 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 	struct ol_udp_channel *made = malloc(sizeof(*made));
 	if (!made)
 		return ol_fail_system(ENOMEM, "make a udp channel");
-	const struct offer own = {
+	const struct param own = {
 		.serial = udp->next_serial++,
 		.frame_max = ol_min(ol_udp_frame_max(address.any.sa_family, mtu),
 				    udp->datagram_max - sizeof(struct ol_udp_record)),
@@ -126,24 +126,24 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_of
 			    .gives = OL_UDP_GIVES},
 		.udp = udp,
 		.address = address,
-		.entry.key = ol_udp_key_number((struct ol_udp_key){offer->token, own.serial}),
+		.entry.key = ol_udp_key_number((struct ol_udp_key){param->token, own.serial}),
 		.offload = udp->offload,
 	};
-	memset(offer->bytes, 0, sizeof(offer->bytes));
-	memcpy(offer->bytes, &own, sizeof(own));
+	memset(param->bytes, 0, sizeof(param->bytes));
+	memcpy(param->bytes, &own, sizeof(own));
 	*channel = &made->channel;
 	return 0;
 }
 
-static int join(struct ol_channel *channel, const struct ol_offer *offer,
-		const struct ol_offer_fds *fds)
+static int join(struct ol_channel *channel, const struct ol_conn_param *param,
+		const struct ol_conn_fds *fds)
 {
-	struct offer theirs;
+	struct param theirs;
 
-	memcpy(&theirs, offer->bytes, sizeof(theirs));
-	if (!offer->token || theirs.frame_max < OL_UDP_FRAME_MIN || theirs.frame_max % 4)
+	memcpy(&theirs, param->bytes, sizeof(theirs));
+	if (!param->token || theirs.frame_max < OL_UDP_FRAME_MIN || theirs.frame_max % 4)
 		return ol_fail(FI_EINVAL, "a peer's udp offer is malformed");
-	ol_udp_channel_of(channel)->remote = (struct ol_udp_key){offer->token, theirs.serial};
+	ol_udp_channel_of(channel)->remote = (struct ol_udp_key){param->token, theirs.serial};
 	channel->frame_max = ol_min(channel->frame_max, theirs.frame_max);
 	channel->frame_best = channel->frame_max;
 	return 0;
@@ -156,7 +156,7 @@ static int start(struct ol_channel *channel)
 
 	ol_table_add(&udp->channels, &own->entry);
 	own->started = true;
-	ol_task_add_poller(udp->link.host->task, &udp->poller);
+	ol_progress_add_poller(udp->link.host->progress, &udp->poller);
 	return 0;
 }
 
@@ -175,7 +175,7 @@ static void stop(struct ol_channel *channel)
 	own->started = false;
 	ol_table_remove(&udp->channels, &own->entry);
 	if (!udp->channels.count)
-		ol_task_remove_poller(&udp->poller);
+		ol_progress_remove_poller(&udp->poller);
 }
 
 static void destroy(struct ol_channel *channel)
@@ -186,7 +186,7 @@ static void destroy(struct ol_channel *channel)
 static void release(struct ol_udp *udp)
 {
 	ol_table_destroy(&udp->channels);
-	ol_fd_close(&udp->watch.fd);
+	ol_fd_close(&udp->handler.fd);
 	munmap(udp, sizeof(*udp));
 }
 
@@ -194,14 +194,14 @@ static void close_link(struct ol_link *link)
 {
 	struct ol_udp *udp = udp_of(link);
 
-	ol_task_unwatch(link->host->task, &udp->watch);
+	ol_progress_remove_fd(link->host->progress, &udp->handler);
 	link->host->stats->buffer_bytes -= sizeof(*udp);
 	release(udp);
 }
 
 static const struct ol_link_ops ops = {
 	.close = close_link,
-	.contact = contact,
+	.send_cm_msg = send_cm_msg,
 	.reaches = reaches,
 	.create = create,
 	.join = join,
@@ -241,7 +241,7 @@ int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, str
 	if (udp == MAP_FAILED)
 		return ol_fail_system(errno, "map the udp link's buffers");
 	udp->link = (struct ol_link){.ops = &ops, .host = host, .kind = OL_LINK_UDP};
-	udp->watch.ready = socket_ready;
+	udp->handler.ready = socket_ready;
 	udp->batch.serial = 1;
 	ol_table_init(&udp->channels);
 	ol_poller_init(&udp->poller, poll_socket, NULL);
@@ -250,7 +250,7 @@ int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, str
 	if (!error)
 		error = set_name(udp, host);
 	if (!error)
-		error = ol_task_watch(host->task, &udp->watch);
+		error = ol_progress_add_fd(host->progress, &udp->handler);
 	if (error) {
 		release(udp);
 		return error;

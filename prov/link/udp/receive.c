@@ -24,10 +24,10 @@ void ol_udp_decode(struct ol_udp *udp, const uint8_t *bytes, size_t length)
 		bytes += ol_udp_record_bytes(record.length);
 		length -= ol_udp_record_bytes(record.length);
 		if (ol_unlikely(!record.key.token)) {
-			if (record.key.serial || !record.length || record.length > OL_CONTACT_MAX)
+			if (record.key.serial || !record.length || record.length > OL_CM_MSG_MAX)
 				return;
 			if (!udp->stopping)
-				host->contacted(host, &udp->link, body, record.length, NULL);
+				host->cm_msg_arrived(host, &udp->link, body, record.length, NULL);
 			continue;
 		}
 		struct ol_udp_channel *channel =
@@ -49,7 +49,7 @@ static int read_datagrams(struct ol_udp *udp, size_t lengths[OL_UDP_RECEIVE_SLOT
 	struct iovec parts[OL_UDP_RECEIVE_SLOTS];
 
 	if (!udp->flowing) {
-		const ssize_t length = recv(udp->watch.fd, udp->slots[0], OL_UDP_SLOT_BYTES, 0);
+		const ssize_t length = recv(udp->handler.fd, udp->slots[0], OL_UDP_SLOT_BYTES, 0);
 
 		lengths[0] = length;
 		return length < 0 ? -1 : 1;
@@ -58,7 +58,7 @@ static int read_datagrams(struct ol_udp *udp, size_t lengths[OL_UDP_RECEIVE_SLOT
 		parts[i] = (struct iovec){udp->slots[i], OL_UDP_SLOT_BYTES};
 		messages[i].msg_hdr = (struct msghdr){.msg_iov = &parts[i], .msg_iovlen = 1};
 	}
-	const int count = recvmmsg(udp->watch.fd, messages, OL_UDP_RECEIVE_SLOTS, 0, NULL);
+	const int count = recvmmsg(udp->handler.fd, messages, OL_UDP_RECEIVE_SLOTS, 0, NULL);
 	for (int i = 0; i < count; i++)
 		lengths[i] = messages[i].msg_len;
 	return count;
@@ -84,7 +84,7 @@ int ol_udp_receive(struct ol_udp *udp)
 		ol_udp_flush(udp);
 	/* Without a lease, every datagram would wake the engine. */
 	if (udp->channels.count)
-		ol_task_expect(udp->link.host->task, OL_NEED_PROMPT);
+		ol_progress_request(udp->link.host->progress, OL_URGENCY_PROMPT);
 	return count;
 }
 
@@ -110,8 +110,8 @@ void ol_udp_narrow(struct ol_udp_channel *channel, unsigned mtu)
 static void port_closed(struct ol_udp *udp, const union ol_sockaddr *to, struct ol_udp_key quoted)
 {
 	if (!quoted.token) {
-		for (unsigned i = 0; i < OL_UDP_CONTACTS; i++)
-			udp->contacts[i].refused |= same_port(&udp->contacts[i].address, to);
+		for (unsigned i = 0; i < OL_UDP_CM_TARGETS; i++)
+			udp->cm_targets[i].refused |= same_port(&udp->cm_targets[i].address, to);
 		return;
 	}
 	ol_table_for_each(struct ol_udp_channel, channel, &udp->channels) {
@@ -145,7 +145,7 @@ static bool read_error(struct ol_udp *udp)
 				 .msg_iovlen = 1,
 				 .msg_control = control,
 				 .msg_controllen = sizeof(control)};
-	const ssize_t length = recvmsg(udp->watch.fd, &message, MSG_ERRQUEUE);
+	const ssize_t length = recvmsg(udp->handler.fd, &message, MSG_ERRQUEUE);
 
 	if (length < 0)
 		return false;

@@ -45,10 +45,10 @@ static int try_twice(struct ol_udp *udp, const struct msghdr *message)
 
 	for (unsigned attempt = 0; attempt < 2; attempt++) {
 		/* The kernel has less to copy in for sendto. */
-		if ((plain ? sendto(udp->watch.fd, message->msg_iov->iov_base,
+		if ((plain ? sendto(udp->handler.fd, message->msg_iov->iov_base,
 				    message->msg_iov->iov_len, 0, message->msg_name,
 				    message->msg_namelen)
-			   : sendmsg(udp->watch.fd, message, 0)) >= 0)
+			   : sendmsg(udp->handler.fd, message, 0)) >= 0)
 			return 0;
 		if (errno == EAGAIN || errno == ENOBUFS)
 			break;
@@ -73,17 +73,17 @@ static int send_message(struct ol_udp *udp, const struct msghdr *message)
 	return error;
 }
 
-int ol_udp_send_contact(struct ol_udp *udp, const union ol_sockaddr *to, const void *message,
-			size_t length)
+int ol_udp_send_cm_msg(struct ol_udp *udp, const union ol_sockaddr *to, const void *message,
+		       size_t length)
 {
-	uint8_t record[sizeof(struct ol_udp_record) + OL_CONTACT_MAX];
+	uint8_t record[sizeof(struct ol_udp_record) + OL_CM_MSG_MAX];
 	struct iovec part = {record, ol_udp_record_bytes(length)};
 	const struct msghdr header = {.msg_name = (void *)to,
 				      .msg_namelen = ol_udp_address_length(to),
 				      .msg_iov = &part,
 				      .msg_iovlen = 1};
 
-	if (length > OL_CONTACT_MAX)
+	if (length > OL_CM_MSG_MAX)
 		return EMSGSIZE;
 	memcpy(record + sizeof(struct ol_udp_record), message, length);
 	put_header(record, (struct ol_udp_key){0}, length);
@@ -157,7 +157,7 @@ void ol_udp_flush(struct ol_udp *udp)
 		const unsigned left = batch->run_count - done;
 
 		if (left > 1) {
-			const int sent = sendmmsg(udp->watch.fd, batch->messages + done, left, 0);
+			const int sent = sendmmsg(udp->handler.fd, batch->messages + done, left, 0);
 
 			if (sent == (int)left)
 				break;
@@ -259,22 +259,22 @@ static bool in_burst(struct ol_udp_channel *channel)
 		batch->burst = 0;
 	}
 	return ++batch->burst > BURST_FREE && host->settings->engine &&
-	       host->task->timers.clock() - batch->last_at < BURST_GAP;
+	       host->progress->timers.clock() - batch->last_at < BURST_GAP;
 }
 
 static void send_or_hold(struct ol_udp_channel *channel, unsigned flags)
 {
 	struct ol_udp *udp = channel->udp;
-	struct ol_task *task = udp->link.host->task;
+	struct ol_progress *progress = udp->link.host->progress;
 
 	if (ol_unlikely(!channel->started)) {
 		ol_udp_flush(udp);
 	} else if (flags & OL_FRAME_MORE || udp->receiving || in_burst(channel)) {
-		ol_task_expect(task, OL_NEED_PROMPT);
+		ol_progress_request(progress, OL_URGENCY_PROMPT);
 	} else {
 		ol_udp_flush(udp);
 		if (udp->batch.burst >= BURST_FREE)
-			udp->batch.last_at = task->timers.clock();
+			udp->batch.last_at = progress->timers.clock();
 	}
 }
 

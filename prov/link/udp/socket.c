@@ -84,14 +84,14 @@ static bool set_option(int fd, int level, int name, int value)
 /* With IP_PMTUDISC_WANT, routers would fragment a run's datagrams and never report their MTU. */
 void ol_udp_allow_fragments(struct ol_udp *udp, bool allow)
 {
-	set_option(udp->watch.fd, IPPROTO_IP, IP_MTU_DISCOVER,
+	set_option(udp->handler.fd, IPPROTO_IP, IP_MTU_DISCOVER,
 		   allow ? IP_PMTUDISC_WANT : IP_PMTUDISC_DO);
 }
 
 /* Each of these only makes the link faster or better informed, so none has to succeed. */
 static void tune(struct ol_udp *udp, int family)
 {
-	const int fd = udp->watch.fd;
+	const int fd = udp->handler.fd;
 	unsigned buffer = 0;
 	socklen_t length = sizeof(buffer);
 
@@ -149,19 +149,19 @@ int ol_udp_bind(struct ol_udp *udp, const union ol_sockaddr *address)
 	socklen_t length = ol_udp_address_length(address);
 	int error = 0;
 
-	udp->watch.fd = ol_fd_adopt(socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
-				    "open a UDP socket");
-	if (udp->watch.fd < 0)
-		return udp->watch.fd;
+	udp->handler.fd = ol_fd_adopt(socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+				      "open a UDP socket");
+	if (udp->handler.fd < 0)
+		return udp->handler.fd;
 	tune(udp, family);
 	memcpy(&udp->address, address, length);
 	if (!*port_of(&udp->address) && settings->port_low)
-		error = bind_in_range(udp->watch.fd, udp->address, settings);
-	else if (bind(udp->watch.fd, &udp->address.any, length))
+		error = bind_in_range(udp->handler.fd, udp->address, settings);
+	else if (bind(udp->handler.fd, &udp->address.any, length))
 		error = fail_to_bind(&udp->address);
-	if (!error && getsockname(udp->watch.fd, &udp->address.any, &length))
+	if (!error && getsockname(udp->handler.fd, &udp->address.any, &length))
 		error = ol_fail_system(errno, "read the UDP socket's address");
 	if (error)
-		ol_fd_close(&udp->watch.fd);
+		ol_fd_close(&udp->handler.fd);
 	return error;
 }

@@ -4,147 +4,148 @@
 
 #define FAILURE_LASTS OL_SECOND
 
-void ol_routes_open(struct ol_routes *routes, const struct ol_device *device)
+void ol_ah_cache_open(struct ol_ah_cache *ah_cache, const struct ol_device *device)
 {
-	*routes = (struct ol_routes){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER};
+	*ah_cache = (struct ol_ah_cache){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-static struct ol_route_key key_of(const struct ol_name *peer)
+static struct ol_ah_key key_of(const struct ol_name *peer)
 {
-	struct ol_route_key key = {.lid = peer->lid};
+	struct ol_ah_key key = {.lid = peer->lid};
 
 	memcpy(key.gid, peer->gid, sizeof(key.gid));
 	return key;
 }
 
-static struct ol_route *look_up(const struct ol_routes *routes, const struct ol_name *peer)
+static struct ol_ah *look_up(const struct ol_ah_cache *ah_cache, const struct ol_name *peer)
 {
-	const struct ol_route_key key = key_of(peer);
-	struct ol_route *route;
+	const struct ol_ah_key key = key_of(peer);
+	struct ol_ah *ah;
 
-	HASH_FIND(hh, routes->table, &key, sizeof(key), route);
-	return route;
+	HASH_FIND(hh, ah_cache->table, &key, sizeof(key), ah);
+	return ah;
 }
 
-int ol_routes_find(struct ol_routes *routes, const struct ol_name *peer, struct ibv_ah **handle)
+int ol_ah_cache_find(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
+		     struct ibv_ah **handle)
 {
 	int error = -FI_ENOENT;
 
-	pthread_mutex_lock(&routes->lock);
-	const struct ol_route *route = look_up(routes, peer);
-	if (route && route->handle) {
-		*handle = route->handle;
+	pthread_mutex_lock(&ah_cache->lock);
+	const struct ol_ah *ah = look_up(ah_cache, peer);
+	if (ah && ah->handle) {
+		*handle = ah->handle;
 		error = 0;
-	} else if (route && route->failed_at && ol_now() - route->failed_at < FAILURE_LASTS) {
+	} else if (ah && ah->failed_at && ol_now() - ah->failed_at < FAILURE_LASTS) {
 		error = -FI_EHOSTUNREACH;
 	}
-	pthread_mutex_unlock(&routes->lock);
+	pthread_mutex_unlock(&ah_cache->lock);
 	return error;
 }
 
-static struct ol_route *add(struct ol_routes *routes, const struct ol_name *peer)
+static struct ol_ah *add(struct ol_ah_cache *ah_cache, const struct ol_name *peer)
 {
-	struct ol_route *route = calloc(1, sizeof(*route));
+	struct ol_ah *ah = calloc(1, sizeof(*ah));
 
-	if (!route)
+	if (!ah)
 		return NULL;
-	route->key = key_of(peer);
-	HASH_ADD(hh, routes->table, key, sizeof(route->key), route);
-	if (!ol_hash_added(route)) {
-		free(route);
+	ah->key = key_of(peer);
+	HASH_ADD(hh, ah_cache->table, key, sizeof(ah->key), ah);
+	if (!ol_hash_added(ah)) {
+		free(ah);
 		return NULL;
 	}
-	routes->idle++;
-	return route;
+	ah_cache->idle++;
+	return ah;
 }
 
-static void resolve(struct ol_routes *routes, struct ol_route *route, const struct ol_name *peer)
+static void resolve(struct ol_ah_cache *ah_cache, struct ol_ah *ah, const struct ol_name *peer)
 {
-	struct ibv_ah_attr path = ol_hca_port_path(&routes->device->port, peer);
-	struct ibv_ah *handle = ibv_create_ah(routes->device->pd, &path);
+	struct ibv_ah_attr path = ol_hca_port_path(&ah_cache->device->port, peer);
+	struct ibv_ah *handle = ibv_create_ah(ah_cache->device->pd, &path);
 	const int error = errno;
 	char text[OL_NAME_TEXT_MAX];
 
 	if (!handle)
 		ol_warn("%s has no path to %s: %s; FI_ONLOAD_DEVICE selects another port or GID",
-			routes->device->port.device, ol_name_text(peer, text), strerror(error));
-	pthread_mutex_lock(&routes->lock);
-	route->handle = handle;
-	route->failed_at = handle ? 0 : ol_now();
-	pthread_mutex_unlock(&routes->lock);
+			ah_cache->device->port.device, ol_name_text(peer, text), strerror(error));
+	pthread_mutex_lock(&ah_cache->lock);
+	ah->handle = handle;
+	ah->failed_at = handle ? 0 : ol_now();
+	pthread_mutex_unlock(&ah_cache->lock);
 }
 
-struct ol_route *ol_routes_get(struct ol_routes *routes, const struct ol_name *peer)
+struct ol_ah *ol_ah_cache_get(struct ol_ah_cache *ah_cache, const struct ol_name *peer)
 {
-	pthread_mutex_lock(&routes->lock);
-	struct ol_route *route = look_up(routes, peer);
-	if (!route)
-		route = add(routes, peer);
-	if (route && !route->users++)
-		routes->idle--;
-	pthread_mutex_unlock(&routes->lock);
-	if (!route) {
+	pthread_mutex_lock(&ah_cache->lock);
+	struct ol_ah *ah = look_up(ah_cache, peer);
+	if (!ah)
+		ah = add(ah_cache, peer);
+	if (ah && !ah->users++)
+		ah_cache->idle--;
+	pthread_mutex_unlock(&ah_cache->lock);
+	if (!ah) {
 		ol_fail_system(ENOMEM, "remember a path");
 		return NULL;
 	}
-	if (!route->handle)
-		resolve(routes, route, peer);
-	if (route->handle)
-		return route;
-	ol_routes_put(routes, route);
+	if (!ah->handle)
+		resolve(ah_cache, ah, peer);
+	if (ah->handle)
+		return ah;
+	ol_ah_cache_put(ah_cache, ah);
 	return NULL;
 }
 
-void ol_routes_put(struct ol_routes *routes, struct ol_route *route)
+void ol_ah_cache_put(struct ol_ah_cache *ah_cache, struct ol_ah *ah)
 {
-	pthread_mutex_lock(&routes->lock);
-	if (!--route->users)
-		routes->idle++;
-	pthread_mutex_unlock(&routes->lock);
+	pthread_mutex_lock(&ah_cache->lock);
+	if (!--ah->users)
+		ah_cache->idle++;
+	pthread_mutex_unlock(&ah_cache->lock);
 }
 
-static void retire_to(struct ol_routes *routes, size_t keep)
+static void retire_to(struct ol_ah_cache *ah_cache, size_t keep)
 {
-	struct ol_route *route;
-	struct ol_route *next;
+	struct ol_ah *ah;
+	struct ol_ah *next;
 
-	HASH_ITER(hh, routes->table, route, next) {
-		if (route->users || routes->idle <= keep)
+	HASH_ITER(hh, ah_cache->table, ah, next) {
+		if (ah->users || ah_cache->idle <= keep)
 			continue;
-		HASH_DEL(routes->table, route);
-		routes->idle--;
-		route->next_retired = routes->retired;
-		routes->retired = route;
+		HASH_DEL(ah_cache->table, ah);
+		ah_cache->idle--;
+		ah->next_retired = ah_cache->retired;
+		ah_cache->retired = ah;
 	}
 }
 
-bool ol_routes_retire(struct ol_routes *routes)
+bool ol_ah_cache_retire(struct ol_ah_cache *ah_cache)
 {
-	const size_t most = ol_min(OL_ROUTES_IDLE_MAX, (size_t)routes->device->limits.max_ah / 4);
+	const size_t most = ol_min(OL_AH_IDLE_MAX, (size_t)ah_cache->device->limits.max_ah / 4);
 
-	pthread_mutex_lock(&routes->lock);
-	const bool crowded = routes->idle > most;
+	pthread_mutex_lock(&ah_cache->lock);
+	const bool crowded = ah_cache->idle > most;
 	if (crowded)
-		retire_to(routes, most / 2);
-	pthread_mutex_unlock(&routes->lock);
+		retire_to(ah_cache, most / 2);
+	pthread_mutex_unlock(&ah_cache->lock);
 	return crowded;
 }
 
-void ol_routes_trim(struct ol_routes *routes)
+void ol_ah_cache_trim(struct ol_ah_cache *ah_cache)
 {
-	while (routes->retired) {
-		struct ol_route *route = routes->retired;
+	while (ah_cache->retired) {
+		struct ol_ah *ah = ah_cache->retired;
 
-		routes->retired = route->next_retired;
-		if (route->handle)
-			ibv_destroy_ah(route->handle);
-		free(route);
+		ah_cache->retired = ah->next_retired;
+		if (ah->handle)
+			ibv_destroy_ah(ah->handle);
+		free(ah);
 	}
 }
 
-void ol_routes_close(struct ol_routes *routes)
+void ol_ah_cache_close(struct ol_ah_cache *ah_cache)
 {
-	retire_to(routes, 0);
-	ol_routes_trim(routes);
-	pthread_mutex_destroy(&routes->lock);
+	retire_to(ah_cache, 0);
+	ol_ah_cache_trim(ah_cache);
+	pthread_mutex_destroy(&ah_cache->lock);
 }

@@ -5,45 +5,46 @@
 #include "base/hash.h"
 #include "link/verbs/device.h"
 
-#define OL_ROUTES_IDLE_MAX 4096
+#define OL_AH_IDLE_MAX 4096
 
-struct ol_route {
-	struct ol_route_key {
+struct ol_ah {
+	struct ol_ah_key {
 		uint8_t gid[16];
 		uint16_t lid;
 	} key;
 	unsigned users;
 	struct ibv_ah *handle; /* NULL: making it failed */
 	uint64_t failed_at;
-	struct ol_route *next_retired;
+	struct ol_ah *next_retired;
 	UT_hash_handle hh;
 };
 
-struct ol_routes {
+struct ol_ah_cache {
 	const struct ol_device *device;
 	pthread_mutex_t lock;
-	struct ol_route *table;
+	struct ol_ah *table;
 	size_t idle;
-	struct ol_route *retired; /* guarded by the baton */
+	struct ol_ah *retired; /* guarded by the baton */
 };
 
-void ol_routes_open(struct ol_routes *routes, const struct ol_device *device);
-void ol_routes_close(struct ol_routes *routes);
+void ol_ah_cache_open(struct ol_ah_cache *ah_cache, const struct ol_device *device);
+void ol_ah_cache_close(struct ol_ah_cache *ah_cache);
 
 /*
- * The handle lasts until the next ol_routes_retire. -FI_ENOENT: there is none yet.
+ * The handle lasts until the next ol_ah_cache_retire. -FI_ENOENT: there is none yet.
  * -FI_EHOSTUNREACH: making one has just failed.
  */
-int ol_routes_find(struct ol_routes *routes, const struct ol_name *peer, struct ibv_ah **handle);
+int ol_ah_cache_find(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
+		     struct ibv_ah **handle);
 
 /* Slow: on Ethernet the kernel resolves the neighbour. One call at a time. NULL on failure. */
-struct ol_route *ol_routes_get(struct ol_routes *routes, const struct ol_name *peer);
-void ol_routes_put(struct ol_routes *routes, struct ol_route *route);
+struct ol_ah *ol_ah_cache_get(struct ol_ah_cache *ah_cache, const struct ol_name *peer);
+void ol_ah_cache_put(struct ol_ah_cache *ah_cache, struct ol_ah *ah);
 
 /* If too many are unused, takes the older half out of use and returns true. */
-bool ol_routes_retire(struct ol_routes *routes);
+bool ol_ah_cache_retire(struct ol_ah_cache *ah_cache);
 
 /* Destroys the retired handles. No outstanding send may have one. */
-void ol_routes_trim(struct ol_routes *routes);
+void ol_ah_cache_trim(struct ol_ah_cache *ah_cache);
 
 #endif

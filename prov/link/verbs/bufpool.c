@@ -12,7 +12,7 @@
 
 struct ol_slab {
 	struct ol_slab *next;
-	struct ol_pin *pin;
+	struct ol_reg *reg;
 	void *mapping;
 	size_t mapped;
 	char *buffers;
@@ -24,17 +24,17 @@ static atomic_size_t process_bytes;
 
 static void free_slab(struct ol_slab *slab)
 {
-	if (slab->pin)
-		ol_pin_release(slab->pin);
+	if (slab->reg)
+		ol_reg_release(slab->reg);
 	if (slab->mapping != MAP_FAILED)
 		munmap(slab->mapping, slab->mapped);
 	free(slab);
 }
 
 /* Slow. A full slab is one huge page, which spares both the CPU and the adapter translations. */
-static int make_slab(const struct ol_stock *stock, size_t count, struct ol_slab **made)
+static int make_slab(const struct ol_bufpool *bufpool, size_t count, struct ol_slab **made)
 {
-	struct ol_slab *slab = calloc(1, sizeof(*slab) + count * stock->record_size);
+	struct ol_slab *slab = calloc(1, sizeof(*slab) + count * bufpool->record_size);
 	const bool huge = count == SLAB_MAX;
 
 	if (!slab)
@@ -49,10 +49,10 @@ static int make_slab(const struct ol_stock *stock, size_t count, struct ol_slab 
 			slab->buffers += -(uintptr_t)slab->mapping % HUGE_PAGE;
 			madvise(slab->buffers, HUGE_PAGE, MADV_HUGEPAGE);
 		}
-		slab->pin = ol_pin_exact(stock->pd, slab->buffers, count * OL_BUFFER_SIZE,
-					 OL_PIN_LOCAL_WRITE);
+		slab->reg = ol_reg_exact(bufpool->pd, slab->buffers, count * OL_BUFFER_SIZE,
+					 OL_REG_LOCAL_WRITE);
 	}
-	if (!slab->pin) {
+	if (!slab->reg) {
 		const int error = errno;
 
 		free_slab(slab);
@@ -62,71 +62,72 @@ static int make_slab(const struct ol_stock *stock, size_t count, struct ol_slab 
 	return 0;
 }
 
-static void add_slab(struct ol_stock *stock, struct ol_slab *slab)
+static void add_slab(struct ol_bufpool *bufpool, struct ol_slab *slab)
 {
-	slab->next = stock->slabs;
-	stock->slabs = slab;
-	stock->count += (unsigned)slab->count;
-	stock->host->stats->buffer_bytes += slab->count * OL_BUFFER_SIZE;
+	slab->next = bufpool->slabs;
+	bufpool->slabs = slab;
+	bufpool->count += (unsigned)slab->count;
+	bufpool->host->stats->buffer_bytes += slab->count * OL_BUFFER_SIZE;
 	process_bytes += slab->count * OL_BUFFER_SIZE;
 	for (size_t i = 0; i < slab->count; i++)
-		stock->add(stock, slab->records + i * stock->record_size,
-			   slab->buffers + i * OL_BUFFER_SIZE, slab->pin->local_key);
+		bufpool->add(bufpool, slab->records + i * bufpool->record_size,
+			     slab->buffers + i * OL_BUFFER_SIZE, slab->reg->local_key);
 }
 
-static void grow(struct ol_chore *chore)
+static void grow(struct ol_work_item *work_item)
 {
-	struct ol_stock *stock = ol_container_of(chore, struct ol_stock, grow);
+	struct ol_bufpool *bufpool = ol_container_of(work_item, struct ol_bufpool, grow);
 	struct ol_slab *slab = NULL;
 	bool was_engine;
 
-	if (stock->count >= stock->ceiling)
+	if (bufpool->count >= bufpool->ceiling)
 		return;
-	const size_t count = ol_min(ol_min(stock->count, stock->ceiling - stock->count), SLAB_MAX);
-	ol_task_step_out(stock->host->task, &was_engine);
+	const size_t count =
+		ol_min(ol_min(bufpool->count, bufpool->ceiling - bufpool->count), SLAB_MAX);
+	ol_progress_unlock(bufpool->host->progress, &was_engine);
 	/* Most of a memlock limit is left for other endpoints and for the application's buffers. */
 	if (process_bytes + count * OL_BUFFER_SIZE <= ol_memlock_limit() / 4)
-		make_slab(stock, count, &slab);
-	ol_task_step_in(stock->host->task, was_engine);
+		make_slab(bufpool, count, &slab);
+	ol_progress_relock(bufpool->host->progress, was_engine);
 	if (slab) {
-		add_slab(stock, slab);
+		add_slab(bufpool, slab);
 		return;
 	}
-	if (!stock->retry_at)
+	if (!bufpool->retry_at)
 		ol_info("staying at %u buffers for want of locked memory; raise `ulimit -l`",
-			stock->count);
-	stock->retry_at = ol_now() + OL_SECOND;
+			bufpool->count);
+	bufpool->retry_at = ol_now() + OL_SECOND;
 }
 
-void ol_stock_grow(struct ol_stock *stock, unsigned ceiling)
+void ol_bufpool_grow(struct ol_bufpool *bufpool, unsigned ceiling)
 {
-	stock->ceiling = ceiling;
-	if (stock->count < ceiling && (!stock->retry_at || ol_now() >= stock->retry_at))
-		ol_task_defer(stock->host->task, &stock->grow);
+	bufpool->ceiling = ceiling;
+	if (bufpool->count < ceiling && (!bufpool->retry_at || ol_now() >= bufpool->retry_at))
+		ol_progress_defer(bufpool->host->progress, &bufpool->grow);
 }
 
-int ol_stock_open(struct ol_stock *stock, unsigned count)
+int ol_bufpool_open(struct ol_bufpool *bufpool, unsigned count)
 {
 	struct ol_slab *slab = NULL;
-	const int error = make_slab(stock, count, &slab);
+	const int error = make_slab(bufpool, count, &slab);
 
-	ol_chore_init(&stock->grow, grow);
+	ol_work_item_init(&bufpool->grow, grow);
 	if (slab)
-		add_slab(stock, slab);
+		add_slab(bufpool, slab);
 	return error;
 }
 
-void ol_stock_close(struct ol_stock *stock)
+void ol_bufpool_close(struct ol_bufpool *bufpool)
 {
-	if (!stock->slabs)
+	if (!bufpool->slabs)
 		return;
-	ol_chore_cancel(&stock->grow);
-	stock->host->stats->buffer_bytes -= stock->count * OL_BUFFER_SIZE;
-	process_bytes -= stock->count * OL_BUFFER_SIZE;
-	while (stock->slabs) {
-		struct ol_slab *slab = stock->slabs;
+	ol_work_item_cancel(&bufpool->grow);
+	bufpool->host->stats->buffer_bytes -= bufpool->count * OL_BUFFER_SIZE;
+	process_bytes -= bufpool->count * OL_BUFFER_SIZE;
+	while (bufpool->slabs) {
+		struct ol_slab *slab = bufpool->slabs;
 
-		stock->slabs = slab->next;
+		bufpool->slabs = slab->next;
 		free_slab(slab);
 	}
 }

@@ -8,25 +8,25 @@
 
 #define OL_BUFFER_SIZE (8 * OL_KIB + 256)
 
-struct ol_stock {
+struct ol_bufpool {
 	struct ol_link_host *host;
 	struct ibv_pd *pd;
 	size_t record_size;
 	/* Takes a new buffer, with a zeroed record that lasts as long. Runs with the baton. */
-	void (*add)(struct ol_stock *stock, void *record, char *buffer, uint32_t key);
+	void (*add)(struct ol_bufpool *bufpool, void *record, char *buffer, uint32_t key);
 
 	struct ol_slab *slabs;
 	unsigned count;
 	unsigned ceiling;
 	uint64_t retry_at; /* after a failure to grow */
-	struct ol_chore grow;
+	struct ol_work_item grow;
 };
 
 /* The first four fields are set. Returns 0 or an errno value; close it in either case. */
-int ol_stock_open(struct ol_stock *stock, unsigned count);
-void ol_stock_close(struct ol_stock *stock);
+int ol_bufpool_open(struct ol_bufpool *bufpool, unsigned count);
+void ol_bufpool_close(struct ol_bufpool *bufpool);
 
 /* Asks for up to twice as many buffers, but no more than `ceiling` in all. */
-void ol_stock_grow(struct ol_stock *stock, unsigned ceiling);
+void ol_bufpool_grow(struct ol_bufpool *bufpool, unsigned ceiling);
 
 #endif

@@ -6,83 +6,83 @@
 #include "link/verbs/tx.h"
 
 /* Ends all requests up to `serial`. `flushed`: that one was a read. */
-OL_INLINE void finish(struct ol_queue *queue, uint16_t serial, bool flushed)
+OL_INLINE void finish(struct ol_sq *sq, uint16_t serial, bool flushed)
 {
-	struct ol_sender *sender = queue->sender;
-	struct ol_ticket *ticket;
+	struct ol_verbs_tx *tx = sq->tx;
+	struct ol_wr_ctx *wr_ctx;
 
-	sender->room += (uint16_t)(serial - queue->finished);
-	queue->finished = serial;
-	queue->probing = false;
-	while ((ticket = queue->oldest) && (int16_t)(serial - ticket->serial) >= 0 &&
-	       (flushed || !ticket->needs_flush)) {
-		struct ol_copy *copy = ticket->copy;
+	tx->cq_credits += (uint16_t)(serial - sq->finished);
+	sq->finished = serial;
+	sq->probing = false;
+	while ((wr_ctx = sq->oldest) && (int16_t)(serial - wr_ctx->serial) >= 0 &&
+	       (flushed || !wr_ctx->needs_flush)) {
+		struct ol_rdma_req *rdma = wr_ctx->rdma;
 
-		queue->oldest = ticket->next;
-		if (!ticket->next)
-			queue->end = &queue->oldest;
-		if (ticket->buffer) {
-			if (copy && !(copy->flags & OL_COPY_WRITE))
-				memcpy(copy->local, ticket->buffer, copy->length);
-			queue->buffers--;
-			ol_sender_put_buffer(sender, ticket);
+		sq->oldest = wr_ctx->next;
+		if (!wr_ctx->next)
+			sq->end = &sq->oldest;
+		if (wr_ctx->buffer) {
+			if (rdma && !(rdma->flags & OL_RDMA_WRITE))
+				memcpy(rdma->local, wr_ctx->buffer, rdma->length);
+			sq->buffers--;
+			ol_verbs_tx_put_buffer(tx, wr_ctx);
 		} else {
-			ol_pool_put(&sender->tickets, ticket);
+			ol_pool_put(&tx->wr_ctxs, wr_ctx);
 		}
-		if (copy) {
-			if (!(copy->flags & OL_COPY_WRITE))
-				ol_mark_initialised(copy->local, copy->length);
-			sender->copies--;
-			copy->done(copy, 0);
+		if (rdma) {
+			if (!(rdma->flags & OL_RDMA_WRITE))
+				ol_mark_initialised(rdma->local, rdma->length);
+			tx->rdma_count--;
+			rdma->done(rdma, 0);
 		}
 	}
 }
 
-static void shut(struct ol_queue *queue)
+static void shut(struct ol_sq *sq)
 {
-	if (queue->sender->chained == queue)
-		ol_sender_ring(queue->sender);
-	queue->broken = true;
-	queue->quiet = 0;
-	queue->owes_flush = false;
-	ol_list_remove(&queue->node);
+	if (sq->tx->chained == sq)
+		ol_verbs_tx_post_chain(sq->tx);
+	sq->broken = true;
+	sq->quiet = 0;
+	sq->owes_flush = false;
+	ol_list_remove(&sq->node);
 }
 
-static struct ol_copy *detach_copy(struct ol_queue *queue, struct ol_ticket *ticket)
+static struct ol_rdma_req *detach_rdma(struct ol_sq *sq, struct ol_wr_ctx *wr_ctx)
 {
-	struct ol_copy *copy = ticket->copy;
+	struct ol_rdma_req *rdma = wr_ctx->rdma;
 
-	queue->sender->copies -= copy != NULL;
-	ticket->copy = NULL;
-	return copy;
+	sq->tx->rdma_count -= rdma != NULL;
+	wr_ctx->rdma = NULL;
+	return rdma;
 }
 
-void ol_queue_silence(struct ol_queue *queue)
+void ol_sq_silence(struct ol_sq *sq)
 {
-	shut(queue);
-	for (struct ol_ticket *ticket = queue->oldest; ticket; ticket = ticket->next)
-		detach_copy(queue, ticket);
+	shut(sq);
+	for (struct ol_wr_ctx *wr_ctx = sq->oldest; wr_ctx; wr_ctx = wr_ctx->next)
+		detach_rdma(sq, wr_ctx);
 }
 
-void ol_queue_break(struct ol_queue *queue, int error, const char *cause)
+void ol_sq_break(struct ol_sq *sq, int error, const char *cause)
 {
-	if (queue->broken)
+	if (sq->broken)
 		return;
-	ol_queue_silence(queue);
-	queue->fail(queue, error, cause);
+	ol_sq_silence(sq);
+	sq->fail(sq, error, cause);
 }
 
 /*
  * For a queue pair that a completion has shown to be in error, so that it touches no more memory.
  * The request with the serial number `denied`, if that is not negative, had a wrong key.
  */
-static void fail_copies(struct ol_queue *queue, int error, int denied)
+static void fail_rdmas(struct ol_sq *sq, int error, int denied)
 {
-	for (struct ol_ticket *ticket = queue->oldest; ticket; ticket = ticket->next) {
-		struct ol_copy *copy = detach_copy(queue, ticket);
+	for (struct ol_wr_ctx *wr_ctx = sq->oldest; wr_ctx; wr_ctx = wr_ctx->next) {
+		struct ol_rdma_req *rdma = detach_rdma(sq, wr_ctx);
 
-		if (copy)
-			copy->done(copy, ticket->serial == denied ? FI_EACCES : error);
+		if (rdma)
+			rdma->done(rdma, wr_ctx->serial == denied ? FI_EACCES : error);
 	}
 }
 
@@ -102,39 +102,38 @@ static int code_of(enum ibv_wc_status status)
 	}
 }
 
-static OL_COLD void complete_in_error(struct ol_queue *queue, uint16_t serial,
-				      enum ibv_wc_status status)
+static OL_COLD void complete_in_error(struct ol_sq *sq, uint16_t serial, enum ibv_wc_status status)
 {
 	char cause[128];
 
-	if (queue->broken)
+	if (sq->broken)
 		return;
 	/* Every request that fails has a completion, so those before the first succeeded. */
-	shut(queue);
-	if (ol_queue_awaits(queue, serial))
-		finish(queue, serial - 1, false);
-	snprintf(cause, sizeof(cause), "queue pair %u failed: %s", queue->pair->qp_num,
+	shut(sq);
+	if (ol_sq_awaits(sq, serial))
+		finish(sq, serial - 1, false);
+	snprintf(cause, sizeof(cause), "queue pair %u failed: %s", sq->qp->qp_num,
 		 ibv_wc_status_str(status));
-	fail_copies(queue, code_of(status), status == IBV_WC_REM_ACCESS_ERR ? serial : -1);
-	queue->fail(queue, code_of(status), cause);
+	fail_rdmas(sq, code_of(status), status == IBV_WC_REM_ACCESS_ERR ? serial : -1);
+	sq->fail(sq, code_of(status), cause);
 }
 
-void ol_sender_complete(const struct ibv_wc *completion)
+void ol_verbs_tx_complete(const struct ibv_wc *completion)
 {
 	const uint64_t address_mask = (UINT64_C(1) << OL_SERIAL_SHIFT) - 1 - OL_ID_SEND;
-	struct ol_queue *queue = (struct ol_queue *)(uintptr_t)(completion->wr_id & address_mask);
+	struct ol_sq *sq = (struct ol_sq *)(uintptr_t)(completion->wr_id & address_mask);
 	const uint16_t serial = (uint16_t)(completion->wr_id >> OL_SERIAL_SHIFT);
 
-	queue->sender->awaited = false;
+	sq->tx->awaited = false;
 	if (ol_unlikely(completion->status != IBV_WC_SUCCESS))
-		complete_in_error(queue, serial, completion->status);
+		complete_in_error(sq, serial, completion->status);
 	else
-		finish(queue, serial, completion->opcode == IBV_WC_RDMA_READ);
+		finish(sq, serial, completion->opcode == IBV_WC_RDMA_READ);
 }
 
-void ol_queue_reclaim(struct ol_queue *queue)
+void ol_sq_reclaim(struct ol_sq *sq)
 {
-	finish(queue, ol_queue_serial(queue), true);
-	queue->signalled = queue->finished;
-	queue->post_failed = false;
+	finish(sq, ol_sq_serial(sq), true);
+	sq->signalled = sq->finished;
+	sq->post_failed = false;
 }

@@ -24,12 +24,12 @@ static void serve_event(struct ol_device *device, const struct ibv_async_event *
 
 	switch (event->event_type) {
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
-		ol_receiver_ran_low(event->element.srq->srq_context);
+		ol_srq_ran_low(event->element.srq->srq_context);
 		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
-		ol_queue_break(event->element.qp->qp_context, FI_ECONNRESET, text);
+		ol_sq_break(event->element.qp->qp_context, FI_ECONNRESET, text);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 	case IBV_EVENT_CQ_ERR:
@@ -49,9 +49,9 @@ static void serve_event(struct ol_device *device, const struct ibv_async_event *
 	}
 }
 
-static void read_events(struct ol_watch *watch)
+static void read_events(struct ol_fd_handler *handler)
 {
-	struct ol_device *device = ol_container_of(watch, struct ol_device, events);
+	struct ol_device *device = ol_container_of(handler, struct ol_device, events);
 	struct ibv_async_event event;
 
 	/* Until the acknowledgement, nobody can finish destroying the event's object. */
@@ -60,74 +60,75 @@ static void read_events(struct ol_watch *watch)
 		ibv_ack_async_event(&event);
 	}
 	if (errno == EIO)
-		ol_task_defer(device->task, &device->abandon);
+		ol_progress_defer(device->progress, &device->abandon);
 }
 
-static void abandon(struct ol_chore *chore)
+static void abandon(struct ol_work_item *work_item)
 {
-	struct ol_device *device = ol_container_of(chore, struct ol_device, abandon);
+	struct ol_device *device = ol_container_of(work_item, struct ol_device, abandon);
 
-	ol_task_unwatch(device->task, &device->events);
-	ol_list_for_each(node, &device->rails)
-		ol_rail_abandon(ol_container_of(node, struct ol_rail, node));
+	ol_progress_remove_fd(device->progress, &device->events);
+	ol_list_for_each(node, &device->ifaces)
+		ol_verbs_iface_abandon(ol_container_of(node, struct ol_verbs_iface, node));
 }
 
-static void read_unmaps(struct ol_watch *watch)
+static void read_unmaps(struct ol_fd_handler *handler)
 {
-	struct ol_device *device = ol_container_of(watch, struct ol_device, unmaps);
+	struct ol_device *device = ol_container_of(handler, struct ol_device, unmaps);
 	eventfd_t count;
 
-	if (!eventfd_read(watch->fd, &count))
-		ol_task_defer(device->task, &device->purge);
+	if (!eventfd_read(handler->fd, &count))
+		ol_progress_defer(device->progress, &device->purge);
 }
 
-static void purge(struct ol_chore *chore)
+static void purge(struct ol_work_item *work_item)
 {
-	struct ol_task *task = ol_container_of(chore, struct ol_device, purge)->task;
+	struct ol_progress *progress =
+		ol_container_of(work_item, struct ol_device, purge)->progress;
 	bool was_engine;
 
-	ol_task_step_out(task, &was_engine);
-	ol_cache_purge();
-	ol_task_step_in(task, was_engine);
+	ol_progress_unlock(progress, &was_engine);
+	ol_mr_cache_purge();
+	ol_progress_relock(progress, was_engine);
 }
 
-int ol_device_attach(struct ol_device *device, struct ol_task *task, struct ol_list *node)
+int ol_device_attach(struct ol_device *device, struct ol_progress *progress, struct ol_list *node)
 {
-	if (ol_list_empty(&device->rails)) {
-		int error = ol_task_watch(task, &device->events);
+	if (ol_list_empty(&device->ifaces)) {
+		int error = ol_progress_add_fd(progress, &device->events);
 
 		if (error)
 			return error;
-		error = device->unmaps.fd < 0 ? 0 : ol_task_watch(task, &device->unmaps);
+		error = device->unmaps.fd < 0 ? 0 : ol_progress_add_fd(progress, &device->unmaps);
 		if (error) {
-			ol_task_unwatch(task, &device->events);
+			ol_progress_remove_fd(progress, &device->events);
 			return error;
 		}
-		device->task = task;
+		device->progress = progress;
 	}
-	ol_list_append(&device->rails, node);
+	ol_list_append(&device->ifaces, node);
 	return 0;
 }
 
 void ol_device_detach(struct ol_device *device, struct ol_list *node)
 {
 	ol_list_remove(node);
-	if (!ol_list_empty(&device->rails))
+	if (!ol_list_empty(&device->ifaces))
 		return;
-	ol_task_unwatch(device->task, &device->events);
+	ol_progress_remove_fd(device->progress, &device->events);
 	if (device->unmaps.fd >= 0)
-		ol_task_unwatch(device->task, &device->unmaps);
+		ol_progress_remove_fd(device->progress, &device->unmaps);
 	if (!ol_list_empty(&device->purge.node))
-		ol_cache_purge();
-	ol_chore_cancel(&device->purge);
-	ol_chore_cancel(&device->abandon);
+		ol_mr_cache_purge();
+	ol_work_item_cancel(&device->purge);
+	ol_work_item_cancel(&device->abandon);
 }
 
 static bool withhold_mapping(const struct ol_mapping *mapping, void *unused)
 {
 	if (mapping->of_device)
-		madvise((void *)mapping->span.start, mapping->span.end - mapping->span.start,
-			MADV_DONTFORK);
+		madvise((void *)mapping->interval.start,
+			mapping->interval.end - mapping->interval.start, MADV_DONTFORK);
 	return true;
 }
 
@@ -183,32 +184,32 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 		return error;
 	}
 	const bool caches = survives_forks && ol_settings_allow(settings, OL_LINK_RC);
-	device->events = (struct ol_watch){device->context->async_fd, read_events};
-	device->unmaps = (struct ol_watch){ol_cache_open(caches ? settings->pin_cache_bytes : 0),
-					   read_unmaps};
-	ol_chore_init(&device->purge, purge);
-	ol_chore_init(&device->abandon, abandon);
-	ol_list_init(&device->rails);
+	device->events = (struct ol_fd_handler){device->context->async_fd, read_events};
+	device->unmaps = (struct ol_fd_handler){
+		ol_mr_cache_open(caches ? settings->mr_cache_bytes : 0), read_unmaps};
+	ol_work_item_init(&device->purge, purge);
+	ol_work_item_init(&device->abandon, abandon);
+	ol_list_init(&device->ifaces);
 	*opened = device;
 	return 0;
 }
 
 void ol_device_close(struct ol_device *device)
 {
-	ol_cache_close(device->pd);
+	ol_mr_cache_close(device->pd);
 	ibv_dealloc_pd(device->pd);
 	close_context(device);
 }
 
-struct ol_pin *ol_device_expose(struct ol_device *device, void *memory, size_t length,
+struct ol_reg *ol_device_expose(struct ol_device *device, void *memory, size_t length,
 				unsigned access)
 {
 	if (!length || length > device->limits.max_mr_size)
 		return NULL;
-	return ol_pin_exact(device->pd, memory, length, access);
+	return ol_reg_exact(device->pd, memory, length, access);
 }
 
-void ol_device_withdraw(struct ol_device *device, struct ol_pin *pin)
+void ol_device_withdraw(struct ol_device *device, struct ol_reg *reg)
 {
-	ol_pin_release(pin);
+	ol_reg_release(reg);
 }

@@ -11,20 +11,20 @@ struct ol_device {
 	struct ol_hca_port port;
 	struct ibv_device_attr limits;
 
-	struct ol_task *task;
-	struct ol_watch events;
-	struct ol_watch unmaps; /* the cache's descriptor, or -1 */
-	struct ol_chore purge;
+	struct ol_progress *progress;
+	struct ol_fd_handler events;
+	struct ol_fd_handler unmaps; /* the cache's descriptor, or -1 */
+	struct ol_work_item purge;
 	/* After a fatal error the device's descriptors stay readable, so they are not watched. */
-	struct ol_chore abandon;
-	struct ol_list rails;
+	struct ol_work_item abandon;
+	struct ol_list ifaces;
 };
 
 /* Makes a descriptor of libibverbs non-blocking and adopts it. */
 void ol_device_adopt(int fd);
 
 /* The device's events are served while it has a rail. `node` is the rail's. */
-int ol_device_attach(struct ol_device *device, struct ol_task *task, struct ol_list *node);
+int ol_device_attach(struct ol_device *device, struct ol_progress *progress, struct ol_list *node);
 void ol_device_detach(struct ol_device *device, struct ol_list *node);
 
 #endif

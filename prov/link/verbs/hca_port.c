@@ -18,7 +18,7 @@
 #define HOP_LIMIT 64
 
 struct candidate {
-	struct ol_port_report report;
+	struct ol_hca_port_report report;
 	struct ol_hca_port port;
 	struct ibv_device *device;
 	bool excluded; /* by FI_ONLOAD_DEVICE */
@@ -44,7 +44,7 @@ struct adapter {
 static void record(struct survey *survey, struct candidate candidate)
 {
 	const struct ol_settings *settings = survey->settings;
-	struct ol_port_report *report = &candidate.report;
+	struct ol_hca_port_report *report = &candidate.report;
 	struct candidate *all = realloc(survey->candidates, (survey->count + 1) * sizeof(*all));
 
 	if (!all) {
@@ -76,7 +76,7 @@ static bool is_link_local(const uint8_t gid[16])
 static void examine_gid(struct survey *survey, struct candidate candidate,
 			const struct ibv_gid_entry *entry)
 {
-	struct ol_port_report *report = &candidate.report;
+	struct ol_hca_port_report *report = &candidate.report;
 	const bool routed = entry->gid_type == IBV_GID_TYPE_ROCE_V2;
 
 	report->gid_index = (int)entry->gid_index;
@@ -151,19 +151,20 @@ static int check_port(const struct ol_settings *settings, struct ibv_context *co
 /* Grows with the port's rate. Width and speed are each one bit of a mask. */
 static unsigned rate_of(const struct ibv_port_attr *attributes)
 {
-	static const uint8_t lanes[] = {1, 4, 8, 12, 2};
+	static const uint8_t channels[] = {1, 4, 8, 12, 2};
 	static const uint8_t gigabits[] = {2, 4, 8, 10, 14, 25, 50, 100};
 	const unsigned width = (unsigned)__builtin_ffs(attributes->active_width) - 1;
 	const unsigned speed = (unsigned)__builtin_ffs(attributes->active_speed) - 1;
 
-	return width < sizeof(lanes) && speed < sizeof(gigabits) ? lanes[width] * gigabits[speed]
-								 : 0;
+	return width < sizeof(channels) && speed < sizeof(gigabits)
+		       ? channels[width] * gigabits[speed]
+		       : 0;
 }
 
 static void examine_port(struct survey *survey, const struct adapter *adapter,
 			 struct candidate candidate, uint8_t number)
 {
-	struct ol_port_report *report = &candidate.report;
+	struct ol_hca_port_report *report = &candidate.report;
 	struct ol_hca_port *port = &candidate.port;
 	struct ibv_port_attr attributes;
 	const int error = ibv_query_port(adapter->context, number, &attributes);
@@ -382,7 +383,7 @@ static void end(struct survey *survey)
 }
 
 int ol_device_survey(const struct ol_settings *settings,
-		     void (*report)(void *context, const struct ol_port_report *finding),
+		     void (*report)(void *context, const struct ol_hca_port_report *finding),
 		     void *context, struct ol_reason *reason)
 {
 	struct survey survey = {.settings = settings};
@@ -391,7 +392,7 @@ int ol_device_survey(const struct ol_settings *settings,
 
 	for (size_t i = 0; report && i < survey.count; i++) {
 		struct candidate *candidate = &survey.candidates[i];
-		struct ol_port_report *finding = &candidate->report;
+		struct ol_hca_port_report *finding = &candidate->report;
 
 		finding->chosen = candidate == best;
 		if (!finding->chosen && !finding->error)

@@ -16,82 +16,83 @@
 #define OL_POLL_BATCH 16
 
 /* The part of a channel that both links have. */
-struct ol_lane {
+struct ol_verbs_channel {
 	struct ol_channel channel;
 	struct ol_entry entry;
-	struct ol_rail *rail;
+	struct ol_verbs_iface *iface;
 	uint32_t peer_token;
 };
 
 /* `qpn` is where its frames arrive. */
-OL_INLINE uint64_t ol_lane_key(uint32_t token, uint32_t qpn)
+OL_INLINE uint64_t ol_verbs_channel_key(uint32_t token, uint32_t qpn)
 {
 	return (uint64_t)qpn << 32 | token;
 }
 
 struct ol_ud {
 	struct ol_link link;
-	struct ol_queue queue;
-	struct ol_routes routes;
-	uint16_t last_by_retired; /* no later request goes by a retired route */
-	struct ol_list letters;	  /* handshake messages that wait for a route */
-	unsigned letter_count;
-	struct ol_chore resolve;
+	struct ol_sq sq;
+	struct ol_ah_cache ah_cache;
+	uint16_t last_by_retired;    /* no later request goes by a retired route */
+	struct ol_list pending_msgs; /* handshake messages that wait for a route */
+	unsigned pending_count;
+	struct ol_work_item resolve;
 	struct ol_timer repair;
 };
 
 struct ol_rc {
 	struct ol_link link;
-	atomic_size_t pairs;
+	atomic_size_t qp_count;
 	struct ol_list started;
 	struct ol_list stopped; /* the completion queue may still name them */
-	struct ol_timer bury;
-	struct ol_window_maker windows;
+	struct ol_timer reap;
+	struct ol_mw_maker windows;
 };
 
-struct ol_rail {
+struct ol_verbs_iface {
 	struct ol_poller poller;
 	struct ibv_cq *completions;
-	struct ol_table lanes;
+	struct ol_table channels;
 	uint32_t ud_qpn;
-	struct ol_receiver receiver;
+	struct ol_srq srq;
 	struct ibv_wc polled[OL_POLL_BATCH];
-	struct ol_sender sender;
+	struct ol_verbs_tx tx;
 
 	struct ol_link_host *host;
 	struct ol_device *device;
 	struct ol_list node; /* the device's */
 	struct ibv_comp_channel *channel;
-	struct ol_watch watch;
+	struct ol_fd_handler handler;
 	bool armed[OL_ARM_ALL + 1];
 	struct ol_ud ud;
 	struct ol_rc rc;
 };
 
 /* Frames are delivered to a lane from the first of these calls to the second. */
-int ol_rail_add(struct ol_lane *lane);
-void ol_rail_remove(struct ol_lane *lane);
+int ol_verbs_iface_add(struct ol_verbs_channel *common);
+void ol_verbs_iface_remove(struct ol_verbs_channel *common);
 
 /* Serves every completion that is there now. Not from inside the poller. */
-void ol_rail_drain(struct ol_rail *rail);
+void ol_verbs_iface_drain(struct ol_verbs_iface *iface);
 
 /* What both links ask of a queue pair. */
-struct ibv_qp_init_attr ol_rail_pair_attributes(const struct ol_rail *rail, enum ibv_qp_type type,
-						uint32_t depth, uint32_t inline_data);
+struct ibv_qp_init_attr ol_verbs_iface_qp_attributes(const struct ol_verbs_iface *iface,
+						     enum ibv_qp_type type, uint32_t depth,
+						     uint32_t inline_data);
 
 /* The device is gone. */
-void ol_rail_abandon(struct ol_rail *rail);
-void ol_rail_close(struct ol_rail *rail);
+void ol_verbs_iface_abandon(struct ol_verbs_iface *iface);
+void ol_verbs_iface_close(struct ol_verbs_iface *iface);
 
 /* Returns 0 or an errno value; close it in either case. */
-int ol_ud_open(struct ol_rail *rail);
-void ol_ud_close(struct ol_rail *rail);
+int ol_ud_open(struct ol_verbs_iface *iface);
+void ol_ud_close(struct ol_verbs_iface *iface);
 
-void ol_rc_open(struct ol_rail *rail);
-void ol_rc_close(struct ol_rail *rail);
+void ol_rc_open(struct ol_verbs_iface *iface);
+void ol_rc_close(struct ol_verbs_iface *iface);
 
 /* Asks queues that have sent nothing since the last sweep to give back what they hold. */
-void ol_rc_sweep(struct ol_rail *rail);
-void ol_rc_break_all(struct ol_rail *rail, const char *cause);
+void ol_rc_sweep(struct ol_verbs_iface *iface);
+void ol_rc_break_all(struct ol_verbs_iface *iface, const char *cause);
 
 #endif

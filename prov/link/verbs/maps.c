@@ -11,8 +11,8 @@ static bool read_mapping(FILE *maps, struct ol_mapping *mapping)
 
 	if (!fgets(line, sizeof(line), maps))
 		return false;
-	mapping->span.start = strtoull(line, &rest, 16);
-	mapping->span.end = strtoull(rest + 1, &rest, 16);
+	mapping->interval.start = strtoull(line, &rest, 16);
+	mapping->interval.end = strtoull(rest + 1, &rest, 16);
 	/* What is left is " rw-p offset device inode path". */
 	mapping->anonymous = strlen(rest) > 4 && rest[4] == 'p' &&
 			     (strstr(rest, " 00:00 0 ") || strstr(rest, " /anon_hugepage"));

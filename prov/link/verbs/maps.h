@@ -4,13 +4,13 @@
 
 #include "base/compiler.h"
 
-struct ol_span {
+struct ol_interval {
 	uintptr_t start;
 	uintptr_t end;
 };
 
 struct ol_mapping {
-	struct ol_span span;
+	struct ol_interval interval;
 	uint64_t inode; /* 0 without a file */
 	bool shared;
 	bool anonymous; /* and private */

@@ -15,9 +15,9 @@
 #include "stats/stats.h"
 
 struct entry {
-	struct ol_pin pin;
+	struct ol_reg reg;
 	struct ibv_pd *pd;
-	struct ol_span span;
+	struct ol_interval interval;
 	unsigned access;
 	unsigned users;
 	bool indexed;
@@ -37,7 +37,7 @@ static struct cache {
 	struct ol_list forming; /* being registered, and so far unchanged */
 	struct ol_list doomed;
 	size_t count;
-	struct entry *index[OL_CACHE_ENTRIES];
+	struct entry *index[OL_MR_CACHE_ENTRIES];
 } cache;
 
 static void reset(void)
@@ -50,7 +50,7 @@ static void reset(void)
 	ol_list_init(&cache.idle);
 	ol_list_init(&cache.forming);
 	ol_list_init(&cache.doomed);
-	ol_watcher_forget();
+	ol_uffd_forget();
 }
 
 static void initialise(void)
@@ -62,7 +62,7 @@ static void initialise(void)
 
 static size_t bytes_of(const struct entry *entry)
 {
-	return entry->span.end - entry->span.start;
+	return entry->interval.end - entry->interval.start;
 }
 
 static bool same_kind(const struct entry *one, const struct entry *other)
@@ -72,8 +72,8 @@ static bool same_kind(const struct entry *one, const struct entry *other)
 
 static bool contains(const struct entry *outer, const struct entry *inner)
 {
-	return same_kind(outer, inner) && outer->span.start <= inner->span.start &&
-	       outer->span.end >= inner->span.end;
+	return same_kind(outer, inner) && outer->interval.start <= inner->interval.start &&
+	       outer->interval.end >= inner->interval.end;
 }
 
 static bool sorts_after(const struct entry *one, const struct entry *other)
@@ -82,7 +82,7 @@ static bool sorts_after(const struct entry *one, const struct entry *other)
 		return (uintptr_t)one->pd > (uintptr_t)other->pd;
 	if (one->access != other->access)
 		return one->access > other->access;
-	return one->span.start > other->span.start;
+	return one->interval.start > other->interval.start;
 }
 
 /* The number of entries that do not sort after `key`. */
@@ -134,7 +134,7 @@ static void insert(struct entry *entry)
 	for (size_t at = cache.count; at-- > 0;)
 		if (contains(entry, cache.index[at]))
 			unindex(at);
-	if (cache.count == OL_CACHE_ENTRIES) {
+	if (cache.count == OL_MR_CACHE_ENTRIES) {
 		if (ol_list_empty(&cache.idle))
 			return;
 		doom_oldest();
@@ -146,21 +146,21 @@ static void insert(struct entry *entry)
 	entry->indexed = true;
 }
 
-static bool overlap(struct ol_span one, struct ol_span other)
+static bool overlap(struct ol_interval one, struct ol_interval other)
 {
 	return one.start < other.end && other.start < one.end;
 }
 
 static void apply_changes(void)
 {
-	struct ol_span changed;
+	struct ol_interval changed;
 
-	while (ol_watcher_take(&changed)) {
+	while (ol_uffd_take(&changed)) {
 		for (size_t at = cache.count; at-- > 0;)
-			if (overlap(cache.index[at]->span, changed))
+			if (overlap(cache.index[at]->interval, changed))
 				unindex(at);
 		ol_list_for_each_safe(node, &cache.forming)
-			if (overlap(ol_container_of(node, struct entry, node)->span, changed))
+			if (overlap(ol_container_of(node, struct entry, node)->interval, changed))
 				ol_list_remove(node);
 	}
 }
@@ -192,7 +192,7 @@ static bool reap(void)
 	return any;
 }
 
-void ol_cache_purge(void)
+void ol_mr_cache_purge(void)
 {
 	pthread_mutex_lock(&cache.lock);
 	apply_changes();
@@ -200,7 +200,7 @@ void ol_cache_purge(void)
 	reap();
 }
 
-bool ol_cache_evict(size_t bytes)
+bool ol_mr_cache_evict(size_t bytes)
 {
 	pthread_mutex_lock(&cache.lock);
 	const size_t keep = cache.idle_bytes - ol_min(bytes, cache.idle_bytes);
@@ -214,10 +214,10 @@ bool ol_cache_evict(size_t bytes)
 
 static int verbs_access(unsigned access)
 {
-	return (access & OL_PIN_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0) |
-	       (access & OL_PIN_GRANTS ? IBV_ACCESS_MW_BIND : 0) |
-	       (access & OL_PIN_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-	       (access & OL_PIN_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE
+	return (access & OL_REG_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0) |
+	       (access & OL_REG_MW_BIND ? IBV_ACCESS_MW_BIND : 0) |
+	       (access & OL_REG_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+	       (access & OL_REG_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE
 					     : 0);
 }
 
@@ -226,17 +226,17 @@ static int enrol(struct entry *entry)
 {
 	for (;;) {
 		/* The parentheses avoid a macro that picks a newer symbol for variable flags. */
-		entry->region = (ibv_reg_mr)(entry->pd, (void *)entry->span.start, bytes_of(entry),
-					     verbs_access(entry->access));
+		entry->region = (ibv_reg_mr)(entry->pd, (void *)entry->interval.start,
+					     bytes_of(entry), verbs_access(entry->access));
 		if (entry->region)
 			break;
 		const int error = errno ? errno : EIO;
-		if (error != ENOMEM || !ol_cache_evict(bytes_of(entry)))
+		if (error != ENOMEM || !ol_mr_cache_evict(bytes_of(entry)))
 			return error;
 	}
-	entry->pin.local_key = entry->region->lkey;
-	entry->pin.remote_key = entry->region->rkey;
-	entry->pin.needs_grant = entry->access & OL_PIN_GRANTS;
+	entry->reg.local_key = entry->region->lkey;
+	entry->reg.remote_key = entry->region->rkey;
+	entry->reg.needs_mw = entry->access & OL_REG_MW_BIND;
 	ol_stats_add_pinned((int64_t)bytes_of(entry));
 	return 0;
 }
@@ -245,45 +245,46 @@ static struct entry key_of(struct ibv_pd *pd, const void *memory, size_t length,
 {
 	return (struct entry){
 		.pd = pd,
-		.span = {(uintptr_t)memory, (uintptr_t)memory + length},
+		.interval = {(uintptr_t)memory, (uintptr_t)memory + length},
 		.access = access,
 		.users = 1,
 	};
 }
 
-struct ol_pin *ol_pin_exact(struct ibv_pd *pd, const void *memory, size_t length, unsigned access)
+struct ol_reg *ol_reg_exact(struct ibv_pd *pd, const void *memory, size_t length, unsigned access)
 {
 	struct entry *entry = malloc(sizeof(*entry));
 
 	if (!entry)
 		return NULL;
 	*entry = key_of(pd, memory, length, access);
-	entry->pin.exclusive = true;
+	entry->reg.exclusive = true;
 	const int error = enrol(entry);
 	if (!error)
-		return &entry->pin;
+		return &entry->reg;
 	free(entry);
 	errno = error;
 	return NULL;
 }
 
-void ol_pin_release(struct ol_pin *pin)
+void ol_reg_release(struct ol_reg *reg)
 {
-	destroy(ol_container_of(pin, struct entry, pin));
+	destroy(ol_container_of(reg, struct entry, reg));
 }
 
-struct ibv_mr *ol_pin_region(const struct ol_pin *pin)
+struct ibv_mr *ol_reg_mr(const struct ol_reg *reg)
 {
-	return ol_container_of(pin, struct entry, pin)->region;
+	return ol_container_of(reg, struct entry, reg)->region;
 }
 
-struct ol_pin *ol_cache_find(struct ibv_pd *pd, const void *memory, size_t length, unsigned access)
+struct ol_reg *ol_mr_cache_find(struct ibv_pd *pd, const void *memory, size_t length,
+				unsigned access)
 {
 	const struct entry key = key_of(pd, memory, length, access);
 	struct entry *entry = NULL;
 
 	pthread_mutex_lock(&cache.lock);
-	if (look_up(&key) && ol_watcher_settled()) {
+	if (look_up(&key) && ol_uffd_settled()) {
 		apply_changes();
 		entry = look_up(&key);
 	}
@@ -292,7 +293,7 @@ struct ol_pin *ol_cache_find(struct ibv_pd *pd, const void *memory, size_t lengt
 		ol_list_remove(&entry->node);
 	}
 	pthread_mutex_unlock(&cache.lock);
-	return entry ? &entry->pin : NULL;
+	return entry ? &entry->reg : NULL;
 }
 
 /* From here on, a change to the entry's pages takes it off `forming`. False: do not cache it. */
@@ -303,12 +304,13 @@ static bool begin_forming(struct entry *entry)
 	apply_changes();
 	ol_list_append(&cache.forming, &entry->node);
 	pthread_mutex_unlock(&cache.lock);
-	return wanted && ol_watcher_cover(entry->span);
+	return wanted && ol_uffd_cover(entry->interval);
 }
 
-struct ol_pin *ol_cache_make(struct ibv_pd *pd, const void *memory, size_t length, unsigned access)
+struct ol_reg *ol_mr_cache_make(struct ibv_pd *pd, const void *memory, size_t length,
+				unsigned access)
 {
-	struct ol_pin *found = ol_cache_find(pd, memory, length, access);
+	struct ol_reg *found = ol_mr_cache_find(pd, memory, length, access);
 	struct entry *entry = found ? NULL : malloc(sizeof(*entry));
 
 	if (!entry)
@@ -318,11 +320,11 @@ struct ol_pin *ol_cache_make(struct ibv_pd *pd, const void *memory, size_t lengt
 	 * Whole pages serve more transfers, but a peer's key must not reach a buffer's
 	 * neighbours.
 	 */
-	if (!(access & (OL_PIN_REMOTE_READ | OL_PIN_REMOTE_WRITE))) {
+	if (!(access & (OL_REG_REMOTE_READ | OL_REG_REMOTE_WRITE))) {
 		const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
 
-		entry->span.start &= ~(page - 1);
-		entry->span.end = ol_round_up(entry->span.end, page);
+		entry->interval.start &= ~(page - 1);
+		entry->interval.end = ol_round_up(entry->interval.end, page);
 	}
 	const bool watched = begin_forming(entry);
 	const int error = enrol(entry);
@@ -335,15 +337,15 @@ struct ol_pin *ol_cache_make(struct ibv_pd *pd, const void *memory, size_t lengt
 	pthread_mutex_unlock(&cache.lock);
 	reap();
 	if (!error)
-		return &entry->pin;
+		return &entry->reg;
 	free(entry);
 	errno = error;
 	return NULL;
 }
 
-bool ol_cache_drop(struct ol_pin *pin)
+bool ol_mr_cache_drop(struct ol_reg *reg)
 {
-	struct entry *entry = ol_container_of(pin, struct entry, pin);
+	struct entry *entry = ol_container_of(reg, struct entry, reg);
 
 	pthread_mutex_lock(&cache.lock);
 	if (!--entry->users) {
@@ -357,7 +359,7 @@ bool ol_cache_drop(struct ol_pin *pin)
 	return doomed;
 }
 
-int ol_cache_open(size_t bytes)
+int ol_mr_cache_open(size_t bytes)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct ol_reason reason;
@@ -367,7 +369,7 @@ int ol_cache_open(size_t bytes)
 	cache.users++;
 	cache.idle_limit = bytes;
 	if (bytes && cache.news < 0) {
-		cache.news = ol_watcher_start(&reason);
+		cache.news = ol_uffd_start(&reason);
 		if (cache.news < 0)
 			ol_warn("%s", reason.text);
 	}
@@ -381,11 +383,11 @@ static void stop_watching(void)
 	while (cache.count)
 		unindex(cache.count - 1);
 	if (cache.news >= 0)
-		ol_watcher_stop();
+		ol_uffd_stop();
 	cache.news = -1;
 }
 
-void ol_cache_close(struct ibv_pd *pd)
+void ol_mr_cache_close(struct ibv_pd *pd)
 {
 	pthread_mutex_lock(&cache.lock);
 	for (size_t at = cache.count; at-- > 0;)

@@ -14,11 +14,11 @@
 /* Before it, mlx5's driver writes past its send queue when a binding falls at the queue's end. */
 #define MLX5_BINDS_SINCE 41
 
-struct ol_window {
-	struct ol_grant grant;
+struct ol_mw_entry {
+	struct ol_mw mw;
 	struct ibv_mw *handle;
-	struct ol_window *next;
-	struct ol_window *next_shut;
+	struct ol_mw_entry *next;
+	struct ol_mw_entry *next_shut;
 };
 
 unsigned ol_verbs_release_of(const char *path)
@@ -50,7 +50,7 @@ unsigned ol_verbs_release(void)
 	return loaded_release;
 }
 
-bool ol_grants_work(const struct ibv_device_attr *device, unsigned release)
+bool ol_mw_is_supported(const struct ibv_device_attr *device, unsigned release)
 {
 	if ((device->vendor_id == MELLANOX_OUI || device->vendor_id == MELLANOX_PCI) &&
 	    release < MLX5_BINDS_SINCE)
@@ -59,13 +59,13 @@ bool ol_grants_work(const struct ibv_device_attr *device, unsigned release)
 								  IBV_DEVICE_MEM_WINDOW_TYPE_2B));
 }
 
-static void make_window(struct ol_chore *chore)
+static void make_window(struct ol_work_item *work_item)
 {
-	struct ol_window_maker *maker = ol_container_of(chore, struct ol_window_maker, chore);
+	struct ol_mw_maker *maker = ol_container_of(work_item, struct ol_mw_maker, work_item);
 	bool was_engine;
 
-	ol_task_step_out(maker->task, &was_engine);
-	struct ol_window *window = calloc(1, sizeof(*window));
+	ol_progress_unlock(maker->progress, &was_engine);
+	struct ol_mw_entry *window = calloc(1, sizeof(*window));
 	if (window)
 		window->handle = ibv_alloc_mw(maker->pd, IBV_MW_TYPE_2);
 	if (!window || !window->handle) {
@@ -73,95 +73,94 @@ static void make_window(struct ol_chore *chore)
 		free(window);
 		window = NULL;
 	}
-	ol_task_step_in(maker->task, was_engine);
+	ol_progress_relock(maker->progress, was_engine);
 	/* A request that came meanwhile is for this window too. */
-	ol_chore_cancel(chore);
+	ol_work_item_cancel(work_item);
 	maker->made = window;
 	maker->failed = !window;
 }
 
-void ol_window_maker_open(struct ol_window_maker *maker, struct ol_task *task, struct ibv_pd *pd)
+void ol_mw_maker_open(struct ol_mw_maker *maker, struct ol_progress *progress, struct ibv_pd *pd)
 {
-	*maker = (struct ol_window_maker){.task = task, .pd = pd};
-	ol_chore_init(&maker->chore, make_window);
+	*maker = (struct ol_mw_maker){.progress = progress, .pd = pd};
+	ol_work_item_init(&maker->work_item, make_window);
 }
 
-void ol_window_maker_close(struct ol_window_maker *maker)
+void ol_mw_maker_close(struct ol_mw_maker *maker)
 {
-	ol_chore_cancel(&maker->chore);
-	ol_grants_destroy(&(struct ol_grants){.all = maker->made});
+	ol_work_item_cancel(&maker->work_item);
+	ol_mw_pool_destroy(&(struct ol_mw_pool){.all = maker->made});
 }
 
 /* Needed only when the queue pair has more transfers open than ever before. */
-static int add_window(struct ol_grants *grants, struct ol_window_maker *maker)
+static int add_window(struct ol_mw_pool *mws, struct ol_mw_maker *maker)
 {
-	struct ol_window *window = maker->made;
+	struct ol_mw_entry *window = maker->made;
 
 	if (maker->failed) {
 		maker->failed = false;
 		return -FI_ENOMEM;
 	}
 	if (!window) {
-		ol_task_defer(maker->task, &maker->chore);
+		ol_progress_defer(maker->progress, &maker->work_item);
 		return -FI_EAGAIN;
 	}
 	maker->made = NULL;
-	window->next = grants->all;
-	grants->all = grants->shut = window;
+	window->next = mws->all;
+	mws->all = mws->shut = window;
 	return 0;
 }
 
-int ol_grants_open(struct ol_grants *grants, struct ol_window_maker *maker, struct ol_queue *queue,
-		   const struct ol_pin *pin, struct iovec memory, unsigned access,
-		   struct ol_grant **grant)
+int ol_mw_bind(struct ol_mw_pool *mws, struct ol_mw_maker *maker, struct ol_sq *sq,
+	       const struct ol_reg *reg, struct iovec memory, unsigned access, struct ol_mw **mw)
 {
-	int error = grants->shut ? 0 : add_window(grants, maker);
+	int error = mws->shut ? 0 : add_window(mws, maker);
 
 	if (error)
 		return error;
-	struct ol_window *window = grants->shut;
+	struct ol_mw_entry *window = mws->shut;
 	const struct ibv_mw_bind_info range = {
-		.mr = ol_pin_region(pin),
+		.mr = ol_reg_mr(reg),
 		.addr = (uintptr_t)memory.iov_base,
 		.length = memory.iov_len,
-		.mw_access_flags = access & OL_PIN_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE
+		.mw_access_flags = access & OL_REG_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE
 								: IBV_ACCESS_REMOTE_READ,
 	};
 
-	window->grant.key = ibv_inc_rkey(window->handle->rkey);
-	error = ol_queue_bind(queue, window->handle, window->grant.key, &range);
+	window->mw.key = ibv_inc_rkey(window->handle->rkey);
+	error = ol_sq_bind(sq, window->handle, window->mw.key, &range);
 	if (error)
 		return error;
-	grants->shut = window->next_shut;
-	*grant = &window->grant;
+	mws->shut = window->next_shut;
+	*mw = &window->mw;
 	return 0;
 }
 
-int ol_grants_shut(struct ol_grants *grants, struct ol_queue *queue, struct ol_grant *grant,
-		   struct ol_copy *notice)
+int ol_mw_invalidate(struct ol_mw_pool *mws, struct ol_sq *sq, struct ol_mw *mw,
+		     struct ol_rdma_req *notice)
 {
-	struct ol_window *window = ol_container_of(grant, struct ol_window, grant);
-	const int error = ol_queue_invalidate(queue, grant->key, notice);
+	struct ol_mw_entry *window = ol_container_of(mw, struct ol_mw_entry, mw);
+	const int error = ol_sq_invalidate(sq, mw->key, notice);
 
 	if (error)
 		return error;
 	/* Not earlier: the driver reads the old key when the binding is posted, as it now is. */
-	window->handle->rkey = grant->key;
+	window->handle->rkey = mw->key;
 	/* Its next binding follows on the same queue, so it need not wait. */
-	window->next_shut = grants->shut;
-	grants->shut = window;
+	window->next_shut = mws->shut;
+	mws->shut = window;
 	return 0;
 }
 
-void ol_grants_destroy(struct ol_grants *grants)
+void ol_mw_pool_destroy(struct ol_mw_pool *mws)
 {
-	while (grants->all) {
-		struct ol_window *window = grants->all;
+	while (mws->all) {
+		struct ol_mw_entry *window = mws->all;
 		const int error = ibv_dealloc_mw(window->handle);
 
 		if (error)
 			ol_fail_system(error, "destroy a memory window");
-		grants->all = window->next;
+		mws->all = window->next;
 		free(window);
 	}
 }

@@ -9,25 +9,25 @@
 #include "link/verbs/tx.h"
 
 /* mlx5 binds no more than this. */
-#define OL_GRANT_MAX (2048 * OL_MIB)
+#define OL_MW_MAX (2048 * OL_MIB)
 
 /* One queue pair's windows. All zeros at first. */
-struct ol_grants {
-	struct ol_window *all;
-	struct ol_window *shut;
+struct ol_mw_pool {
+	struct ol_mw_entry *all;
+	struct ol_mw_entry *shut;
 };
 
 /* Makes an endpoint's windows in a chore, one at a time: each is a command to the adapter. */
-struct ol_window_maker {
-	struct ol_task *task;
+struct ol_mw_maker {
+	struct ol_progress *progress;
 	struct ibv_pd *pd;
-	struct ol_chore chore;
-	struct ol_window *made; /* for the next queue pair that needs one */
+	struct ol_work_item work_item;
+	struct ol_mw_entry *made; /* for the next queue pair that needs one */
 	bool failed;
 };
 
-void ol_window_maker_open(struct ol_window_maker *maker, struct ol_task *task, struct ibv_pd *pd);
-void ol_window_maker_close(struct ol_window_maker *maker);
+void ol_mw_maker_open(struct ol_mw_maker *maker, struct ol_progress *progress, struct ibv_pd *pd);
+void ol_mw_maker_close(struct ol_mw_maker *maker);
 
 /* The rdma-core release that a file name such as libibverbs.so.1.14.44.0 gives; 0 if none. */
 unsigned ol_verbs_release_of(const char *path);
@@ -35,16 +35,15 @@ unsigned ol_verbs_release_of(const char *path);
 /* That of the loaded library. */
 unsigned ol_verbs_release(void);
 
-bool ol_grants_work(const struct ibv_device_attr *device, unsigned release);
+bool ol_mw_is_supported(const struct ibv_device_attr *device, unsigned release);
 
 /* As grant and revoke of a link. */
-int ol_grants_open(struct ol_grants *grants, struct ol_window_maker *maker, struct ol_queue *queue,
-		   const struct ol_pin *pin, struct iovec memory, unsigned access,
-		   struct ol_grant **grant);
-int ol_grants_shut(struct ol_grants *grants, struct ol_queue *queue, struct ol_grant *grant,
-		   struct ol_copy *notice);
+int ol_mw_bind(struct ol_mw_pool *mws, struct ol_mw_maker *maker, struct ol_sq *sq,
+	       const struct ol_reg *reg, struct iovec memory, unsigned access, struct ol_mw **mw);
+int ol_mw_invalidate(struct ol_mw_pool *mws, struct ol_sq *sq, struct ol_mw *mw,
+		     struct ol_rdma_req *notice);
 
 /* Slow. Ends all access. Call it before the queue pair is destroyed, which open windows hold. */
-void ol_grants_destroy(struct ol_grants *grants);
+void ol_mw_pool_destroy(struct ol_mw_pool *mws);
 
 #endif

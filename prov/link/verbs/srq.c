@@ -5,92 +5,91 @@
 #define RECEIVES_BASE 256
 #define RECEIVES_PER_PEER 16
 
-void ol_receiver_repost(struct ol_receiver *receiver)
+void ol_srq_repost(struct ol_srq *srq)
 {
 	struct ibv_recv_wr *refused = NULL;
-	const int error = ibv_post_srq_recv(receiver->queue, receiver->spent, &refused);
+	const int error = ibv_post_srq_recv(srq->handle, srq->spent, &refused);
 
-	receiver->spent = NULL;
-	receiver->until_repost = OL_REPOST_BATCH;
+	srq->spent = NULL;
+	srq->until_repost = OL_REPOST_BATCH;
 	if (ol_unlikely(error)) {
-		receiver->spent = refused;
-		receiver->until_repost = 1;
+		srq->spent = refused;
+		srq->until_repost = 1;
 		ol_fail_system(error, "post receive buffers");
 	}
 }
 
-static void add_buffer(struct ol_stock *stock, void *record, char *buffer, uint32_t key)
+static void add_buffer(struct ol_bufpool *bufpool, void *record, char *buffer, uint32_t key)
 {
-	struct ol_receive *receive = record;
+	struct ol_recv_wr *receive = record;
 
 	receive->buffer = (struct ibv_sge){(uintptr_t)buffer, OL_BUFFER_SIZE, key};
 	receive->request = (struct ibv_recv_wr){
 		.wr_id = (uintptr_t)receive, .sg_list = &receive->buffer, .num_sge = 1};
-	ol_receiver_recycle(ol_container_of(stock, struct ol_receiver, stock), receive);
+	ol_srq_recycle(ol_container_of(bufpool, struct ol_srq, bufpool), receive);
 }
 
 /* The event comes once for each arming. */
-static bool arm_limit(struct ibv_srq *queue, unsigned buffers)
+static bool arm_limit(struct ibv_srq *handle, unsigned buffers)
 {
 	struct ibv_srq_attr attributes = {.srq_limit = buffers / 4};
 
-	return !ibv_modify_srq(queue, &attributes, IBV_SRQ_LIMIT);
+	return !ibv_modify_srq(handle, &attributes, IBV_SRQ_LIMIT);
 }
 
 /* Arming is a command to the adapter, and polling must go on while the queue is nearly empty. */
-static void rearm(struct ol_chore *chore)
+static void rearm(struct ol_work_item *work_item)
 {
-	struct ol_receiver *receiver = ol_container_of(chore, struct ol_receiver, rearm);
-	struct ol_task *task = receiver->stock.host->task;
-	const unsigned buffers = receiver->stock.count;
+	struct ol_srq *srq = ol_container_of(work_item, struct ol_srq, rearm);
+	struct ol_progress *progress = srq->bufpool.host->progress;
+	const unsigned buffers = srq->bufpool.count;
 	bool was_engine;
 
-	ol_task_step_out(task, &was_engine);
-	const bool armed = arm_limit(receiver->queue, buffers);
-	ol_task_step_in(task, was_engine);
-	receiver->warns = armed;
+	ol_progress_unlock(progress, &was_engine);
+	const bool armed = arm_limit(srq->handle, buffers);
+	ol_progress_relock(progress, was_engine);
+	srq->warns = armed;
 }
 
-void ol_receiver_ran_low(struct ol_receiver *receiver)
+void ol_srq_ran_low(struct ol_srq *srq)
 {
-	ol_task_defer(receiver->stock.host->task, &receiver->rearm);
-	ol_stock_grow(&receiver->stock, (unsigned)ol_min(receiver->capacity,
-							 RECEIVES_BASE + (size_t)RECEIVES_PER_PEER *
-										 receiver->peers));
+	ol_progress_defer(srq->bufpool.host->progress, &srq->rearm);
+	ol_bufpool_grow(&srq->bufpool,
+			(unsigned)ol_min(srq->capacity,
+					 RECEIVES_BASE + (size_t)RECEIVES_PER_PEER * srq->peers));
 }
 
-int ol_receiver_open(struct ol_receiver *receiver, struct ol_link_host *host, struct ibv_pd *pd,
-		     unsigned capacity)
+int ol_srq_open(struct ol_srq *srq, struct ol_link_host *host, struct ibv_pd *pd, unsigned capacity)
 {
 	struct ibv_srq_init_attr attributes = {
-		.srq_context = receiver,
+		.srq_context = srq,
 		.attr = {.max_wr = capacity, .max_sge = 1},
 	};
 
-	*receiver = (struct ol_receiver){
+	*srq = (struct ol_srq){
 		.until_repost = OL_REPOST_BATCH,
 		.capacity = capacity,
-		.stock = {.host = host,
-			  .pd = pd,
-			  .record_size = sizeof(struct ol_receive),
-			  .add = add_buffer},
+		.bufpool = {.host = host,
+			    .pd = pd,
+			    .record_size = sizeof(struct ol_recv_wr),
+			    .add = add_buffer},
 	};
-	ol_chore_init(&receiver->rearm, rearm);
-	receiver->queue = ibv_create_srq(pd, &attributes);
-	if (!receiver->queue)
+	ol_work_item_init(&srq->rearm, rearm);
+	srq->handle = ibv_create_srq(pd, &attributes);
+	if (!srq->handle)
 		return errno ? errno : EIO;
 	const int error =
-		ol_stock_open(&receiver->stock, (unsigned)ol_min(capacity, OL_RECEIVES_FIRST));
+		ol_bufpool_open(&srq->bufpool, (unsigned)ol_min(capacity, OL_RECEIVES_FIRST));
 	if (!error)
-		receiver->warns = arm_limit(receiver->queue, receiver->stock.count);
+		srq->warns = arm_limit(srq->handle, srq->bufpool.count);
 	return error;
 }
 
-void ol_receiver_close(struct ol_receiver *receiver)
+void ol_srq_close(struct ol_srq *srq)
 {
-	if (receiver->queue) {
-		ol_chore_cancel(&receiver->rearm);
-		ibv_destroy_srq(receiver->queue);
+	if (srq->handle) {
+		ol_work_item_cancel(&srq->rearm);
+		ibv_destroy_srq(srq->handle);
 	}
-	ol_stock_close(&receiver->stock);
+	ol_bufpool_close(&srq->bufpool);
 }

@@ -12,36 +12,36 @@
 #define OL_REPOST_BATCH 16
 
 /* A buffer's prebuilt work request. Its address is its wr_id. */
-struct ol_receive {
+struct ol_recv_wr {
 	struct ibv_recv_wr request;
 	struct ibv_sge buffer;
 };
 
-struct ol_receiver {
+struct ol_srq {
 	struct ibv_recv_wr *spent;
 	unsigned until_repost;
 	unsigned peers; /* more of them may have more buffers */
 	unsigned capacity;
 	bool warns; /* the limit event is armed */
-	struct ibv_srq *queue;
-	struct ol_stock stock;
-	struct ol_chore rearm;
+	struct ibv_srq *handle;
+	struct ol_bufpool bufpool;
+	struct ol_work_item rearm;
 };
 
 /* Returns 0 or an errno value; close it in either case, after its queue pairs. */
-int ol_receiver_open(struct ol_receiver *receiver, struct ol_link_host *host, struct ibv_pd *pd,
-		     unsigned capacity);
-void ol_receiver_close(struct ol_receiver *receiver);
+int ol_srq_open(struct ol_srq *srq, struct ol_link_host *host, struct ibv_pd *pd,
+		unsigned capacity);
+void ol_srq_close(struct ol_srq *srq);
 
-void ol_receiver_ran_low(struct ol_receiver *receiver);
-void ol_receiver_repost(struct ol_receiver *receiver);
+void ol_srq_ran_low(struct ol_srq *srq);
+void ol_srq_repost(struct ol_srq *srq);
 
-OL_INLINE void ol_receiver_recycle(struct ol_receiver *receiver, struct ol_receive *receive)
+OL_INLINE void ol_srq_recycle(struct ol_srq *srq, struct ol_recv_wr *receive)
 {
-	receive->request.next = receiver->spent;
-	receiver->spent = &receive->request;
-	if (ol_unlikely(!--receiver->until_repost))
-		ol_receiver_repost(receiver);
+	receive->request.next = srq->spent;
+	srq->spent = &receive->request;
+	if (ol_unlikely(!--srq->until_repost))
+		ol_srq_repost(srq);
 }
 
 #endif

@@ -10,89 +10,89 @@
 #define BUFFERS_MAX 1024
 #define SPARE 2 /* entries of a queue that are kept for a nudge and a flush */
 #define SWEEP_DELAY (50 * OL_MS)
-#define BULK_COPY (64 * OL_KIB)
+#define BULK_RDMA (64 * OL_KIB)
 
 /* Chains */
 
-static void mark_signalled(struct ol_queue *queue, struct ibv_send_wr *latest)
+static void mark_signalled(struct ol_sq *sq, struct ibv_send_wr *latest)
 {
 	latest->send_flags |= IBV_SEND_SIGNALED;
-	queue->signalled = ol_queue_serial(queue);
+	sq->signalled = ol_sq_serial(sq);
 }
 
-OL_INLINE unsigned unsignalled(const struct ol_queue *queue)
+OL_INLINE unsigned unsignalled(const struct ol_sq *sq)
 {
-	return (uint16_t)(ol_queue_serial(queue) - queue->signalled);
+	return (uint16_t)(ol_sq_serial(sq) - sq->signalled);
 }
 
-OL_INLINE int space(const struct ol_queue *queue)
+OL_INLINE int space(const struct ol_sq *sq)
 {
-	return queue->depth - SPARE - ol_queue_outstanding(queue);
+	return sq->depth - SPARE - ol_sq_outstanding(sq);
 }
 
-void ol_sender_ring(struct ol_sender *sender)
+void ol_verbs_tx_post_chain(struct ol_verbs_tx *tx)
 {
-	struct ol_queue *queue = sender->chained;
-	struct ibv_send_wr *last = &sender->chain[sender->chain_length - 1].work;
+	struct ol_sq *sq = tx->chained;
+	struct ibv_send_wr *last = &tx->chain[tx->chain_length - 1].work;
 
-	if (sender->chain_awaited)
-		mark_signalled(queue, last);
+	if (tx->chain_awaited)
+		mark_signalled(sq, last);
 	last->next = NULL;
-	sender->chained = NULL;
-	sender->chain_length = 0;
-	sender->chain_awaited = false;
-	sender->quick_above = sender->half_room;
+	tx->chained = NULL;
+	tx->chain_length = 0;
+	tx->chain_awaited = false;
+	tx->short_above = tx->half_cq_credits;
 
-	const int until_signal = OL_SIGNAL_EVERY - 1 - (int)unsignalled(queue);
-	queue->quiet = space(queue) > 0 ? (uint16_t)ol_min(until_signal, space(queue)) : 0;
-	ol_queue_post(queue, &sender->chain[0].work);
+	const int until_signal = OL_SIGNAL_EVERY - 1 - (int)unsignalled(sq);
+	sq->quiet = space(sq) > 0 ? (uint16_t)ol_min(until_signal, space(sq)) : 0;
+	ol_sq_post(sq, &tx->chain[0].work);
 }
 
 /* The place of the queue's next request, which is not yet taken. */
-OL_INLINE struct ol_request *next_request(struct ol_queue *queue)
+OL_INLINE struct ol_send_wr *next_request(struct ol_sq *sq)
 {
-	struct ol_sender *sender = queue->sender;
+	struct ol_verbs_tx *tx = sq->tx;
 
-	if (sender->chained && sender->chained != queue)
-		ol_sender_ring(sender);
-	return &sender->chain[sender->chain_length];
+	if (tx->chained && tx->chained != sq)
+		ol_verbs_tx_post_chain(tx);
+	return &tx->chain[tx->chain_length];
 }
 
-static void put_off(struct ol_sender *sender)
+static void put_off(struct ol_verbs_tx *tx)
 {
-	sender->owes = true;
-	ol_task_expect(sender->task, OL_NEED_PROMPT);
+	tx->owes = true;
+	ol_progress_request(tx->progress, OL_URGENCY_PROMPT);
 }
 
-static void run_low(struct ol_sender *sender)
+static void run_low(struct ol_verbs_tx *tx)
 {
-	if (!ol_timer_armed(&sender->sweep))
-		ol_timer_arm(&sender->task->timers, &sender->sweep, ol_now() + SWEEP_DELAY);
+	if (!ol_timer_armed(&tx->sweep))
+		ol_timer_arm(&tx->progress->timers, &tx->sweep, ol_now() + SWEEP_DELAY);
 }
 
 /* Takes the request, whose opcode, flags and data are set. */
-OL_INLINE void append(struct ol_queue *queue, struct ol_request *request, bool more)
+OL_INLINE void append(struct ol_sq *sq, struct ol_send_wr *request, bool more)
 {
-	struct ol_sender *sender = queue->sender;
+	struct ol_verbs_tx *tx = sq->tx;
 
-	request->work.wr_id = ol_queue_next_id(queue);
-	if (ol_unlikely(sender->room < sender->half_room)) {
+	request->work.wr_id = ol_sq_next_id(sq);
+	if (ol_unlikely(tx->cq_credits < tx->half_cq_credits)) {
 		request->work.send_flags |= IBV_SEND_SIGNALED;
-		run_low(sender);
+		run_low(tx);
 	}
-	if ((request->work.send_flags & IBV_SEND_SIGNALED) || unsignalled(queue) >= OL_SIGNAL_EVERY)
-		mark_signalled(queue, &request->work);
-	sender->chained = queue;
-	if (++sender->chain_length == OL_CHAIN_MAX || !more) {
-		ol_sender_ring(sender);
+	if ((request->work.send_flags & IBV_SEND_SIGNALED) || unsignalled(sq) >= OL_SIGNAL_EVERY)
+		mark_signalled(sq, &request->work);
+	tx->chained = sq;
+	if (++tx->chain_length == OL_CHAIN_MAX || !more) {
+		ol_verbs_tx_post_chain(tx);
 		return;
 	}
 	request->work.next = &request[1].work;
-	sender->quick_above = UINT_MAX;
-	put_off(sender);
+	tx->short_above = UINT_MAX;
+	put_off(tx);
 }
 
-OL_INLINE void describe(struct ol_request *request, enum ibv_wr_opcode opcode, unsigned flags,
+OL_INLINE void describe(struct ol_send_wr *request, enum ibv_wr_opcode opcode, unsigned flags,
 			const void *data, size_t length, uint32_t key)
 {
 	request->work.opcode = opcode;
@@ -101,7 +101,7 @@ OL_INLINE void describe(struct ol_request *request, enum ibv_wr_opcode opcode, u
 	request->piece = (struct ibv_sge){(uintptr_t)data, (uint32_t)length, key};
 }
 
-OL_INLINE void aim(struct ol_request *request, uint64_t address, uint32_t key)
+OL_INLINE void aim(struct ol_send_wr *request, uint64_t address, uint32_t key)
 {
 	request->work.wr.rdma.remote_addr = address;
 	request->work.wr.rdma.rkey = key;
@@ -109,414 +109,411 @@ OL_INLINE void aim(struct ol_request *request, uint64_t address, uint32_t key)
 
 /* Requests that carry nothing */
 
-static bool takes_spare(const struct ol_queue *queue)
+static bool takes_spare(const struct ol_sq *sq)
 {
 	/* After a refused post, a completion would pass for that of the refused requests too. */
-	return !queue->broken && !queue->post_failed && queue->sender->room &&
-	       ol_queue_outstanding(queue) < queue->depth;
+	return !sq->broken && !sq->post_failed && sq->tx->cq_credits &&
+	       ol_sq_outstanding(sq) < sq->depth;
 }
 
 /* An empty write needs no key, and peers ignore an empty message. */
-void ol_queue_probe(struct ol_queue *queue)
+void ol_sq_probe(struct ol_sq *sq)
 {
-	struct ol_request *request = next_request(queue);
+	struct ol_send_wr *request = next_request(sq);
 
-	if (!takes_spare(queue))
+	if (!takes_spare(sq))
 		return;
-	if (queue->pair->qp_type == IBV_QPT_UD) {
+	if (sq->qp->qp_type == IBV_QPT_UD) {
 		describe(request, IBV_WR_SEND, IBV_SEND_SIGNALED, NULL, 0, 0);
-		request->work.wr.ud = queue->sender->quick.wr.ud;
-	} else if (queue->sends_only) {
+		request->work.wr.ud = sq->tx->short_wr.wr.ud;
+	} else if (sq->sends_only) {
 		describe(request, IBV_WR_SEND, IBV_SEND_SIGNALED, NULL, 0, 0);
 	} else {
 		describe(request, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, NULL, 0, 0);
 		aim(request, 0, 0);
 	}
-	append(queue, request, false);
+	append(sq, request, false);
 }
 
-void ol_queue_nudge(struct ol_queue *queue)
+void ol_sq_force_signal(struct ol_sq *sq)
 {
-	if (queue->sender->chained == queue) {
-		queue->sender->chain_awaited = true;
-		ol_sender_ring(queue->sender);
-	} else if (unsignalled(queue)) {
-		ol_queue_probe(queue);
+	if (sq->tx->chained == sq) {
+		sq->tx->chain_awaited = true;
+		ol_verbs_tx_post_chain(sq->tx);
+	} else if (unsignalled(sq)) {
+		ol_sq_probe(sq);
 	}
 }
 
-static void await(struct ol_queue *queue)
+static void await(struct ol_sq *sq)
 {
-	queue->sender->awaited = true;
-	ol_task_expect(queue->sender->task, OL_NEED_PROMPT);
+	sq->tx->awaited = true;
+	ol_progress_request(sq->tx->progress, OL_URGENCY_PROMPT);
 }
 
-bool ol_queue_passed(struct ol_queue *queue, uint16_t serial)
+bool ol_sq_passed(struct ol_sq *sq, uint16_t serial)
 {
-	if (queue->broken || !ol_queue_awaits(queue, serial))
+	if (sq->broken || !ol_sq_awaits(sq, serial))
 		return true;
-	ol_queue_nudge(queue);
-	await(queue);
+	ol_sq_force_signal(sq);
+	await(sq);
 	return false;
 }
 
-static void owe(struct ol_queue *queue)
+static void owe(struct ol_sq *sq)
 {
-	if (ol_list_empty(&queue->node))
-		ol_list_append(&queue->sender->owing, &queue->node);
-	put_off(queue->sender);
+	if (ol_list_empty(&sq->node))
+		ol_list_append(&sq->tx->owing, &sq->node);
+	put_off(sq->tx);
 }
 
 /* The next pass reports it, since the sender of a frame does not expect calls from below. */
-void ol_queue_post_failed(struct ol_queue *queue, int error)
+void ol_sq_post_failed(struct ol_sq *sq, int error)
 {
 	ol_fail_system(error, "post a work request");
-	queue->post_failed = true;
-	queue->quiet = 0;
-	owe(queue);
+	sq->post_failed = true;
+	sq->quiet = 0;
+	owe(sq);
 }
 
 /* The peer's adapter answers a read only after the writes before it have reached memory. */
-static void describe_flush(struct ol_sender *sender, struct ol_request *request)
+static void describe_flush(struct ol_verbs_tx *tx, struct ol_send_wr *request)
 {
-	describe(request, IBV_WR_RDMA_READ, IBV_SEND_SIGNALED, &sender->word, sizeof(sender->word),
-		 sender->word_pin->local_key);
+	describe(request, IBV_WR_RDMA_READ, IBV_SEND_SIGNALED, &tx->word, sizeof(tx->word),
+		 tx->word_reg->local_key);
 }
 
-static void flush(struct ol_queue *queue)
+static void flush(struct ol_sq *sq)
 {
-	struct ol_request *request = next_request(queue);
+	struct ol_send_wr *request = next_request(sq);
 
-	if (!takes_spare(queue)) {
-		owe(queue);
+	if (!takes_spare(sq)) {
+		owe(sq);
 		return;
 	}
-	describe_flush(queue->sender, request);
-	aim(request, queue->flush_word.address, queue->flush_word.key);
-	queue->owes_flush = false;
-	append(queue, request, false);
-	queue->flushing = ol_queue_serial(queue);
+	describe_flush(sq->tx, request);
+	aim(request, sq->flush_word.address, sq->flush_word.key);
+	sq->owes_flush = false;
+	append(sq, request, false);
+	sq->flushing = ol_sq_serial(sq);
 }
 
-void ol_sender_catch_up(struct ol_sender *sender)
+void ol_verbs_tx_catch_up(struct ol_verbs_tx *tx)
 {
 	struct ol_list owing;
 
-	sender->owes = false;
+	tx->owes = false;
 	ol_list_init(&owing);
-	ol_list_splice(&owing, &sender->owing);
+	ol_list_splice(&owing, &tx->owing);
 	while (!ol_list_empty(&owing)) {
-		struct ol_queue *queue = ol_list_first(&owing, struct ol_queue, node);
+		struct ol_sq *sq = ol_list_first(&owing, struct ol_sq, node);
 
-		ol_list_remove(&queue->node);
-		if (queue->post_failed)
-			ol_queue_break(queue, FI_EIO, "the adapter refused a work request");
-		else if (queue->owes_flush)
-			flush(queue);
+		ol_list_remove(&sq->node);
+		if (sq->post_failed)
+			ol_sq_break(sq, FI_EIO, "the adapter refused a work request");
+		else if (sq->owes_flush)
+			flush(sq);
 	}
-	if (sender->chained)
-		ol_sender_ring(sender);
+	if (tx->chained)
+		ol_verbs_tx_post_chain(tx);
 }
 
 /* Frames and copies */
 
 /* No queue may hold more than twice what is still free, so a stalled peer stalls no other. */
-OL_INLINE bool admits(struct ol_queue *queue, bool with_buffer)
+OL_INLINE bool admits(struct ol_sq *sq, bool with_buffer)
 {
-	struct ol_sender *sender = queue->sender;
+	struct ol_verbs_tx *tx = sq->tx;
 
-	if (ol_unlikely(queue->broken || queue->post_failed))
+	if (ol_unlikely(sq->broken || sq->post_failed))
 		return false;
-	if (ol_unlikely(with_buffer && queue->buffers >= 2 * sender->buffer_count)) {
-		ol_stock_grow(&sender->stock, BUFFERS_MAX);
-		run_low(sender);
-	} else if (ol_likely(space(queue) > 0 && ol_queue_outstanding(queue) < 2 * sender->room)) {
+	if (ol_unlikely(with_buffer && sq->buffers >= 2 * tx->buffer_count)) {
+		ol_bufpool_grow(&tx->bufpool, BUFFERS_MAX);
+		run_low(tx);
+	} else if (ol_likely(space(sq) > 0 && ol_sq_outstanding(sq) < 2 * tx->cq_credits)) {
 		return true;
 	}
-	if (queue->signalled == queue->finished)
-		ol_queue_nudge(queue);
-	await(queue);
+	if (sq->signalled == sq->finished)
+		ol_sq_force_signal(sq);
+	await(sq);
 	return false;
 }
 
 /* For the request that is about to be appended. */
-OL_INLINE void hold(struct ol_queue *queue, struct ol_ticket *ticket, struct ol_copy *copy,
+OL_INLINE void hold(struct ol_sq *sq, struct ol_wr_ctx *wr_ctx, struct ol_rdma_req *rdma,
 		    bool needs_flush)
 {
-	ticket->next = NULL;
-	ticket->copy = copy;
-	ticket->serial = ol_queue_serial(queue) + 1;
-	ticket->needs_flush = needs_flush;
-	*queue->end = ticket;
-	queue->end = &ticket->next;
+	wr_ctx->next = NULL;
+	wr_ctx->rdma = rdma;
+	wr_ctx->serial = ol_sq_serial(sq) + 1;
+	wr_ctx->needs_flush = needs_flush;
+	*sq->end = wr_ctx;
+	sq->end = &wr_ctx->next;
 }
 
 /* Describes the request as using the first free buffer, and takes that. */
-OL_INLINE struct ol_ticket *take_buffer(struct ol_queue *queue, struct ol_request *request,
+OL_INLINE struct ol_wr_ctx *take_buffer(struct ol_sq *sq, struct ol_send_wr *request,
 					enum ibv_wr_opcode opcode, size_t length)
 {
-	struct ol_sender *sender = queue->sender;
-	struct ol_ticket *ticket = sender->buffers;
-	const bool low = --sender->buffer_count < sender->stock.count / 2;
+	struct ol_verbs_tx *tx = sq->tx;
+	struct ol_wr_ctx *wr_ctx = tx->buffers;
+	const bool low = --tx->buffer_count < tx->bufpool.count / 2;
 
-	sender->buffers = ticket->next;
-	queue->buffers++;
-	describe(request, opcode, low ? IBV_SEND_SIGNALED : 0, ticket->buffer, length, ticket->key);
-	return ticket;
+	tx->buffers = wr_ctx->next;
+	sq->buffers++;
+	describe(request, opcode, low ? IBV_SEND_SIGNALED : 0, wr_ctx->buffer, length, wr_ctx->key);
+	return wr_ctx;
 }
 
-void *ol_queue_reserve_slowly(struct ol_queue *queue, size_t length)
+void *ol_sq_reserve_slow(struct ol_sq *sq, size_t length)
 {
-	struct ol_request *request = next_request(queue);
-	const bool with_buffer = length > queue->inline_max;
+	struct ol_send_wr *request = next_request(sq);
+	const bool with_buffer = length > sq->inline_max;
 
-	if (!admits(queue, with_buffer))
+	if (!admits(sq, with_buffer))
 		return NULL;
-	return with_buffer ? queue->sender->buffers->buffer : request->data;
+	return with_buffer ? sq->tx->buffers->buffer : request->data;
 }
 
-void ol_queue_commit_slowly(struct ol_queue *queue, size_t length, unsigned flags, uint32_t token)
+void ol_sq_commit_slow(struct ol_sq *sq, size_t length, unsigned flags, uint32_t token)
 {
-	struct ol_request *request = next_request(queue);
+	struct ol_send_wr *request = next_request(sq);
 
-	if (length > queue->inline_max)
-		hold(queue, take_buffer(queue, request, IBV_WR_SEND_WITH_IMM, length), NULL, false);
+	if (length > sq->inline_max)
+		hold(sq, take_buffer(sq, request, IBV_WR_SEND_WITH_IMM, length), NULL, false);
 	else
 		describe(request, IBV_WR_SEND_WITH_IMM, IBV_SEND_INLINE, request->data, length, 0);
 	request->work.send_flags |= ol_solicited(flags);
 	request->work.imm_data = token;
-	request->work.wr.ud = queue->sender->quick.wr.ud;
-	append(queue, request, flags & OL_FRAME_MORE);
+	request->work.wr.ud = sq->tx->short_wr.wr.ud;
+	append(sq, request, flags & OL_FRAME_MORE);
 }
 
-OL_INLINE bool is_inlined(const struct ol_queue *queue, const struct ol_copy *copy)
+OL_INLINE bool is_inlined(const struct ol_sq *sq, const struct ol_rdma_req *rdma)
 {
-	return (copy->flags & OL_COPY_WRITE) && copy->length <= queue->inline_max;
+	return (rdma->flags & OL_RDMA_WRITE) && rdma->length <= sq->inline_max;
 }
 
-OL_INLINE bool wants_flush(const struct ol_copy *copy)
+OL_INLINE bool wants_flush(const struct ol_rdma_req *rdma)
 {
-	return (copy->flags & (OL_COPY_WRITE | OL_COPY_VISIBLE)) ==
-	       (OL_COPY_WRITE | OL_COPY_VISIBLE);
+	return (rdma->flags & (OL_RDMA_WRITE | OL_RDMA_VISIBLE)) ==
+	       (OL_RDMA_WRITE | OL_RDMA_VISIBLE);
 }
 
 /* Makes the request that is about to be appended. Inline data stays in the caller's memory. */
-OL_INLINE void prepare_copy(struct ol_queue *queue, struct ol_request *request,
-			    struct ol_copy *copy, bool with_buffer)
+OL_INLINE void prepare_rdma(struct ol_sq *sq, struct ol_send_wr *request, struct ol_rdma_req *rdma,
+			    bool with_buffer)
 {
-	struct ol_sender *sender = queue->sender;
-	const bool writes = copy->flags & OL_COPY_WRITE;
+	struct ol_verbs_tx *tx = sq->tx;
+	const bool writes = rdma->flags & OL_RDMA_WRITE;
 	const enum ibv_wr_opcode opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
-	struct ol_ticket *ticket;
+	struct ol_wr_ctx *wr_ctx;
 
 	if (with_buffer) {
-		ticket = take_buffer(queue, request, opcode, copy->length);
+		wr_ctx = take_buffer(sq, request, opcode, rdma->length);
 	} else {
-		ticket = ol_pool_get(&sender->tickets);
-		if (is_inlined(queue, copy))
-			describe(request, opcode, IBV_SEND_INLINE, copy->local, copy->length, 0);
+		wr_ctx = ol_pool_get(&tx->wr_ctxs);
+		if (is_inlined(sq, rdma))
+			describe(request, opcode, IBV_SEND_INLINE, rdma->local, rdma->length, 0);
 		else
-			describe(request, opcode, 0, copy->local, copy->length,
-				 copy->pin->local_key);
+			describe(request, opcode, 0, rdma->local, rdma->length,
+				 rdma->reg->local_key);
 	}
-	aim(request, copy->remote_address, copy->remote_key);
-	hold(queue, ticket, copy, wants_flush(copy));
-	sender->copies++;
+	aim(request, rdma->remote_address, rdma->remote_key);
+	hold(sq, wr_ctx, rdma, wants_flush(rdma));
+	tx->rdma_count++;
 	if (with_buffer && writes)
-		memcpy(ticket->buffer, copy->local, copy->length);
+		memcpy(wr_ctx->buffer, rdma->local, rdma->length);
 }
 
-static OL_NOINLINE int copy_slowly(struct ol_queue *queue, struct ol_copy *copy)
+static OL_NOINLINE int rdma_slow(struct ol_sq *sq, struct ol_rdma_req *rdma)
 {
-	const bool with_buffer = !copy->pin && !is_inlined(queue, copy);
-	const bool more = copy->flags & OL_COPY_MORE;
-	struct ol_sender *sender = queue->sender;
-	struct ol_request *request = next_request(queue);
+	const bool with_buffer = !rdma->reg && !is_inlined(sq, rdma);
+	const bool more = rdma->flags & OL_RDMA_MORE;
+	struct ol_verbs_tx *tx = sq->tx;
+	struct ol_send_wr *request = next_request(sq);
 
-	if (!admits(queue, with_buffer) ||
-	    (!sender->tickets.free && !ol_pool_grow(&sender->tickets)))
+	if (!admits(sq, with_buffer) || (!tx->wr_ctxs.free && !ol_pool_grow(&tx->wr_ctxs)))
 		return -FI_EAGAIN;
-	ol_task_expect(sender->task, copy->length < BULK_COPY ? OL_NEED_PROMPT : OL_NEED_BULK);
-	prepare_copy(queue, request, copy, with_buffer);
-	if (is_inlined(queue, copy))
-		request->piece.addr = (uintptr_t)memcpy(request->data, copy->local, copy->length);
-	if (!wants_flush(copy)) {
-		sender->chain_awaited = true;
-		append(queue, request, more);
+	ol_progress_request(tx->progress,
+			    rdma->length < BULK_RDMA ? OL_URGENCY_PROMPT : OL_URGENCY_BULK);
+	prepare_rdma(sq, request, rdma, with_buffer);
+	if (is_inlined(sq, rdma))
+		request->piece.addr = (uintptr_t)memcpy(request->data, rdma->local, rdma->length);
+	if (!wants_flush(rdma)) {
+		tx->chain_awaited = true;
+		append(sq, request, more);
 		return 0;
 	}
 	/* A lone write shares its doorbell with its flush. Those that follow share one flush. */
-	const bool lone = !more && !ol_queue_awaits(queue, queue->flushing);
-	queue->owes_flush = true;
-	append(queue, request, more || lone);
+	const bool lone = !more && !ol_sq_awaits(sq, sq->flushing);
+	sq->owes_flush = true;
+	append(sq, request, more || lone);
 	if (lone)
-		flush(queue);
+		flush(sq);
 	else
-		owe(queue);
+		owe(sq);
 	return 0;
 }
 
 /* For a small copy that has room and joins no chain. */
-OL_INLINE int copy_quickly(struct ol_queue *queue, struct ol_copy *copy, bool with_buffer)
+OL_INLINE int rdma_short(struct ol_sq *sq, struct ol_rdma_req *rdma, bool with_buffer)
 {
-	struct ol_sender *sender = queue->sender;
-	struct ibv_send_wr *work = &sender->chain[0].work;
+	struct ol_verbs_tx *tx = sq->tx;
+	struct ibv_send_wr *work = &tx->chain[0].work;
 
-	prepare_copy(queue, &sender->chain[0], copy, with_buffer);
-	work->wr_id = ol_queue_next_id(queue);
-	if (wants_flush(copy)) {
-		work->next = &sender->flush.work;
-		aim(&sender->flush, queue->flush_word.address, queue->flush_word.key);
-		sender->flush.work.wr_id = ol_queue_next_id(queue);
-		queue->flushing = ol_queue_serial(queue);
-		queue->quiet--;
+	prepare_rdma(sq, &tx->chain[0], rdma, with_buffer);
+	work->wr_id = ol_sq_next_id(sq);
+	if (wants_flush(rdma)) {
+		work->next = &tx->flush.work;
+		aim(&tx->flush, sq->flush_word.address, sq->flush_word.key);
+		tx->flush.work.wr_id = ol_sq_next_id(sq);
+		sq->flushing = ol_sq_serial(sq);
+		sq->quiet--;
 	} else {
 		work->next = NULL;
 		work->send_flags |= IBV_SEND_SIGNALED;
 	}
-	queue->quiet--;
-	queue->signalled = ol_queue_serial(queue);
-	ol_queue_post(queue, work);
-	ol_task_expect(sender->task, OL_NEED_PROMPT);
+	sq->quiet--;
+	sq->signalled = ol_sq_serial(sq);
+	ol_sq_post(sq, work);
+	ol_progress_request(tx->progress, OL_URGENCY_PROMPT);
 	return 0;
 }
 
-int ol_queue_copy(struct ol_queue *queue, struct ol_copy *copy)
+int ol_sq_rdma(struct ol_sq *sq, struct ol_rdma_req *rdma)
 {
-	const struct ol_sender *sender = queue->sender;
+	const struct ol_verbs_tx *tx = sq->tx;
 
-	if ((copy->flags & OL_COPY_MORE) || queue->quiet < 2 ||
-	    !ol_queue_is_quick(queue, copy->length))
-		return copy_slowly(queue, copy);
-	if (!(copy->flags & OL_COPY_WRITE)) {
-		if (!copy->pin && queue->buffers < sender->buffer_count)
-			return copy_quickly(queue, copy, true);
-	} else if (sender->tickets.free &&
-		   !(wants_flush(copy) && ol_queue_awaits(queue, queue->flushing))) {
-		return copy_quickly(queue, copy, false);
+	if ((rdma->flags & OL_RDMA_MORE) || sq->quiet < 2 || !ol_sq_is_short(sq, rdma->length))
+		return rdma_slow(sq, rdma);
+	if (!(rdma->flags & OL_RDMA_WRITE)) {
+		if (!rdma->reg && sq->buffers < tx->buffer_count)
+			return rdma_short(sq, rdma, true);
+	} else if (tx->wr_ctxs.free && !(wants_flush(rdma) && ol_sq_awaits(sq, sq->flushing))) {
+		return rdma_short(sq, rdma, false);
 	}
-	return copy_slowly(queue, copy);
+	return rdma_slow(sq, rdma);
 }
 
 /* Memory windows */
 
-int ol_queue_bind(struct ol_queue *queue, struct ibv_mw *window, uint32_t key,
-		  const struct ibv_mw_bind_info *range)
+int ol_sq_bind(struct ol_sq *sq, struct ibv_mw *window, uint32_t key,
+	       const struct ibv_mw_bind_info *range)
 {
-	struct ol_request *request = next_request(queue);
+	struct ol_send_wr *request = next_request(sq);
 
-	if (!admits(queue, false))
+	if (!admits(sq, false))
 		return -FI_EAGAIN;
 	describe(request, IBV_WR_BIND_MW, 0, NULL, 0, 0);
 	request->work.imm_data = 0;
 	request->work.bind_mw.mw = window;
 	request->work.bind_mw.rkey = key;
 	request->work.bind_mw.bind_info = *range;
-	append(queue, request, true);
+	append(sq, request, true);
 	return 0;
 }
 
-int ol_queue_invalidate(struct ol_queue *queue, uint32_t key, struct ol_copy *notice)
+int ol_sq_invalidate(struct ol_sq *sq, uint32_t key, struct ol_rdma_req *notice)
 {
-	struct ol_sender *sender = queue->sender;
-	struct ol_request *request = next_request(queue);
-	struct ol_ticket *ticket = admits(queue, false) ? ol_pool_get(&sender->tickets) : NULL;
+	struct ol_verbs_tx *tx = sq->tx;
+	struct ol_send_wr *request = next_request(sq);
+	struct ol_wr_ctx *wr_ctx = admits(sq, false) ? ol_pool_get(&tx->wr_ctxs) : NULL;
 
-	if (!ticket)
+	if (!wr_ctx)
 		return -FI_EAGAIN;
 	describe(request, IBV_WR_LOCAL_INV, IBV_SEND_SIGNALED, NULL, 0, 0);
 	request->work.invalidate_rkey = key;
-	notice->flags = OL_COPY_WRITE; /* nothing comes back */
-	hold(queue, ticket, notice, false);
-	sender->copies++;
-	append(queue, request, false);
-	ol_task_expect(sender->task, OL_NEED_PROMPT);
+	notice->flags = OL_RDMA_WRITE; /* nothing comes back */
+	hold(sq, wr_ctx, notice, false);
+	tx->rdma_count++;
+	append(sq, request, false);
+	ol_progress_request(tx->progress, OL_URGENCY_PROMPT);
 	return 0;
 }
 
 /* Opening and closing */
 
-int ol_queue_open(struct ol_queue *queue, struct ol_sender *sender,
-		  const struct ibv_qp_init_attr *attributes,
-		  void (*fail)(struct ol_queue *queue, int error, const char *cause))
+int ol_sq_open(struct ol_sq *sq, struct ol_verbs_tx *tx, const struct ibv_qp_init_attr *attributes,
+	       void (*fail)(struct ol_sq *sq, int error, const char *cause))
 {
 	struct ibv_qp_init_attr asked = *attributes;
 	struct ibv_qp_init_attr given;
 
-	*queue = (struct ol_queue){
-		.sender = sender,
-		.id = (uintptr_t)queue | OL_ID_SEND,
+	*sq = (struct ol_sq){
+		.tx = tx,
+		.id = (uintptr_t)sq | OL_ID_SEND,
 		.depth = (uint16_t)asked.cap.max_send_wr,
-		.end = &queue->oldest,
+		.end = &sq->oldest,
 		.fail = fail,
 	};
-	ol_list_init(&queue->node);
-	if (ol_queue_serial(queue))
+	ol_list_init(&sq->node);
+	if (ol_sq_serial(sq))
 		return EFAULT;
-	asked.qp_context = queue;
+	asked.qp_context = sq;
 	/* No query gives the limit on inline data; a device refuses what is too much. */
 	for (;;) {
 		given = asked;
-		queue->pair = ibv_create_qp(sender->stock.pd, &given);
-		if (queue->pair)
+		sq->qp = ibv_create_qp(tx->bufpool.pd, &given);
+		if (sq->qp)
 			break;
 		const int error = errno ? errno : EIO;
-		if (error == ENOMEM && ol_cache_evict(OL_MIB))
+		if (error == ENOMEM && ol_mr_cache_evict(OL_MIB))
 			continue;
 		if (!asked.cap.max_inline_data)
 			return error;
 		asked.cap.max_inline_data = (asked.cap.max_inline_data - 1) & ~31U;
 	}
-	queue->inline_max = (uint16_t)ol_min(given.cap.max_inline_data, OL_INLINE_MAX);
+	sq->inline_max = (uint16_t)ol_min(given.cap.max_inline_data, OL_INLINE_MAX);
 	return 0;
 }
 
-static void add_buffer(struct ol_stock *stock, void *record, char *buffer, uint32_t key)
+static void add_buffer(struct ol_bufpool *bufpool, void *record, char *buffer, uint32_t key)
 {
-	struct ol_ticket *ticket = record;
+	struct ol_wr_ctx *wr_ctx = record;
 
-	ticket->buffer = buffer;
-	ticket->key = key;
-	ol_sender_put_buffer(ol_container_of(stock, struct ol_sender, stock), ticket);
+	wr_ctx->buffer = buffer;
+	wr_ctx->key = key;
+	ol_verbs_tx_put_buffer(ol_container_of(bufpool, struct ol_verbs_tx, bufpool), wr_ctx);
 }
 
-int ol_sender_open(struct ol_sender *sender, struct ol_link_host *host, struct ibv_pd *pd,
-		   unsigned room, void (*sweep)(struct ol_timer *timer))
+int ol_verbs_tx_open(struct ol_verbs_tx *tx, struct ol_link_host *host, struct ibv_pd *pd,
+		     unsigned cq_credits, void (*sweep)(struct ol_timer *timer))
 {
-	*sender = (struct ol_sender){
-		.room = room,
-		.quick_above = room / 2,
-		.half_room = room / 2,
-		.quick = {.sg_list = &sender->quick_piece,
-			  .num_sge = 1,
-			  .opcode = IBV_WR_SEND_WITH_IMM},
-		.quick_piece = {.addr = (uintptr_t)sender->chain[0].data},
-		.stock = {.host = host,
-			  .pd = pd,
-			  .record_size = sizeof(struct ol_ticket),
-			  .add = add_buffer},
-		.task = host->task,
+	*tx = (struct ol_verbs_tx){
+		.cq_credits = cq_credits,
+		.short_above = cq_credits / 2,
+		.half_cq_credits = cq_credits / 2,
+		.short_wr = {.sg_list = &tx->short_piece,
+			     .num_sge = 1,
+			     .opcode = IBV_WR_SEND_WITH_IMM},
+		.short_piece = {.addr = (uintptr_t)tx->chain[0].data},
+		.bufpool = {.host = host,
+			    .pd = pd,
+			    .record_size = sizeof(struct ol_wr_ctx),
+			    .add = add_buffer},
+		.progress = host->progress,
 	};
 	for (size_t i = 0; i < OL_CHAIN_MAX; i++)
-		sender->chain[i].work.sg_list = &sender->chain[i].piece;
-	ol_list_init(&sender->owing);
-	ol_timer_init(&sender->sweep, sweep);
-	ol_pool_init(&sender->tickets, sizeof(struct ol_ticket));
-	sender->word_pin = ol_pin_exact(pd, &sender->word, sizeof(sender->word),
-					OL_PIN_LOCAL_WRITE | OL_PIN_REMOTE_READ);
-	if (!sender->word_pin)
+		tx->chain[i].work.sg_list = &tx->chain[i].piece;
+	ol_list_init(&tx->owing);
+	ol_timer_init(&tx->sweep, sweep);
+	ol_pool_init(&tx->wr_ctxs, sizeof(struct ol_wr_ctx));
+	tx->word_reg = ol_reg_exact(pd, &tx->word, sizeof(tx->word),
+				    OL_REG_LOCAL_WRITE | OL_REG_REMOTE_READ);
+	if (!tx->word_reg)
 		return errno;
-	sender->flush.work.sg_list = &sender->flush.piece;
-	describe_flush(sender, &sender->flush);
-	return ol_stock_open(&sender->stock, BUFFERS_FIRST);
+	tx->flush.work.sg_list = &tx->flush.piece;
+	describe_flush(tx, &tx->flush);
+	return ol_bufpool_open(&tx->bufpool, BUFFERS_FIRST);
 }
 
-void ol_sender_close(struct ol_sender *sender)
+void ol_verbs_tx_close(struct ol_verbs_tx *tx)
 {
-	if (!sender->word_pin)
+	if (!tx->word_reg)
 		return;
-	ol_timer_cancel(&sender->sweep);
-	ol_pin_release(sender->word_pin);
-	ol_stock_close(&sender->stock);
-	ol_pool_destroy(&sender->tickets);
+	ol_timer_cancel(&tx->sweep);
+	ol_reg_release(tx->word_reg);
+	ol_bufpool_close(&tx->bufpool);
+	ol_pool_destroy(&tx->wr_ctxs);
 }

@@ -2,8 +2,8 @@
  * The send side of an endpoint's queue pairs.
  *
  * Any request can end as a completion, if only by a flush, so each takes one unit of the sender's
- * `room` until a later completion on its queue proves it finished. Requests go unsignalled only
- * while half the room and half the buffers are free. So idle peers never hold more than half.
+ * `cq_credits` until a later completion on its queue proves it finished. Requests go unsignalled
+ * only while half the room and half the buffers are free. So idle peers never hold more than half.
  */
 #ifndef OL_LINK_VERBS_TX_H
 #define OL_LINK_VERBS_TX_H
@@ -11,7 +11,7 @@
 #include "base/pool.h"
 #include "link/verbs/bufpool.h"
 
-#define OL_SEND_ROOM 4096
+#define OL_CQ_CREDITS 4096
 #define OL_INLINE_MAX 256
 #define OL_CHAIN_MAX 16
 #define OL_SIGNAL_EVERY 32
@@ -21,9 +21,9 @@
 #define OL_ID_SEND UINT64_C(1)
 
 /* What a request holds until it has finished: a buffer, a copy, or both. */
-struct ol_ticket {
-	struct ol_ticket *next;
-	struct ol_copy *copy;
+struct ol_wr_ctx {
+	struct ol_wr_ctx *next;
+	struct ol_rdma_req *rdma;
 	char *buffer;
 	uint32_t key;
 	uint16_t serial;
@@ -38,9 +38,9 @@ struct ol_flush_word {
 };
 
 /* One queue pair's send queue. It is the pair's qp_context. */
-struct ol_queue {
-	struct ol_sender *sender;
-	struct ibv_qp *pair;
+struct ol_sq {
+	struct ol_verbs_tx *tx;
+	struct ibv_qp *qp;
 	uint64_t id;	/* of the latest request */
 	uint16_t quiet; /* unsignalled requests that may follow without another look */
 	uint16_t inline_max;
@@ -54,156 +54,155 @@ struct ol_queue {
 	bool owes_flush;
 	bool broken;
 	bool post_failed;
-	struct ol_ticket *oldest;
-	struct ol_ticket **end;
+	struct ol_wr_ctx *oldest;
+	struct ol_wr_ctx **end;
 	struct ol_flush_word flush_word;
 	struct ol_list node; /* on the sender's `owing` */
 	/* Called once when it breaks. */
-	void (*fail)(struct ol_queue *queue, int error, const char *cause);
+	void (*fail)(struct ol_sq *sq, int error, const char *cause);
 };
 
-struct ol_request {
+struct ol_send_wr {
 	struct ibv_send_wr work;
 	struct ibv_sge piece;
 	_Alignas(16) char data[OL_INLINE_MAX];
 };
 
-struct ol_sender {
-	unsigned room;
+struct ol_verbs_tx {
+	unsigned cq_credits;
 	/* The short path needs more room than this; during a chain there is never so much. */
-	unsigned quick_above;
-	unsigned half_room;
-	unsigned copies; /* outstanding */
-	bool owes;	 /* the next pass must call ol_sender_catch_up */
-	bool awaited;	 /* someone waits for any send to finish */
+	unsigned short_above;
+	unsigned half_cq_credits;
+	unsigned rdma_count; /* outstanding */
+	bool owes;	     /* the next pass must call ol_verbs_tx_catch_up */
+	bool awaited;	     /* someone waits for any send to finish */
 	struct ibv_send_wr *refused;
 	/* The short path's request, for chain[0].data. ud keeps its destination here. */
-	struct ibv_send_wr quick;
-	struct ibv_sge quick_piece;
-	struct ol_request flush; /* prebuilt, to follow a lone write */
+	struct ibv_send_wr short_wr;
+	struct ibv_sge short_piece;
+	struct ol_send_wr flush; /* prebuilt, to follow a lone write */
 
 	/* Requests that wait for one doorbell; all for one queue. */
-	struct ol_queue *chained;
+	struct ol_sq *chained;
 	unsigned chain_length;
 	bool chain_awaited;
-	struct ol_request chain[OL_CHAIN_MAX];
+	struct ol_send_wr chain[OL_CHAIN_MAX];
 
 	struct ol_list owing; /* queues with a flush to post or a failed post to report */
-	struct ol_ticket *buffers;
+	struct ol_wr_ctx *buffers;
 	unsigned buffer_count; /* free */
-	struct ol_pool tickets;
-	struct ol_stock stock;
-	struct ol_task *task;
+	struct ol_pool wr_ctxs;
+	struct ol_bufpool bufpool;
+	struct ol_progress *progress;
 	/* Armed when room or buffers run low. Its owner nudges idle queues. */
 	struct ol_timer sweep;
 	/* Peers flush by reading this, and what this side reads of theirs lands here: always 0. */
 	uint64_t word;
-	struct ol_pin *word_pin;
+	struct ol_reg *word_reg;
 };
 
 /* Returns 0 or an errno value; close it in either case, after its queue pairs. */
-int ol_sender_open(struct ol_sender *sender, struct ol_link_host *host, struct ibv_pd *pd,
-		   unsigned room, void (*sweep)(struct ol_timer *timer));
-void ol_sender_close(struct ol_sender *sender);
+int ol_verbs_tx_open(struct ol_verbs_tx *tx, struct ol_link_host *host, struct ibv_pd *pd,
+		     unsigned cq_credits, void (*sweep)(struct ol_timer *timer));
+void ol_verbs_tx_close(struct ol_verbs_tx *tx);
 
 /* Posts the chain, which is not empty. */
-void ol_sender_ring(struct ol_sender *sender);
+void ol_verbs_tx_post_chain(struct ol_verbs_tx *tx);
 
 /* Posts what was put off until the next pass. */
-void ol_sender_catch_up(struct ol_sender *sender);
+void ol_verbs_tx_catch_up(struct ol_verbs_tx *tx);
 
 /* For a completion whose wr_id has OL_ID_SEND. */
-void ol_sender_complete(const struct ibv_wc *completion);
+void ol_verbs_tx_complete(const struct ibv_wc *completion);
 
 /*
  * Slow, and needs no baton. Makes a queue pair with as much inline data as the device takes, up to
  * what `attributes` ask. Returns 0 or an errno value.
  */
-int ol_queue_open(struct ol_queue *queue, struct ol_sender *sender,
-		  const struct ibv_qp_init_attr *attributes,
-		  void (*fail)(struct ol_queue *queue, int error, const char *cause));
+int ol_sq_open(struct ol_sq *sq, struct ol_verbs_tx *tx, const struct ibv_qp_init_attr *attributes,
+	       void (*fail)(struct ol_sq *sq, int error, const char *cause));
 
 /*
  * Calls `fail`, unless it is broken already. It then takes no requests. The adapter may still be
  * running its copies, so they are not reported: they end when the queue pair is destroyed.
  */
-void ol_queue_break(struct ol_queue *queue, int error, const char *cause);
+void ol_sq_break(struct ol_sq *sq, int error, const char *cause);
 
 /* Breaks it without a call, and forgets its copies. */
-void ol_queue_silence(struct ol_queue *queue);
+void ol_sq_silence(struct ol_sq *sq);
 
 /* Takes back all that a broken queue holds, once no completion of its can come. */
-void ol_queue_reclaim(struct ol_queue *queue);
+void ol_sq_reclaim(struct ol_sq *sq);
 
 /* Sees to it that a completion will cover all requests so far. */
-void ol_queue_nudge(struct ol_queue *queue);
+void ol_sq_force_signal(struct ol_sq *sq);
 
 /* Posts a signalled request that does nothing, if there is room. */
-void ol_queue_probe(struct ol_queue *queue);
+void ol_sq_probe(struct ol_sq *sq);
 
 /* Whether the request with this serial number has finished. If not, a wake-up will come. */
-bool ol_queue_passed(struct ol_queue *queue, uint16_t serial);
+bool ol_sq_passed(struct ol_sq *sq, uint16_t serial);
 
-int ol_queue_copy(struct ol_queue *queue, struct ol_copy *copy);
+int ol_sq_rdma(struct ol_sq *sq, struct ol_rdma_req *rdma);
 
 /* These give 0 or -FI_EAGAIN. A binding shares the next request's doorbell. */
-int ol_queue_bind(struct ol_queue *queue, struct ibv_mw *window, uint32_t key,
-		  const struct ibv_mw_bind_info *range);
-int ol_queue_invalidate(struct ol_queue *queue, uint32_t key, struct ol_copy *notice);
+int ol_sq_bind(struct ol_sq *sq, struct ibv_mw *window, uint32_t key,
+	       const struct ibv_mw_bind_info *range);
+int ol_sq_invalidate(struct ol_sq *sq, uint32_t key, struct ol_rdma_req *notice);
 
-void *ol_queue_reserve_slowly(struct ol_queue *queue, size_t length);
-void ol_queue_commit_slowly(struct ol_queue *queue, size_t length, unsigned flags, uint32_t token);
-OL_COLD void ol_queue_post_failed(struct ol_queue *queue, int error);
+void *ol_sq_reserve_slow(struct ol_sq *sq, size_t length);
+void ol_sq_commit_slow(struct ol_sq *sq, size_t length, unsigned flags, uint32_t token);
+OL_COLD void ol_sq_post_failed(struct ol_sq *sq, int error);
 
-static inline uint16_t ol_queue_serial(const struct ol_queue *queue)
+static inline uint16_t ol_sq_serial(const struct ol_sq *sq)
 {
-	return (uint16_t)(queue->id >> OL_SERIAL_SHIFT);
+	return (uint16_t)(sq->id >> OL_SERIAL_SHIFT);
 }
 
-static inline uint16_t ol_queue_outstanding(const struct ol_queue *queue)
+static inline uint16_t ol_sq_outstanding(const struct ol_sq *sq)
 {
-	return (uint16_t)(ol_queue_serial(queue) - queue->finished);
+	return (uint16_t)(ol_sq_serial(sq) - sq->finished);
 }
 
 /* Whether the request with this serial number is outstanding. */
-static inline bool ol_queue_awaits(const struct ol_queue *queue, uint16_t serial)
+static inline bool ol_sq_awaits(const struct ol_sq *sq, uint16_t serial)
 {
-	return (uint16_t)(ol_queue_serial(queue) - serial) < ol_queue_outstanding(queue);
+	return (uint16_t)(ol_sq_serial(sq) - serial) < ol_sq_outstanding(sq);
 }
 
-static inline void ol_sender_put_buffer(struct ol_sender *sender, struct ol_ticket *ticket)
+static inline void ol_verbs_tx_put_buffer(struct ol_verbs_tx *tx, struct ol_wr_ctx *wr_ctx)
 {
-	ticket->next = sender->buffers;
-	sender->buffers = ticket;
-	sender->buffer_count++;
+	wr_ctx->next = tx->buffers;
+	tx->buffers = wr_ctx;
+	tx->buffer_count++;
 }
 
-OL_INLINE uint64_t ol_queue_next_id(struct ol_queue *queue)
+OL_INLINE uint64_t ol_sq_next_id(struct ol_sq *sq)
 {
-	queue->sender->room--;
-	return queue->id += UINT64_C(1) << OL_SERIAL_SHIFT;
+	sq->tx->cq_credits--;
+	return sq->id += UINT64_C(1) << OL_SERIAL_SHIFT;
 }
 
-OL_INLINE void ol_queue_post(struct ol_queue *queue, struct ibv_send_wr *work)
+OL_INLINE void ol_sq_post(struct ol_sq *sq, struct ibv_send_wr *work)
 {
-	const int error = ibv_post_send(queue->pair, work, &queue->sender->refused);
+	const int error = ibv_post_send(sq->qp, work, &sq->tx->refused);
 
 	if (ol_unlikely(error))
-		ol_queue_post_failed(queue, error);
+		ol_sq_post_failed(sq, error);
 }
 
-OL_INLINE bool ol_queue_is_quick(const struct ol_queue *queue, size_t length)
+OL_INLINE bool ol_sq_is_short(const struct ol_sq *sq, size_t length)
 {
-	return ol_likely(length <= queue->inline_max && queue->quiet &&
-			 queue->sender->room > queue->sender->quick_above);
+	return ol_likely(length <= sq->inline_max && sq->quiet &&
+			 sq->tx->cq_credits > sq->tx->short_above);
 }
 
 /* As a channel's reserve and commit. The token travels as immediate data. */
-OL_INLINE void *ol_queue_reserve(struct ol_queue *queue, size_t length)
+OL_INLINE void *ol_sq_reserve(struct ol_sq *sq, size_t length)
 {
-	if (ol_queue_is_quick(queue, length))
-		return queue->sender->chain[0].data;
-	return ol_queue_reserve_slowly(queue, length);
+	if (ol_sq_is_short(sq, length))
+		return sq->tx->chain[0].data;
+	return ol_sq_reserve_slow(sq, length);
 }
 
 OL_INLINE unsigned ol_solicited(unsigned frame_flags)
@@ -211,21 +210,20 @@ OL_INLINE unsigned ol_solicited(unsigned frame_flags)
 	return frame_flags & OL_FRAME_URGENT ? IBV_SEND_SOLICITED : 0;
 }
 
-OL_INLINE void ol_queue_commit(struct ol_queue *queue, size_t length, unsigned flags,
-			       uint32_t token)
+OL_INLINE void ol_sq_commit(struct ol_sq *sq, size_t length, unsigned flags, uint32_t token)
 {
-	struct ol_sender *sender = queue->sender;
+	struct ol_verbs_tx *tx = sq->tx;
 
-	if (ol_unlikely(flags & OL_FRAME_MORE) || !ol_queue_is_quick(queue, length)) {
-		ol_queue_commit_slowly(queue, length, flags, token);
+	if (ol_unlikely(flags & OL_FRAME_MORE) || !ol_sq_is_short(sq, length)) {
+		ol_sq_commit_slow(sq, length, flags, token);
 		return;
 	}
-	queue->quiet--;
-	sender->quick.wr_id = ol_queue_next_id(queue);
-	sender->quick.send_flags = IBV_SEND_INLINE | ol_solicited(flags);
-	sender->quick.imm_data = token;
-	sender->quick_piece.length = (uint32_t)length;
-	ol_queue_post(queue, &sender->quick);
+	sq->quiet--;
+	tx->short_wr.wr_id = ol_sq_next_id(sq);
+	tx->short_wr.send_flags = IBV_SEND_INLINE | ol_solicited(flags);
+	tx->short_wr.imm_data = token;
+	tx->short_piece.length = (uint32_t)length;
+	ol_sq_post(sq, &tx->short_wr);
 }
 
 #endif

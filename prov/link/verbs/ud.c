@@ -8,214 +8,215 @@
 #define QKEY 0x6f6e6c64 /* "onld"; keys with the top bit set are privileged */
 #define DEPTH 256
 #define INLINE_DATA 188 /* with its headers, four of mlx5's 64-byte blocks */
-#define LETTERS_MAX 1024
+#define PENDING_MAX 1024
 #define REPAIR_DELAY (10 * OL_MS)
 
 struct ud_channel {
-	struct ol_lane lane;
-	struct ol_route *route;
+	struct ol_verbs_channel common;
+	struct ol_ah *ah;
 	uint32_t peer_qpn;
 	uint16_t latest; /* the serial number of its last frame */
 };
 
-struct letter {
+struct pending {
 	struct ol_list node;
 	struct ol_name to;
 	size_t length;
 	char message[];
 };
 
-static struct ol_rail *rail_of(const struct ol_link *link)
+static struct ol_verbs_iface *iface_of(const struct ol_link *link)
 {
-	return ol_container_of(link, struct ol_rail, ud.link);
+	return ol_container_of(link, struct ol_verbs_iface, ud.link);
 }
 
 static struct ud_channel *channel_of(struct ol_channel *channel)
 {
-	return ol_container_of(channel, struct ud_channel, lane.channel);
+	return ol_container_of(channel, struct ud_channel, common.channel);
 }
 
-OL_INLINE void address(struct ol_rail *rail, struct ibv_ah *handle, uint32_t qpn)
+OL_INLINE void address(struct ol_verbs_iface *iface, struct ibv_ah *handle, uint32_t qpn)
 {
-	rail->sender.quick.wr.ud.ah = handle;
-	rail->sender.quick.wr.ud.remote_qpn = qpn;
+	iface->tx.short_wr.wr.ud.ah = handle;
+	iface->tx.short_wr.wr.ud.remote_qpn = qpn;
 }
 
 static void *reserve(struct ol_channel *channel, size_t length)
 {
-	return ol_queue_reserve(&channel_of(channel)->lane.rail->ud.queue, length);
+	return ol_sq_reserve(&channel_of(channel)->common.iface->ud.sq, length);
 }
 
 static void commit(struct ol_channel *base, size_t length, unsigned flags)
 {
 	struct ud_channel *channel = channel_of(base);
-	struct ol_rail *rail = channel->lane.rail;
+	struct ol_verbs_iface *iface = channel->common.iface;
 
-	address(rail, channel->route->handle, channel->peer_qpn);
-	channel->latest = ol_queue_serial(&rail->ud.queue) + 1;
-	ol_queue_commit(&rail->ud.queue, length, flags, channel->lane.peer_token);
+	address(iface, channel->ah->handle, channel->peer_qpn);
+	channel->latest = ol_sq_serial(&iface->ud.sq) + 1;
+	ol_sq_commit(&iface->ud.sq, length, flags, channel->common.peer_token);
 }
 
 static bool drained(struct ol_channel *base)
 {
 	const struct ud_channel *channel = channel_of(base);
 
-	return ol_queue_passed(&channel->lane.rail->ud.queue, channel->latest);
+	return ol_sq_passed(&channel->common.iface->ud.sq, channel->latest);
 }
 
-static int post_message(struct ol_rail *rail, struct ibv_ah *handle, uint32_t qpn,
+static int post_message(struct ol_verbs_iface *iface, struct ibv_ah *handle, uint32_t qpn,
 			const void *message, size_t length)
 {
-	void *room = ol_queue_reserve(&rail->ud.queue, length);
+	void *frame = ol_sq_reserve(&iface->ud.sq, length);
 
-	if (!room)
+	if (!frame)
 		return -FI_EAGAIN;
-	memcpy(room, message, length);
-	address(rail, handle, qpn);
-	ol_queue_commit(&rail->ud.queue, length, OL_FRAME_URGENT, 0);
+	memcpy(frame, message, length);
+	address(iface, handle, qpn);
+	ol_sq_commit(&iface->ud.sq, length, OL_FRAME_URGENT, 0);
 	return 0;
 }
 
-static struct letter *take_letter(struct ol_ud *ud)
+static struct pending *take_pending(struct ol_ud *ud)
 {
-	struct letter *letter = ol_list_first(&ud->letters, struct letter, node);
+	struct pending *pending = ol_list_first(&ud->pending_msgs, struct pending, node);
 
-	ol_list_remove(&letter->node);
-	ud->letter_count--;
-	return letter;
+	ol_list_remove(&pending->node);
+	ud->pending_count--;
+	return pending;
 }
 
-static void bound_routes(struct ol_ud *ud)
+static void bound_ah_cache(struct ol_ud *ud)
 {
-	if (ud->routes.retired && ol_queue_passed(&ud->queue, ud->last_by_retired))
-		ol_routes_trim(&ud->routes);
-	if (ol_routes_retire(&ud->routes)) {
+	if (ud->ah_cache.retired && ol_sq_passed(&ud->sq, ud->last_by_retired))
+		ol_ah_cache_trim(&ud->ah_cache);
+	if (ol_ah_cache_retire(&ud->ah_cache)) {
 		/* Now, because a nudge goes by the latest frame's route. */
-		ol_queue_nudge(&ud->queue);
-		ud->last_by_retired = ol_queue_serial(&ud->queue);
+		ol_sq_force_signal(&ud->sq);
+		ud->last_by_retired = ol_sq_serial(&ud->sq);
 	}
 }
 
 /* Makes the route for the oldest letter, and sends that. If it cannot, the letter is lost. */
-static void resolve(struct ol_chore *chore)
+static void resolve(struct ol_work_item *work_item)
 {
-	struct ol_rail *rail = ol_container_of(chore, struct ol_rail, ud.resolve);
-	struct ol_ud *ud = &rail->ud;
-	struct letter *letter = take_letter(ud);
+	struct ol_verbs_iface *iface =
+		ol_container_of(work_item, struct ol_verbs_iface, ud.resolve);
+	struct ol_ud *ud = &iface->ud;
+	struct pending *pending = take_pending(ud);
 	struct ibv_ah *handle;
 	bool was_engine;
 
-	bound_routes(ud);
-	if (ol_routes_find(&ud->routes, &letter->to, &handle) == -FI_ENOENT) {
-		ol_task_step_out(rail->host->task, &was_engine);
-		struct ol_route *route = ol_routes_get(&ud->routes, &letter->to);
-		if (route)
-			ol_routes_put(&ud->routes, route);
-		ol_task_step_in(rail->host->task, was_engine);
+	bound_ah_cache(ud);
+	if (ol_ah_cache_find(&ud->ah_cache, &pending->to, &handle) == -FI_ENOENT) {
+		ol_progress_unlock(iface->host->progress, &was_engine);
+		struct ol_ah *ah = ol_ah_cache_get(&ud->ah_cache, &pending->to);
+		if (ah)
+			ol_ah_cache_put(&ud->ah_cache, ah);
+		ol_progress_relock(iface->host->progress, was_engine);
 	}
-	if (!ol_routes_find(&ud->routes, &letter->to, &handle))
-		post_message(rail, handle, letter->to.qpn, letter->message, letter->length);
-	free(letter);
-	if (ud->letter_count)
-		ol_task_defer(rail->host->task, chore);
+	if (!ol_ah_cache_find(&ud->ah_cache, &pending->to, &handle))
+		post_message(iface, handle, pending->to.qpn, pending->message, pending->length);
+	free(pending);
+	if (ud->pending_count)
+		ol_progress_defer(iface->host->progress, work_item);
 }
 
-static int contact(struct ol_link *link, const struct ol_name *to, const void *message,
-		   size_t length, const struct ol_offer_fds *fds)
+static int send_cm_msg(struct ol_link *link, const struct ol_name *to, const void *message,
+		       size_t length, const struct ol_conn_fds *fds)
 {
-	struct ol_rail *rail = rail_of(link);
-	struct ol_ud *ud = &rail->ud;
+	struct ol_verbs_iface *iface = iface_of(link);
+	struct ol_ud *ud = &iface->ud;
 	struct ibv_ah *handle;
 
-	if (!ol_hca_port_reaches(&rail->device->port, to))
+	if (!ol_hca_port_reaches(&iface->device->port, to))
 		return -FI_EHOSTUNREACH;
-	const int error = ol_routes_find(&ud->routes, to, &handle);
+	const int error = ol_ah_cache_find(&ud->ah_cache, to, &handle);
 	if (error != -FI_ENOENT)
-		return error ? error : post_message(rail, handle, to->qpn, message, length);
+		return error ? error : post_message(iface, handle, to->qpn, message, length);
 
-	struct letter *letter =
-		ud->letter_count < LETTERS_MAX ? malloc(sizeof(*letter) + length) : NULL;
-	if (!letter)
+	struct pending *pending =
+		ud->pending_count < PENDING_MAX ? malloc(sizeof(*pending) + length) : NULL;
+	if (!pending)
 		return -FI_EAGAIN;
-	letter->to = *to;
-	letter->length = length;
-	memcpy(letter->message, message, length);
-	ol_list_append(&ud->letters, &letter->node);
-	ud->letter_count++;
-	ol_task_defer(rail->host->task, &ud->resolve);
+	pending->to = *to;
+	pending->length = length;
+	memcpy(pending->message, message, length);
+	ol_list_append(&ud->pending_msgs, &pending->node);
+	ud->pending_count++;
+	ol_progress_defer(iface->host->progress, &ud->resolve);
 	return 0;
 }
 
 static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 {
-	return ol_hca_port_reaches(&rail_of(link)->device->port, peer);
+	return ol_hca_port_reaches(&iface_of(link)->device->port, peer);
 }
 
 /* The names hold all that the two ends need, so an offer is only its token. */
-static int create(struct ol_link *link, const struct ol_name *peer, struct ol_offer *offer,
-		  struct ol_offer_fds *fds, struct ol_channel **made)
+static int create(struct ol_link *link, const struct ol_name *peer, struct ol_conn_param *param,
+		  struct ol_conn_fds *fds, struct ol_channel **made)
 {
-	struct ol_rail *rail = rail_of(link);
+	struct ol_verbs_iface *iface = iface_of(link);
 
 	if (!reaches(link, peer))
 		return -FI_EHOSTUNREACH;
 	struct ud_channel *channel = calloc(1, sizeof(*channel));
 	if (!channel)
 		return ol_fail_system(ENOMEM, "make a channel");
-	channel->route = ol_routes_get(&rail->ud.routes, peer);
-	if (!channel->route) {
+	channel->ah = ol_ah_cache_get(&iface->ud.ah_cache, peer);
+	if (!channel->ah) {
 		free(channel);
 		return -FI_EHOSTUNREACH;
 	}
-	const uint32_t mtu = ol_mtu_bytes(ol_hca_port_path_mtu(&rail->device->port, peer));
-	channel->lane = (struct ol_lane){
+	const uint32_t mtu = ol_mtu_bytes(ol_hca_port_path_mtu(&iface->device->port, peer));
+	channel->common = (struct ol_verbs_channel){
 		.channel = {.reserve = reserve,
 			    .commit = commit,
 			    .drained = drained,
 			    .frame_max = mtu,
 			    .frame_best = mtu,
 			    .gives = OL_INTACT},
-		.entry.key = ol_lane_key(offer->token, rail->ud_qpn),
-		.rail = rail,
+		.entry.key = ol_verbs_channel_key(param->token, iface->ud_qpn),
+		.iface = iface,
 	};
 	channel->peer_qpn = peer->qpn;
-	memset(offer->bytes, 0, sizeof(offer->bytes));
-	*made = &channel->lane.channel;
+	memset(param->bytes, 0, sizeof(param->bytes));
+	*made = &channel->common.channel;
 	return 0;
 }
 
-static int join(struct ol_channel *channel, const struct ol_offer *offer,
-		const struct ol_offer_fds *fds)
+static int join(struct ol_channel *channel, const struct ol_conn_param *param,
+		const struct ol_conn_fds *fds)
 {
-	if (!offer->token)
+	if (!param->token)
 		return ol_fail(FI_EINVAL, "a peer's ud offer has no token");
-	channel_of(channel)->lane.peer_token = offer->token;
+	channel_of(channel)->common.peer_token = param->token;
 	return 0;
 }
 
 static int start(struct ol_channel *channel)
 {
-	return ol_rail_add(&channel_of(channel)->lane);
+	return ol_verbs_iface_add(&channel_of(channel)->common);
 }
 
 static void stop(struct ol_channel *channel)
 {
-	struct ol_lane *lane = &channel_of(channel)->lane;
+	struct ol_verbs_channel *common = &channel_of(channel)->common;
 
-	ol_rail_drain(lane->rail);
-	ol_rail_remove(lane);
+	ol_verbs_iface_drain(common->iface);
+	ol_verbs_iface_remove(common);
 }
 
 static void destroy(struct ol_channel *base)
 {
 	struct ud_channel *channel = channel_of(base);
 
-	ol_routes_put(&channel->lane.rail->ud.routes, channel->route);
+	ol_ah_cache_put(&channel->common.iface->ud.ah_cache, channel->ah);
 	free(channel);
 }
 
 /* From any state. Returns 0 or an errno value. */
-static int make_ready(const struct ol_rail *rail)
+static int make_ready(const struct ol_verbs_iface *iface)
 {
 	static const struct {
 		enum ibv_qp_state state;
@@ -228,15 +229,14 @@ static int make_ready(const struct ol_rail *rail)
 	};
 	struct ibv_qp_attr attributes = {
 		.qkey = QKEY,
-		.pkey_index = rail->device->port.pkey_index,
-		.port_num = rail->device->port.number,
+		.pkey_index = iface->device->port.pkey_index,
+		.port_num = iface->device->port.number,
 	};
 	int error = 0;
 
-	for (size_t i = rail->ud.queue.broken ? 0 : 1; i < ol_count_of(steps) && !error; i++) {
+	for (size_t i = iface->ud.sq.broken ? 0 : 1; i < ol_count_of(steps) && !error; i++) {
 		attributes.qp_state = steps[i].state;
-		error = ibv_modify_qp(rail->ud.queue.pair, &attributes,
-				      IBV_QP_STATE | steps[i].fields);
+		error = ibv_modify_qp(iface->ud.sq.qp, &attributes, IBV_QP_STATE | steps[i].fields);
 	}
 	return error;
 }
@@ -244,40 +244,40 @@ static int make_ready(const struct ol_rail *rail)
 /* The queue pair's number is in the endpoint's name, so it is reset rather than replaced. */
 static void repair(struct ol_timer *timer)
 {
-	struct ol_rail *rail = ol_container_of(timer, struct ol_rail, ud.repair);
+	struct ol_verbs_iface *iface = ol_container_of(timer, struct ol_verbs_iface, ud.repair);
 
 	/* A reset may discard completions, and their receive buffers with them. */
-	ol_rail_drain(rail);
-	const int error = make_ready(rail);
+	ol_verbs_iface_drain(iface);
+	const int error = make_ready(iface);
 	if (error) {
 		ol_fail_system(error, "reset the UD queue pair");
-		ol_timer_arm(&rail->host->task->timers, timer, ol_now() + OL_SECOND);
+		ol_timer_arm(&iface->host->progress->timers, timer, ol_now() + OL_SECOND);
 		return;
 	}
-	ol_rail_drain(rail);
-	ol_queue_reclaim(&rail->ud.queue);
-	rail->ud.queue.broken = false;
+	ol_verbs_iface_drain(iface);
+	ol_sq_reclaim(&iface->ud.sq);
+	iface->ud.sq.broken = false;
 }
 
 /* To the channels this is only loss. */
-static void fail(struct ol_queue *queue, int error, const char *cause)
+static void fail(struct ol_sq *sq, int error, const char *cause)
 {
-	struct ol_rail *rail = ol_container_of(queue, struct ol_rail, ud.queue);
+	struct ol_verbs_iface *iface = ol_container_of(sq, struct ol_verbs_iface, ud.sq);
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
 
 	ol_warn("ud: %s; resetting it", cause);
-	ibv_modify_qp(queue->pair, &attributes, IBV_QP_STATE);
-	ol_timer_arm(&rail->host->task->timers, &rail->ud.repair, ol_now() + REPAIR_DELAY);
+	ibv_modify_qp(sq->qp, &attributes, IBV_QP_STATE);
+	ol_timer_arm(&iface->host->progress->timers, &iface->ud.repair, ol_now() + REPAIR_DELAY);
 }
 
 static void close_link(struct ol_link *link)
 {
-	ol_rail_close(rail_of(link));
+	ol_verbs_iface_close(iface_of(link));
 }
 
 static const struct ol_link_ops ops = {
 	.close = close_link,
-	.contact = contact,
+	.send_cm_msg = send_cm_msg,
 	.reaches = reaches,
 	.create = create,
 	.join = join,
@@ -286,35 +286,35 @@ static const struct ol_link_ops ops = {
 	.destroy = destroy,
 };
 
-int ol_ud_open(struct ol_rail *rail)
+int ol_ud_open(struct ol_verbs_iface *iface)
 {
 	const struct ibv_qp_init_attr attributes =
-		ol_rail_pair_attributes(rail, IBV_QPT_UD, DEPTH, INLINE_DATA);
-	struct ol_ud *ud = &rail->ud;
-	const int error = ol_queue_open(&ud->queue, &rail->sender, &attributes, fail);
+		ol_verbs_iface_qp_attributes(iface, IBV_QPT_UD, DEPTH, INLINE_DATA);
+	struct ol_ud *ud = &iface->ud;
+	const int error = ol_sq_open(&ud->sq, &iface->tx, &attributes, fail);
 
 	if (error)
 		return error;
-	ud->link = (struct ol_link){.ops = &ops, .host = rail->host, .kind = OL_LINK_UD};
-	ol_routes_open(&ud->routes, rail->device);
-	ol_list_init(&ud->letters);
-	ol_chore_init(&ud->resolve, resolve);
+	ud->link = (struct ol_link){.ops = &ops, .host = iface->host, .kind = OL_LINK_UD};
+	ol_ah_cache_open(&ud->ah_cache, iface->device);
+	ol_list_init(&ud->pending_msgs);
+	ol_work_item_init(&ud->resolve, resolve);
 	ol_timer_init(&ud->repair, repair);
-	rail->ud_qpn = ud->queue.pair->qp_num;
-	rail->sender.quick.wr.ud.remote_qkey = QKEY;
-	return make_ready(rail);
+	iface->ud_qpn = ud->sq.qp->qp_num;
+	iface->tx.short_wr.wr.ud.remote_qkey = QKEY;
+	return make_ready(iface);
 }
 
-void ol_ud_close(struct ol_rail *rail)
+void ol_ud_close(struct ol_verbs_iface *iface)
 {
-	struct ol_ud *ud = &rail->ud;
+	struct ol_ud *ud = &iface->ud;
 
-	if (!ud->queue.pair)
+	if (!ud->sq.qp)
 		return;
-	ol_chore_cancel(&ud->resolve);
+	ol_work_item_cancel(&ud->resolve);
 	ol_timer_cancel(&ud->repair);
-	ol_list_for_each_safe(node, &ud->letters)
-		free(ol_container_of(node, struct letter, node));
-	ibv_destroy_qp(ud->queue.pair);
-	ol_routes_close(&ud->routes);
+	ol_list_for_each_safe(node, &ud->pending_msgs)
+		free(ol_container_of(node, struct pending, node));
+	ibv_destroy_qp(ud->sq.qp);
+	ol_ah_cache_close(&ud->ah_cache);
 }

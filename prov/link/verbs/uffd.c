@@ -24,7 +24,7 @@
 #define RING 256
 #define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
 
-static struct watcher {
+static struct uffd {
 	int faults;
 	int news;
 	int quit;
@@ -35,8 +35,8 @@ static struct watcher {
 	atomic_bool overflowed;
 	atomic_uint written;
 	atomic_uint taken;
-	struct ol_span ring[RING];
-} watcher = {.faults = -1, .news = -1, .quit = -1};
+	struct ol_interval ring[RING];
+} uffd = {.faults = -1, .news = -1, .quit = -1};
 
 static int open_faults(struct ol_reason *reason)
 {
@@ -60,7 +60,7 @@ static int open_faults(struct ol_reason *reason)
 	return ol_fd_adopt(fd, "watch memory");
 }
 
-int ol_pin_cache_probe(struct ol_reason *reason)
+int ol_mr_cache_probe(struct ol_reason *reason)
 {
 	int fd = open_faults(reason);
 	const int error = fd < 0 ? fd : 0;
@@ -71,49 +71,50 @@ int ol_pin_cache_probe(struct ol_reason *reason)
 
 static void publish(const struct uffd_msg *event)
 {
-	const unsigned written = atomic_load(&watcher.written);
-	struct ol_span *span = &watcher.ring[written % RING];
+	const unsigned written = atomic_load(&uffd.written);
+	struct ol_interval *interval = &uffd.ring[written % RING];
 
-	if (written - atomic_load(&watcher.taken) == RING) {
-		atomic_store(&watcher.overflowed, true);
+	if (written - atomic_load(&uffd.taken) == RING) {
+		atomic_store(&uffd.overflowed, true);
 		return;
 	}
 	if (event->event == UFFD_EVENT_REMAP)
-		*span = (struct ol_span){event->arg.remap.from,
-					 event->arg.remap.from + event->arg.remap.len};
+		*interval = (struct ol_interval){event->arg.remap.from,
+						 event->arg.remap.from + event->arg.remap.len};
 	else
-		*span = (struct ol_span){event->arg.remove.start, event->arg.remove.end};
-	atomic_store(&watcher.written, written + 1);
+		*interval = (struct ol_interval){event->arg.remove.start, event->arg.remove.end};
+	atomic_store(&uffd.written, written + 1);
 }
 
 static void *read_events(void *unused)
 {
-	struct pollfd fds[] = {{watcher.faults, POLLIN, 0}, {watcher.quit, POLLIN, 0}};
+	struct pollfd fds[] = {{uffd.faults, POLLIN, 0}, {uffd.quit, POLLIN, 0}};
 
-	while (!atomic_load(&watcher.quitting)) {
+	while (!atomic_load(&uffd.quitting)) {
 		struct uffd_msg event;
 
 		if (poll(fds, ol_count_of(fds), -1) <= 0 || !fds[0].revents)
 			continue;
-		atomic_store(&watcher.reading, true);
-		if (read(watcher.faults, &event, sizeof(event)) == sizeof(event))
+		atomic_store(&uffd.reading, true);
+		if (read(uffd.faults, &event, sizeof(event)) == sizeof(event))
 			publish(&event);
-		atomic_store(&watcher.reading, false);
-		eventfd_write(watcher.news, 1);
+		atomic_store(&uffd.reading, false);
+		eventfd_write(uffd.news, 1);
 	}
 	return NULL;
 }
 
-static struct uffdio_range range_of(struct ol_span span)
+static struct uffdio_range range_of(struct ol_interval interval)
 {
-	return (struct uffdio_range){.start = span.start, .len = span.end - span.start};
+	return (struct uffdio_range){.start = interval.start, .len = interval.end - interval.start};
 }
 
-static bool enrol(struct ol_span span)
+static bool enrol(struct ol_interval interval)
 {
-	struct uffdio_register request = {.range = range_of(span), .mode = UFFDIO_REGISTER_MODE_WP};
+	struct uffdio_register request = {.range = range_of(interval),
+					  .mode = UFFDIO_REGISTER_MODE_WP};
 
-	return !ioctl(watcher.faults, UFFDIO_REGISTER, &request);
+	return !ioctl(uffd.faults, UFFDIO_REGISTER, &request);
 }
 
 /*
@@ -122,17 +123,18 @@ static bool enrol(struct ol_span span)
  */
 static bool cover_mapping(const struct ol_mapping *mapping, void *context)
 {
-	struct ol_span *left = context;
+	struct ol_interval *left = context;
 
-	if (mapping->span.end <= left->start)
+	if (mapping->interval.end <= left->start)
 		return true;
-	if (mapping->span.start > left->start || !mapping->anonymous || !enrol(mapping->span))
+	if (mapping->interval.start > left->start || !mapping->anonymous ||
+	    !enrol(mapping->interval))
 		return false;
-	left->start = mapping->span.end;
+	left->start = mapping->interval.end;
 	return left->start < left->end;
 }
 
-bool ol_watcher_cover(struct ol_span pages)
+bool ol_uffd_cover(struct ol_interval pages)
 {
 	ol_maps_walk(cover_mapping, &pages);
 	return pages.start >= pages.end;
@@ -140,31 +142,31 @@ bool ol_watcher_cover(struct ol_span pages)
 
 static bool release_mapping(const struct ol_mapping *mapping, void *unused)
 {
-	struct uffdio_range range = range_of(mapping->span);
+	struct uffdio_range range = range_of(mapping->interval);
 
 	/* Enrolling fails for a mapping that another library watches. */
-	if (mapping->anonymous && enrol(mapping->span))
-		ioctl(watcher.faults, UFFDIO_UNREGISTER, &range);
+	if (mapping->anonymous && enrol(mapping->interval))
+		ioctl(uffd.faults, UFFDIO_UNREGISTER, &range);
 	return true;
 }
 
 static void close_descriptors(void)
 {
-	ol_fd_close(&watcher.faults);
-	ol_fd_close(&watcher.news);
-	ol_fd_close(&watcher.quit);
+	ol_fd_close(&uffd.faults);
+	ol_fd_close(&uffd.news);
+	ol_fd_close(&uffd.quit);
 }
 
-int ol_watcher_start(struct ol_reason *reason)
+int ol_uffd_start(struct ol_reason *reason)
 {
-	watcher.faults = open_faults(reason);
-	if (watcher.faults < 0)
-		return watcher.faults;
-	watcher.news = ol_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "watch memory");
-	watcher.quit = ol_fd_adopt(eventfd(0, EFD_CLOEXEC), "watch memory");
-	if (watcher.news >= 0 && watcher.quit >= 0 &&
-	    !ol_thread_start(&watcher.thread, "onload-unmaps", read_events, NULL))
-		return watcher.news;
+	uffd.faults = open_faults(reason);
+	if (uffd.faults < 0)
+		return uffd.faults;
+	uffd.news = ol_fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "watch memory");
+	uffd.quit = ol_fd_adopt(eventfd(0, EFD_CLOEXEC), "watch memory");
+	if (uffd.news >= 0 && uffd.quit >= 0 &&
+	    !ol_thread_start(&uffd.thread, "onload-unmaps", read_events, NULL))
+		return uffd.news;
 	close_descriptors();
 	return ol_explain(reason, FI_ENOMEM,
 			  "no thread watches memory, so large buffers are registered at each use");
@@ -181,29 +183,29 @@ static void join_reader(void)
 	do {
 		struct uffd_msg event;
 
-		while (read(watcher.faults, &event, sizeof(event)) > 0)
+		while (read(uffd.faults, &event, sizeof(event)) > 0)
 			continue;
 		clock_gettime(CLOCK_REALTIME, &soon);
 		soon.tv_nsec += (long)OL_MS;
 		soon.tv_sec += soon.tv_nsec / (long)OL_SECOND;
 		soon.tv_nsec %= (long)OL_SECOND;
-	} while (pthread_timedjoin_np(watcher.thread, NULL, &soon) == ETIMEDOUT);
+	} while (pthread_timedjoin_np(uffd.thread, NULL, &soon) == ETIMEDOUT);
 }
 
-void ol_watcher_stop(void)
+void ol_uffd_stop(void)
 {
 	/* Closing the descriptor is not enough while the child of a raw fork has a copy. */
 	ol_maps_walk(release_mapping, NULL);
-	atomic_store(&watcher.quitting, true);
-	eventfd_write(watcher.quit, 1);
+	atomic_store(&uffd.quitting, true);
+	eventfd_write(uffd.quit, 1);
 	join_reader();
-	atomic_store(&watcher.quitting, false);
+	atomic_store(&uffd.quitting, false);
 	close_descriptors();
 }
 
-void ol_watcher_forget(void)
+void ol_uffd_forget(void)
 {
-	watcher = (struct watcher){.faults = -1, .news = -1, .quit = -1};
+	uffd = (struct uffd){.faults = -1, .news = -1, .quit = -1};
 }
 
 /*
@@ -211,23 +213,23 @@ void ol_watcher_forget(void)
  * queued. Only the kernel knows of that interval: throughout it, it refuses this request with
  * EAGAIN before looking at the range, which is otherwise refused for being empty.
  */
-bool ol_watcher_settled(void)
+bool ol_uffd_settled(void)
 {
 	struct uffdio_writeprotect nothing = {0};
 
-	return ioctl(watcher.faults, UFFDIO_WRITEPROTECT, &nothing) && errno == EINVAL &&
-	       !atomic_load(&watcher.reading);
+	return ioctl(uffd.faults, UFFDIO_WRITEPROTECT, &nothing) && errno == EINVAL &&
+	       !atomic_load(&uffd.reading);
 }
 
-bool ol_watcher_take(struct ol_span *changed)
+bool ol_uffd_take(struct ol_interval *changed)
 {
-	const unsigned taken = atomic_load(&watcher.taken);
+	const unsigned taken = atomic_load(&uffd.taken);
 
-	if (taken != atomic_load(&watcher.written)) {
-		*changed = watcher.ring[taken % RING];
-		atomic_store(&watcher.taken, taken + 1);
+	if (taken != atomic_load(&uffd.written)) {
+		*changed = uffd.ring[taken % RING];
+		atomic_store(&uffd.taken, taken + 1);
 		return true;
 	}
-	*changed = (struct ol_span){0, UINTPTR_MAX};
-	return atomic_load(&watcher.overflowed) && atomic_exchange(&watcher.overflowed, false);
+	*changed = (struct ol_interval){0, UINTPTR_MAX};
+	return atomic_load(&uffd.overflowed) && atomic_exchange(&uffd.overflowed, false);
 }

@@ -13,7 +13,7 @@ struct ol_device;
 int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason);
 
 /* One finding of a survey: about a GID, or about a whole port or device that cannot be used. */
-struct ol_port_report {
+struct ol_hca_port_report {
 	char device[64];
 	int port;	  /* 0: the whole device */
 	int gid_index;	  /* -1: the whole port */
@@ -29,11 +29,11 @@ struct ol_port_report {
 
 /* Reports every device, port and GID. Returns what ol_device_probe would. */
 int ol_device_survey(const struct ol_settings *settings,
-		     void (*report)(void *context, const struct ol_port_report *finding),
+		     void (*report)(void *context, const struct ol_hca_port_report *finding),
 		     void *context, struct ol_reason *reason);
 
 /* 0 if the registration cache can work in this process. Starts no thread. */
-int ol_pin_cache_probe(struct ol_reason *reason);
+int ol_mr_cache_probe(struct ol_reason *reason);
 
 /* These four need no baton. Failures are as for ol_device_probe. */
 int ol_device_open(const struct ol_settings *settings, struct ol_device **opened,
@@ -41,11 +41,11 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 void ol_device_close(struct ol_device *device);
 
 /* A registration of exactly this range, outside the cache; NULL if it cannot be pinned. */
-struct ol_pin *ol_device_expose(struct ol_device *device, void *memory, size_t length,
+struct ol_reg *ol_device_expose(struct ol_device *device, void *memory, size_t length,
 				unsigned access);
 
 /* Ends all access through the pin before it returns. */
-void ol_device_withdraw(struct ol_device *device, struct ol_pin *pin);
+void ol_device_withdraw(struct ol_device *device, struct ol_reg *reg);
 
 /*
  * Opens `ud`, which carries first contact even where it may carry no data, and `rc` if the settings

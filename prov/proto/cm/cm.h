@@ -12,9 +12,9 @@
 /* A peer has one from its first step until it is ready. */
 struct ol_handshake {
 	struct ol_peer *peer;
-	struct ol_link *carrier; /* that the peer has answered on */
+	struct ol_link *cm_link; /* that the peer has answered on */
 	struct ol_timer timer;
-	struct ol_chore switch_link;
+	struct ol_work_item switch_link;
 	uint64_t nonce;
 	uint64_t cookie;
 	uint64_t heard_at;
@@ -31,14 +31,14 @@ struct ol_handshake {
 	bool holds_turn;       /* counts towards the port's limit on dials */
 	bool busy;	       /* a chore is working on its channel outside the baton */
 	char last_cause[96];   /* why the last link failed */
-	struct ol_offer offer;
-	struct ol_offer_fds fds; /* only `reply` is the handshake's own */
+	struct ol_conn_param param;
+	struct ol_conn_fds fds; /* only `reply` is the handshake's own */
 };
 
 /* dial.c: sends, repeats and times the steps. */
 void ol_connect(struct ol_peer *peer);
 struct ol_handshake *ol_handshake_begin(struct ol_peer *peer);
-void ol_handshake_step(struct ol_peer *peer, enum ol_peer_state state);
+void ol_handshake_step(struct ol_peer *peer, enum ol_conn_state state);
 /* Whether a peer that answered over the network is on this node: it had only just started. */
 bool ol_handshake_missed_shm(const struct ol_peer *peer);
 /* Gives up the link being tried, and dials again. Safe anywhere. */
@@ -51,7 +51,7 @@ void ol_connect_complete(struct ol_peer *peer);
 void ol_connect_abandon(struct ol_peer *peer);
 
 /* answer.c: acts on the peer's steps. */
-void ol_answer_init(struct ol_port *port);
-void ol_answer_stop(struct ol_port *port);
+void ol_cm_init(struct ol_proto_ep *ep);
+void ol_cm_stop(struct ol_proto_ep *ep);
 
 #endif

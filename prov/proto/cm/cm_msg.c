@@ -7,7 +7,8 @@
 
 #define COOKIE_PERIOD (8 * OL_SECOND)
 
-_Static_assert(sizeof(((struct ol_port *)0)->cookie_secret) == crypto_shorthash_KEYBYTES, "size");
+_Static_assert(sizeof(((struct ol_proto_ep *)0)->cookie_secret) == crypto_shorthash_KEYBYTES,
+	       "size");
 
 /* No sodium_init, which aborts without randomness. The hashes need it only to pick faster code. */
 bool ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE])
@@ -22,87 +23,85 @@ bool ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE])
 	return true;
 }
 
-struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting_type type,
-				    const struct ol_name *to, uint64_t nonce)
+struct ol_cm_msg ol_cm_msg_make(const struct ol_proto_ep *ep, enum ol_cm_msg_type type,
+				const struct ol_name *to, uint64_t nonce)
 {
 	const struct ol_identity *identity = ol_stats_identity();
-	struct ol_greeting greeting = {
+	struct ol_cm_msg msg = {
 		.magic = OL_WIRE_MAGIC,
 		.version = OL_WIRE_VERSION,
 		.type = type,
-		.from = port->host.name,
+		.from = ep->host.name,
 		.nonce = nonce,
 		.to = to->flags & OL_NAME_SOCKET ? 0 : to->incarnation,
 		.rank = identity->rank,
-		.flags = (ol_port_has_native_keys(port) ? OL_GREET_NATIVE_KEYS : 0) |
-			 (port->options.datagram ? OL_GREET_DATAGRAM : 0),
-		.terms = port->recipe.terms,
+		.flags = (ol_ep_has_native_keys(ep) ? OL_CM_NATIVE_KEYS : 0) |
+			 (ep->options.datagram ? OL_CM_DATAGRAM : 0),
+		.wire = ep->config.wire,
 	};
 
-	memcpy(greeting.host, identity->host, sizeof(greeting.host));
-	return greeting;
+	memcpy(msg.host, identity->host, sizeof(msg.host));
+	return msg;
 }
 
-struct ol_greeting ol_greeting_for(const struct ol_peer *peer, enum ol_greeting_type type,
-				   uint64_t nonce)
+struct ol_cm_msg ol_cm_msg_for(const struct ol_peer *peer, enum ol_cm_msg_type type, uint64_t nonce)
 {
-	struct ol_greeting greeting = ol_greeting_make(peer->port, type, &peer->name, nonce);
+	struct ol_cm_msg msg = ol_cm_msg_make(peer->ep, type, &peer->name, nonce);
 
-	greeting.echo = peer->remote_token;
-	greeting.last_connection = peer->delivery.connection;
-	greeting.last_received = peer->delivery.received;
-	return greeting;
+	msg.echo = peer->remote_token;
+	msg.last_connection = peer->delivery.connection;
+	msg.last_received = peer->delivery.received;
+	return msg;
 }
 
-static void prove(const struct ol_port *port, const struct ol_secret *secret,
-		  const struct ol_greeting *greeting, uint8_t *proof)
+static void prove(const struct ol_proto_ep *ep, const struct ol_secret *secret,
+		  const struct ol_cm_msg *msg, uint8_t *proof)
 {
 	uint8_t key[OL_JOB_KEY_SIZE + sizeof(*secret)];
 
-	memcpy(mempcpy(key, port->core->job_key, OL_JOB_KEY_SIZE), secret, sizeof(*secret));
-	crypto_generichash(proof, sizeof(greeting->proof), (const uint8_t *)greeting,
-			   offsetof(struct ol_greeting, proof), key, sizeof(key));
+	memcpy(mempcpy(key, ep->domain->job_key, OL_JOB_KEY_SIZE), secret, sizeof(*secret));
+	crypto_generichash(proof, sizeof(msg->proof), (const uint8_t *)msg,
+			   offsetof(struct ol_cm_msg, proof), key, sizeof(key));
 }
 
 /* NULL unless the application has inserted that name with its secret. */
-static const struct ol_secret *secret_of(const struct ol_port *port, const struct ol_name *name)
+static const struct ol_secret *secret_of(const struct ol_proto_ep *ep, const struct ol_name *name)
 {
-	const struct ol_directory_entry *entry =
-		ol_directory_search(port->directory, name->incarnation);
+	const struct ol_av_table_entry *entry = ol_av_table_search(ep->av_table, name->incarnation);
 
 	return entry && entry->secret.start ? &entry->secret : NULL;
 }
 
-int ol_greeting_send(const struct ol_port *port, struct ol_link *carrier, const struct ol_name *to,
-		     struct ol_greeting *greeting, const struct ol_offer_fds *fds)
+int ol_cm_msg_send(const struct ol_proto_ep *ep, struct ol_link *cm_link, const struct ol_name *to,
+		   struct ol_cm_msg *msg, const struct ol_conn_fds *fds)
 {
 	/* A refusal may go to anyone, who should get nothing to try guesses of the key against. */
-	if (greeting->type != OL_GREET_REFUSE) {
-		const struct ol_secret *theirs = secret_of(port, to);
+	if (msg->type != OL_CM_REFUSE) {
+		const struct ol_secret *theirs = secret_of(ep, to);
 
-		prove(port, theirs ? theirs : &port->secret, greeting, greeting->proof);
+		prove(ep, theirs ? theirs : &ep->secret, msg, msg->proof);
 	}
-	return carrier->ops->contact(carrier, to, greeting, sizeof(*greeting), fds);
+	return cm_link->ops->send_cm_msg(cm_link, to, msg, sizeof(*msg), fds);
 }
 
-static bool is_proved_by(const struct ol_port *port, const struct ol_secret *secret,
-			 const struct ol_greeting *greeting)
+static bool is_proved_by(const struct ol_proto_ep *ep, const struct ol_secret *secret,
+			 const struct ol_cm_msg *msg)
 {
-	uint8_t proof[sizeof(greeting->proof)];
+	uint8_t proof[sizeof(msg->proof)];
 
 	if (!secret)
 		return false;
-	prove(port, secret, greeting, proof);
-	return !sodium_memcmp(proof, greeting->proof, sizeof(proof));
+	prove(ep, secret, msg, proof);
+	return !sodium_memcmp(proof, msg->proof, sizeof(proof));
 }
 
-bool ol_greeting_is_proved(const struct ol_port *port, const struct ol_greeting *greeting)
+bool ol_cm_msg_is_proved(const struct ol_proto_ep *ep, const struct ol_cm_msg *msg)
 {
-	return is_proved_by(port, &port->secret, greeting) ||
-	       is_proved_by(port, secret_of(port, &greeting->from), greeting);
+	return is_proved_by(ep, &ep->secret, msg) ||
+	       is_proved_by(ep, secret_of(ep, &msg->from), msg);
 }
 
-static uint64_t cookie_for(const struct ol_port *port, const struct ol_greeting *greeting,
+static uint64_t cookie_for(const struct ol_proto_ep *ep, const struct ol_cm_msg *msg,
 			   uint32_t epoch, uint64_t period)
 {
 	const struct {
@@ -110,25 +109,25 @@ static uint64_t cookie_for(const struct ol_port *port, const struct ol_greeting 
 		uint64_t nonce;
 		uint64_t epoch;
 		uint64_t period;
-	} input = {greeting->from, greeting->nonce, epoch, period};
+	} input = {msg->from, msg->nonce, epoch, period};
 	uint64_t cookie;
 
 	crypto_shorthash((uint8_t *)&cookie, (const uint8_t *)&input, sizeof(input),
-			 port->cookie_secret);
+			 ep->cookie_secret);
 	return cookie;
 }
 
-uint64_t ol_cookie_make(const struct ol_port *port, const struct ol_greeting *question,
+uint64_t ol_cookie_make(const struct ol_proto_ep *ep, const struct ol_cm_msg *question,
 			uint32_t epoch)
 {
-	return cookie_for(port, question, epoch, ol_now() / COOKIE_PERIOD);
+	return cookie_for(ep, question, epoch, ol_now() / COOKIE_PERIOD);
 }
 
-bool ol_cookie_is_fresh(const struct ol_port *port, const struct ol_greeting *answer,
+bool ol_cookie_is_fresh(const struct ol_proto_ep *ep, const struct ol_cm_msg *answer,
 			uint32_t epoch)
 {
 	const uint64_t period = ol_now() / COOKIE_PERIOD;
 
-	return answer->cookie == cookie_for(port, answer, epoch, period) ||
-	       answer->cookie == cookie_for(port, answer, epoch, period - 1);
+	return answer->cookie == cookie_for(ep, answer, epoch, period) ||
+	       answer->cookie == cookie_for(ep, answer, epoch, period - 1);
 }

@@ -8,27 +8,27 @@
 bool ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
 
 /* One with the sender's fields filled in. */
-struct ol_greeting ol_greeting_make(const struct ol_port *port, enum ol_greeting_type type,
-				    const struct ol_name *to, uint64_t nonce);
+struct ol_cm_msg ol_cm_msg_make(const struct ol_proto_ep *ep, enum ol_cm_msg_type type,
+				const struct ol_name *to, uint64_t nonce);
 
 /* Likewise for one to a known peer, with what this side remembers of their last connection. */
-struct ol_greeting ol_greeting_for(const struct ol_peer *peer, enum ol_greeting_type type,
-				   uint64_t nonce);
+struct ol_cm_msg ol_cm_msg_for(const struct ol_peer *peer, enum ol_cm_msg_type type,
+			       uint64_t nonce);
 
 /* Adds the proof: of the job key, and of the receiver's secret, or else the sender's. The result is
- * that of the link's `contact`. `fds` may be NULL. */
-int ol_greeting_send(const struct ol_port *port, struct ol_link *carrier, const struct ol_name *to,
-		     struct ol_greeting *greeting, const struct ol_offer_fds *fds);
+ * that of the link's `send_cm_msg`. `fds` may be NULL. */
+int ol_cm_msg_send(const struct ol_proto_ep *ep, struct ol_link *cm_link, const struct ol_name *to,
+		   struct ol_cm_msg *msg, const struct ol_conn_fds *fds);
 
-bool ol_greeting_is_proved(const struct ol_port *port, const struct ol_greeting *greeting);
+bool ol_cm_msg_is_proved(const struct ol_proto_ep *ep, const struct ol_cm_msg *msg);
 
 /*
  * A cookie shows that its bearer receives at the name that it gave, and lately. `epoch` ties it to
  * the connection that it may replace.
  */
-uint64_t ol_cookie_make(const struct ol_port *port, const struct ol_greeting *question,
+uint64_t ol_cookie_make(const struct ol_proto_ep *ep, const struct ol_cm_msg *question,
 			uint32_t epoch);
-bool ol_cookie_is_fresh(const struct ol_port *port, const struct ol_greeting *answer,
+bool ol_cookie_is_fresh(const struct ol_proto_ep *ep, const struct ol_cm_msg *answer,
 			uint32_t epoch);
 
 #endif

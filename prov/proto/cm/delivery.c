@@ -48,7 +48,7 @@ static bool was_used(const struct ol_peer *peer)
 
 void ol_delivery_abandon(struct ol_peer *peer)
 {
-	if (was_used(peer) && !peer->port->options.datagram)
+	if (was_used(peer) && !peer->ep->options.datagram)
 		record_counts(peer);
 }
 
@@ -61,7 +61,7 @@ static void add_loss_to_cause(struct ol_peer *peer)
 	snprintf(text, sizeof(text), "%s. Completed sends to it may not have arrived",
 		 peer->cause->bytes);
 	free(peer->cause);
-	peer->cause = ol_detail_make(text, strlen(text) + 1);
+	peer->cause = ol_err_data_make(text, strlen(text) + 1);
 }
 
 /* What the operations that fail with a connection amount to. */
@@ -70,11 +70,11 @@ struct failed_ops {
 	bool silent_inject; /* the application counts it as sent, and its failure makes no entry */
 };
 
-static struct failed_ops survey(struct ol_port *port, const struct ol_list *doomed)
+static struct failed_ops survey(struct ol_proto_ep *ep, const struct ol_list *doomed)
 {
 	struct failed_ops found = {false};
 
-	ol_list_for_each(node, &port->transmitters)
+	ol_list_for_each(node, &ep->transmitters)
 		ol_container_of(node, struct ol_tx, node)->told = false;
 	ol_list_for_each(node, doomed) {
 		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
@@ -82,7 +82,7 @@ static struct failed_ops survey(struct ol_port *port, const struct ol_list *doom
 		if (!op->posted)
 			continue;
 		found.unsent_message |= op->in_requests && (op->request.kind & FI_SEND);
-		if (op->report && !port->closing)
+		if (op->report && !ep->closing)
 			op->request.sender->told = true;
 		else if (!(op->request.kind & FI_READ))
 			found.silent_inject |= op->request.flags & FI_INJECT;
@@ -92,12 +92,12 @@ static struct failed_ops survey(struct ol_port *port, const struct ol_list *doom
 
 bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
 {
-	struct ol_port *port = peer->port;
+	struct ol_proto_ep *ep = peer->ep;
 	struct ol_delivery *delivery = &peer->delivery;
 
-	if (port->options.datagram || port->host.closing)
+	if (ep->options.datagram || ep->host.closing)
 		return false;
-	const struct failed_ops found = survey(port, doomed);
+	const struct failed_ops found = survey(ep, doomed);
 	bool lost;
 
 	if (was_used(peer)) {
@@ -119,7 +119,7 @@ bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
 	if (lost)
 		delivery->state = OL_DELIVERY_LOST;
 	/* When both ends close, neither wanted what was still on its way. */
-	if (!(lost || found.silent_inject) || (port->closing && peer->error == FI_ENOTCONN))
+	if (!(lost || found.silent_inject) || (ep->closing && peer->error == FI_ENOTCONN))
 		return false;
 	add_loss_to_cause(peer);
 	return true;
@@ -127,14 +127,14 @@ bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
 
 void ol_delivery_report(struct ol_peer *peer)
 {
-	struct ol_port *port = peer->port;
+	struct ol_proto_ep *ep = peer->ep;
 
-	if (port->closing) {
-		ol_port_note_undelivered(port, peer->error, peer->cause);
+	if (ep->closing) {
+		ol_ep_note_undelivered(ep, peer->error, peer->cause);
 		return;
 	}
-	free(ol_error_detail(peer, peer->error));
-	ol_list_for_each(node, &port->transmitters) {
+	free(ol_error_text(peer, peer->error));
+	ol_list_for_each(node, &ep->transmitters) {
 		const struct ol_tx *tx = ol_container_of(node, struct ol_tx, node);
 		const struct ol_request lost = {
 			.kind = FI_SEND, .cq = tx->cq, .counter = tx->sends};
@@ -146,24 +146,23 @@ void ol_delivery_report(struct ol_peer *peer)
 	}
 }
 
-bool ol_delivery_settle(struct ol_peer *peer, const struct ol_greeting *greeting)
+bool ol_delivery_settle(struct ol_peer *peer, const struct ol_cm_msg *msg)
 {
 	struct ol_delivery *delivery = &peer->delivery;
 
-	if (ol_delivery_bars(peer, &greeting->from)) {
+	if (ol_delivery_bars(peer, &msg->from)) {
 		ol_delivery_refuse(peer);
 		return false;
 	}
 	/* A peer that does not have our address forgets its count with the connection. */
-	if (delivery->connection && delivery->connection == greeting->last_connection)
-		delivery->state = delivery->sent == greeting->last_received
-					  ? OL_DELIVERY_COMPLETE
-					  : OL_DELIVERY_UNCONFIRMED;
+	if (delivery->connection && delivery->connection == msg->last_connection)
+		delivery->state = delivery->sent == msg->last_received ? OL_DELIVERY_COMPLETE
+								       : OL_DELIVERY_UNCONFIRMED;
 	if (delivery->state != OL_DELIVERY_UNCONFIRMED) {
 		delivery->state = OL_DELIVERY_COMPLETE;
 		return true;
 	}
-	if (delivery->incarnation == (uint32_t)greeting->from.incarnation) {
+	if (delivery->incarnation == (uint32_t)msg->from.incarnation) {
 		ol_peer_fail(peer, FI_ECONNRESET,
 			     "the connection broke with messages on their way");
 	} else {

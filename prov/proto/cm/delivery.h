@@ -37,7 +37,7 @@ void ol_delivery_abandon(struct ol_peer *peer);
 void ol_delivery_report(struct ol_peer *peer);
 
 /* Compares the counts when the peer's offer comes. False if the peer has now failed. */
-bool ol_delivery_settle(struct ol_peer *peer, const struct ol_greeting *greeting);
+bool ol_delivery_settle(struct ol_peer *peer, const struct ol_cm_msg *msg);
 
 /* Whether messages to the endpoint of this name were lost. `peer` may be NULL. */
 static inline bool ol_delivery_bars(const struct ol_peer *peer, const struct ol_name *name)

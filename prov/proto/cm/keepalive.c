@@ -5,63 +5,63 @@
 #include "proto/cm/cm_msg.h"
 #include "proto/core/sendq.h"
 
-#define SWEEP_INTERVAL (250 * OL_MS)
+#define TICK_INTERVAL (250 * OL_MS)
 #define ASK_EVERY 16 /* sweeps, at the rarest */
 
-uint64_t ol_liveness_interval(const struct ol_port *port)
+uint64_t ol_keepalive_interval(const struct ol_proto_ep *ep)
 {
-	return ol_min(SWEEP_INTERVAL, port->core->settings.peer_timeout / 8);
+	return ol_min(TICK_INTERVAL, ep->domain->settings.peer_timeout / 8);
 }
 
-void ol_liveness_excuse(const struct ol_port *port, const struct ol_timer *timer, uint64_t now,
-			uint64_t *heard_at)
+void ol_keepalive_discount_absence(const struct ol_proto_ep *ep, const struct ol_timer *timer,
+				   uint64_t now, uint64_t *heard_at)
 {
-	const uint64_t missed_at = timer->deadline + 2 * ol_liveness_interval(port);
+	const uint64_t missed_at = timer->deadline + 2 * ol_keepalive_interval(ep);
 
 	if (now <= missed_at)
 		return;
 	/* A caller may be this late each time, so some counts, unless an answer may lie unread. */
-	*heard_at = port->core->task.caught_up ? ol_min(now, *heard_at + now - missed_at) : now;
+	*heard_at = ep->domain->progress.caught_up ? ol_min(now, *heard_at + now - missed_at) : now;
 }
 
-static void arm(struct ol_port *port, uint64_t now)
+static void arm(struct ol_proto_ep *ep, uint64_t now)
 {
-	ol_timer_arm(&port->core->task.timers, &port->sweep, now + ol_liveness_interval(port));
+	ol_timer_arm(&ep->domain->progress.timers, &ep->keepalive_tick,
+		     now + ol_keepalive_interval(ep));
 }
 
 static void note_heard(struct ol_peer *peer, uint64_t now)
 {
 	peer->heard_at = now;
 	peer->pinged = false;
-	peer->silent_sweeps = 0;
+	peer->silent_ticks = 0;
 }
 
-void ol_liveness_start(struct ol_peer *peer)
+void ol_keepalive_start(struct ol_peer *peer)
 {
-	struct ol_port *port = peer->port;
+	struct ol_proto_ep *ep = peer->ep;
 
-	if (peer->state != OL_PEER_READY)
+	if (peer->state != OL_CONN_READY)
 		return;
 	peer->heard = false;
 	note_heard(peer, ol_now());
-	ol_list_append(&port->watched_peers, &peer->watch_node);
-	if (!ol_timer_armed(&port->sweep))
-		arm(port, peer->heard_at);
+	ol_list_append(&ep->watched_peers, &peer->watch_node);
+	if (!ol_timer_armed(&ep->keepalive_tick))
+		arm(ep, peer->heard_at);
 }
 
 /* A peer that holds us back owes us the word to go on. */
 static bool is_awaited(const struct ol_peer *peer)
 {
-	return !ol_list_empty(&peer->ops) || peer->throttle == OL_THROTTLE_HOLD;
+	return !ol_list_empty(&peer->ops) || peer->flow_level == OL_FLOW_HOLD;
 }
 
 /* A process that has taken the address over drops our frames unseen, but it refuses this. */
 static void ask_who_is_there(const struct ol_peer *peer)
 {
-	struct ol_greeting hello =
-		ol_greeting_make(peer->port, OL_GREET_HELLO, &peer->name, peer->token);
+	struct ol_cm_msg hello = ol_cm_msg_make(peer->ep, OL_CM_HELLO, &peer->name, peer->token);
 
-	ol_greeting_send(peer->port, peer->link, &peer->name, &hello, NULL);
+	ol_cm_msg_send(peer->ep, peer->link, &peer->name, &hello, NULL);
 }
 
 /* The stages' acknowledgements do not count as being heard. One ping that they resend will do. */
@@ -78,16 +78,16 @@ static bool needs_ping(struct ol_peer *peer, bool silence_counts)
 /* Ever more rarely, since a peer that is only overwhelmed is slowed further by each. */
 static bool is_time_to_ask(struct ol_peer *peer)
 {
-	const unsigned sweeps = ++peer->silent_sweeps;
+	const unsigned ticks = ++peer->silent_ticks;
 
-	if (sweeps == 2 * ASK_EVERY)
-		peer->silent_sweeps = ASK_EVERY;
-	return sweeps > 1 && !(sweeps & (sweeps - 1));
+	if (ticks == 2 * ASK_EVERY)
+		peer->silent_ticks = ASK_EVERY;
+	return ticks > 1 && !(ticks & (ticks - 1));
 }
 
 static bool read_backlog(const struct ol_peer *peer, struct ol_pipe_backlog *backlog)
 {
-	return peer->state == OL_PEER_READY && !(peer->bottom->gives & OL_RELIABLE) &&
+	return peer->state == OL_CONN_READY && !(peer->bottom->gives & OL_RELIABLE) &&
 	       peer->channel != peer->bottom && ol_pipe_backlog(peer->channel, backlog) &&
 	       backlog->oldest_bytes;
 }
@@ -126,7 +126,7 @@ static void time_out(struct ol_peer *peer, double seconds)
 
 static void check(struct ol_peer *peer, uint64_t now)
 {
-	const uint64_t timeout = peer->port->core->settings.peer_timeout;
+	const uint64_t timeout = peer->ep->domain->settings.peer_timeout;
 	const struct ol_link_ops *link = peer->link->ops;
 	/* An adapter acknowledges for a process that is busy, and the kernel answers for shm. */
 	const bool silence_counts =
@@ -145,46 +145,46 @@ static void check(struct ol_peer *peer, uint64_t now)
 		ask_who_is_there(peer);
 }
 
-static void sweep(struct ol_timer *timer)
+static void keepalive_tick(struct ol_timer *timer)
 {
-	struct ol_port *port = ol_container_of(timer, struct ol_port, sweep);
+	struct ol_proto_ep *ep = ol_container_of(timer, struct ol_proto_ep, keepalive_tick);
 	const uint64_t now = ol_now();
 
-	ol_list_for_each_safe(node, &port->watched_peers) {
+	ol_list_for_each_safe(node, &ep->watched_peers) {
 		struct ol_peer *peer = ol_container_of(node, struct ol_peer, watch_node);
 
 		if (!is_stuck(peer) && peer->heard) {
 			note_heard(peer, now);
 		} else {
-			ol_liveness_excuse(port, timer, now, &peer->heard_at);
+			ol_keepalive_discount_absence(ep, timer, now, &peer->heard_at);
 			check(peer, now);
 		}
 		/* Over an unreliable link the next send would only start the watch again. */
-		if (peer->state == OL_PEER_READY && !is_awaited(peer) &&
+		if (peer->state == OL_CONN_READY && !is_awaited(peer) &&
 		    (!peer->heard || (peer->bottom->gives & OL_RELIABLE)) &&
 		    peer->channel->drained(peer->channel)) {
 			ol_list_remove(node);
-			ol_outbox_update_gate(peer);
+			ol_sendq_update_short_limit(peer);
 		}
 		peer->heard = false;
 	}
-	if (!ol_list_empty(&port->watched_peers))
-		arm(port, now);
+	if (!ol_list_empty(&ep->watched_peers))
+		arm(ep, now);
 }
 
-void ol_liveness_init(struct ol_port *port)
+void ol_keepalive_init(struct ol_proto_ep *ep)
 {
-	ol_list_init(&port->watched_peers);
-	ol_timer_init(&port->sweep, sweep);
+	ol_list_init(&ep->watched_peers);
+	ol_timer_init(&ep->keepalive_tick, keepalive_tick);
 }
 
-void ol_liveness_probe(struct ol_peer *peer)
+void ol_keepalive_probe(struct ol_peer *peer)
 {
 	if (peer->link->kind == OL_LINK_SHM) {
 		peer->heard_at = ol_now();
 		check(peer, peer->heard_at);
 		return;
 	}
-	ol_liveness_start(peer);
+	ol_keepalive_start(peer);
 	ol_send_control(peer, OL_PING, 0, 0);
 }

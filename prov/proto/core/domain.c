@@ -13,33 +13,33 @@ static bool wants_device(const struct ol_settings *settings)
 	return ol_settings_allow(settings, OL_LINK_RC) || ol_settings_allow(settings, OL_LINK_UD);
 }
 
-int ol_core_probe_device(const struct ol_settings *settings, struct ol_reason *reason)
+int ol_proto_domain_probe_device(const struct ol_settings *settings, struct ol_reason *reason)
 {
 	return wants_device(settings)
 		       ? ol_device_probe(settings, reason)
 		       : ol_explain(reason, FI_ENODEV, "FI_ONLOAD_LINKS leaves out rc and ud");
 }
 
-bool ol_core_needs_device(const struct ol_settings *settings)
+bool ol_proto_domain_needs_device(const struct ol_settings *settings)
 {
 	return (settings->device[0] && wants_device(settings)) ||
 	       !(ol_settings_allow(settings, OL_LINK_SHM) ||
 		 ol_settings_allow(settings, OL_LINK_UDP));
 }
 
-static int open_device(struct ol_core *core)
+static int open_device(struct ol_proto_domain *domain)
 {
 	struct ol_reason reason;
 
-	if (!wants_device(&core->settings))
+	if (!wants_device(&domain->settings))
 		return 0;
-	const int error = ol_device_open(&core->settings, &core->device, &reason);
+	const int error = ol_device_open(&domain->settings, &domain->device, &reason);
 
-	core->has_adapter = error != -FI_ENODEV;
+	domain->has_adapter = error != -FI_ENODEV;
 	if (!error)
 		return 0;
-	core->device = NULL;
-	if (ol_core_needs_device(&core->settings)) {
+	domain->device = NULL;
+	if (ol_proto_domain_needs_device(&domain->settings)) {
 		ol_alert("%s", reason.text);
 		return error;
 	}
@@ -47,60 +47,62 @@ static int open_device(struct ol_core *core)
 	return 0;
 }
 
-static void waiting(struct ol_task *task)
+static void waiting(struct ol_progress *progress)
 {
-	ol_list_for_each(node, &ol_container_of(task, struct ol_core, task)->ports) {
-		struct ol_port *port = ol_container_of(node, struct ol_port, node);
+	ol_list_for_each(node, &ol_container_of(progress, struct ol_proto_domain, progress)->eps) {
+		struct ol_proto_ep *ep = ol_container_of(node, struct ol_proto_ep, node);
 
-		ol_port_publish(port);
-		ol_vigil_keep(port);
+		ol_ep_snapshot(ep);
+		ol_recv_watch_arm(ep);
 	}
 }
 
-int ol_core_open(struct ol_core *core, const struct ol_settings *settings, bool one_caller)
+int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_settings *settings,
+			 bool one_caller)
 {
-	core->settings = *settings;
-	core->one_caller = one_caller;
-	ol_pool_init(&core->receives, sizeof(struct ol_receive));
-	ol_pool_init(&core->inject_copies, 2 * OL_INJECT_MAX);
-	ol_op_pool_init(&core->ops);
-	ol_unexpected_pool_init(&core->arrivals);
-	ol_list_init(&core->ports);
-	ol_list_init(&core->region_users);
+	domain->settings = *settings;
+	domain->one_caller = one_caller;
+	ol_pool_init(&domain->receives, sizeof(struct ol_receive));
+	ol_pool_init(&domain->inject_copies, 2 * OL_INJECT_MAX);
+	ol_op_pool_init(&domain->ops);
+	ol_unexpected_pool_init(&domain->arrivals);
+	ol_list_init(&domain->eps);
+	ol_list_init(&domain->region_users);
 	if (settings->report)
 		ol_stats_request_report();
 
-	core->has_job_key = ol_job_key_read(core->job_key);
-	int error = open_device(core);
+	domain->has_job_key = ol_job_key_read(domain->job_key);
+	int error = open_device(domain);
 	if (!error)
-		error = ol_task_open(&core->task, settings, one_caller, waiting);
-	if (error && core->device)
-		ol_device_close(core->device);
+		error = ol_progress_open(&domain->progress, settings, one_caller, waiting);
+	if (error && domain->device)
+		ol_device_close(domain->device);
 	return error;
 }
 
-void ol_core_close(struct ol_core *core)
+void ol_proto_domain_close(struct ol_proto_domain *domain)
 {
-	ol_task_close(&core->task);
-	if (core->device)
-		ol_device_close(core->device);
-	ol_pool_destroy(&core->receives);
-	ol_pool_destroy(&core->inject_copies);
-	ol_pool_destroy(&core->ops);
-	ol_pool_destroy(&core->arrivals);
-	sodium_memzero(core->job_key, sizeof(core->job_key));
+	ol_progress_close(&domain->progress);
+	if (domain->device)
+		ol_device_close(domain->device);
+	ol_pool_destroy(&domain->receives);
+	ol_pool_destroy(&domain->inject_copies);
+	ol_pool_destroy(&domain->ops);
+	ol_pool_destroy(&domain->arrivals);
+	sodium_memzero(domain->job_key, sizeof(domain->job_key));
 }
 
-void ol_core_forget_counter(struct ol_core *core, const struct ol_counter *counter)
+void ol_proto_domain_forget_counter(struct ol_proto_domain *domain,
+				    const struct ol_counter *counter)
 {
 	struct ol_receive *receive;
 	struct ol_op *op;
 
 	/* Free objects are cleared too, which does no harm. */
-	for (size_t i = 0; (op = ol_pool_at(&core->ops, i)); i++)
+	for (size_t i = 0; (op = ol_pool_at(&domain->ops, i)); i++)
 		if (op->request.deferred_counter == counter)
 			op->request.deferred_counter = NULL;
-	for (size_t i = 0; (receive = ol_pool_at(&core->receives, i)); i++)
+	for (size_t i = 0; (receive = ol_pool_at(&domain->receives, i)); i++)
 		if (receive->deferred_counter == counter)
 			receive->deferred_counter = NULL;
 }

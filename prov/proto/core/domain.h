@@ -10,15 +10,15 @@
 #define OL_ATOMIC_LENGTH_MAX (1024 * OL_MIB)
 #define OL_JOB_KEY_SIZE 32
 
-struct ol_core {
-	struct ol_task task;
+struct ol_proto_domain {
+	struct ol_progress progress;
 	struct ol_pool receives;
 	struct ol_pool ops;
 	struct ol_pool arrivals;
 	struct ol_pool inject_copies;
 	size_t op_count;
 	uint64_t op_serial;
-	struct ol_list ports;
+	struct ol_list eps;
 	unsigned sleepers; /* callers in a blocking wait */
 	bool one_caller;
 
@@ -36,18 +36,20 @@ struct ol_core {
 };
 
 /* Both without the baton. The core starts out zeroed. */
-int ol_core_open(struct ol_core *core, const struct ol_settings *settings, bool one_caller);
-void ol_core_close(struct ol_core *core);
+int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_settings *settings,
+			 bool one_caller);
+void ol_proto_domain_close(struct ol_proto_domain *domain);
 
 struct ol_counter;
 
 /* With the baton: deferred work that has started no longer reports to this counter. */
-void ol_core_forget_counter(struct ol_core *core, const struct ol_counter *counter);
+void ol_proto_domain_forget_counter(struct ol_proto_domain *domain,
+				    const struct ol_counter *counter);
 
 /* Whether an endpoint would have an RDMA device under these settings. */
-int ol_core_probe_device(const struct ol_settings *settings, struct ol_reason *reason);
+int ol_proto_domain_probe_device(const struct ol_settings *settings, struct ol_reason *reason);
 
 /* Whether the settings make it an error to have none. */
-bool ol_core_needs_device(const struct ol_settings *settings);
+bool ol_proto_domain_needs_device(const struct ol_settings *settings);
 
 #endif

@@ -17,122 +17,122 @@
 #define BYE_TIME (50 * OL_MS) /* a farewell only saves the peer from finding out by itself */
 #define LINGER_SPIN OL_MS
 
-static atomic_uint open_ports;
+static atomic_uint open_eps;
 
-unsigned ol_port_share(unsigned total)
+unsigned ol_ep_share(unsigned total)
 {
-	return ol_max(total / ol_max(atomic_load(&open_ports), 1), 1);
+	return ol_max(total / ol_max(atomic_load(&open_eps), 1), 1);
 }
 
-static void close_links(struct ol_port *port)
+static void close_links(struct ol_proto_ep *ep)
 {
 	for (enum ol_link_kind kind = 0; kind < OL_LINK_KINDS; kind++)
-		if (port->links[kind])
-			port->links[kind]->ops->close(port->links[kind]);
+		if (ep->links[kind])
+			ep->links[kind]->ops->close(ep->links[kind]);
 }
 
 /* Returns the error of a link that did not open, or 0 if the endpoint can do without it. */
-static int excuse(const struct ol_port *port, enum ol_link_kind kind, int error)
+static int excuse(const struct ol_proto_ep *ep, enum ol_link_kind kind, int error)
 {
-	if (!error || ol_ran_out(-error) || ol_settings_require(&port->core->settings, kind) ||
-	    (kind == OL_LINK_UDP && port->options.socket_names))
+	if (!error || ol_ran_out(-error) || ol_settings_require(&ep->domain->settings, kind) ||
+	    (kind == OL_LINK_UDP && ep->options.socket_names))
 		return error;
-	if (ol_settings_allow(&port->core->settings, kind))
+	if (ol_settings_allow(&ep->domain->settings, kind))
 		ol_alert("going on without the %s link: %s; see onload-info", ol_link_names[kind],
 			 fi_strerror(-error));
 	return 0;
 }
 
-static int open_verbs(struct ol_port *port)
+static int open_verbs(struct ol_proto_ep *ep)
 {
-	struct ol_link **links = port->links;
+	struct ol_link **links = ep->links;
 	struct ol_reason reason;
-	const int error = ol_verbs_open(&port->host, port->core->device, &links[OL_LINK_UD],
+	const int error = ol_verbs_open(&ep->host, ep->domain->device, &links[OL_LINK_UD],
 					&links[OL_LINK_RC], &reason);
 
 	if (!error)
 		return 0;
 	links[OL_LINK_UD] = links[OL_LINK_RC] = NULL;
 	ol_alert("an endpoint cannot use the RDMA device: %s", reason.text);
-	return port->core->settings.links_given ? error : 0;
+	return ep->domain->settings.links_given ? error : 0;
 }
 
 /* With the default list, whatever works will do; a link that was asked for must open. */
-static int open_links(struct ol_port *port)
+static int open_links(struct ol_proto_ep *ep)
 {
-	struct ol_link **links = port->links;
+	struct ol_link **links = ep->links;
 	int error = 0;
 
-	if (port->options.address.any.sa_family != AF_UNSPEC)
-		error = excuse(
-			port, OL_LINK_UDP,
-			ol_udp_open(&port->host, &port->options.address, &links[OL_LINK_UDP]));
-	if (!error && ol_settings_allow(&port->core->settings, OL_LINK_SHM))
-		error = excuse(port, OL_LINK_SHM, ol_shm_open(&port->host, &links[OL_LINK_SHM]));
-	if (!error && port->core->device)
-		error = open_verbs(port);
+	if (ep->options.address.any.sa_family != AF_UNSPEC)
+		error = excuse(ep, OL_LINK_UDP,
+			       ol_udp_open(&ep->host, &ep->options.address, &links[OL_LINK_UDP]));
+	if (!error && ol_settings_allow(&ep->domain->settings, OL_LINK_SHM))
+		error = excuse(ep, OL_LINK_SHM, ol_shm_open(&ep->host, &links[OL_LINK_SHM]));
+	if (!error && ep->domain->device)
+		error = open_verbs(ep);
 	if (!error && !links[OL_LINK_UDP] && !links[OL_LINK_SHM] && !links[OL_LINK_UD])
 		return ol_fail(FI_ENETDOWN, "no link can be opened");
 	return error;
 }
 
-int ol_port_open(struct ol_port *port, struct ol_core *core, const struct ol_port_options *options)
+int ol_ep_open(struct ol_proto_ep *ep, struct ol_proto_domain *domain,
+	       const struct ol_ep_options *options)
 {
 	const struct ol_secret secret = ol_secret_make();
 	const uint64_t incarnation = ol_secret_incarnation(&secret);
 
-	*port = (struct ol_port){
-		.core = core,
+	*ep = (struct ol_proto_ep){
+		.domain = domain,
 		.options = *options,
 		.secret = options->socket_names ? (struct ol_secret){0} : secret,
 		.stats = ol_stats_open_endpoint(incarnation),
 	};
-	if (!port->stats)
+	if (!ep->stats)
 		return ol_fail_system(ENOMEM, "open an endpoint");
-	port->host = (struct ol_link_host){
-		.task = &core->task,
-		.settings = &core->settings,
-		.stats = port->stats,
+	ep->host = (struct ol_link_host){
+		.progress = &domain->progress,
+		.settings = &domain->settings,
+		.stats = ep->stats,
 		.name = {.version = OL_NAME_VERSION,
-			 .flags = (core->settings.engine ? 0 : OL_NAME_CALLER) |
+			 .flags = (domain->settings.engine ? 0 : OL_NAME_CALLER) |
 				  (options->socket_names ? OL_NAME_SERVER : 0),
 			 .incarnation = incarnation},
 	};
-	ol_table_init(&port->peers);
-	ol_list_init(&port->transmitters);
-	ol_outbox_init(port);
-	ol_liveness_init(port);
-	ol_vigil_init(port);
-	ol_answer_init(port);
-	ol_task_await_chore(&core->task);
+	ol_table_init(&ep->peers);
+	ol_list_init(&ep->transmitters);
+	ol_sendq_init(ep);
+	ol_keepalive_init(ep);
+	ol_recv_watch_init(ep);
+	ol_cm_init(ep);
+	ol_progress_await_work_item(&domain->progress);
 
-	const int error = open_links(port);
+	const int error = open_links(ep);
 	if (error) {
-		close_links(port);
-		ol_stats_close_endpoint(port->stats);
+		close_links(ep);
+		ol_stats_close_endpoint(ep->stats);
 		return error;
 	}
-	ol_list_append(&core->ports, &port->node);
-	atomic_fetch_add(&open_ports, 1);
+	ol_list_append(&domain->eps, &ep->node);
+	atomic_fetch_add(&open_eps, 1);
 	return 0;
 }
 
-int ol_port_start(struct ol_port *port, struct ol_directory *directory,
-		  const struct ol_recipe *recipe, bool listens)
+int ol_ep_start(struct ol_proto_ep *ep, struct ol_av_table *av_table,
+		const struct ol_pipeline_config *config, bool listens)
 {
-	port->directory = directory;
-	port->recipe = *recipe;
-	port->host.listens = listens;
-	return ol_pipeline_open(&port->core->task, recipe, port->stats, &port->pipeline);
+	ep->av_table = av_table;
+	ep->config = *config;
+	ep->host.listens = listens;
+	return ol_pipeline_open(&ep->domain->progress, config, ep->stats, &ep->pipeline);
 }
 
-void ol_port_forget(struct ol_port *port, fi_addr_t address)
+void ol_ep_forget(struct ol_proto_ep *ep, fi_addr_t address)
 {
-	struct ol_peer *peer = ol_peer_cached(port, address);
+	struct ol_peer *peer = ol_peer_cached(ep, address);
 
 	if (!peer)
 		return;
-	port->by_address[address] = NULL;
+	ep->by_address[address] = NULL;
 	peer->address = FI_ADDR_NOTAVAIL;
 	if (peer->delivery.state == OL_DELIVERY_LOST)
 		peer->delivery = (struct ol_delivery){0};
@@ -142,13 +142,13 @@ void ol_port_forget(struct ol_port *port, fi_addr_t address)
 /* Except for injects, offers that were not fetched and answers that have not come are abandoned. */
 static bool owes(struct ol_peer *peer)
 {
-	if (peer->state == OL_PEER_IDLE)
+	if (peer->state == OL_CONN_IDLE)
 		return false;
 	/* A failing peer's teardown is waited for, since it finds out what was lost. */
-	if (!ol_list_empty(&peer->requests) || peer->state == OL_PEER_FAILING ||
+	if (!ol_list_empty(&peer->requests) || peer->state == OL_CONN_FAILING ||
 	    peer->delivery.state == OL_DELIVERY_UNCONFIRMED)
 		return true;
-	if (peer->state != OL_PEER_READY)
+	if (peer->state != OL_CONN_READY)
 		return false;
 	ol_list_for_each(node, &peer->ops) {
 		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
@@ -157,13 +157,13 @@ static bool owes(struct ol_peer *peer)
 		if (op->busy || ol_message_is_owed(op))
 			return true;
 	}
-	return !ol_outbox_empty(peer) || !peer->channel->drained(peer->channel);
+	return !ol_sendq_empty(peer) || !peer->channel->drained(peer->channel);
 }
 
 /* Returns a peer that is still owed something at the deadline, or NULL. */
-static struct ol_peer *linger(struct ol_port *port, uint64_t patience)
+static struct ol_peer *linger(struct ol_proto_ep *ep, uint64_t patience)
 {
-	struct ol_task *task = &port->core->task;
+	struct ol_progress *progress = &ep->domain->progress;
 	uint64_t worked_at = ol_now();
 	uint64_t looked_at = worked_at;
 	uint64_t waited = 0;
@@ -171,112 +171,112 @@ static struct ol_peer *linger(struct ol_port *port, uint64_t patience)
 	for (;;) {
 		struct ol_peer *owed = NULL;
 
-		ol_for_each_peer(peer, port) {
+		ol_for_each_peer(peer, ep) {
 			if (owes(peer)) {
 				owed = peer;
-				ol_liveness_watch(peer);
+				ol_keepalive_watch(peer);
 			}
 		}
 		const uint64_t now = ol_now();
 		/* If this process was stopped, the delay was its own. */
-		waited += ol_min(now - looked_at, ol_liveness_interval(port));
+		waited += ol_min(now - looked_at, ol_keepalive_interval(ep));
 		looked_at = now;
 		if (!owed || waited > patience)
 			return owed;
-		ol_task_woke(task);
-		ol_baton_give(&task->baton);
-		if (ol_task_poll(task))
+		ol_progress_woke(progress);
+		ol_baton_give(&progress->baton);
+		if (ol_progress_poll(progress))
 			worked_at = now;
 		else if (now > worked_at + LINGER_SPIN)
 			usleep(200);
-		ol_baton_take(&task->baton);
+		ol_baton_take(&progress->baton);
 	}
 }
 
-static size_t count_posted(const struct ol_port *port)
+static size_t count_posted(const struct ol_proto_ep *ep)
 {
 	size_t count = 0;
 
-	ol_for_each_peer(peer, port)
+	ol_for_each_peer(peer, ep)
 		ol_list_for_each(node, &peer->ops)
 			count += ol_container_of(node, struct ol_op, held)->posted;
 	return count;
 }
 
-void ol_port_note_undelivered(struct ol_port *port, int error, const struct ol_detail *cause)
+void ol_ep_note_undelivered(struct ol_proto_ep *ep, int error, const struct ol_err_data *cause)
 {
 	ol_alert("an endpoint is closing with messages undelivered: %s",
 		 cause ? cause->bytes : fi_strerror(error));
-	port->close_error = -error;
+	ep->close_error = -error;
 }
 
 static void give_up_on(struct ol_peer *peer)
 {
-	struct ol_detail *cause =
+	struct ol_err_data *cause =
 		ol_failure_text(peer, "it has not taken them within FI_ONLOAD_PEER_TIMEOUT",
 				"check the network, and keep receivers running until senders "
 				"have closed");
 
-	ol_port_note_undelivered(peer->port, FI_ETIMEDOUT, cause);
+	ol_ep_note_undelivered(peer->ep, FI_ETIMEDOUT, cause);
 	free(cause);
 }
 
-static void say_goodbye(struct ol_port *port)
+static void say_goodbye(struct ol_proto_ep *ep)
 {
 	struct ol_peer *owed;
 	size_t before;
 
 	/* A ring takes frames even if its reader has died, and nothing else would notice that. */
-	ol_for_each_peer(peer, port)
-		if (peer->state == OL_PEER_READY && peer->link->kind == OL_LINK_SHM)
-			ol_liveness_probe(peer);
+	ol_for_each_peer(peer, ep)
+		if (peer->state == OL_CONN_READY && peer->link->kind == OL_LINK_SHM)
+			ol_keepalive_probe(peer);
 	/* A receiver that is slow, but is taking them, gets more time. */
 	do {
-		before = count_posted(port);
-		owed = linger(port, port->core->settings.peer_timeout);
-	} while (owed && count_posted(port) < before);
+		before = count_posted(ep);
+		owed = linger(ep, ep->domain->settings.peer_timeout);
+	} while (owed && count_posted(ep) < before);
 	if (owed)
 		give_up_on(owed);
-	ol_for_each_peer(peer, port)
-		if (peer->state == OL_PEER_READY)
+	ol_for_each_peer(peer, ep)
+		if (peer->state == OL_CONN_READY)
 			ol_send_control(peer, OL_BYE, 0, ol_delivery_received(peer));
-	linger(port, BYE_TIME);
+	linger(ep, BYE_TIME);
 }
 
-int ol_port_close(struct ol_port *port)
+int ol_ep_close(struct ol_proto_ep *ep)
 {
-	port->closing = true;
+	ep->closing = true;
 	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++)
-		if (port->contexts[i])
-			ol_unexpected_purge(port->contexts[i]);
-	if (!port->closes_abruptly)
-		say_goodbye(port);
-	ol_task_await_chore(&port->core->task);
+		if (ep->contexts[i])
+			ol_unexpected_purge(ep->contexts[i]);
+	if (!ep->closes_abruptly)
+		say_goodbye(ep);
+	ol_progress_await_work_item(&ep->domain->progress);
 
-	port->host.closing = true;
+	ep->host.closing = true;
 	/* All first, because stopping one channel may deliver frames on others. */
-	ol_for_each_peer(peer, port)
-		ol_peer_fail(peer, peer->state == OL_PEER_READY ? FI_ENOTCONN : FI_ECONNABORTED,
+	ol_for_each_peer(peer, ep)
+		ol_peer_fail(peer, peer->state == OL_CONN_READY ? FI_ENOTCONN : FI_ECONNABORTED,
 			     "this endpoint is closing");
-	for (struct ol_entry *entry = ol_table_from(&port->peers, 0); entry;) {
+	for (struct ol_entry *entry = ol_table_from(&ep->peers, 0); entry;) {
 		struct ol_peer *peer = ol_entry_of(entry, struct ol_peer);
 
-		entry = ol_table_next(&port->peers, entry);
+		entry = ol_table_next(&ep->peers, entry);
 		ol_peer_tear_down(peer);
 		ol_peer_free(peer);
 	}
-	ol_table_destroy(&port->peers);
-	close_links(port);
-	ol_answer_stop(port);
-	ol_timer_cancel(&port->sweep);
-	ol_timer_cancel(&port->vigil);
-	ol_timer_cancel(&port->retry);
-	ol_task_remove_poller(&port->worker);
-	if (port->pipeline)
-		ol_pipeline_close(port->pipeline);
-	ol_list_remove(&port->node);
-	atomic_fetch_sub(&open_ports, 1);
-	ol_stats_close_endpoint(port->stats);
-	free(port->by_address);
-	return port->close_error;
+	ol_table_destroy(&ep->peers);
+	close_links(ep);
+	ol_cm_stop(ep);
+	ol_timer_cancel(&ep->keepalive_tick);
+	ol_timer_cancel(&ep->recv_watch);
+	ol_timer_cancel(&ep->retry);
+	ol_progress_remove_poller(&ep->worker);
+	if (ep->pipeline)
+		ol_pipeline_close(ep->pipeline);
+	ol_list_remove(&ep->node);
+	atomic_fetch_sub(&open_eps, 1);
+	ol_stats_close_endpoint(ep->stats);
+	free(ep->by_address);
+	return ep->close_error;
 }

@@ -32,7 +32,8 @@ const char *ol_remedy_for(int error)
 	}
 }
 
-struct ol_detail *ol_failure_text(const struct ol_peer *peer, const char *cause, const char *remedy)
+struct ol_err_data *ol_failure_text(const struct ol_peer *peer, const char *cause,
+				    const char *remedy)
 {
 	char name[OL_NAME_TEXT_MAX];
 	char text[OL_LINE_MAX];
@@ -43,16 +44,16 @@ struct ol_detail *ol_failure_text(const struct ol_peer *peer, const char *cause,
 				  peer->stats->host);
 	snprintf(text + length, sizeof(text) - length, "peer %s: %s; %s",
 		 ol_name_text(&peer->name, name), cause, remedy);
-	return ol_detail_make(text, strlen(text) + 1);
+	return ol_err_data_make(text, strlen(text) + 1);
 }
 
-struct ol_detail *ol_announce(const char *text)
+struct ol_err_data *ol_announce(const char *text)
 {
 	ol_alert("%s", text);
-	return ol_detail_make(text, strlen(text) + 1);
+	return ol_err_data_make(text, strlen(text) + 1);
 }
 
-struct ol_detail *ol_error_detail(const struct ol_peer *peer, int error)
+struct ol_err_data *ol_error_text(const struct ol_peer *peer, int error)
 {
 	if (error == FI_ECANCELED)
 		return NULL;
@@ -62,23 +63,23 @@ struct ol_detail *ol_error_detail(const struct ol_peer *peer, int error)
 	const char *cause = error == FI_EACCES
 				    ? "it has no region with that key, range and permission"
 				    : fi_strerror(error);
-	struct ol_detail *detail = ol_failure_text(peer, cause, ol_remedy_for(error));
+	struct ol_err_data *err_data = ol_failure_text(peer, cause, ol_remedy_for(error));
 
-	ol_alert("%s", detail ? detail->bytes : cause);
-	return detail;
+	ol_alert("%s", err_data ? err_data->bytes : cause);
+	return err_data;
 }
 
 void ol_report_transmit_error(const struct ol_peer *peer, const struct ol_request *request,
 			      int error)
 {
-	struct ol_detail *detail = ol_error_detail(peer, error);
+	struct ol_err_data *err_data = ol_error_text(peer, error);
 
 	if (request->cq)
-		ol_cq_push(request->cq, (struct ol_event){.entry = {.op_context = request->context,
-								    .flags = request->kind},
-							  .detail = detail,
-							  .error = error});
+		ol_cq_push(request->cq, (struct ol_cqe){.entry = {.op_context = request->context,
+								  .flags = request->kind},
+							.err_data = err_data,
+							.error = error});
 	else
-		free(detail);
+		free(err_data);
 	ol_counter_count(request->counter, true);
 }

@@ -12,14 +12,14 @@
 const char *ol_remedy_for(int error);
 
 /* "rank R on HOST, peer NAME: CAUSE; REMEDY". NULL without memory. */
-struct ol_detail *ol_failure_text(const struct ol_peer *peer, const char *cause,
-				  const char *remedy);
+struct ol_err_data *ol_failure_text(const struct ol_peer *peer, const char *cause,
+				    const char *remedy);
 
 /* Prints the text, and returns a copy for an error entry, or NULL without memory. */
-struct ol_detail *ol_announce(const char *text);
+struct ol_err_data *ol_announce(const char *text);
 
 /* Does so with the reason why an operation with this peer failed. */
-struct ol_detail *ol_error_detail(const struct ol_peer *peer, int error);
+struct ol_err_data *ol_error_text(const struct ol_peer *peer, int error);
 
 /* Makes a transmit's error entry, and counts the error. */
 void ol_report_transmit_error(const struct ol_peer *peer, const struct ol_request *request,

@@ -17,7 +17,7 @@ void ol_op_pool_init(struct ol_pool *pool)
 
 struct ol_op *ol_op_new(struct ol_peer *peer)
 {
-	struct ol_op *op = ol_op_take(peer->port->core);
+	struct ol_op *op = ol_op_take(peer->ep->domain);
 
 	if (op)
 		ol_op_set_up(op, peer);
@@ -33,71 +33,71 @@ struct ol_op *ol_op_new_for_peer(struct ol_peer *peer)
 	return op;
 }
 
-void ol_op_drop_pins(struct ol_op *op)
+void ol_op_drop_regs(struct ol_op *op)
 {
 	struct ol_link *link = op->peer->link;
 
-	while (op->pin_count)
-		link->ops->drop_pin(link, op->pins[--op->pin_count]);
+	while (op->reg_count)
+		link->ops->drop_reg(link, op->regs[--op->reg_count]);
 }
 
-bool ol_op_drop_pins_slowly(struct ol_op *op)
+bool ol_op_drop_regs_slow(struct ol_op *op)
 {
 	struct ol_link *link = op->peer->link;
-	struct ol_task *task = ol_op_task(op);
+	struct ol_progress *progress = ol_op_progress(op);
 	bool was_engine;
 
 	op->busy = true;
-	while (op->pin_count) {
-		struct ol_pin *pin = op->pins[--op->pin_count];
-		const bool slow = pin->exclusive;
+	while (op->reg_count) {
+		struct ol_reg *reg = op->regs[--op->reg_count];
+		const bool slow = reg->exclusive;
 
 		if (slow)
-			ol_task_step_out(task, &was_engine);
-		link->ops->drop_pin(link, pin);
+			ol_progress_unlock(progress, &was_engine);
+		link->ops->drop_reg(link, reg);
 		if (slow)
-			ol_task_step_in(task, was_engine);
+			ol_progress_relock(progress, was_engine);
 	}
 	return ol_op_resume(op);
 }
 
-static void deregister(struct ol_chore *chore)
+static void deregister(struct ol_work_item *work_item)
 {
-	ol_op_drop_pins_slowly(ol_container_of(chore, struct ol_op, chore));
+	ol_op_drop_regs_slow(ol_container_of(work_item, struct ol_op, work_item));
 }
 
-static bool has_exclusive_pin(const struct ol_op *op)
+static bool has_exclusive_reg(const struct ol_op *op)
 {
-	for (unsigned i = 0; i < op->pin_count; i++)
-		if (op->pins[i]->exclusive)
+	for (unsigned i = 0; i < op->reg_count; i++)
+		if (op->regs[i]->exclusive)
 			return true;
 	return false;
 }
 
-bool ol_op_dismiss(struct ol_op *op)
+bool ol_op_close_split(struct ol_op *op)
 {
-	if (op->ticket && op->peer->channel &&
-	    !op->peer->link->ops->dismiss(op->peer->bottom, op->ticket))
+	if (op->split_id && op->peer->channel &&
+	    !op->peer->link->ops->split_close(op->peer->bottom, op->split_id))
 		return false;
-	op->ticket = 0;
+	op->split_id = 0;
 	return true;
 }
 
 /* A `send` step that sends nothing: the outbox repeats it until the peer's write has ended. */
-static bool await_dismissal(struct ol_op *op)
+static bool await_split_close(struct ol_op *op)
 {
-	if (!ol_op_dismiss(op))
+	if (!ol_op_close_split(op))
 		return false;
 	ol_op_finish(op, op->error);
 	return true;
 }
 
-OL_INLINE void release(struct ol_op *op, struct ol_core *core)
+OL_INLINE void release(struct ol_op *op, struct ol_proto_domain *domain)
 {
 	ol_list_unlink(&op->held);
 	op->peer = NULL;
-	core->op_count--;
-	ol_pool_put(&core->ops, op);
+	domain->op_count--;
+	ol_pool_put(&domain->ops, op);
 }
 
 OL_INLINE void report_success(const struct ol_request *request)
@@ -107,12 +107,12 @@ OL_INLINE void report_success(const struct ol_request *request)
 	ol_counter_count(request->counter, false);
 }
 
-static void revoked(struct ol_copy *notice, int error)
+static void revoked(struct ol_rdma_req *notice, int error)
 {
-	struct ol_op *op = ol_container_of(notice, struct ol_op, copy);
+	struct ol_op *op = ol_container_of(notice, struct ol_op, rdma);
 
 	/* After an error it waits for the channel's end. */
-	op->grant_count -= !error;
+	op->mw_count -= !error;
 	ol_op_resume(op);
 }
 
@@ -120,43 +120,43 @@ static bool send_revocation(struct ol_op *op)
 {
 	const struct ol_peer *peer = op->peer;
 
-	op->copy.done = revoked;
-	if (peer->link->ops->revoke(peer->bottom, op->grants[op->grant_count - 1], &op->copy))
+	op->rdma.done = revoked;
+	if (peer->link->ops->invalidate_mw(peer->bottom, op->mws[op->mw_count - 1], &op->rdma))
 		return false;
 	op->busy = true;
-	ol_outbox_remove(op);
+	ol_sendq_remove(op);
 	return true;
 }
 
-static OL_NOINLINE void finish_slowly(struct ol_op *op, int error)
+static OL_NOINLINE void finish_slow(struct ol_op *op, int error)
 {
 	struct ol_peer *peer = op->peer;
-	struct ol_core *core = peer->port->core;
+	struct ol_proto_domain *domain = peer->ep->domain;
 
 	op->awaits = 0;
-	ol_chore_cancel(&op->chore);
-	ol_outbox_remove(op);
+	ol_work_item_cancel(&op->work_item);
+	ol_sendq_remove(op);
 	if (!op->ended)
 		op->error = error;
 	op->ended = true;
 	if (op->busy)
 		return;
-	if (ol_unlikely(op->grant_count) && peer->bottom) {
-		ol_outbox_reply(op, send_revocation);
+	if (ol_unlikely(op->mw_count) && peer->bottom) {
+		ol_sendq_reply(op, send_revocation);
 		return;
 	}
-	if (ol_unlikely(op->ticket) && !ol_op_dismiss(op)) {
-		ol_outbox_reply(op, await_dismissal);
+	if (ol_unlikely(op->split_id) && !ol_op_close_split(op)) {
+		ol_sendq_reply(op, await_split_close);
 		return;
 	}
 	/* A teardown has destroyed the channel, and cannot wait for another chore. */
-	if (ol_unlikely(has_exclusive_pin(op)) && peer->bottom) {
-		op->chore.run = deregister;
-		ol_task_defer(&core->task, &op->chore);
+	if (ol_unlikely(has_exclusive_reg(op)) && peer->bottom) {
+		op->work_item.run = deregister;
+		ol_progress_defer(&domain->progress, &op->work_item);
 		return;
 	}
 
-	ol_op_drop_pins(op);
+	ol_op_drop_regs(op);
 	if (ol_unlikely(op->lends) && peer->channel)
 		ol_pipe_give_back(peer->channel, op);
 	if (op->report)
@@ -164,13 +164,13 @@ static OL_NOINLINE void finish_slowly(struct ol_op *op, int error)
 	if (op->region_count)
 		ol_list_unlink(&op->region_node);
 	if (op->inject_copy)
-		ol_pool_put(&core->inject_copies, op->inject_copy);
+		ol_pool_put(&domain->inject_copies, op->inject_copy);
 	if (op->buffer)
 		free(op->buffer);
 	if (op->begun)
-		ol_outbox_request_ended(op);
-	core->task.backlog -= op->backlog;
-	release(op, core);
+		ol_sendq_request_ended(op);
+	domain->progress.backlog -= op->backlog;
+	release(op, domain);
 	/* The operation is free, so an answer that must wait finds room to wait in. */
 	if (op->answers)
 		ol_send_done(peer, op->remote_id, op->error);
@@ -180,13 +180,13 @@ void ol_op_finish(struct ol_op *op, int error)
 {
 	struct ol_peer *peer = op->peer;
 
-	if (!op->plain ||
-	    ol_unlikely(error || op->busy || op->ended || !op->report || peer->port->closing)) {
-		finish_slowly(op, error);
+	if (!op->short_path ||
+	    ol_unlikely(error || op->busy || op->ended || !op->report || peer->ep->closing)) {
+		finish_slow(op, error);
 		return;
 	}
 	peer->open_requests--;
-	release(op, peer->port->core);
+	release(op, peer->ep->domain);
 	/* Nothing takes it from the pool meanwhile: a counter's triggers start in a chore. */
 	report_success(&op->request);
 }
@@ -204,7 +204,7 @@ void ol_op_report(struct ol_op *op, int error)
 {
 	const struct ol_request *request = &op->request;
 
-	if (op->peer->port->closing)
+	if (op->peer->ep->closing)
 		return;
 	if (!error) {
 		report_success(request);

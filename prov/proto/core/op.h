@@ -14,7 +14,7 @@
 /* The frames that an operation accepts. */
 enum {
 	OL_AWAITS_DONE = 1 << 0,
-	OL_AWAITS_STREAM = 1 << 1,
+	OL_AWAITS_CTS = 1 << 1,
 	OL_AWAITS_DATA = 1 << 2,
 };
 
@@ -36,16 +36,16 @@ struct ol_op {
 	uint64_t cursor; /* bytes sent; of a sink, where the tail that it read itself begins */
 	int error;	 /* that it finishes with when it is no longer busy */
 	uint32_t replies_owed;
-	uint32_t ticket; /* of a sink that has invited its source to write */
+	uint32_t split_id; /* of a sink that has invited its source to write */
 	uint8_t awaits;
-	uint8_t span_count;
-	uint8_t pin_count;
-	uint8_t grant_count;
+	uint8_t remote_count;
+	uint8_t reg_count;
+	uint8_t mw_count;
 	uint8_t region_count;
-	bool posted; /* by the application */
-	bool plain;  /* posted by a short path: it is in no outbox list, and holds nothing */
+	bool posted;	 /* by the application */
+	bool short_path; /* posted by a short path: it is in no outbox list, and holds nothing */
 	bool in_requests;
-	bool unpinnable;
+	bool no_reg;
 	bool begun;   /* a posted one that has passed its fence */
 	bool barrier; /* later requests wait for it */
 	bool busy;    /* a copy, or a chore outside the baton, is using its memory */
@@ -60,14 +60,14 @@ struct ol_op {
 	/* The fields from here on are set only by those who use them. */
 	/* For a peer's operation: `local`, and what its completion needs. */
 	struct ol_request request;
-	struct ol_range spans[OL_VECTOR_MAX];
-	struct ol_pin *pins[OL_VECTOR_MAX];
-	struct ol_grant *grants[OL_VECTOR_MAX]; /* for those pins that need one, in their order */
-	unsigned pin_access;
-	unsigned copy_flags;
+	struct ol_range remote_iov[OL_VECTOR_MAX];
+	struct ol_reg *regs[OL_VECTOR_MAX];
+	struct ol_mw *mws[OL_VECTOR_MAX]; /* for those pins that need one, in their order */
+	unsigned reg_access;
+	unsigned rdma_flags;
 	size_t piece_max;
-	struct ol_copy copy;
-	struct ol_chore chore;
+	struct ol_rdma_req rdma;
+	struct ol_work_item work_item;
 	struct ol_wire_control control;
 	struct ol_receive *receive;
 	struct ol_rx *rx;
@@ -85,16 +85,16 @@ void ol_op_pool_init(struct ol_pool *pool);
 struct ol_op *ol_op_new(struct ol_peer *peer);
 
 /* The first half of that: only its id is set. A short path sends its frame between the two. */
-OL_INLINE struct ol_op *ol_op_take(struct ol_core *core)
+OL_INLINE struct ol_op *ol_op_take(struct ol_proto_domain *domain)
 {
-	struct ol_op *op = core->op_count < OL_OPS_MAX ? ol_pool_get(&core->ops) : NULL;
+	struct ol_op *op = domain->op_count < OL_OPS_MAX ? ol_pool_get(&domain->ops) : NULL;
 
 	if (ol_unlikely(!op))
 		return NULL;
 	op->id += OL_OPS_MAX;
 	if (ol_unlikely(op->id < OL_OPS_MAX))
 		op->id += OL_OPS_MAX;
-	core->op_count++;
+	domain->op_count++;
 	return op;
 }
 
@@ -106,16 +106,16 @@ OL_INLINE void ol_op_set_up(struct ol_op *op, struct ol_peer *peer)
 	__asm__ volatile("" ::: "memory");
 	memset(&op->error, 0, offsetof(struct ol_op, request) - offsetof(struct ol_op, error));
 	op->peer = peer;
-	op->serial = ++peer->port->core->op_serial;
+	op->serial = ++peer->ep->domain->op_serial;
 	ol_list_init(&op->queued);
-	ol_list_init(&op->chore.node);
+	ol_list_init(&op->work_item.node);
 	ol_list_append(&peer->ops, &op->held);
 }
 
 /* Whether a post may take another; the rest are kept for serving peers. */
-OL_INLINE bool ol_op_may_post(const struct ol_core *core)
+OL_INLINE bool ol_op_may_post(const struct ol_proto_domain *domain)
 {
-	return core->op_count < OL_OPS_MAX / 2;
+	return domain->op_count < OL_OPS_MAX / 2;
 }
 
 /* For a peer's request that cannot be put off: without memory, the connection fails. */
@@ -124,7 +124,7 @@ struct ol_op *ol_op_new_for_peer(struct ol_peer *peer);
 /* NULL if there is no such operation now, which a late frame may well find. */
 static inline struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsigned awaits)
 {
-	struct ol_op *op = ol_pool_at(&peer->port->core->ops, id % OL_OPS_MAX);
+	struct ol_op *op = ol_pool_at(&peer->ep->domain->ops, id % OL_OPS_MAX);
 
 	return op && op->id == id && op->peer == peer && (op->awaits & awaits) ? op : NULL;
 }
@@ -135,13 +135,13 @@ void ol_op_finish(struct ol_op *op, int error);
 /* Clears `busy`. False if the operation had ended meanwhile, and is now gone. */
 bool ol_op_resume(struct ol_op *op);
 
-void ol_op_drop_pins(struct ol_op *op);
+void ol_op_drop_regs(struct ol_op *op);
 
 /* The same in its chore, outside the baton where that is slow. Returns as ol_op_resume. */
-bool ol_op_drop_pins_slowly(struct ol_op *op);
+bool ol_op_drop_regs_slow(struct ol_op *op);
 
 /* Ends its invitation, if it has one. False while the peer is still writing a piece. */
-bool ol_op_dismiss(struct ol_op *op);
+bool ol_op_close_split(struct ol_op *op);
 
 /* The `report` of a posted operation. */
 void ol_op_report(struct ol_op *op, int error);
@@ -159,14 +159,14 @@ static inline struct ol_wire_header ol_op_header(const struct ol_op *op, enum ol
 	};
 }
 
-static inline enum ol_need ol_op_need(const struct ol_op *op)
+static inline enum ol_urgency ol_op_urgency(const struct ol_op *op)
 {
-	return op->length >= OL_BULK_LENGTH ? OL_NEED_BULK : OL_NEED_PROMPT;
+	return op->length >= OL_BULK_LENGTH ? OL_URGENCY_BULK : OL_URGENCY_PROMPT;
 }
 
-static inline struct ol_task *ol_op_task(const struct ol_op *op)
+static inline struct ol_progress *ol_op_progress(const struct ol_op *op)
 {
-	return &op->peer->port->core->task;
+	return &op->peer->ep->domain->progress;
 }
 
 #endif

@@ -9,25 +9,25 @@
 #define RETRY_MIN (200 * OL_US)
 #define RETRY_MAX (20 * OL_MS)
 
-void ol_outbox_update_gate(struct ol_peer *peer)
+void ol_sendq_update_short_limit(struct ol_peer *peer)
 {
-	const bool open = peer->state == OL_PEER_READY && ol_list_empty(&peer->requests) &&
-			  !peer->barriers && peer->throttle != OL_THROTTLE_HOLD &&
-			  !ol_liveness_needs_telling(peer);
+	const bool open = peer->state == OL_CONN_READY && ol_list_empty(&peer->requests) &&
+			  !peer->barriers && peer->flow_level != OL_FLOW_HOLD &&
+			  !ol_keepalive_must_start(peer);
 
 	if (!open)
-		peer->direct_limit = 0;
-	else if (peer->throttle || peer->allowance_log)
-		peer->direct_limit = 1 + OL_UNTHROTTLED_MAX;
+		peer->short_limit = 0;
+	else if (peer->flow_level || peer->credit_log)
+		peer->short_limit = 1 + OL_ALWAYS_EAGER_MAX;
 	else
-		peer->direct_limit = 1 + peer->eager_max;
+		peer->short_limit = 1 + peer->eager_max;
 }
 
 static bool may_begin(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
 
-	if (peer->barriers || (peer->throttle == OL_THROTTLE_HOLD && (op->request.kind & FI_SEND)))
+	if (peer->barriers || (peer->flow_level == OL_FLOW_HOLD && (op->request.kind & FI_SEND)))
 		return false;
 	if (!(op->request.flags & FI_FENCE))
 		return true;
@@ -46,20 +46,20 @@ static bool send_request(struct ol_op *op)
 		peer->open_requests++;
 		if (op->request.kind) {
 			ol_stats_count(&peer->stats->tx[ol_class_of(op->request.kind)], op->length);
-			ol_stats_count_size(peer->port->stats, op->length);
+			ol_stats_count_size(peer->ep->stats, op->length);
 		}
 	}
 	return op->send(op);
 }
 
-void ol_outbox_request_ended(struct ol_op *op)
+void ol_sendq_request_ended(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
 
 	peer->open_requests--;
 	if (op->barrier) {
 		peer->barriers--;
-		ol_outbox_update_gate(peer);
+		ol_sendq_update_short_limit(peer);
 	}
 }
 
@@ -70,41 +70,41 @@ static int flush_list(struct ol_list *list, int limit)
 	for (; sent < limit && !ol_list_empty(list); sent++) {
 		struct ol_op *op = ol_list_first(list, struct ol_op, queued);
 
-		if (op->peer->state != OL_PEER_READY ||
+		if (op->peer->state != OL_CONN_READY ||
 		    !(op->in_requests ? send_request(op) : op->send(op)))
 			break;
 	}
 	return sent;
 }
 
-void ol_outbox_retry_later(struct ol_port *port)
+void ol_sendq_retry_later(struct ol_proto_ep *ep)
 {
-	if (!ol_timer_armed(&port->retry))
-		ol_timer_arm(&port->core->task.timers, &port->retry, ol_now() + port->retry_delay);
+	if (!ol_timer_armed(&ep->retry))
+		ol_timer_arm(&ep->domain->progress.timers, &ep->retry, ol_now() + ep->retry_delay);
 }
 
 /* Nothing tells us of new room, so a stalled peer listens for every frame and runs a timer. */
 static void set_stalled(struct ol_peer *peer, bool stalled)
 {
-	struct ol_port *port = peer->port;
-	struct ol_task *task = &port->core->task;
+	struct ol_proto_ep *ep = peer->ep;
+	struct ol_progress *progress = &ep->domain->progress;
 
 	if (stalled)
-		ol_outbox_retry_later(port);
+		ol_sendq_retry_later(ep);
 	if (stalled == peer->stalled)
 		return;
 	peer->stalled = stalled;
-	port->stats->stalls += stalled;
+	ep->stats->stalls += stalled;
 	if (stalled)
-		ol_task_add_listener(task);
+		ol_progress_add_listener(progress);
 	else
-		ol_task_remove_listener(task);
+		ol_progress_remove_listener(progress);
 }
 
-void ol_outbox_stop(struct ol_peer *peer)
+void ol_sendq_stop(struct ol_peer *peer)
 {
 	set_stalled(peer, false);
-	ol_list_remove(&peer->busy_node);
+	ol_list_remove(&peer->pending_node);
 }
 
 static int flush(struct ol_peer *peer)
@@ -114,30 +114,30 @@ static int flush(struct ol_peer *peer)
 	work += flush_list(&peer->requests, BATCH);
 	/* One step of a stream is a batch of frames already. */
 	work += flush_list(&peer->streams, 1);
-	if (ol_peer_has_sinks(peer) && peer->state == OL_PEER_READY)
-		work += ol_sinks_poll(peer);
-	ol_outbox_update_gate(peer);
-	if (peer->state != OL_PEER_READY || (ol_outbox_empty(peer) && !ol_peer_has_sinks(peer)))
-		ol_outbox_stop(peer);
-	else if (!work || ol_outbox_empty(peer))
-		set_stalled(peer, !ol_outbox_empty(peer));
+	if (ol_peer_has_cma_ops(peer) && peer->state == OL_CONN_READY)
+		work += ol_cma_poll(peer);
+	ol_sendq_update_short_limit(peer);
+	if (peer->state != OL_CONN_READY || (ol_sendq_empty(peer) && !ol_peer_has_cma_ops(peer)))
+		ol_sendq_stop(peer);
+	else if (!work || ol_sendq_empty(peer))
+		set_stalled(peer, !ol_sendq_empty(peer));
 	return work;
 }
 
 static int work(struct ol_poller *poller)
 {
-	struct ol_port *port = ol_container_of(poller, struct ol_port, worker);
+	struct ol_proto_ep *ep = ol_container_of(poller, struct ol_proto_ep, worker);
 	int done = 0;
 
-	ol_list_for_each_safe(node, &port->busy_peers)
-		done += flush(ol_container_of(node, struct ol_peer, busy_node));
+	ol_list_for_each_safe(node, &ep->pending_peers)
+		done += flush(ol_container_of(node, struct ol_peer, pending_node));
 	if (done)
-		port->retry_delay = RETRY_MIN;
-	if (ol_list_empty(&port->busy_peers)) {
-		ol_timer_cancel(&port->retry);
-		ol_task_remove_poller(poller);
+		ep->retry_delay = RETRY_MIN;
+	if (ol_list_empty(&ep->pending_peers)) {
+		ol_timer_cancel(&ep->retry);
+		ol_progress_remove_poller(poller);
 	} else if (done) {
-		ol_task_expect(&port->core->task, OL_NEED_PROMPT);
+		ol_progress_request(&ep->domain->progress, OL_URGENCY_PROMPT);
 	}
 	return done;
 }
@@ -145,34 +145,34 @@ static int work(struct ol_poller *poller)
 /* The wake-up is all that is wanted: the pass that follows does the work. */
 static void retry(struct ol_timer *timer)
 {
-	struct ol_port *port = ol_container_of(timer, struct ol_port, retry);
+	struct ol_proto_ep *ep = ol_container_of(timer, struct ol_proto_ep, retry);
 
-	port->retry_delay = ol_min(2 * port->retry_delay, RETRY_MAX);
-	ol_timer_arm(&port->core->task.timers, timer, ol_now() + port->retry_delay);
+	ep->retry_delay = ol_min(2 * ep->retry_delay, RETRY_MAX);
+	ol_timer_arm(&ep->domain->progress.timers, timer, ol_now() + ep->retry_delay);
 }
 
-void ol_outbox_init(struct ol_port *port)
+void ol_sendq_init(struct ol_proto_ep *ep)
 {
-	ol_poller_init(&port->worker, work, NULL);
-	ol_list_init(&port->busy_peers);
-	ol_timer_init(&port->retry, retry);
-	port->retry_delay = RETRY_MIN;
+	ol_poller_init(&ep->worker, work, NULL);
+	ol_list_init(&ep->pending_peers);
+	ol_timer_init(&ep->retry, retry);
+	ep->retry_delay = RETRY_MIN;
 }
 
-void ol_outbox_wake(struct ol_peer *peer)
+void ol_sendq_wake(struct ol_peer *peer)
 {
-	struct ol_port *port = peer->port;
+	struct ol_proto_ep *ep = peer->ep;
 
-	if (peer->state != OL_PEER_READY)
+	if (peer->state != OL_CONN_READY)
 		return;
-	if (ol_list_empty(&peer->busy_node))
-		ol_list_append(&port->busy_peers, &peer->busy_node);
-	ol_task_add_poller(&port->core->task, &port->worker);
-	ol_task_expect(&port->core->task, OL_NEED_PROMPT);
-	ol_liveness_watch(peer);
+	if (ol_list_empty(&peer->pending_node))
+		ol_list_append(&ep->pending_peers, &peer->pending_node);
+	ol_progress_add_poller(&ep->domain->progress, &ep->worker);
+	ol_progress_request(&ep->domain->progress, OL_URGENCY_PROMPT);
+	ol_keepalive_watch(peer);
 }
 
-void ol_outbox_request(struct ol_op *op)
+void ol_sendq_request(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
 	const bool first = ol_list_empty(&peer->requests);
@@ -180,33 +180,33 @@ void ol_outbox_request(struct ol_op *op)
 	ol_list_append(&peer->requests, &op->queued);
 	op->in_requests = true;
 	peer->queued_requests++;
-	if (peer->state != OL_PEER_READY)
+	if (peer->state != OL_CONN_READY)
 		return;
-	ol_liveness_watch(peer);
+	ol_keepalive_watch(peer);
 	if (!first || !send_request(op) || !ol_list_empty(&peer->requests))
-		ol_outbox_wake(peer);
-	ol_outbox_update_gate(peer);
+		ol_sendq_wake(peer);
+	ol_sendq_update_short_limit(peer);
 }
 
 static void send_through(struct ol_list *list, struct ol_op *op, bool (*send)(struct ol_op *op))
 {
 	struct ol_peer *peer = op->peer;
 
-	ol_outbox_remove(op);
+	ol_sendq_remove(op);
 	op->send = send;
 	ol_list_append(list, &op->queued);
-	if (list->next == &op->queued && peer->state == OL_PEER_READY)
+	if (list->next == &op->queued && peer->state == OL_CONN_READY)
 		send(op);
 	if (!ol_list_empty(list))
-		ol_outbox_wake(peer);
+		ol_sendq_wake(peer);
 }
 
-void ol_outbox_reply(struct ol_op *op, bool (*send)(struct ol_op *op))
+void ol_sendq_reply(struct ol_op *op, bool (*send)(struct ol_op *op))
 {
 	send_through(&op->peer->replies, op, send);
 }
 
-void ol_outbox_stream(struct ol_op *op, bool (*send)(struct ol_op *op))
+void ol_sendq_stream(struct ol_op *op, bool (*send)(struct ol_op *op))
 {
 	send_through(&op->peer->streams, op, send);
 }
@@ -217,7 +217,7 @@ OL_INLINE bool put_control(struct ol_peer *peer, const struct ol_wire_control *c
 
 	if (!frame)
 		return false;
-	ol_write(frame, control, sizeof(*control));
+	ol_pack(frame, control, sizeof(*control));
 	ol_commit(peer, sizeof(*control),
 		  control->header.type == OL_DONE ? OL_FRAME_REPLY : OL_FRAME_URGENT);
 	return true;
@@ -231,17 +231,17 @@ static bool send_queued_control(struct ol_op *op)
 	return true;
 }
 
-OL_NOINLINE void ol_send_control_slowly(struct ol_peer *peer, struct ol_wire_control control)
+OL_NOINLINE void ol_send_control_slow(struct ol_peer *peer, struct ol_wire_control control)
 {
 	/* A probe is the one frame that goes before the peer is ready; the handshake repeats it. */
-	if (peer->state == OL_PEER_PROBING)
+	if (peer->state == OL_CONN_PROBING)
 		put_control(peer, &control);
-	if (peer->state != OL_PEER_READY)
+	if (peer->state != OL_CONN_READY)
 		return;
 	struct ol_op *op = ol_op_new_for_peer(peer);
 	if (op) {
 		op->control = control;
-		ol_outbox_reply(op, send_queued_control);
+		ol_sendq_reply(op, send_queued_control);
 	}
 }
 
@@ -249,7 +249,7 @@ void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id,
 {
 	const struct ol_wire_control control = {.header = {.type = type, .id = id}, .value = value};
 
-	if (ol_unlikely(peer->state != OL_PEER_READY || !ol_list_empty(&peer->replies) ||
+	if (ol_unlikely(peer->state != OL_CONN_READY || !ol_list_empty(&peer->replies) ||
 			!put_control(peer, &control)))
-		ol_send_control_slowly(peer, control);
+		ol_send_control_slow(peer, control);
 }

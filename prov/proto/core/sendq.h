@@ -9,35 +9,35 @@
 #include "proto/core/op.h"
 
 /* Requests that wait for one peer, past which a post gets -FI_EAGAIN. */
-#define OL_OUTBOX_MAX 1024
+#define OL_SENDQ_MAX 1024
 
-void ol_outbox_init(struct ol_port *port);
+void ol_sendq_init(struct ol_proto_ep *ep);
 
 /* Sends a posted operation now, or in its turn. */
-void ol_outbox_request(struct ol_op *op);
+void ol_sendq_request(struct ol_op *op);
 
 /* Likewise for a step that waits only for room. It leaves any list that it is in. */
-void ol_outbox_reply(struct ol_op *op, bool (*send)(struct ol_op *op));
+void ol_sendq_reply(struct ol_op *op, bool (*send)(struct ol_op *op));
 
 /* For bulk data, which yields to all else. */
-void ol_outbox_stream(struct ol_op *op, bool (*send)(struct ol_op *op));
+void ol_sendq_stream(struct ol_op *op, bool (*send)(struct ol_op *op));
 
 /* Has the peer's outbox and sinks looked at on every pass, until they are empty. */
-void ol_outbox_wake(struct ol_peer *peer);
+void ol_sendq_wake(struct ol_peer *peer);
 
 /* Sees to it that passes go on, ever more rarely, while any peer is awake. */
-void ol_outbox_retry_later(struct ol_port *port);
+void ol_sendq_retry_later(struct ol_proto_ep *ep);
 
 /* When the connection ends. The operations stay in their lists. */
-void ol_outbox_stop(struct ol_peer *peer);
+void ol_sendq_stop(struct ol_peer *peer);
 
-/* Recomputes `direct_limit`. */
-void ol_outbox_update_gate(struct ol_peer *peer);
+/* Recomputes `short_limit`. */
+void ol_sendq_update_short_limit(struct ol_peer *peer);
 
-void ol_outbox_request_ended(struct ol_op *op);
+void ol_sendq_request_ended(struct ol_op *op);
 
 void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id, uint32_t value);
-void ol_send_control_slowly(struct ol_peer *peer, struct ol_wire_control control);
+void ol_send_control_slow(struct ol_peer *peer, struct ol_wire_control control);
 
 /* Does nothing for id 0. */
 static inline void ol_send_done(struct ol_peer *peer, uint32_t id, int error)
@@ -46,7 +46,7 @@ static inline void ol_send_done(struct ol_peer *peer, uint32_t id, int error)
 		ol_send_control(peer, OL_DONE, id, (uint32_t)error);
 }
 
-static inline void ol_outbox_remove(struct ol_op *op)
+static inline void ol_sendq_remove(struct ol_op *op)
 {
 	if (op->in_requests)
 		op->peer->queued_requests--;
@@ -57,11 +57,11 @@ static inline void ol_outbox_remove(struct ol_op *op)
 /* The operation has sent its part, and waits for these frames. */
 static inline void ol_await(struct ol_op *op, unsigned awaits)
 {
-	ol_outbox_remove(op);
+	ol_sendq_remove(op);
 	op->awaits = (uint8_t)awaits;
 }
 
-static inline bool ol_outbox_empty(const struct ol_peer *peer)
+static inline bool ol_sendq_empty(const struct ol_peer *peer)
 {
 	return ol_list_empty(&peer->requests) && ol_list_empty(&peer->replies) &&
 	       ol_list_empty(&peer->streams);

@@ -4,12 +4,12 @@
 
 static bool qualifies(struct ol_peer *peer)
 {
-	const struct ol_port *port = peer->port;
+	const struct ol_proto_ep *ep = peer->ep;
 
-	if (port->options.socket_names && !port->core->has_job_key &&
-	    !ol_directory_search(port->directory, peer->entry.key))
+	if (ep->options.socket_names && !ep->domain->has_job_key &&
+	    !ol_av_table_search(ep->av_table, peer->entry.key))
 		return false;
-	peer->trust = OL_TRUSTED | (port->options.datagram ? 0 : OL_TRUSTED_ON_SHORT_PATH);
+	peer->trust = OL_TRUSTED | (ep->options.datagram ? 0 : OL_TRUSTED_ON_SHORT_PATH);
 	return true;
 }
 
@@ -19,24 +19,24 @@ bool ol_trust_begin(struct ol_peer *peer)
 	return peer->trust;
 }
 
-static void permit_copies(struct ol_chore *chore)
+static void permit_rdma(struct ol_work_item *work_item)
 {
-	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
+	struct ol_op *op = ol_container_of(work_item, struct ol_op, work_item);
 	struct ol_peer *peer = op->peer;
-	struct ol_task *task = ol_op_task(op);
+	struct ol_progress *progress = ol_op_progress(op);
 	bool was_engine;
 
 	op->busy = true;
-	ol_task_step_out(task, &was_engine);
+	ol_progress_unlock(progress, &was_engine);
 	const int error = peer->link->ops->permit(peer->bottom);
-	ol_task_step_in(task, was_engine);
+	ol_progress_relock(progress, was_engine);
 	if (ol_op_resume(op))
 		ol_op_finish(op, 0);
 	/* After a failure this side's CPU goes on serving the peer. */
-	if (error || peer->state != OL_PEER_READY)
+	if (error || peer->state != OL_CONN_READY)
 		return;
 	peer->trust |= OL_TRUSTED_BY_ADAPTER;
-	ol_send_control(peer, OL_PERMIT, 0, ol_port_has_native_keys(peer->port));
+	ol_send_control(peer, OL_PERMIT, 0, ol_ep_has_native_keys(peer->ep));
 }
 
 bool ol_trust_review(struct ol_peer *peer)
@@ -46,13 +46,13 @@ bool ol_trust_review(struct ol_peer *peer)
 	struct ol_op *op = peer->link->ops->permit ? ol_op_new(peer) : NULL;
 
 	if (op) {
-		op->chore.run = permit_copies;
-		ol_task_defer(ol_op_task(op), &op->chore);
+		op->work_item.run = permit_rdma;
+		ol_progress_defer(ol_op_progress(op), &op->work_item);
 	}
 	return true;
 }
 
 void ol_trust_take_native_keys(struct ol_peer *peer, bool offered)
 {
-	peer->native_keys = offered && peer->link->ops->copy && !peer->port->options.datagram;
+	peer->native_keys = offered && peer->link->ops->rdma && !peer->ep->options.datagram;
 }

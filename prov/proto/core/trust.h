@@ -20,7 +20,7 @@ static inline bool ol_peer_is_trusted(struct ol_peer *peer)
 }
 
 /* Whether the peer's adapter may be given keys to this side's memory. */
-static inline bool ol_peer_may_copy(struct ol_peer *peer)
+static inline bool ol_peer_may_rdma(struct ol_peer *peer)
 {
 	return ol_peer_is_trusted(peer) && (peer->trust & OL_TRUSTED_BY_ADAPTER);
 }

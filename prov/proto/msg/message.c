@@ -15,7 +15,7 @@ static bool wants_answer(const struct ol_op *op)
 {
 	const struct ol_peer *peer = op->peer;
 
-	if (peer->port->options.datagram)
+	if (peer->ep->options.datagram)
 		return false;
 	/* A frame in shared memory no longer depends on its sender. */
 	return (op->request.flags & FI_DELIVERY_COMPLETE) ||
@@ -23,25 +23,25 @@ static bool wants_answer(const struct ol_op *op)
 		(peer->link->kind != OL_LINK_SHM || peer->channel != peer->bottom));
 }
 
-static bool send_whole(struct ol_op *op)
+static bool send_eager(struct ol_op *op)
 {
 	struct ol_wire_message header = header_of(op, OL_MESSAGE);
 	const bool answered = wants_answer(op);
-	const bool rationed = ol_allowance_applies(op->peer, op->length);
+	const bool rationed = ol_credit_applies(op->peer, op->length);
 
-	if (rationed && !ol_allowance_covers(op->peer, op->length))
+	if (rationed && !ol_credit_covers(op->peer, op->length))
 		return false;
 	char *frame = ol_reserve(op->peer, sizeof(header) + op->length);
 	if (!frame)
 		return false;
 	if (!answered)
 		header.header.id = 0;
-	ol_vector_gather(&op->request.local, 0, ol_write(frame, &header, sizeof(header)),
+	ol_vector_gather(&op->request.local, 0, ol_pack(frame, &header, sizeof(header)),
 			 op->length);
 	ol_commit(op->peer, sizeof(header) + op->length,
 		  OL_FRAME_MESSAGE | (answered ? OL_FRAME_URGENT : 0) | ol_more(op->request.flags));
 	if (rationed)
-		ol_allowance_spend(op->peer, op->length);
+		ol_credit_spend(op->peer, op->length);
 	if (answered)
 		ol_await(op, OL_AWAITS_DONE);
 	else
@@ -49,15 +49,15 @@ static bool send_whole(struct ol_op *op)
 	return true;
 }
 
-static bool send_offer(struct ol_op *op)
+static bool send_rts(struct ol_op *op)
 {
 	struct {
 		struct ol_wire_message message;
 		uint64_t length;
-	} header = {header_of(op, OL_MESSAGE_OFFER), op->length};
+	} header = {header_of(op, OL_MESSAGE_RTS), op->length};
 
-	if (!ol_offer_send(op, &header, sizeof(header), OL_PIN_REMOTE_READ,
-			   OL_AWAITS_DONE | OL_AWAITS_STREAM))
+	if (!ol_rts_send(op, &header, sizeof(header), OL_REG_REMOTE_READ,
+			 OL_AWAITS_DONE | OL_AWAITS_CTS))
 		return false;
 	/*
 	 * It is fetched from its copy, so neither its completion nor a fence waits for
@@ -68,7 +68,7 @@ static bool send_offer(struct ol_op *op)
 			op->report(op, 0);
 		op->report = NULL;
 		op->begun = false;
-		ol_outbox_request_ended(op);
+		ol_sendq_request_ended(op);
 	}
 	return true;
 }
@@ -77,16 +77,16 @@ bool ol_message_send(struct ol_op *op)
 {
 	const struct ol_peer *peer = op->peer;
 
-	if (peer->port->options.datagram) {
+	if (peer->ep->options.datagram) {
 		if (sizeof(struct ol_wire_message) + op->length <= peer->channel->frame_max)
-			return send_whole(op);
+			return send_eager(op);
 		ol_op_finish(op, FI_EMSGSIZE);
 		return true;
 	}
-	if (op->length <= ol_whole_max(peer) && !(op->request.flags & FI_MATCH_COMPLETE))
-		return send_whole(op);
-	op->send = send_offer;
-	return send_offer(op);
+	if (op->length <= ol_eager_limit(peer) && !(op->request.flags & FI_MATCH_COMPLETE))
+		return send_eager(op);
+	op->send = send_rts;
+	return send_rts(op);
 }
 
 OL_INLINE struct ol_envelope open_envelope(struct ol_peer *peer, unsigned flags, uint64_t tag,
@@ -115,7 +115,7 @@ OL_INLINE struct ol_receive *find_receive(struct ol_rx *rx, const struct ol_enve
 }
 
 /* ol_receive_fill for the common case: a first buffer that is long enough, and one plain entry. */
-OL_INLINE bool fill_plain(struct ol_rx *rx, struct ol_receive *receive,
+OL_INLINE bool fill_short(struct ol_rx *rx, struct ol_receive *receive,
 			  const struct ol_envelope *envelope, const void *payload)
 {
 	const uint64_t wanted = rx->selective ? FI_COMPLETION : 0;
@@ -123,7 +123,7 @@ OL_INLINE bool fill_plain(struct ol_rx *rx, struct ol_receive *receive,
 	if (ol_unlikely((receive->flags & (FI_MULTI_RECV | OL_DEFERRED | wanted)) != wanted ||
 			!receive->buffer.count ||
 			envelope->length > receive->buffer.part[0].iov_len || !rx->cq ||
-			rx->port->options.reports_source))
+			rx->ep->options.reports_source))
 		return false;
 	void *buffer = receive->buffer.part[0].iov_base;
 
@@ -132,13 +132,13 @@ OL_INLINE bool fill_plain(struct ol_rx *rx, struct ol_receive *receive,
 	ol_cq_complete(rx->cq, receive->context, envelope->kind, envelope->length, buffer,
 		       envelope->data, envelope->tag);
 	ol_counter_count(rx->counter, false);
-	ol_pool_put(&rx->queue->core->receives, receive);
+	ol_pool_put(&rx->queue->domain->receives, receive);
 	return true;
 }
 
-static OL_NOINLINE void arrive_slowly(struct ol_peer *peer, struct ol_rx *rx, uint32_t id,
-				      struct ol_receive *receive,
-				      const struct ol_envelope *envelope, const void *payload)
+static OL_NOINLINE void arrive_slow(struct ol_peer *peer, struct ol_rx *rx, uint32_t id,
+				    struct ol_receive *receive, const struct ol_envelope *envelope,
+				    const void *payload)
 {
 	if (receive)
 		ol_receive_fill(rx, receive, envelope, payload);
@@ -146,7 +146,7 @@ static OL_NOINLINE void arrive_slowly(struct ol_peer *peer, struct ol_rx *rx, ui
 		return;
 	if (id) {
 		ol_send_done(peer, id, 0);
-		ol_task_expect(&peer->port->core->task, OL_NEED_PROMPT);
+		ol_progress_request(&peer->ep->domain->progress, OL_URGENCY_PROMPT);
 	}
 }
 
@@ -161,23 +161,23 @@ void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		ol_peer_reject(peer, "a message without its header");
 		return;
 	}
-	ol_read(&reader, &header, sizeof(header));
-	ol_read(&reader, &tag, sizeof(tag));
-	ol_read(&reader, &data, sizeof(data));
+	ol_unpack(&reader, &header, sizeof(header));
+	ol_unpack(&reader, &tag, sizeof(tag));
+	ol_unpack(&reader, &data, sizeof(data));
 
 	struct ol_rx *rx = ol_rx_for(peer, header.context);
 	if (ol_unlikely(!rx))
 		return;
 	const struct ol_envelope envelope =
 		open_envelope(peer, header.flags, tag, data, reader.left);
-	struct ol_receive *receive = peer->port->closing ? NULL : find_receive(rx, &envelope);
+	struct ol_receive *receive = peer->ep->closing ? NULL : find_receive(rx, &envelope);
 
 	/* With a copy of the envelope, so that the short path's stays in registers. */
-	if (ol_unlikely(!receive || header.id || !fill_plain(rx, receive, &envelope, reader.at)))
-		arrive_slowly(peer, rx, header.id, receive,
-			      &(struct ol_envelope){envelope.kind, envelope.tag, envelope.data,
-						    envelope.length, envelope.source},
-			      reader.at);
+	if (ol_unlikely(!receive || header.id || !fill_short(rx, receive, &envelope, reader.at)))
+		arrive_slow(peer, rx, header.id, receive,
+			    &(struct ol_envelope){envelope.kind, envelope.tag, envelope.data,
+						  envelope.length, envelope.source},
+			    reader.at);
 }
 
 static void report_fetched(struct ol_op *op, int error)
@@ -186,13 +186,13 @@ static void report_fetched(struct ol_op *op, int error)
 					     op->message_length, op->peer->entry.key};
 
 	ol_receive_complete(op->rx, op->receive, &envelope, &op->request.local, error,
-			    error ? ol_error_detail(op->peer, error) : NULL);
+			    error ? ol_error_text(op->peer, error) : NULL);
 }
 
-static struct ol_detail *sender_left(const struct ol_port *port, uint64_t source)
+static struct ol_err_data *sender_left(const struct ol_proto_ep *ep, uint64_t source)
 {
 	const struct ol_name *known =
-		ol_directory_name(port->directory, ol_directory_find(port->directory, source));
+		ol_av_table_name(ep->av_table, ol_av_table_find(ep->av_table, source));
 	char name[OL_NAME_TEXT_MAX];
 	char text[2 * OL_NAME_TEXT_MAX];
 
@@ -206,7 +206,7 @@ static struct ol_detail *sender_left(const struct ol_port *port, uint64_t source
 }
 
 void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
-		      const struct ol_envelope *envelope, const struct ol_transfer_offer *offer)
+		      const struct ol_envelope *envelope, const struct ol_rts *rts)
 {
 	struct ol_op *op = peer ? ol_op_new_for_peer(peer) : NULL;
 	struct ol_vector place;
@@ -214,7 +214,7 @@ void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive 
 	ol_receive_take(rx->queue, receive, envelope->length, &place);
 	if (!op) {
 		ol_receive_complete(rx, receive, envelope, &place, peer ? FI_ENOMEM : FI_ECONNRESET,
-				    peer ? NULL : sender_left(rx->port, envelope->source));
+				    peer ? NULL : sender_left(rx->ep, envelope->source));
 		return;
 	}
 	op->rx = rx;
@@ -226,19 +226,19 @@ void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive 
 	op->request.local = place;
 	op->message_length = envelope->length;
 	op->length = ol_min(envelope->length, place.length);
-	ol_sink_start(op, offer);
+	ol_rndv_recv_start(op, rts);
 }
 
-void ol_message_offer_arrive(struct ol_peer *peer, const void *frame, size_t length)
+void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_reader reader = {frame, length};
 	struct ol_wire_message message;
-	struct ol_transfer_offer offer;
+	struct ol_rts rts;
 	uint64_t total;
 
-	if (!ol_read(&reader, &message, sizeof(message)) ||
-	    !ol_read(&reader, &total, sizeof(total)) ||
-	    !ol_offer_read(&reader, message.header.id, total, &offer)) {
+	if (!ol_unpack(&reader, &message, sizeof(message)) ||
+	    !ol_unpack(&reader, &total, sizeof(total)) ||
+	    !ol_rts_unpack(&reader, message.header.id, total, &rts)) {
 		ol_peer_reject(peer, "a malformed offer of a message");
 		return;
 	}
@@ -247,11 +247,11 @@ void ol_message_offer_arrive(struct ol_peer *peer, const void *frame, size_t len
 		return;
 	const struct ol_envelope envelope =
 		open_envelope(peer, message.header.flags, message.tag, message.data, total);
-	struct ol_receive *receive = peer->port->closing ? NULL : find_receive(rx, &envelope);
+	struct ol_receive *receive = peer->ep->closing ? NULL : find_receive(rx, &envelope);
 
-	ol_throttle_review(peer);
+	ol_flow_review(peer);
 	if (receive)
-		ol_message_fetch(peer, rx, receive, &envelope, &offer);
+		ol_message_fetch(peer, rx, receive, &envelope, &rts);
 	else
-		ol_unexpected_keep(peer, rx, &envelope, NULL, &offer);
+		ol_unexpected_keep(peer, rx, &envelope, NULL, &rts);
 }

@@ -19,33 +19,33 @@ static inline bool ol_message_is_owed(const struct ol_op *op)
 }
 
 void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length);
-void ol_message_offer_arrive(struct ol_peer *peer, const void *frame, size_t length);
+void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
 /* Fetches an offered message into a receive. If `peer` is NULL, the receive fails. */
 void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
-		      const struct ol_envelope *envelope, const struct ol_transfer_offer *offer);
+		      const struct ol_envelope *envelope, const struct ol_rts *rts);
 
 /* The short path, for a message that wants no answer. False if it must go through the outbox. */
-OL_INLINE bool ol_message_send_plain(struct ol_peer *peer, uint8_t flags, uint64_t tag,
+OL_INLINE bool ol_message_send_short(struct ol_peer *peer, uint8_t flags, uint64_t tag,
 				     uint64_t data, const void *payload, size_t length,
 				     unsigned frame_flags)
 {
 	const size_t frame_length = sizeof(struct ol_wire_message) + length;
 	const uint64_t header = OL_MESSAGE | flags << 8 * offsetof(struct ol_wire_header, flags);
 
-	if (ol_unlikely(length >= peer->direct_limit) && !ol_allowance_spend_plain(peer, length))
+	if (ol_unlikely(length >= peer->short_limit) && !ol_credit_spend_short(peer, length))
 		return false;
 	char *frame = ol_reserve(peer, frame_length);
 	if (ol_unlikely(!frame))
 		return false;
 	/* Word by word, for the reason given at ol_cq_complete. */
-	frame = ol_write(frame, &header, sizeof(header));
-	frame = ol_write(frame, &tag, sizeof(tag));
-	frame = ol_write(frame, &data, sizeof(data));
+	frame = ol_pack(frame, &header, sizeof(header));
+	frame = ol_pack(frame, &tag, sizeof(tag));
+	frame = ol_pack(frame, &data, sizeof(data));
 	ol_copy_bytes(frame, payload, length);
 	ol_commit(peer, frame_length, OL_FRAME_MESSAGE | frame_flags);
 	ol_stats_count(&peer->stats->tx[flags & OL_WIRE_TAGGED], length);
-	ol_stats_count_size(peer->port->stats, length);
+	ol_stats_count_size(peer->ep->stats, length);
 	return true;
 }
 

@@ -7,14 +7,14 @@
 
 #define MIN_MULTI_RECV 64
 
-int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_core *core)
+int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_proto_domain *domain)
 {
 	int error = ol_matcher_init(&queue->matchers[0]);
 
 	if (!error && (error = ol_matcher_init(&queue->matchers[1])))
 		ol_matcher_destroy(&queue->matchers[0]);
 	ol_list_init(&queue->claimed);
-	queue->core = core;
+	queue->domain = domain;
 	queue->min_multi_recv = MIN_MULTI_RECV;
 	return error;
 }
@@ -34,7 +34,7 @@ void ol_receive_queue_clear(struct ol_receive_queue *queue)
 
 			exhaust(queue, receive);
 			if (!(receive->flags & FI_MULTI_RECV) || !receive->pieces)
-				ol_pool_put(&queue->core->receives, receive);
+				ol_pool_put(&queue->domain->receives, receive);
 		}
 	}
 }
@@ -46,38 +46,38 @@ void ol_receive_queue_destroy(struct ol_receive_queue *queue)
 		ol_matcher_destroy(&queue->matchers[i]);
 }
 
-static struct ol_detail *address_detail(const struct ol_port *port, uint64_t source)
+static struct ol_err_data *address_err_data(const struct ol_proto_ep *ep, uint64_t source)
 {
-	const struct ol_peer *peer = ol_peer_find(port, source);
+	const struct ol_peer *peer = ol_peer_find(ep, source);
 	union ol_sockaddr address;
 
 	if (!peer)
 		return NULL;
-	if (!port->options.socket_names)
-		return ol_detail_make(&peer->name, sizeof(peer->name));
-	return ol_detail_make(&address, ol_name_to_sockaddr(&peer->name, &address));
+	if (!ep->options.socket_names)
+		return ol_err_data_make(&peer->name, sizeof(peer->name));
+	return ol_err_data_make(&address, ol_name_to_sockaddr(&peer->name, &address));
 }
 
-void ol_rx_push(struct ol_rx *rx, struct ol_event event, uint64_t source)
+void ol_rx_push(struct ol_rx *rx, struct ol_cqe cqe, uint64_t source)
 {
-	const struct ol_port *port = rx->port;
+	const struct ol_proto_ep *ep = rx->ep;
 
-	if (!rx->cq || (port && port->closing)) {
-		if (event.error && event.error != FI_ETRUNC)
-			free(event.detail);
+	if (!rx->cq || (ep && ep->closing)) {
+		if (cqe.error && cqe.error != FI_ETRUNC)
+			free(cqe.err_data);
 		return;
 	}
-	if (!event.error) {
-		event.source = port && port->options.reports_source
-				       ? ol_directory_find(port->directory, source)
-				       : FI_ADDR_NOTAVAIL;
-		if (event.source == FI_ADDR_NOTAVAIL && source && port &&
-		    port->options.reports_unknown_source) {
-			event.error = FI_EADDRNOTAVAIL;
-			event.detail = address_detail(port, source);
+	if (!cqe.error) {
+		cqe.source = ep && ep->options.reports_source
+				     ? ol_av_table_find(ep->av_table, source)
+				     : FI_ADDR_NOTAVAIL;
+		if (cqe.source == FI_ADDR_NOTAVAIL && source && ep &&
+		    ep->options.reports_unknown_source) {
+			cqe.error = FI_EADDRNOTAVAIL;
+			cqe.err_data = address_err_data(ep, source);
 		}
 	}
-	ol_cq_push(rx->cq, event);
+	ol_cq_push(rx->cq, cqe);
 }
 
 void ol_receive_take(struct ol_receive_queue *queue, struct ol_receive *receive, size_t length,
@@ -105,7 +105,7 @@ void ol_receive_take(struct ol_receive_queue *queue, struct ol_receive *receive,
 
 static void count(struct ol_rx *rx, const struct ol_receive *receive, bool failed)
 {
-	if (rx->port && rx->port->closing)
+	if (rx->ep && rx->ep->closing)
 		return;
 	if ((receive->flags & (OL_DEFERRED | FI_COMPLETION)) != OL_DEFERRED &&
 	    rx->counter != receive->deferred_counter)
@@ -115,33 +115,33 @@ static void count(struct ol_rx *rx, const struct ol_receive *receive, bool faile
 
 void ol_receive_complete(struct ol_rx *rx, struct ol_receive *receive,
 			 const struct ol_envelope *envelope, const struct ol_vector *place,
-			 int error, struct ol_detail *detail)
+			 int error, struct ol_err_data *err_data)
 {
 	const bool multi = receive->flags & FI_MULTI_RECV;
 	/* Large messages may finish out of order, and the release must follow them all. */
 	const bool last = !multi || (!--receive->pieces && receive->exhausted);
 	const uint64_t release = multi && last ? FI_MULTI_RECV : 0;
-	struct ol_event event = {
+	struct ol_cqe cqe = {
 		.entry = {.op_context = receive->context,
 			  .flags = envelope->kind | release,
 			  .len = error ? 0 : ol_min(envelope->length, place->length),
 			  .buf = place->count ? place->part[0].iov_base : NULL,
 			  .data = envelope->data,
 			  .tag = envelope->tag},
-		.detail = detail,
+		.err_data = err_data,
 		.error = error,
 	};
 
 	if (!error && envelope->length > place->length) {
-		event.error = FI_ETRUNC;
-		event.excess = envelope->length - place->length;
+		cqe.error = FI_ETRUNC;
+		cqe.excess = envelope->length - place->length;
 	}
-	if (event.error || release || (receive->flags & FI_COMPLETION) ||
+	if (cqe.error || release || (receive->flags & FI_COMPLETION) ||
 	    !(rx->selective || (receive->flags & OL_DEFERRED)))
-		ol_rx_push(rx, event, envelope->source);
-	count(rx, receive, event.error);
+		ol_rx_push(rx, cqe, envelope->source);
+	count(rx, receive, cqe.error);
 	if (last)
-		ol_pool_put(&rx->queue->core->receives, receive);
+		ol_pool_put(&rx->queue->domain->receives, receive);
 }
 
 void ol_receive_fill(struct ol_rx *rx, struct ol_receive *receive,
@@ -154,10 +154,11 @@ void ol_receive_fill(struct ol_rx *rx, struct ol_receive *receive,
 	ol_receive_complete(rx, receive, envelope, &place, 0, NULL);
 }
 
-static struct ol_receive *make_receive(struct ol_core *core, const struct ol_request *request,
+static struct ol_receive *make_receive(struct ol_proto_domain *domain,
+				       const struct ol_request *request,
 				       const struct ol_pattern *pattern)
 {
-	struct ol_receive *receive = ol_pool_get(&core->receives);
+	struct ol_receive *receive = ol_pool_get(&domain->receives);
 
 	if (!receive)
 		return NULL;
@@ -178,18 +179,18 @@ int ol_receive_post(struct ol_rx *rx, const struct ol_request *request, uint64_t
 
 	if (request->flags & (FI_PEEK | FI_DISCARD))
 		return ol_unexpected_inspect(rx, request, &pattern);
-	struct ol_receive *receive = make_receive(queue->core, request, &pattern);
+	struct ol_receive *receive = make_receive(queue->domain, request, &pattern);
 	if (!receive)
 		return -FI_ENOMEM;
 	if (request->flags & FI_CLAIM) {
 		const int error = ol_unexpected_claim(queue, receive);
 
 		if (error)
-			ol_pool_put(&queue->core->receives, receive);
+			ol_pool_put(&queue->domain->receives, receive);
 		return error;
 	}
 	if (request->local.length >= OL_BULK_LENGTH)
-		ol_task_hasten(&queue->core->task);
+		ol_progress_shorten_lease(&queue->domain->progress);
 	struct ol_matcher *matcher = ol_matcher_for(queue, request->kind);
 
 	if (ol_matcher_is_due(matcher))
@@ -200,25 +201,25 @@ int ol_receive_post(struct ol_rx *rx, const struct ol_request *request, uint64_t
 }
 
 static void end_unmatched(struct ol_rx *rx, struct ol_receive *receive, int error,
-			  struct ol_detail *detail)
+			  struct ol_err_data *err_data)
 {
 	const bool multi = receive->flags & FI_MULTI_RECV;
 	/* While messages are still landing in the buffer, the last of them releases it. */
 	const bool last = !multi || !receive->pieces;
-	const struct ol_event event = {
+	const struct ol_cqe cqe = {
 		.entry = {.op_context = receive->context,
 			  .flags = FI_RECV | (receive->flags & (FI_MSG | FI_TAGGED)) |
 				   (multi && last ? FI_MULTI_RECV : 0),
 			  .tag = receive->match.pattern.tag},
-		.detail = detail,
+		.err_data = err_data,
 		.error = error,
 	};
 
 	exhaust(rx->queue, receive);
-	ol_rx_push(rx, event, 0);
+	ol_rx_push(rx, cqe, 0);
 	count(rx, receive, true);
 	if (last)
-		ol_pool_put(&rx->queue->core->receives, receive);
+		ol_pool_put(&rx->queue->domain->receives, receive);
 }
 
 void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer)
@@ -230,7 +231,7 @@ void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer)
 
 			if (receive->match.pattern.source == peer->entry.key)
 				end_unmatched(rx, receive, peer->error,
-					      ol_error_detail(peer, peer->error));
+					      ol_error_text(peer, peer->error));
 		}
 	}
 }

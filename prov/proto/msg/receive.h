@@ -9,14 +9,14 @@
 struct ol_receive_queue {
 	struct ol_matcher matchers[2]; /* untagged, tagged */
 	struct ol_list claimed;
-	struct ol_core *core;
+	struct ol_proto_domain *domain;
 	size_t min_multi_recv;
 };
 
 /* A receive context: where a port's messages are matched and reported. */
 struct ol_rx {
 	struct ol_receive_queue *queue;
-	struct ol_port *port; /* NULL for a shared queue's own context */
+	struct ol_proto_ep *ep; /* NULL for a shared queue's own context */
 	/* Each may be NULL. */
 	struct ol_cq *cq;
 	struct ol_counter *counter;
@@ -46,7 +46,7 @@ struct ol_envelope {
 	uint64_t source;
 };
 
-int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_core *core);
+int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_proto_domain *domain);
 
 /* Drops the posted receives without completions. */
 void ol_receive_queue_clear(struct ol_receive_queue *queue);
@@ -70,22 +70,22 @@ void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer);
 void ol_receive_take(struct ol_receive_queue *queue, struct ol_receive *receive, size_t length,
 		     struct ol_vector *place);
 
-/* Completes a message that was given `place`. `detail` goes with an error; it may be NULL. */
+/* Completes a message that was given `place`. `err_data` goes with an error; it may be NULL. */
 void ol_receive_complete(struct ol_rx *rx, struct ol_receive *receive,
 			 const struct ol_envelope *envelope, const struct ol_vector *place,
-			 int error, struct ol_detail *detail);
+			 int error, struct ol_err_data *err_data);
 
 /* Takes, copies and completes. */
 void ol_receive_fill(struct ol_rx *rx, struct ol_receive *receive,
 		     const struct ol_envelope *envelope, const void *payload);
 
 /* Queues an entry for something that came from `source`, with its address if that is wanted. */
-void ol_rx_push(struct ol_rx *rx, struct ol_event event, uint64_t source);
+void ol_rx_push(struct ol_rx *rx, struct ol_cqe cqe, uint64_t source);
 
 /* NULL, and the connection fails, if the port has no such context. */
 OL_INLINE struct ol_rx *ol_rx_for(struct ol_peer *peer, unsigned context)
 {
-	struct ol_rx *rx = context < OL_CONTEXTS_MAX ? peer->port->contexts[context] : NULL;
+	struct ol_rx *rx = context < OL_CONTEXTS_MAX ? peer->ep->contexts[context] : NULL;
 
 	if (ol_unlikely(!rx))
 		ol_peer_fail(peer, FI_ENORX, "it sent to receive context %u, which is not enabled",
@@ -99,11 +99,11 @@ OL_INLINE struct ol_matcher *ol_matcher_for(struct ol_receive_queue *queue, uint
 }
 
 /* The short path of a plain receive. False if it must go through ol_receive_post. */
-OL_INLINE bool ol_receive_post_plain(struct ol_receive_queue *queue, void *buffer, size_t length,
+OL_INLINE bool ol_receive_post_short(struct ol_receive_queue *queue, void *buffer, size_t length,
 				     struct ol_pattern pattern, uint64_t flags, void *context)
 {
 	struct ol_matcher *matcher = ol_matcher_for(queue, flags);
-	struct ol_pool *pool = &queue->core->receives;
+	struct ol_pool *pool = &queue->domain->receives;
 
 	if (ol_unlikely(matcher->unexpected_count || !pool->free || ol_matcher_is_due(matcher)))
 		return false;

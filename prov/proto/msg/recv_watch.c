@@ -9,46 +9,46 @@
 /* Rounds come no closer than this for each posted receive, so that deep queues cost little. */
 #define TIME_PER_RECEIVE (5 * OL_US)
 
-static void attend(struct ol_peer *peer, uint64_t now)
+static void check_peer(struct ol_peer *peer, uint64_t now)
 {
-	const struct ol_port *port = peer->port;
+	const struct ol_proto_ep *ep = peer->ep;
 
 	/* At a socket address, receives that were posted since the failure are for a successor. */
-	if (peer->state == OL_PEER_IDLE && !peer->said_goodbye && !port->options.socket_names)
+	if (peer->state == OL_CONN_IDLE && !peer->said_goodbye && !ep->options.socket_names)
 		ol_connect(peer);
 	if (peer->handshake)
 		peer->handshake->awaited = true;
-	if (!ol_liveness_is_unwatched(peer))
+	if (!ol_keepalive_is_unwatched(peer))
 		return;
 	const bool local = peer->link->kind == OL_LINK_SHM;
 
 	if (peer->heard && !local)
 		peer->heard_at = now;
 	peer->heard = false;
-	if (now > peer->heard_at + (local ? 0 : SILENT_ROUNDS * ol_liveness_interval(port)))
-		ol_liveness_probe(peer);
+	if (now > peer->heard_at + (local ? 0 : SILENT_ROUNDS * ol_keepalive_interval(ep)))
+		ol_keepalive_probe(peer);
 }
 
-static void attend_sources(struct ol_port *port, struct ol_matcher *matcher, uint64_t now)
+static void check_sources(struct ol_proto_ep *ep, struct ol_matcher *matcher, uint64_t now)
 {
 	uint64_t previous = OL_ANY_SOURCE;
 
 	ol_list_for_each(node, &matcher->posted) {
 		const uint64_t source =
 			ol_container_of(node, struct ol_posted, order)->pattern.source;
-		struct ol_peer *peer = source != previous ? ol_peer_find(port, source) : NULL;
+		struct ol_peer *peer = source != previous ? ol_peer_find(ep, source) : NULL;
 
 		if (peer)
-			attend(peer, now);
+			check_peer(peer, now);
 		previous = source;
 	}
 }
 
 /* Steps through the port's matchers that hold a directed receive. `at` starts out as 0. */
-static struct ol_matcher *next_directed(const struct ol_port *port, size_t *at)
+static struct ol_matcher *next_directed(const struct ol_proto_ep *ep, size_t *at)
 {
 	for (; *at < 2 * OL_CONTEXTS_MAX; ++*at) {
-		const struct ol_rx *rx = port->contexts[*at / 2];
+		const struct ol_rx *rx = ep->contexts[*at / 2];
 
 		if (rx && ol_matcher_is_directed(&rx->queue->matchers[*at % 2]))
 			return &rx->queue->matchers[(*at)++ % 2];
@@ -58,49 +58,49 @@ static struct ol_matcher *next_directed(const struct ol_port *port, size_t *at)
 
 static void make_round(struct ol_timer *timer)
 {
-	struct ol_port *port = ol_container_of(timer, struct ol_port, vigil);
+	struct ol_proto_ep *ep = ol_container_of(timer, struct ol_proto_ep, recv_watch);
 	const uint64_t now = ol_now();
 	size_t at = 0;
 
-	for (struct ol_matcher *matcher; !port->closing && (matcher = next_directed(port, &at));)
-		attend_sources(port, matcher, now);
-	ol_vigil_keep(port);
+	for (struct ol_matcher *matcher; !ep->closing && (matcher = next_directed(ep, &at));)
+		check_sources(ep, matcher, now);
+	ol_recv_watch_arm(ep);
 }
 
-void ol_vigil_init(struct ol_port *port)
+void ol_recv_watch_init(struct ol_proto_ep *ep)
 {
-	ol_timer_init(&port->vigil, make_round);
+	ol_timer_init(&ep->recv_watch, make_round);
 }
 
-void ol_vigil_keep(struct ol_port *port)
+void ol_recv_watch_arm(struct ol_proto_ep *ep)
 {
-	struct ol_core *core = port->core;
+	struct ol_proto_domain *domain = ep->domain;
 	uint64_t receives = 0;
 	size_t at = 0;
 
-	if (!port->options.keeps_vigil || !port->peers.count || ol_timer_armed(&port->vigil))
+	if (!ep->options.keeps_recv_watch || !ep->peers.count || ol_timer_armed(&ep->recv_watch))
 		return;
-	for (const struct ol_matcher *matcher; (matcher = next_directed(port, &at));)
+	for (const struct ol_matcher *matcher; (matcher = next_directed(ep, &at));)
 		receives += matcher->posted_count;
 	/* While one thread is blocked, another may post one and never wait. */
-	if (receives || (core->sleepers && !core->one_caller && core->settings.engine))
+	if (receives || (domain->sleepers && !domain->one_caller && domain->settings.engine))
 		ol_timer_arm(
-			&core->task.timers, &port->vigil,
-			ol_now() + ol_max(ol_liveness_interval(port), receives * TIME_PER_RECEIVE));
+			&domain->progress.timers, &ep->recv_watch,
+			ol_now() + ol_max(ol_keepalive_interval(ep), receives * TIME_PER_RECEIVE));
 }
 
-void ol_vigil_conclude(struct ol_peer *peer, bool lost)
+void ol_recv_watch_peer_lost(struct ol_peer *peer, bool lost)
 {
-	struct ol_port *port = peer->port;
+	struct ol_proto_ep *ep = peer->ep;
 
-	if (port->closing || !port->options.keeps_vigil)
+	if (ep->closing || !ep->options.keeps_recv_watch)
 		return;
 	for (size_t i = 0; lost && !peer->said_goodbye && i < OL_CONTEXTS_MAX; i++)
-		if (port->contexts[i])
-			ol_receive_fail_from(port->contexts[i], peer);
+		if (ep->contexts[i])
+			ol_receive_fail_from(ep->contexts[i], peer);
 
 	/* With an address the peer is remembered, so that later receives can find out too. */
-	const fi_addr_t address = ol_directory_find(port->directory, peer->entry.key);
+	const fi_addr_t address = ol_av_table_find(ep->av_table, peer->entry.key);
 	if (address != FI_ADDR_NOTAVAIL)
-		ol_peer_resolve(port, address, &peer);
+		ol_peer_resolve(ep, address, &peer);
 }

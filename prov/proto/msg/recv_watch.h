@@ -10,12 +10,12 @@
 
 #include "proto/core/peer.h"
 
-void ol_vigil_init(struct ol_port *port);
+void ol_recv_watch_init(struct ol_proto_ep *ep);
 
 /* Call it now and then, and before a sleep. */
-void ol_vigil_keep(struct ol_port *port);
+void ol_recv_watch_arm(struct ol_proto_ep *ep);
 
 /* In a teardown, after the last frames. `lost`: the peer has failed, not just the connection. */
-void ol_vigil_conclude(struct ol_peer *peer, bool lost);
+void ol_recv_watch_peer_lost(struct ol_peer *peer, bool lost);
 
 #endif

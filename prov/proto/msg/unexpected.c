@@ -6,7 +6,7 @@
 #include "proto/core/sendq.h"
 #include "proto/msg/message.h"
 
-#define POOLED_BYTES OL_UNTHROTTLED_MAX
+#define POOLED_BYTES OL_ALWAYS_EAGER_MAX
 
 struct arrival {
 	struct ol_unexpected match; /* once claimed, `order` is in the queue's claimed list */
@@ -28,17 +28,17 @@ void ol_unexpected_pool_init(struct ol_pool *pool)
 }
 
 bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_envelope *envelope,
-			const void *payload, const struct ol_transfer_offer *offer)
+			const void *payload, const struct ol_rts *rts)
 {
-	struct ol_port *port = peer->port;
-	const size_t stored = offer ? ol_transfer_offer_size(offer) : envelope->length;
+	struct ol_proto_ep *ep = peer->ep;
+	const size_t stored = rts ? ol_rts_size(rts) : envelope->length;
 
 	/* Its sender may be closing too, and waiting for it to be fetched. */
-	if (port->closing && offer)
-		ol_send_done(peer, offer->id, FI_ENOTCONN);
-	if (port->closing || (port->options.datagram && port->throttle))
+	if (ep->closing && rts)
+		ol_send_done(peer, rts->id, FI_ENOTCONN);
+	if (ep->closing || (ep->options.datagram && ep->flow_level))
 		return true;
-	struct arrival *arrival = stored <= POOLED_BYTES ? ol_pool_get(&port->core->arrivals)
+	struct arrival *arrival = stored <= POOLED_BYTES ? ol_pool_get(&ep->domain->arrivals)
 							 : malloc(sizeof(*arrival) + stored);
 	if (!arrival) {
 		/* The sender learns of the loss from this count. */
@@ -54,29 +54,29 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 	arrival->length = envelope->length;
 	arrival->kind = (uint32_t)envelope->kind;
 	arrival->stored = (uint32_t)stored;
-	arrival->token = offer ? peer->token : 0;
-	ol_copy_bytes(arrival->body, offer ? offer : payload, stored);
+	arrival->token = rts ? peer->token : 0;
+	ol_copy_bytes(arrival->body, rts ? rts : payload, stored);
 	ol_match_keep(ol_matcher_for(rx->queue, envelope->kind), &arrival->match);
 
-	port->unexpected_count++;
-	port->unexpected_bytes += offer ? 0 : stored;
-	ol_throttle_tighten(peer);
+	ep->unexpected_count++;
+	ep->unexpected_bytes += rts ? 0 : stored;
+	ol_flow_tighten(peer);
 	return true;
 }
 
 /* It is in no list. */
 static void release(struct arrival *arrival)
 {
-	struct ol_port *port = arrival->rx->port;
+	struct ol_proto_ep *ep = arrival->rx->ep;
 
-	port->unexpected_count--;
-	port->unexpected_bytes -= arrival->token ? 0 : arrival->stored;
+	ep->unexpected_count--;
+	ep->unexpected_bytes -= arrival->token ? 0 : arrival->stored;
 	if (arrival->stored <= POOLED_BYTES)
-		ol_pool_put(&port->core->arrivals, arrival);
+		ol_pool_put(&ep->domain->arrivals, arrival);
 	else
 		free(arrival);
-	if (port->throttle)
-		ol_throttle_loosen(port);
+	if (ep->flow_level)
+		ol_flow_loosen(ep);
 }
 
 static struct ol_envelope envelope_of(const struct arrival *arrival)
@@ -86,21 +86,21 @@ static struct ol_envelope envelope_of(const struct arrival *arrival)
 }
 
 /* The peer whose offer this is, or NULL if that connection has ended. */
-static struct ol_peer *offerer(const struct arrival *arrival, struct ol_transfer_offer *offer)
+static struct ol_peer *rts_sender(const struct arrival *arrival, struct ol_rts *rts)
 {
-	struct ol_peer *peer = ol_peer_find(arrival->rx->port, arrival->match.source);
+	struct ol_peer *peer = ol_peer_find(arrival->rx->ep, arrival->match.source);
 
-	memcpy(offer, arrival->body, arrival->stored);
-	return peer && peer->token == arrival->token && peer->state == OL_PEER_READY ? peer : NULL;
+	memcpy(rts, arrival->body, arrival->stored);
+	return peer && peer->token == arrival->token && peer->state == OL_CONN_READY ? peer : NULL;
 }
 
 static void consume(struct arrival *arrival, struct ol_receive *receive)
 {
 	const struct ol_envelope envelope = envelope_of(arrival);
-	struct ol_transfer_offer offer;
+	struct ol_rts rts;
 
 	if (arrival->token)
-		ol_message_fetch(offerer(arrival, &offer), arrival->rx, receive, &envelope, &offer);
+		ol_message_fetch(rts_sender(arrival, &rts), arrival->rx, receive, &envelope, &rts);
 	else
 		ol_receive_fill(arrival->rx, receive, &envelope, arrival->body);
 	release(arrival);
@@ -108,11 +108,11 @@ static void consume(struct arrival *arrival, struct ol_receive *receive)
 
 static void discard(struct arrival *arrival)
 {
-	struct ol_transfer_offer offer;
-	struct ol_peer *peer = arrival->token ? offerer(arrival, &offer) : NULL;
+	struct ol_rts rts;
+	struct ol_peer *peer = arrival->token ? rts_sender(arrival, &rts) : NULL;
 
 	if (peer)
-		ol_send_done(peer, offer.id, arrival->rx->port->closing ? FI_ENOTCONN : 0);
+		ol_send_done(peer, rts.id, arrival->rx->ep->closing ? FI_ENOTCONN : 0);
 	release(arrival);
 }
 
@@ -158,17 +158,17 @@ int ol_unexpected_inspect(struct ol_rx *rx, const struct ol_request *request,
 			  const struct ol_pattern *pattern)
 {
 	struct ol_matcher *matcher = ol_matcher_for(rx->queue, request->kind);
-	struct ol_event event = {.entry = {.op_context = request->context}};
+	struct ol_cqe cqe = {.entry = {.op_context = request->context}};
 	struct arrival *arrival;
 
 	if (request->flags & FI_PEEK) {
 		struct ol_unexpected *message = ol_match_search(matcher, pattern);
 
 		if (!message) {
-			event.entry.flags = request->kind;
-			event.entry.tag = request->tag;
-			event.error = FI_ENOMSG;
-			ol_rx_push(rx, event, 0);
+			cqe.entry.flags = request->kind;
+			cqe.entry.tag = request->tag;
+			cqe.error = FI_ENOMSG;
+			ol_rx_push(rx, cqe, 0);
 			return 0;
 		}
 		if (request->flags & (FI_CLAIM | FI_DISCARD))
@@ -177,11 +177,11 @@ int ol_unexpected_inspect(struct ol_rx *rx, const struct ol_request *request,
 	} else if (!(arrival = take_claimed(rx->queue, request->context))) {
 		return -FI_EINVAL;
 	}
-	event.entry.flags = arrival->kind;
-	event.entry.len = arrival->length;
-	event.entry.data = arrival->data;
-	event.entry.tag = arrival->match.tag;
-	ol_rx_push(arrival->rx, event, arrival->match.source);
+	cqe.entry.flags = arrival->kind;
+	cqe.entry.len = arrival->length;
+	cqe.entry.data = arrival->data;
+	cqe.entry.tag = arrival->match.tag;
+	ol_rx_push(arrival->rx, cqe, arrival->match.source);
 	if (request->flags & FI_DISCARD) {
 		discard(arrival);
 	} else if (request->flags & FI_CLAIM) {

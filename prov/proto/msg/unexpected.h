@@ -9,7 +9,7 @@ void ol_unexpected_pool_init(struct ol_pool *pool);
 
 /* Keeps a message's payload, or else its offer. False if there was no memory. */
 bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_envelope *envelope,
-			const void *payload, const struct ol_transfer_offer *offer);
+			const void *payload, const struct ol_rts *rts);
 
 /* Gives a receive that was just posted the messages that it accepts. */
 void ol_unexpected_feed(struct ol_receive_queue *queue, struct ol_receive *receive);

@@ -6,117 +6,116 @@
 
 #define CAPACITY_MAX (1U << 30)
 
-void ol_directory_destroy(struct ol_directory *directory)
+void ol_av_table_destroy(struct ol_av_table *av_table)
 {
-	free(directory->entries);
-	free(directory->buckets);
+	free(av_table->entries);
+	free(av_table->buckets);
 }
 
-static uint32_t *bucket_of(const struct ol_directory *directory, uint64_t incarnation)
+static uint32_t *bucket_of(const struct ol_av_table *av_table, uint64_t incarnation)
 {
 	/* The top of the product, which every bit of the incarnation reaches. */
-	return &directory->buckets[incarnation * 0x9e3779b97f4a7c15 >>
-				   (64 - __builtin_ctz(directory->capacity))];
+	return &av_table->buckets[incarnation * 0x9e3779b97f4a7c15 >>
+				  (64 - __builtin_ctz(av_table->capacity))];
 }
 
-static void link_entry(struct ol_directory *directory, uint32_t index)
+static void link_entry(struct ol_av_table *av_table, uint32_t index)
 {
-	uint32_t *bucket = bucket_of(directory, directory->entries[index].name.incarnation);
+	uint32_t *bucket = bucket_of(av_table, av_table->entries[index].name.incarnation);
 
-	directory->entries[index].next = *bucket;
+	av_table->entries[index].next = *bucket;
 	*bucket = index + 1;
 }
 
 /* Only when there is no vacancy. */
-static int grow(struct ol_directory *directory)
+static int grow(struct ol_av_table *av_table)
 {
-	const uint32_t capacity = directory->capacity ? 2 * directory->capacity : 64;
+	const uint32_t capacity = av_table->capacity ? 2 * av_table->capacity : 64;
 
 	if (capacity > CAPACITY_MAX)
 		return ol_fail(FI_ENOSPC, "an address vector holds %u addresses", CAPACITY_MAX);
 	uint32_t *buckets = calloc(capacity, sizeof(*buckets));
 	void *entries =
-		buckets ? reallocarray(directory->entries, capacity, sizeof(*directory->entries))
+		buckets ? reallocarray(av_table->entries, capacity, sizeof(*av_table->entries))
 			: NULL;
 	if (!entries) {
 		free(buckets);
 		return ol_fail_system(ENOMEM, "grow an address vector");
 	}
-	free(directory->buckets);
-	directory->buckets = buckets;
-	directory->entries = entries;
-	directory->capacity = capacity;
-	for (uint32_t index = 0; index < directory->count; index++)
-		link_entry(directory, index);
+	free(av_table->buckets);
+	av_table->buckets = buckets;
+	av_table->entries = entries;
+	av_table->capacity = capacity;
+	for (uint32_t index = 0; index < av_table->count; index++)
+		link_entry(av_table, index);
 	return 0;
 }
 
-fi_addr_t ol_directory_find(const struct ol_directory *directory, uint64_t incarnation)
+fi_addr_t ol_av_table_find(const struct ol_av_table *av_table, uint64_t incarnation)
 {
-	uint32_t next = directory->capacity ? *bucket_of(directory, incarnation) : 0;
+	uint32_t next = av_table->capacity ? *bucket_of(av_table, incarnation) : 0;
 
-	while (next && directory->entries[next - 1].name.incarnation != incarnation)
-		next = directory->entries[next - 1].next;
+	while (next && av_table->entries[next - 1].name.incarnation != incarnation)
+		next = av_table->entries[next - 1].next;
 	return next ? next - 1 : FI_ADDR_NOTAVAIL;
 }
 
-const struct ol_directory_entry *ol_directory_search(struct ol_directory *directory,
-						     uint64_t incarnation)
+const struct ol_av_table_entry *ol_av_table_search(struct ol_av_table *av_table,
+						   uint64_t incarnation)
 {
-	fi_addr_t address = ol_directory_find(directory, incarnation);
+	fi_addr_t address = ol_av_table_find(av_table, incarnation);
 
-	if (address == FI_ADDR_NOTAVAIL && directory->refresh) {
-		directory->refresh(directory);
-		address = ol_directory_find(directory, incarnation);
+	if (address == FI_ADDR_NOTAVAIL && av_table->refresh) {
+		av_table->refresh(av_table);
+		address = ol_av_table_find(av_table, incarnation);
 	}
-	return address == FI_ADDR_NOTAVAIL ? NULL : &directory->entries[address];
+	return address == FI_ADDR_NOTAVAIL ? NULL : &av_table->entries[address];
 }
 
-int ol_directory_insert(struct ol_directory *directory, const struct ol_name *name,
-			fi_addr_t *address)
+int ol_av_table_insert(struct ol_av_table *av_table, const struct ol_name *name, fi_addr_t *address)
 {
-	struct ol_directory_entry entry = {.insertions = 1};
-	uint32_t index = directory->lowest_vacancy;
+	struct ol_av_table_entry entry = {.insertions = 1};
+	uint32_t index = av_table->lowest_vacancy;
 
 	entry.name = ol_name_without_secret(name, &entry.secret);
-	*address = ol_directory_find(directory, entry.name.incarnation);
+	*address = ol_av_table_find(av_table, entry.name.incarnation);
 	if (*address != FI_ADDR_NOTAVAIL) {
-		directory->entries[*address].insertions++;
+		av_table->entries[*address].insertions++;
 		/* The first insertion may have been of a name from FI_SOURCE_ERR, which has none.
 		 */
 		if (entry.secret.start)
-			directory->entries[*address].secret = entry.secret;
+			av_table->entries[*address].secret = entry.secret;
 		return 0;
 	}
-	if (directory->vacancies) {
-		while (directory->entries[index].insertions)
+	if (av_table->vacancies) {
+		while (av_table->entries[index].insertions)
 			index++;
-		directory->vacancies--;
+		av_table->vacancies--;
 	} else {
-		const int error = directory->count == directory->capacity ? grow(directory) : 0;
+		const int error = av_table->count == av_table->capacity ? grow(av_table) : 0;
 
 		if (error)
 			return error;
-		index = directory->count++;
+		index = av_table->count++;
 	}
-	directory->lowest_vacancy = index + 1;
-	directory->entries[index] = entry;
-	link_entry(directory, index);
+	av_table->lowest_vacancy = index + 1;
+	av_table->entries[index] = entry;
+	link_entry(av_table, index);
 	*address = index;
 	return 0;
 }
 
-bool ol_directory_remove(struct ol_directory *directory, fi_addr_t address)
+bool ol_av_table_remove(struct ol_av_table *av_table, fi_addr_t address)
 {
-	struct ol_directory_entry *entry = &directory->entries[address];
-	uint32_t *next = bucket_of(directory, entry->name.incarnation);
+	struct ol_av_table_entry *entry = &av_table->entries[address];
+	uint32_t *next = bucket_of(av_table, entry->name.incarnation);
 
 	if (--entry->insertions)
 		return false;
 	while (*next != address + 1)
-		next = &directory->entries[*next - 1].next;
+		next = &av_table->entries[*next - 1].next;
 	*next = entry->next;
-	directory->vacancies++;
-	directory->lowest_vacancy = ol_min(directory->lowest_vacancy, address);
+	av_table->vacancies++;
+	av_table->lowest_vacancy = ol_min(av_table->lowest_vacancy, address);
 	return true;
 }

@@ -7,47 +7,47 @@
 #include "link/name.h"
 
 /* Not uthash, whose handle alone would double the cost of an address. */
-struct ol_directory_entry {
+struct ol_av_table_entry {
 	struct ol_name name; /* without its secret */
 	struct ol_secret secret;
 	uint32_t insertions; /* 0: vacant */
 	uint32_t next;	     /* in its bucket, plus one */
 };
 
-struct ol_directory {
-	struct ol_directory_entry *entries;
+struct ol_av_table {
+	struct ol_av_table_entry *entries;
 	uint32_t *buckets; /* as many as `capacity`; each an index plus one */
 	uint32_t count;	   /* no higher index has been used */
 	uint32_t capacity; /* 0 or a power of two */
 	uint32_t vacancies;
 	uint32_t lowest_vacancy; /* none lies below this */
 	/* Optional: takes in the names that other processes have inserted. */
-	void (*refresh)(struct ol_directory *directory);
+	void (*refresh)(struct ol_av_table *av_table);
 };
 
-void ol_directory_destroy(struct ol_directory *directory);
+void ol_av_table_destroy(struct ol_av_table *av_table);
 
 /* Gives the lowest vacant index, or the name's own if it is there already. It may hold its secret.
  */
-int ol_directory_insert(struct ol_directory *directory, const struct ol_name *name,
-			fi_addr_t *address);
+int ol_av_table_insert(struct ol_av_table *av_table, const struct ol_name *name,
+		       fi_addr_t *address);
 
 /* Undoes one insertion of a valid address. True if that was its last. */
-bool ol_directory_remove(struct ol_directory *directory, fi_addr_t address);
+bool ol_av_table_remove(struct ol_av_table *av_table, fi_addr_t address);
 
 /* FI_ADDR_NOTAVAIL if there is none. */
-fi_addr_t ol_directory_find(const struct ol_directory *directory, uint64_t incarnation);
+fi_addr_t ol_av_table_find(const struct ol_av_table *av_table, uint64_t incarnation);
 
 /* As that, but refreshes the directory before it gives up. NULL if there is none. */
-const struct ol_directory_entry *ol_directory_search(struct ol_directory *directory,
-						     uint64_t incarnation);
+const struct ol_av_table_entry *ol_av_table_search(struct ol_av_table *av_table,
+						   uint64_t incarnation);
 
 /* NULL if the address is not in use. */
-static inline const struct ol_name *ol_directory_name(const struct ol_directory *directory,
-						      fi_addr_t address)
+static inline const struct ol_name *ol_av_table_name(const struct ol_av_table *av_table,
+						     fi_addr_t address)
 {
-	return address < directory->count && directory->entries[address].insertions
-		       ? &directory->entries[address].name
+	return address < av_table->count && av_table->entries[address].insertions
+		       ? &av_table->entries[address].name
 		       : NULL;
 }
 

@@ -1,19 +1,19 @@
 #include "proto/obj/counter.h"
 
-void ol_counter_init(struct ol_counter *counter, struct ol_task *task)
+void ol_counter_init(struct ol_counter *counter, struct ol_progress *progress)
 {
 	atomic_init(&counter->value, 0);
 	atomic_init(&counter->errors, 0);
 	ol_list_init(&counter->triggers);
-	ol_waitlist_init(&counter->waitlist, task);
+	ol_waitlist_init(&counter->waitlist, progress);
 }
 
 void ol_counter_withdraw(struct ol_counter *counter, struct ol_trigger *trigger)
 {
 	if (!ol_list_empty(&trigger->node))
-		ol_task_remove_listener(counter->waitlist.task);
+		ol_progress_remove_listener(counter->waitlist.progress);
 	ol_list_remove(&trigger->node);
-	ol_chore_cancel(&trigger->chore);
+	ol_work_item_cancel(&trigger->work_item);
 }
 
 void ol_counter_changed(struct ol_counter *counter)
@@ -30,14 +30,14 @@ void ol_counter_changed(struct ol_counter *counter)
 			break;
 		if (trigger->counts_errors || trigger->threshold <= value) {
 			ol_counter_withdraw(counter, trigger);
-			ol_task_defer(counter->waitlist.task, &trigger->chore);
+			ol_progress_defer(counter->waitlist.progress, &trigger->work_item);
 		}
 	}
 }
 
 void ol_counter_await(struct ol_counter *counter, struct ol_trigger *trigger)
 {
-	struct ol_task *task = counter->waitlist.task;
+	struct ol_progress *progress = counter->waitlist.progress;
 	struct ol_list *before = counter->triggers.prev;
 
 	while (before != &counter->triggers &&
@@ -45,7 +45,7 @@ void ol_counter_await(struct ol_counter *counter, struct ol_trigger *trigger)
 		before = before->prev;
 	ol_list_prepend(before, &trigger->node);
 	/* Any message may now start work. The engine arms for that when it next looks in. */
-	ol_task_add_listener(task);
-	ol_task_expect(task, OL_NEED_BULK);
+	ol_progress_add_listener(progress);
+	ol_progress_request(progress, OL_URGENCY_BULK);
 	ol_counter_changed(counter);
 }

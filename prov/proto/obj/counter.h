@@ -8,7 +8,7 @@ struct ol_trigger {
 	struct ol_list node;
 	uint64_t threshold;
 	bool counts_errors;
-	struct ol_chore chore; /* deferred when the threshold is reached */
+	struct ol_work_item work_item; /* deferred when the threshold is reached */
 };
 
 struct ol_counter {
@@ -18,7 +18,7 @@ struct ol_counter {
 	struct ol_waitlist waitlist;
 };
 
-void ol_counter_init(struct ol_counter *counter, struct ol_task *task);
+void ol_counter_init(struct ol_counter *counter, struct ol_progress *progress);
 
 /* Wakes sleepers and releases triggers. */
 void ol_counter_changed(struct ol_counter *counter);

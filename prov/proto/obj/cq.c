@@ -5,69 +5,68 @@
 
 #define FIRST_SIZE 128
 
-int ol_cq_init(struct ol_cq *cq, struct ol_task *task)
+int ol_cq_init(struct ol_cq *cq, struct ol_progress *progress)
 {
 	*cq = (struct ol_cq){.size = FIRST_SIZE};
 	cq->ring = aligned_alloc(OL_CACHE_LINE, cq->size * sizeof(*cq->ring));
 	if (!cq->ring)
 		return ol_fail_system(ENOMEM, "open a completion queue");
-	ol_waitlist_init(&cq->waitlist, task);
+	ol_waitlist_init(&cq->waitlist, progress);
 	return 0;
 }
 
-static void release(const struct ol_event *event)
+static void release(const struct ol_cqe *cqe)
 {
-	if (event->error && event->error != FI_ETRUNC)
-		free(event->detail);
+	if (cqe->error && cqe->error != FI_ETRUNC)
+		free(cqe->err_data);
 }
 
 void ol_cq_destroy(struct ol_cq *cq)
 {
-	for (const struct ol_event *event; (event = ol_cq_first(cq)); ol_cq_pop(cq))
-		release(event);
+	for (const struct ol_cqe *cqe; (cqe = ol_cq_first(cq)); ol_cq_pop(cq))
+		release(cqe);
 	free(cq->ring);
 	ol_waitlist_destroy(&cq->waitlist);
 }
 
-static OL_COLD void spill_event(struct ol_cq *cq, const struct ol_event *event)
+static OL_COLD void spill_cqe(struct ol_cq *cq, const struct ol_cqe *cqe)
 {
 	const uint32_t count = atomic_load(&cq->spilled);
 
 	if (count == cq->spill_size) {
 		const uint32_t size = 2 * (count ? count : cq->size);
-		struct ol_event *spill =
-			size ? reallocarray(cq->spill, size, sizeof(*spill)) : NULL;
+		struct ol_cqe *spill = size ? reallocarray(cq->spill, size, sizeof(*spill)) : NULL;
 
 		if (!spill) {
 			ol_fail_system(ENOMEM, "grow a completion queue");
 			atomic_store(&cq->overrun, true);
-			release(event);
+			release(cqe);
 			return;
 		}
 		cq->spill = spill;
 		cq->spill_size = size;
 	}
-	cq->spill[count] = *event;
+	cq->spill[count] = *cqe;
 	atomic_store(&cq->spilled, count + 1);
 }
 
-void ol_cq_push(struct ol_cq *cq, struct ol_event event)
+void ol_cq_push(struct ol_cq *cq, struct ol_cqe cqe)
 {
-	struct ol_event *vacancy = ol_cq_vacancy(cq);
+	struct ol_cqe *vacancy = ol_cq_vacancy(cq);
 
 	if (vacancy) {
-		*vacancy = event;
+		*vacancy = cqe;
 		ol_cq_publish(cq);
 		return;
 	}
-	spill_event(cq, &event);
+	spill_cqe(cq, &cqe);
 	if (cq->waitlist.occupied)
 		ol_waitlist_wake(&cq->waitlist);
 }
 
-const struct ol_event *ol_cq_adopt_spill(struct ol_cq *cq)
+const struct ol_cqe *ol_cq_adopt_spill(struct ol_cq *cq)
 {
-	struct ol_baton *baton = &cq->waitlist.task->baton;
+	struct ol_baton *baton = &cq->waitlist.progress->baton;
 
 	ol_baton_take(baton);
 	/* The ring may have filled since the reader saw it empty. */
@@ -85,13 +84,13 @@ const struct ol_event *ol_cq_adopt_spill(struct ol_cq *cq)
 	return &cq->ring[atomic_load(&cq->head) & (cq->size - 1)];
 }
 
-struct ol_detail *ol_detail_make(const void *bytes, size_t size)
+struct ol_err_data *ol_err_data_make(const void *bytes, size_t size)
 {
-	struct ol_detail *detail = malloc(sizeof(*detail) + size);
+	struct ol_err_data *err_data = malloc(sizeof(*err_data) + size);
 
-	if (detail) {
-		detail->size = size;
-		memcpy(detail->bytes, bytes, size);
+	if (err_data) {
+		err_data->size = size;
+		memcpy(err_data->bytes, bytes, size);
 	}
-	return detail;
+	return err_data;
 }

@@ -10,44 +10,45 @@
 #include "proto/obj/waitlist.h"
 
 /* An error's err_data: the text of its cause, or the address of an unknown sender. */
-struct ol_detail {
+struct ol_err_data {
 	size_t size;
 	char bytes[];
 };
 
-struct ol_event {
+struct ol_cqe {
 	struct fi_cq_tagged_entry entry;
 	union {
-		fi_addr_t source;	  /* on success */
-		size_t excess;		  /* with FI_ETRUNC */
-		struct ol_detail *detail; /* with other errors; the event owns it; may be NULL */
+		fi_addr_t source; /* on success */
+		size_t excess;	  /* with FI_ETRUNC */
+		struct ol_err_data
+			*err_data; /* with other errors; the event owns it; may be NULL */
 	};
 	int error;
 };
 
 struct ol_cq {
-	struct ol_event *ring;
+	struct ol_cqe *ring;
 	uint32_t size; /* a power of two */
 	_Atomic uint32_t head;
 	_Atomic uint32_t tail;
 	/* Once the ring is full, events go here until the reader makes this its ring. */
-	struct ol_event *spill;
+	struct ol_cqe *spill;
 	uint32_t spill_size;
 	_Atomic uint32_t spilled;
 	atomic_bool overrun; /* memory ran out, and events were lost */
 	struct ol_waitlist waitlist;
 };
 
-int ol_cq_init(struct ol_cq *cq, struct ol_task *task);
+int ol_cq_init(struct ol_cq *cq, struct ol_progress *progress);
 void ol_cq_destroy(struct ol_cq *cq);
-void ol_cq_push(struct ol_cq *cq, struct ol_event event);
-OL_COLD const struct ol_event *ol_cq_adopt_spill(struct ol_cq *cq);
+void ol_cq_push(struct ol_cq *cq, struct ol_cqe cqe);
+OL_COLD const struct ol_cqe *ol_cq_adopt_spill(struct ol_cq *cq);
 
 /* NULL without memory: the error is then reported without it. */
-struct ol_detail *ol_detail_make(const void *bytes, size_t size);
+struct ol_err_data *ol_err_data_make(const void *bytes, size_t size);
 
 /* Where the next event goes; NULL if it must be spilled. */
-OL_INLINE struct ol_event *ol_cq_vacancy(struct ol_cq *cq)
+OL_INLINE struct ol_cqe *ol_cq_vacancy(struct ol_cq *cq)
 {
 	const uint32_t tail = atomic_load_explicit(&cq->tail, memory_order_relaxed);
 
@@ -73,22 +74,21 @@ OL_INLINE void ol_cq_publish(struct ol_cq *cq)
 OL_INLINE void ol_cq_complete(struct ol_cq *cq, void *context, uint64_t flags, size_t length,
 			      void *buffer, uint64_t data, uint64_t tag)
 {
-	struct ol_event *event = ol_cq_vacancy(cq);
+	struct ol_cqe *cqe = ol_cq_vacancy(cq);
 
-	if (ol_unlikely(!event)) {
-		ol_cq_push(cq,
-			   (struct ol_event){.entry = {context, flags, length, buffer, data, tag},
-					     .source = FI_ADDR_NOTAVAIL});
+	if (ol_unlikely(!cqe)) {
+		ol_cq_push(cq, (struct ol_cqe){.entry = {context, flags, length, buffer, data, tag},
+					       .source = FI_ADDR_NOTAVAIL});
 		return;
 	}
-	event->entry.op_context = context;
-	event->entry.flags = flags;
-	event->entry.len = length;
-	event->entry.buf = buffer;
-	event->entry.data = data;
-	event->entry.tag = tag;
-	event->source = FI_ADDR_NOTAVAIL;
-	event->error = 0;
+	cqe->entry.op_context = context;
+	cqe->entry.flags = flags;
+	cqe->entry.len = length;
+	cqe->entry.buf = buffer;
+	cqe->entry.data = data;
+	cqe->entry.tag = tag;
+	cqe->source = FI_ADDR_NOTAVAIL;
+	cqe->error = 0;
 	ol_cq_publish(cq);
 }
 
@@ -101,7 +101,7 @@ OL_INLINE bool ol_cq_has_events(const struct ol_cq *cq)
 }
 
 /* For the reader, without the baton: the oldest event, or NULL. */
-OL_INLINE const struct ol_event *ol_cq_first(struct ol_cq *cq)
+OL_INLINE const struct ol_cqe *ol_cq_first(struct ol_cq *cq)
 {
 	const uint32_t head = atomic_load_explicit(&cq->head, memory_order_relaxed);
 

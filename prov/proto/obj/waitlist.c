@@ -4,9 +4,9 @@
 
 #include "proto/core/ep.h"
 
-void ol_waitlist_init(struct ol_waitlist *list, struct ol_task *task)
+void ol_waitlist_init(struct ol_waitlist *list, struct ol_progress *progress)
 {
-	list->task = task;
+	list->progress = progress;
 	list->occupied = false;
 	pthread_mutex_init(&list->mutex, NULL);
 	ol_list_init(&list->sleepers);
@@ -25,8 +25,8 @@ void ol_waitlist_join(struct ol_waitlist *list, struct ol_sleeper *sleeper)
 	ol_list_append(&list->sleepers, &sleeper->node);
 	pthread_mutex_unlock(&list->mutex);
 	list->occupied = true;
-	ol_task_add_listener(list->task);
-	ol_container_of(list->task, struct ol_core, task)->sleepers++;
+	ol_progress_add_listener(list->progress);
+	ol_container_of(list->progress, struct ol_proto_domain, progress)->sleepers++;
 }
 
 void ol_waitlist_leave(struct ol_waitlist *list, struct ol_sleeper *sleeper)
@@ -37,14 +37,15 @@ void ol_waitlist_leave(struct ol_waitlist *list, struct ol_sleeper *sleeper)
 	ol_list_remove(&sleeper->node);
 	pthread_mutex_unlock(&list->mutex);
 	list->occupied = !ol_list_empty(&list->sleepers);
-	ol_task_remove_listener(list->task);
+	ol_progress_remove_listener(list->progress);
 
-	struct ol_core *core = ol_container_of(list->task, struct ol_core, task);
-	if (!--core->sleepers)
-		ol_core_age_published(core);
+	struct ol_proto_domain *domain =
+		ol_container_of(list->progress, struct ol_proto_domain, progress);
+	if (!--domain->sleepers)
+		ol_domain_age_snapshots(domain);
 }
 
-void ol_waitlist_nudge(struct ol_waitlist *list)
+void ol_waitlist_signal(struct ol_waitlist *list)
 {
 	pthread_mutex_lock(&list->mutex);
 	ol_list_for_each(node, &list->sleepers)
@@ -54,7 +55,7 @@ void ol_waitlist_nudge(struct ol_waitlist *list)
 
 void ol_waitlist_wake(struct ol_waitlist *list)
 {
-	ol_waitlist_nudge(list);
+	ol_waitlist_signal(list);
 	while (list->occupied)
 		ol_waitlist_leave(list, ol_list_first(&list->sleepers, struct ol_sleeper, node));
 }

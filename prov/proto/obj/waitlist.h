@@ -10,14 +10,14 @@ struct ol_sleeper {
 };
 
 struct ol_waitlist {
-	struct ol_task *task;
+	struct ol_progress *progress;
 	bool occupied; /* under the baton */
 	/* Guards the list as well, because any thread may call fi_cq_signal at any time. */
 	pthread_mutex_t mutex;
 	struct ol_list sleepers;
 };
 
-void ol_waitlist_init(struct ol_waitlist *list, struct ol_task *task);
+void ol_waitlist_init(struct ol_waitlist *list, struct ol_progress *progress);
 void ol_waitlist_destroy(struct ol_waitlist *list);
 
 /* With the baton. A sleeper is woken once, and is then off the list. Both are idempotent. */
@@ -26,6 +26,6 @@ void ol_waitlist_leave(struct ol_waitlist *list, struct ol_sleeper *sleeper);
 OL_COLD void ol_waitlist_wake(struct ol_waitlist *list);
 
 /* Without the baton: makes the sleepers' descriptors readable, and leaves them on the list. */
-void ol_waitlist_nudge(struct ol_waitlist *list);
+void ol_waitlist_signal(struct ol_waitlist *list);
 
 #endif

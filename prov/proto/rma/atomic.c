@@ -44,7 +44,7 @@ bool ol_atomic_send(struct ol_op *op)
 		return false;
 	header.access.header.flags |=
 		(last ? OL_WIRE_LAST : 0) | (request->kind & FI_READ ? OL_WIRE_FETCH : 0);
-	frame = ol_write(ol_write(frame, &header, header_length), &piece, sizeof(piece));
+	frame = ol_pack(ol_pack(frame, &header, header_length), &piece, sizeof(piece));
 	if (operands > 0)
 		ol_vector_gather(&request->local, op->cursor, frame, length);
 	if (operands > 1)
@@ -55,7 +55,7 @@ bool ol_atomic_send(struct ol_op *op)
 	op->awaits = OL_AWAITS_DONE | (request->kind & FI_READ ? OL_AWAITS_DATA : 0);
 	op->replies_owed += !(request->kind & FI_READ);
 	if (last)
-		ol_outbox_remove(op);
+		ol_sendq_remove(op);
 	return true;
 }
 
@@ -74,7 +74,7 @@ static bool is_well_formed(const struct ol_access *access, const struct ol_wire_
 }
 
 /* Locks the parts of the piece that the CPU's atomics cannot work on. */
-static int lock_piece(const struct ol_core *core, const struct ol_access *access,
+static int lock_piece(const struct ol_proto_domain *domain, const struct ol_access *access,
 		      const struct ol_wire_atomic *piece, int *lock)
 {
 	struct ol_vector parts;
@@ -89,7 +89,7 @@ static int lock_piece(const struct ol_core *core, const struct ol_access *access
 			ol_vector_add(&parts, part.iov_base, step);
 		done += step;
 	}
-	return ol_memory_lock(&parts, core->settings.peer_timeout, lock);
+	return ol_memory_lock(&parts, domain->settings.peer_timeout, lock);
 }
 
 static void apply(const struct ol_access *access, const struct ol_wire_atomic *piece, char *old)
@@ -146,7 +146,7 @@ static void fetch(struct ol_peer *peer, const struct ol_access *access,
 	apply(access, piece, op->buffer);
 	op->cursor = piece->offset;
 	op->length = piece->length;
-	ol_outbox_reply(op, send_old_values);
+	ol_sendq_reply(op, send_old_values);
 }
 
 static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t length)
@@ -156,7 +156,7 @@ static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t le
 
 	if (!ol_access_parse(peer, frame, length, &access))
 		return;
-	if (!ol_read(&access.rest, &piece, sizeof(piece)) || !is_well_formed(&access, &piece)) {
+	if (!ol_unpack(&access.rest, &piece, sizeof(piece)) || !is_well_formed(&access, &piece)) {
 		ol_peer_reject(peer, "a malformed atomic");
 		return;
 	}
@@ -168,13 +168,13 @@ static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t le
 	if (!ol_access_permit(peer, &access, effects))
 		return;
 	int lock;
-	const int error = lock_piece(peer->port->core, &access, &piece, &lock);
+	const int error = lock_piece(peer->ep->domain, &access, &piece, &lock);
 
 	if (error) {
 		ol_send_done(peer, header->id, -error);
 		return;
 	}
-	if (fetches && piece.length && peer->state == OL_PEER_READY) {
+	if (fetches && piece.length && peer->state == OL_CONN_READY) {
 		fetch(peer, &access, &piece);
 	} else {
 		apply(&access, &piece, NULL);
@@ -188,19 +188,19 @@ static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t le
 }
 
 /* The short path: one lock-free element that is changed. */
-OL_INLINE bool serve_plain(struct ol_peer *peer, const void *frame, size_t length)
+OL_INLINE bool serve_short(struct ol_peer *peer, const void *frame, size_t length)
 {
-	struct ol_plain_access access;
+	struct ol_short_access access;
 	struct ol_wire_atomic piece;
 
-	if (!ol_plain_parse(peer, frame, length, &access) ||
-	    !ol_read(&access.rest, &piece, sizeof(piece)) || peer->state != OL_PEER_READY ||
+	if (!ol_short_parse(peer, frame, length, &access) ||
+	    !ol_unpack(&access.rest, &piece, sizeof(piece)) || peer->state != OL_CONN_READY ||
 	    !(access.header.flags & OL_WIRE_LAST) || piece.operation == FI_ATOMIC_READ ||
 	    !ol_reduce_supported(piece.datatype, piece.operation))
 		return false;
 	const size_t size = ol_datatype_size(piece.datatype);
 	const bool fetches = access.header.flags & OL_WIRE_FETCH;
-	char *target = ol_region_resolve_plain(peer->port->core, access.range,
+	char *target = ol_region_resolve_short(peer->ep->domain, access.range,
 					       FI_REMOTE_WRITE | (fetches ? FI_REMOTE_READ : 0));
 	char *old = NULL;
 
@@ -211,17 +211,17 @@ OL_INLINE bool serve_plain(struct ol_peer *peer, const void *frame, size_t lengt
 		return false;
 	ol_reduce_word(piece.datatype, piece.operation, target, access.rest.at,
 		       access.rest.at + size, old);
-	ol_plain_report(peer, &access, OL_CLASS_ATOMIC);
+	ol_short_report(peer, &access, OL_CLASS_ATOMIC);
 	if (fetches)
 		ol_commit(peer, sizeof(struct ol_wire_piece) + size, OL_FRAME_REPLY);
 	else
 		ol_send_done(peer, access.header.id, 0);
-	ol_task_expect(&peer->port->core->task, OL_NEED_PROMPT);
+	ol_progress_request(&peer->ep->domain->progress, OL_URGENCY_PROMPT);
 	return true;
 }
 
 void ol_atomic_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
-	if (ol_unlikely(!serve_plain(peer, frame, length)))
+	if (ol_unlikely(!serve_short(peer, frame, length)))
 		serve(peer, frame, length);
 }

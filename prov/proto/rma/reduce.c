@@ -171,13 +171,13 @@ void ol_reduce(unsigned datatype, unsigned operation, void *target, const void *
 	const struct ol_datatype *type = &ol_datatypes[datatype];
 	const size_t length = count * type->size;
 	const size_t per_word = sizeof(uint64_t) / type->size;
-	const bool plain = !ol_reduce_is_lock_free(datatype, target) ||
-			   (length >= LONG_RUN && ol_memory_is_private(target, length));
+	const bool short_path = !ol_reduce_is_lock_free(datatype, target) ||
+				(length >= LONG_RUN && ol_memory_is_private(target, length));
 
 	if (!ol_reduce_compares(operation))
 		compare = operand;
 	pthread_mutex_lock(&exclusion);
-	if (plain) {
+	if (short_path) {
 		if (old)
 			memcpy(old, target, length);
 		type->apply(operation, target, operand, compare, count);

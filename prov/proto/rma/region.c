@@ -5,25 +5,25 @@
 #include "base/checkers.h"
 #include "link/verbs/verbs.h"
 
-static struct ol_region *find(struct ol_core *core, uint64_t key)
+static struct ol_region *find(struct ol_proto_domain *domain, uint64_t key)
 {
-	struct ol_region *region = core->last_region;
+	struct ol_region *region = domain->last_region;
 
 	if (!region || region->key != key)
-		HASH_FIND(hh, core->regions, &key, sizeof(key), region);
-	return core->last_region = region;
+		HASH_FIND(hh, domain->regions, &key, sizeof(key), region);
+	return domain->last_region = region;
 }
 
-static void expose(struct ol_core *core, struct ol_region *region)
+static void expose(struct ol_proto_domain *domain, struct ol_region *region)
 {
-	const unsigned access = (region->access & FI_REMOTE_READ ? OL_PIN_REMOTE_READ : 0) |
-				(region->access & FI_REMOTE_WRITE ? OL_PIN_REMOTE_WRITE : 0);
+	const unsigned access = (region->access & FI_REMOTE_READ ? OL_REG_REMOTE_READ : 0) |
+				(region->access & FI_REMOTE_WRITE ? OL_REG_REMOTE_WRITE : 0);
 
-	if (core->provider_keys && core->virtual_addresses && core->device && access &&
+	if (domain->provider_keys && domain->virtual_addresses && domain->device && access &&
 	    region->memory && region->length && !region->counted)
-		region->pin =
-			ol_device_expose(core->device, region->memory, region->length, access);
-	if (region->pin && (access & OL_PIN_REMOTE_WRITE))
+		region->reg =
+			ol_device_expose(domain->device, region->memory, region->length, access);
+	if (region->reg && (access & OL_REG_REMOTE_WRITE))
 		ol_mark_initialised(region->memory, region->length);
 }
 
@@ -31,46 +31,46 @@ static uint64_t draw_key(const struct ol_region *region)
 {
 	uint64_t key = ol_random();
 
-	if (region->pin && region->pin->remote_key)
-		return ol_native_key(region->pin->remote_key, (uint16_t)key);
+	if (region->reg && region->reg->remote_key)
+		return ol_native_key(region->reg->remote_key, (uint16_t)key);
 	while (ol_key_is_native(key) || key == FI_KEY_NOTAVAIL)
 		key = ol_random();
 	return key;
 }
 
-static int add(struct ol_core *core, struct ol_region *region)
+static int add(struct ol_proto_domain *domain, struct ol_region *region)
 {
-	if (core->provider_keys) {
+	if (domain->provider_keys) {
 		do
 			region->key = draw_key(region);
-		while (find(core, region->key));
+		while (find(domain, region->key));
 	} else if (!(region->access & (FI_REMOTE_READ | FI_REMOTE_WRITE))) {
 		/* No peer can name it, so its key need not be unique. */
 		return 0;
-	} else if (find(core, region->key)) {
+	} else if (find(domain, region->key)) {
 		return ol_fail(FI_ENOKEY, "key %#" PRIx64 " is in use", region->key);
 	}
-	HASH_ADD(hh, core->regions, key, sizeof(region->key), region);
+	HASH_ADD(hh, domain->regions, key, sizeof(region->key), region);
 	return ol_hash_added(region) ? 0 : ol_fail_system(ENOMEM, "register memory");
 }
 
-int ol_region_open(struct ol_core *core, struct ol_region *region)
+int ol_region_open(struct ol_proto_domain *domain, struct ol_region *region)
 {
-	expose(core, region);
-	ol_baton_take(&core->task.baton);
-	const int error = add(core, region);
-	ol_baton_give(&core->task.baton);
-	if (error && region->pin)
-		ol_device_withdraw(core->device, region->pin);
+	expose(domain, region);
+	ol_baton_take(&domain->progress.baton);
+	const int error = add(domain, region);
+	ol_baton_give(&domain->progress.baton);
+	if (error && region->reg)
+		ol_device_withdraw(domain->device, region->reg);
 	return error;
 }
 
 /* Returns how many it found. One may outlast the call, while a copy uses the memory. */
-static unsigned end_users(struct ol_core *core, const struct ol_region *region)
+static unsigned end_users(struct ol_proto_domain *domain, const struct ol_region *region)
 {
 	unsigned found = 0;
 
-	ol_list_for_each_safe(node, &core->region_users) {
+	ol_list_for_each_safe(node, &domain->region_users) {
 		struct ol_op *op = ol_container_of(node, struct ol_op, region_node);
 
 		for (unsigned i = 0; i < op->region_count; i++) {
@@ -84,36 +84,36 @@ static unsigned end_users(struct ol_core *core, const struct ol_region *region)
 	return found;
 }
 
-void ol_region_close(struct ol_core *core, struct ol_region *region)
+void ol_region_close(struct ol_proto_domain *domain, struct ol_region *region)
 {
-	ol_baton_take(&core->task.baton);
+	ol_baton_take(&domain->progress.baton);
 	if (ol_hash_added(region))
-		HASH_DEL(core->regions, region);
-	core->last_region = NULL;
-	while (end_users(core, region)) {
-		ol_baton_give(&core->task.baton);
-		ol_task_poll(&core->task);
-		ol_baton_take(&core->task.baton);
+		HASH_DEL(domain->regions, region);
+	domain->last_region = NULL;
+	while (end_users(domain, region)) {
+		ol_baton_give(&domain->progress.baton);
+		ol_progress_poll(&domain->progress);
+		ol_baton_take(&domain->progress.baton);
 	}
-	ol_baton_give(&core->task.baton);
-	if (region->pin)
-		ol_device_withdraw(core->device, region->pin);
+	ol_baton_give(&domain->progress.baton);
+	if (region->reg)
+		ol_device_withdraw(domain->device, region->reg);
 }
 
-bool ol_regions_resolve(struct ol_core *core, const struct ol_range *ranges, unsigned count,
-			uint64_t access, struct ol_target *target)
+bool ol_regions_resolve(struct ol_proto_domain *domain, const struct ol_range *ranges,
+			unsigned count, uint64_t access, struct ol_target *target)
 {
 	ol_vector_clear(&target->memory);
 	target->region_count = 0;
 	for (const struct ol_range *range = ranges; range < ranges + count; range++) {
-		struct ol_region *region = find(core, range->key);
+		struct ol_region *region = find(domain, range->key);
 
 		/* As on an adapter, an empty range needs no region. */
 		if (!region && !range->length)
 			continue;
 		if (!region || (region->access & access) != access)
 			return false;
-		const uint64_t offset = ol_region_offset(core, region, range->address);
+		const uint64_t offset = ol_region_offset(domain, region, range->address);
 
 		if (range->length && !ol_region_covers(region, offset, range->length))
 			return false;
@@ -131,5 +131,5 @@ void ol_regions_hold(struct ol_op *op, const struct ol_target *target)
 	op->region_count = (uint8_t)target->region_count;
 	memcpy(op->regions, target->regions, sizeof(op->regions));
 	if (op->region_count)
-		ol_list_append(&op->peer->port->core->region_users, &op->region_node);
+		ol_list_append(&op->peer->ep->domain->region_users, &op->region_node);
 }

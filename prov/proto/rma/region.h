@@ -12,7 +12,7 @@ struct ol_region {
 	uint64_t access;
 	bool counted;		    /* it may get a counter, and an adapter cannot count */
 	struct ol_counter *counter; /* of remote writes; may be NULL */
-	struct ol_pin *pin;	    /* if the adapter serves it too */
+	struct ol_reg *reg;	    /* if the adapter serves it too */
 	UT_hash_handle hh;
 };
 
@@ -24,13 +24,13 @@ struct ol_target {
 };
 
 /* Both without the baton. `key` is taken as asked for, unless the domain has provider keys. */
-int ol_region_open(struct ol_core *core, struct ol_region *region);
-void ol_region_close(struct ol_core *core, struct ol_region *region);
+int ol_region_open(struct ol_proto_domain *domain, struct ol_region *region);
+void ol_region_close(struct ol_proto_domain *domain, struct ol_region *region);
 
-static inline uint64_t ol_region_offset(const struct ol_core *core, const struct ol_region *region,
-					uint64_t address)
+static inline uint64_t ol_region_offset(const struct ol_proto_domain *domain,
+					const struct ol_region *region, uint64_t address)
 {
-	return address - (core->virtual_addresses ? (uintptr_t)region->memory : 0);
+	return address - (domain->virtual_addresses ? (uintptr_t)region->memory : 0);
 }
 
 static inline bool ol_region_covers(const struct ol_region *region, uint64_t offset,
@@ -40,18 +40,18 @@ static inline bool ol_region_covers(const struct ol_region *region, uint64_t off
 }
 
 /* False if a key, range or permission is wrong. */
-bool ol_regions_resolve(struct ol_core *core, const struct ol_range *ranges, unsigned count,
-			uint64_t access, struct ol_target *target);
+bool ol_regions_resolve(struct ol_proto_domain *domain, const struct ol_range *ranges,
+			unsigned count, uint64_t access, struct ol_target *target);
 
 /* The short path: the memory of one range of the region that was used last; otherwise NULL. */
-OL_INLINE char *ol_region_resolve_plain(const struct ol_core *core, struct ol_range range,
+OL_INLINE char *ol_region_resolve_short(const struct ol_proto_domain *domain, struct ol_range range,
 					uint64_t access)
 {
-	const struct ol_region *region = core->last_region;
+	const struct ol_region *region = domain->last_region;
 
 	if (ol_unlikely(!region || region->key != range.key || (region->access & access) != access))
 		return NULL;
-	const uint64_t offset = ol_region_offset(core, region, range.address);
+	const uint64_t offset = ol_region_offset(domain, region, range.address);
 
 	return ol_likely(ol_region_covers(region, offset, range.length))
 		       ? (char *)((uintptr_t)region->memory + offset)

@@ -15,14 +15,14 @@ static bool go_native(struct ol_op *op, unsigned flags)
 {
 	const struct ol_request *request = &op->request;
 	struct ol_peer *peer = op->peer;
-	struct ol_range span = request->ranges[0];
+	struct ol_range remote = request->ranges[0];
 
-	if (request->range_count != 1 || !ol_range_is_native(peer, span) || !op->length ||
+	if (request->range_count != 1 || !ol_range_is_native(peer, remote) || !op->length ||
 	    (request->flags & FI_REMOTE_CQ_DATA))
 		return false;
-	span.key >>= 32;
-	ol_mover_prepare(op, &span, 1, flags | (request->flags & FI_MORE ? OL_COPY_MORE : 0));
-	op->send = ol_mover_send;
+	remote.key >>= 32;
+	ol_zcopy_prepare(op, &remote, 1, flags | (request->flags & FI_MORE ? OL_RDMA_MORE : 0));
+	op->send = ol_zcopy_send;
 	peer->stats->rdma_operations++;
 	return true;
 }
@@ -30,13 +30,13 @@ static bool go_native(struct ol_op *op, unsigned flags)
 /* Under strict order nothing may overtake an operation that the target serves over time. */
 static void hold_back_others(struct ol_op *op)
 {
-	if (op->peer->port->options.strict_order) {
+	if (op->peer->ep->options.strict_order) {
 		op->barrier = true;
 		op->peer->barriers++;
 	}
 }
 
-static bool send_write_whole(struct ol_op *op)
+static bool send_write_eager(struct ol_op *op)
 {
 	struct ol_access_header header;
 	const size_t header_length = ol_access_header_make(op, OL_WRITE, &header);
@@ -49,37 +49,36 @@ static bool send_write_whole(struct ol_op *op)
 	char *frame = ol_reserve(op->peer, header_length + op->length);
 	if (!frame)
 		return false;
-	ol_vector_gather(&op->request.local, 0, ol_write(frame, &header, header_length),
-			 op->length);
+	ol_vector_gather(&op->request.local, 0, ol_pack(frame, &header, header_length), op->length);
 	ol_commit(op->peer, header_length + op->length,
 		  OL_FRAME_URGENT | ol_more(op->request.flags) |
 			  (op->request.flags & FI_REMOTE_CQ_DATA ? 0 : OL_FRAME_REPEATABLE));
-	if (op->peer->port->options.datagram)
+	if (op->peer->ep->options.datagram)
 		ol_op_finish(op, 0);
 	else
 		ol_await(op, OL_AWAITS_DONE);
 	return true;
 }
 
-static bool send_write_offer(struct ol_op *op)
+static bool send_write_rts(struct ol_op *op)
 {
 	struct ol_access_header header;
 
-	return ol_offer_send(op, &header, ol_access_header_make(op, OL_WRITE_OFFER, &header),
-			     OL_PIN_REMOTE_READ, OL_AWAITS_DONE | OL_AWAITS_STREAM);
+	return ol_rts_send(op, &header, ol_access_header_make(op, OL_WRITE_RTS, &header),
+			   OL_REG_REMOTE_READ, OL_AWAITS_DONE | OL_AWAITS_CTS);
 }
 
 bool ol_write_send(struct ol_op *op)
 {
-	if (op->peer->port->options.datagram)
-		return send_write_whole(op);
-	if (go_native(op, OL_COPY_WRITE | OL_COPY_VISIBLE))
-		return ol_mover_send(op);
+	if (op->peer->ep->options.datagram)
+		return send_write_eager(op);
+	if (go_native(op, OL_RDMA_WRITE | OL_RDMA_VISIBLE))
+		return ol_zcopy_send(op);
 	if (op->length <= op->peer->eager_max) {
-		op->send = send_write_whole;
+		op->send = send_write_eager;
 	} else {
 		hold_back_others(op);
-		op->send = send_write_offer;
+		op->send = send_write_rts;
 	}
 	return op->send(op);
 }
@@ -88,16 +87,16 @@ static bool send_read(struct ol_op *op)
 {
 	struct ol_access_header header;
 
-	return ol_offer_send(op, &header, ol_access_header_make(op, OL_READ, &header),
-			     OL_PIN_REMOTE_WRITE, OL_AWAITS_DONE | OL_AWAITS_DATA);
+	return ol_rts_send(op, &header, ol_access_header_make(op, OL_READ, &header),
+			   OL_REG_REMOTE_WRITE, OL_AWAITS_DONE | OL_AWAITS_DATA);
 }
 
 bool ol_read_send(struct ol_op *op)
 {
 	if (go_native(op, 0))
-		return ol_mover_send(op);
+		return ol_zcopy_send(op);
 	hold_back_others(op);
-	op->unpinnable = op->length <= STREAMED_READ_MAX;
+	op->no_reg = op->length <= STREAMED_READ_MAX;
 	op->send = send_read;
 	return send_read(op);
 }
@@ -110,12 +109,12 @@ bool ol_access_parse(struct ol_peer *peer, const void *frame, size_t length,
 
 	access->rest = (struct ol_reader){frame, length};
 	access->length = 0;
-	valid = ol_read(&access->rest, &access->header.access, sizeof(access->header.access)) &&
+	valid = ol_unpack(&access->rest, &access->header.access, sizeof(access->header.access)) &&
 		header->ranges <= OL_VECTOR_MAX && header->id;
 	for (unsigned i = 0; valid && i < header->ranges; i++) {
 		struct ol_range *range = &access->header.ranges[i];
 
-		valid = ol_read(&access->rest, range, sizeof(*range)) &&
+		valid = ol_unpack(&access->rest, range, sizeof(*range)) &&
 			range->length <= OL_LENGTH_MAX - access->length;
 		access->length += valid ? range->length : 0;
 	}
@@ -123,7 +122,7 @@ bool ol_access_parse(struct ol_peer *peer, const void *frame, size_t length,
 		ol_peer_reject(peer, "a malformed read, write or atomic");
 		return false;
 	}
-	ol_task_expect(&peer->port->core->task, OL_NEED_PROMPT);
+	ol_progress_request(&peer->ep->domain->progress, OL_URGENCY_PROMPT);
 	access->rx = ol_rx_for(peer, header->context);
 	return access->rx;
 }
@@ -133,7 +132,7 @@ bool ol_access_permit(struct ol_peer *peer, struct ol_access *access, uint64_t p
 	const struct ol_wire_header *header = &access->header.access.header;
 
 	if (ol_peer_is_trusted(peer) &&
-	    ol_regions_resolve(peer->port->core, access->header.ranges, header->ranges, permission,
+	    ol_regions_resolve(peer->ep->domain, access->header.ranges, header->ranges, permission,
 			       &access->target))
 		return true;
 	ol_send_done(peer, header->id, FI_EACCES);
@@ -144,17 +143,17 @@ void ol_access_report(struct ol_peer *peer, struct ol_rx *rx, uint64_t kind, uin
 		      const struct ol_target *target)
 {
 	ol_stats_count(&peer->stats->rx[ol_class_of(kind)], target->memory.length);
-	if (peer->port->closing)
+	if (peer->ep->closing)
 		return;
 	if (kind & FI_REMOTE_CQ_DATA) {
-		const struct ol_event event = {
+		const struct ol_cqe cqe = {
 			.entry = {.flags = kind,
 				  .len = target->memory.length,
 				  .buf = target->memory.count ? target->memory.part[0].iov_base
 							      : NULL,
 				  .data = data}};
 
-		ol_rx_push(rx, event, peer->entry.key);
+		ol_rx_push(rx, cqe, peer->entry.key);
 	}
 	/*
 	 * An atomic that fetches and stores is a read to the endpoint, and a write to
@@ -188,17 +187,17 @@ static OL_NOINLINE void serve_write(struct ol_peer *peer, const void *frame, siz
 	ol_vector_scatter(&access.target.memory, 0, access.rest.at, access.length);
 	ol_access_report(peer, access.rx, FI_RMA | FI_REMOTE_WRITE | ol_access_data_flag(&access),
 			 access.header.access.data, &access.target);
-	if (!peer->port->options.datagram)
+	if (!peer->ep->options.datagram)
 		ol_send_done(peer, access.header.access.header.id, 0);
 }
 
 void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
-	struct ol_core *core = peer->port->core;
-	struct ol_plain_access access;
-	char *target = ol_plain_parse(peer, frame, length, &access) &&
+	struct ol_proto_domain *domain = peer->ep->domain;
+	struct ol_short_access access;
+	char *target = ol_short_parse(peer, frame, length, &access) &&
 				       access.rest.left == access.range.length
-			       ? ol_region_resolve_plain(core, access.range, FI_REMOTE_WRITE)
+			       ? ol_region_resolve_short(domain, access.range, FI_REMOTE_WRITE)
 			       : NULL;
 
 	if (ol_unlikely(!target)) {
@@ -206,9 +205,9 @@ void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		return;
 	}
 	ol_copy_bytes(target, access.rest.at, access.rest.left);
-	ol_plain_report(peer, &access, OL_CLASS_WRITE);
+	ol_short_report(peer, &access, OL_CLASS_WRITE);
 	ol_send_done(peer, access.header.id, 0);
-	ol_task_expect(&core->task, OL_NEED_PROMPT);
+	ol_progress_request(&domain->progress, OL_URGENCY_PROMPT);
 }
 
 static void report_served(struct ol_op *op, int error)
@@ -222,9 +221,9 @@ static void report_served(struct ol_op *op, int error)
 
 /* Takes on a request that is served over time. NULL if it has been dealt with. */
 static struct ol_op *begin_serving(struct ol_peer *peer, struct ol_access *access, uint64_t kind,
-				   struct ol_transfer_offer *offer)
+				   struct ol_rts *rts)
 {
-	if (!ol_offer_read(&access->rest, access->header.access.header.id, access->length, offer)) {
+	if (!ol_rts_unpack(&access->rest, access->header.access.header.id, access->length, rts)) {
 		ol_peer_reject(peer, "a read or write whose memory does not fit its ranges");
 		return NULL;
 	}
@@ -236,43 +235,43 @@ static struct ol_op *begin_serving(struct ol_peer *peer, struct ol_access *acces
 	op->report = report_served;
 	op->request.kind = FI_RMA | kind;
 	op->request.data = access->header.access.data;
-	op->remote_id = offer->id;
+	op->remote_id = rts->id;
 	op->answers = true;
 	return op;
 }
 
-void ol_write_offer_arrive(struct ol_peer *peer, const void *frame, size_t length)
+void ol_write_rts_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
-	struct ol_transfer_offer offer;
+	struct ol_rts rts;
 	struct ol_access access;
 	struct ol_op *op = ol_access_parse(peer, frame, length, &access)
-				   ? begin_serving(peer, &access, FI_REMOTE_WRITE, &offer)
+				   ? begin_serving(peer, &access, FI_REMOTE_WRITE, &rts)
 				   : NULL;
 
 	if (op) {
 		op->request.kind |= ol_access_data_flag(&access);
-		ol_sink_start(op, &offer);
+		ol_rndv_recv_start(op, &rts);
 	}
 }
 
 void ol_read_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
-	struct ol_transfer_offer offer;
+	struct ol_rts rts;
 	struct ol_access access;
 	struct ol_op *op = ol_access_parse(peer, frame, length, &access)
-				   ? begin_serving(peer, &access, FI_REMOTE_READ, &offer)
+				   ? begin_serving(peer, &access, FI_REMOTE_READ, &rts)
 				   : NULL;
 
 	if (!op)
 		return;
 	if (!op->length) {
 		ol_op_finish(op, 0);
-	} else if (offer.span_count && peer->link->ops->copy) {
+	} else if (rts.remote_count && peer->link->ops->rdma) {
 		/* The answer follows the writes on their queue pair, which makes them visible. */
-		ol_liveness_watch(peer);
-		ol_mover_prepare(op, offer.spans, offer.span_count, OL_COPY_WRITE);
-		ol_outbox_reply(op, ol_mover_send);
+		ol_keepalive_watch(peer);
+		ol_zcopy_prepare(op, rts.remote_iov, rts.remote_count, OL_RDMA_WRITE);
+		ol_sendq_reply(op, ol_zcopy_send);
 	} else {
-		ol_source_stream(op);
+		ol_rndv_send_data(op);
 	}
 }

@@ -13,7 +13,7 @@ bool ol_read_send(struct ol_op *op);
 bool ol_atomic_send(struct ol_op *op);
 
 void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length);
-void ol_write_offer_arrive(struct ol_peer *peer, const void *frame, size_t length);
+void ol_write_rts_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_read_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_atomic_arrive(struct ol_peer *peer, const void *frame, size_t length);
 

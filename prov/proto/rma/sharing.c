@@ -91,9 +91,9 @@ static bool note_mapping(const struct ol_mapping *mapping, void *context)
 
 	for (size_t i = 0; i < search->memory->count; i++) {
 		const struct iovec *part = &search->memory->part[i];
-		const uintptr_t start = ol_max((uintptr_t)part->iov_base, mapping->span.start);
+		const uintptr_t start = ol_max((uintptr_t)part->iov_base, mapping->interval.start);
 		const uintptr_t end =
-			ol_min((uintptr_t)part->iov_base + part->iov_len, mapping->span.end);
+			ol_min((uintptr_t)part->iov_base + part->iov_len, mapping->interval.end);
 
 		if (start >= end)
 			continue;

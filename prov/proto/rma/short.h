@@ -9,7 +9,7 @@
 #include "proto/rndv/rndv.h"
 #include "stats/stats.h"
 
-#define OL_PLAIN_HEADER (sizeof(struct ol_wire_access) + sizeof(struct ol_range))
+#define OL_SHORT_HEADER (sizeof(struct ol_wire_access) + sizeof(struct ol_range))
 
 /*
  * At the origin, towards a peer with nothing queued. Each sends first, and keeps its books while
@@ -17,51 +17,50 @@
  * means that it must be posted instead.
  */
 
-OL_INLINE void ol_plain_begin(struct ol_op *op, struct ol_peer *peer, enum ol_stats_class class,
+OL_INLINE void ol_short_begin(struct ol_op *op, struct ol_peer *peer, enum ol_stats_class class,
 			      size_t length)
 {
 	op->length = length;
-	op->posted = op->plain = op->begun = true;
+	op->posted = op->short_path = op->begun = true;
 	op->report = ol_op_report;
 	peer->open_requests++;
 	ol_stats_count(&peer->stats->tx[class], length);
-	ol_stats_count_size(peer->port->stats, length);
-	ol_liveness_watch(peer);
+	ol_stats_count_size(peer->ep->stats, length);
+	ol_keepalive_watch(peer);
 }
 
 /* Whether the adapter can serve a range without its target. */
 OL_INLINE bool ol_range_is_native(const struct ol_peer *peer, struct ol_range remote)
 {
-	return peer->native_keys && ol_key_is_native(remote.key) &&
-	       !peer->port->options.strict_order;
+	return peer->native_keys && ol_key_is_native(remote.key) && !peer->ep->options.strict_order;
 }
 
-static inline void ol_plain_copied(struct ol_copy *copy, int error)
+static inline void ol_short_rdma_done(struct ol_rdma_req *rdma, int error)
 {
-	struct ol_op *op = ol_container_of(copy, struct ol_op, copy);
+	struct ol_op *op = ol_container_of(rdma, struct ol_op, rdma);
 
 	op->busy = false;
 	ol_op_finish(op, error);
 }
 
 /* A read or write of such a range, with the given OL_COPY_* flags. */
-OL_INLINE struct ol_op *ol_plain_copy(struct ol_peer *peer, void *buffer, struct ol_range remote,
+OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct ol_range remote,
 				      unsigned flags)
 {
-	struct ol_op *op = peer->direct_limit && remote.length <= peer->link->staged_max
-				   ? ol_op_take(peer->port->core)
+	struct ol_op *op = peer->short_limit && remote.length <= peer->link->staged_max
+				   ? ol_op_take(peer->ep->domain)
 				   : NULL;
 
 	if (ol_unlikely(!op))
 		return NULL;
-	op->copy.length = remote.length;
-	op->copy.local = buffer;
-	op->copy.pin = NULL;
-	op->copy.remote_address = remote.address;
-	op->copy.remote_key = (uint32_t)(remote.key >> 32);
-	op->copy.flags = flags;
-	op->copy.done = ol_plain_copied;
-	const int error = peer->link->ops->copy(peer->bottom, &op->copy);
+	op->rdma.length = remote.length;
+	op->rdma.local = buffer;
+	op->rdma.reg = NULL;
+	op->rdma.remote_address = remote.address;
+	op->rdma.remote_key = (uint32_t)(remote.key >> 32);
+	op->rdma.flags = flags;
+	op->rdma.done = ol_short_rdma_done;
+	const int error = peer->link->ops->rdma(peer->bottom, &op->rdma);
 
 	ol_op_set_up(op, peer);
 	if (ol_unlikely(error)) {
@@ -70,24 +69,24 @@ OL_INLINE struct ol_op *ol_plain_copy(struct ol_peer *peer, void *buffer, struct
 	}
 	op->busy = true;
 	peer->stats->rdma_operations++;
-	ol_plain_begin(op, peer, flags & OL_COPY_WRITE ? OL_CLASS_WRITE : OL_CLASS_READ,
+	ol_short_begin(op, peer, flags & OL_RDMA_WRITE ? OL_CLASS_WRITE : OL_CLASS_READ,
 		       remote.length);
 	return op;
 }
 
 /* Starts a frame that has `rest` bytes after its range. Returns their place, and the operation. */
-OL_INLINE char *ol_plain_reserve(struct ol_peer *peer, enum ol_frame_type type, uint8_t flags,
+OL_INLINE char *ol_short_reserve(struct ol_peer *peer, enum ol_frame_type type, uint8_t flags,
 				 struct ol_range remote, size_t rest, struct ol_op **op)
 {
-	struct ol_core *core = peer->port->core;
+	struct ol_proto_domain *domain = peer->ep->domain;
 
-	if (ol_unlikely(!peer->direct_limit || rest > peer->eager_max ||
-			peer->port->options.datagram || !core->ops.free || !ol_op_may_post(core)))
+	if (ol_unlikely(!peer->short_limit || rest > peer->eager_max ||
+			peer->ep->options.datagram || !domain->ops.free || !ol_op_may_post(domain)))
 		return NULL;
-	char *frame = ol_reserve(peer, OL_PLAIN_HEADER + rest);
+	char *frame = ol_reserve(peer, OL_SHORT_HEADER + rest);
 	if (ol_unlikely(!frame))
 		return NULL;
-	*op = ol_op_take(core);
+	*op = ol_op_take(domain);
 	/* Word by word, for the reason given at ol_cq_complete. */
 	const uint64_t words[] = {type | flags << 8 * offsetof(struct ol_wire_header, flags) |
 					  1 << 8 * offsetof(struct ol_wire_header, ranges) |
@@ -97,95 +96,95 @@ OL_INLINE char *ol_plain_reserve(struct ol_peer *peer, enum ol_frame_type type, 
 
 #pragma GCC unroll 5
 	for (size_t i = 0; i < ol_count_of(words); i++)
-		frame = ol_write(frame, &words[i], sizeof(*words));
+		frame = ol_pack(frame, &words[i], sizeof(*words));
 	return frame;
 }
 
 /* A write that the target serves. */
-OL_INLINE struct ol_op *ol_plain_write(struct ol_peer *peer, const void *buffer,
+OL_INLINE struct ol_op *ol_short_write(struct ol_peer *peer, const void *buffer,
 				       struct ol_range remote, uint64_t flags)
 {
 	struct ol_op *op;
-	char *payload = ol_plain_reserve(peer, OL_WRITE, 0, remote, remote.length, &op);
+	char *payload = ol_short_reserve(peer, OL_WRITE, 0, remote, remote.length, &op);
 
 	if (ol_unlikely(!payload))
 		return NULL;
 	ol_copy_bytes(payload, buffer, remote.length);
-	ol_commit(peer, OL_PLAIN_HEADER + remote.length,
+	ol_commit(peer, OL_SHORT_HEADER + remote.length,
 		  OL_FRAME_URGENT | OL_FRAME_REPEATABLE | ol_more(flags));
 	ol_op_set_up(op, peer);
 	op->awaits = OL_AWAITS_DONE;
-	ol_plain_begin(op, peer, OL_CLASS_WRITE, remote.length);
+	ol_short_begin(op, peer, OL_CLASS_WRITE, remote.length);
 	return op;
 }
 
 /* An atomic that has an operand. `compare` and `result` are NULL where it has none. */
-OL_INLINE struct ol_op *ol_plain_atomic(struct ol_peer *peer, struct ol_wire_atomic piece,
+OL_INLINE struct ol_op *ol_short_atomic(struct ol_peer *peer, struct ol_wire_atomic piece,
 					const void *operand, const void *compare, void *result,
 					struct ol_range remote, uint64_t flags)
 {
 	const size_t length = remote.length;
 	const size_t rest = sizeof(piece) + (compare ? 2 * length : length);
 	struct ol_op *op;
-	char *frame = ol_plain_reserve(peer, OL_ATOMIC, OL_WIRE_LAST | (result ? OL_WIRE_FETCH : 0),
+	char *frame = ol_short_reserve(peer, OL_ATOMIC, OL_WIRE_LAST | (result ? OL_WIRE_FETCH : 0),
 				       remote, rest, &op);
 
 	if (ol_unlikely(!frame))
 		return NULL;
-	frame = ol_write(frame, &piece, sizeof(piece));
+	frame = ol_pack(frame, &piece, sizeof(piece));
 	ol_copy_bytes(frame, operand, length);
 	if (compare)
 		ol_copy_bytes(frame + length, compare, length);
-	ol_commit(peer, OL_PLAIN_HEADER + rest, OL_FRAME_URGENT | ol_more(flags));
+	ol_commit(peer, OL_SHORT_HEADER + rest, OL_FRAME_URGENT | ol_more(flags));
 	ol_op_set_up(op, peer);
 	op->awaits = OL_AWAITS_DONE | (result ? OL_AWAITS_DATA : 0);
 	if (result)
 		ol_vector_set(&op->request.result, result, length);
-	ol_plain_begin(op, peer, OL_CLASS_ATOMIC, length);
+	ol_short_begin(op, peer, OL_CLASS_ATOMIC, length);
 	return op;
 }
 
 /* At the target. Whatever is unusual or wrong is left, untouched, to the general path. */
 
-struct ol_plain_access {
+struct ol_short_access {
 	struct ol_wire_header header;
 	struct ol_range range;
 	struct ol_reader rest;
 	struct ol_rx *rx;
 };
 
-OL_INLINE bool ol_plain_parse(struct ol_peer *peer, const void *frame, size_t length,
-			      struct ol_plain_access *access)
+OL_INLINE bool ol_short_parse(struct ol_peer *peer, const void *frame, size_t length,
+			      struct ol_short_access *access)
 {
 	struct ol_reader *reader = &access->rest;
 	uint64_t data;
 
 	*reader = (struct ol_reader){frame, length};
-	if (ol_unlikely(length < OL_PLAIN_HEADER))
+	if (ol_unlikely(length < OL_SHORT_HEADER))
 		return false;
-	ol_read(reader, &access->header, sizeof(access->header));
-	ol_read(reader, &data, sizeof(data));
-	ol_read(reader, &access->range.address, sizeof(uint64_t));
-	ol_read(reader, &access->range.length, sizeof(uint64_t));
-	ol_read(reader, &access->range.key, sizeof(uint64_t));
-	access->rx = peer->port->contexts[0];
+	ol_unpack(reader, &access->header, sizeof(access->header));
+	ol_unpack(reader, &data, sizeof(data));
+	ol_unpack(reader, &access->range.address, sizeof(uint64_t));
+	ol_unpack(reader, &access->range.length, sizeof(uint64_t));
+	ol_unpack(reader, &access->range.key, sizeof(uint64_t));
+	access->rx = peer->ep->contexts[0];
 	return access->header.ranges == 1 && access->header.id && !access->header.context &&
-	       !(access->header.flags & OL_WIRE_DATA) && access->rx && !peer->port->closing &&
+	       !(access->header.flags & OL_WIRE_DATA) && access->rx && !peer->ep->closing &&
 	       (peer->trust & OL_TRUSTED_ON_SHORT_PATH);
 }
 
 /* Counts a served write or atomic, whose region was the one used last. */
-OL_INLINE void ol_plain_report(struct ol_peer *peer, const struct ol_plain_access *access,
+OL_INLINE void ol_short_report(struct ol_peer *peer, const struct ol_short_access *access,
 			       enum ol_stats_class class)
 {
-	struct ol_core *core = peer->port->core;
+	struct ol_proto_domain *domain = peer->ep->domain;
 
 	ol_stats_count(&peer->stats->rx[class], access->range.length);
 	ol_counter_count(class == OL_CLASS_ATOMIC && (access->header.flags & OL_WIRE_FETCH)
 				 ? access->rx->remote_reads
 				 : access->rx->remote_writes,
 			 false);
-	ol_counter_count(core->last_region->counter, false);
+	ol_counter_count(domain->last_region->counter, false);
 }
 
 #endif

@@ -8,27 +8,28 @@
 
 #include "base/compiler.h"
 
-#define OL_GAUGE_TRIALS 4 /* in a row, of the way that seems slower */
+#define OL_CMA_SELECT_TRIALS 4 /* in a row, of the way that seems slower */
 
 /* From here two cores that copy across gain more than their system calls cost. */
-#define OL_SHARED_MIN (128 * OL_KIB)
+#define OL_SPLIT_MIN (128 * OL_KIB)
 
-struct ol_gauge {
-	struct ol_gauge_class {
+struct ol_cma_select {
+	struct ol_cma_select_class {
 		uint16_t cost[2]; /* nanoseconds per KiB, read and streamed; 0: not known */
 		uint16_t transfers;
 	} classes[3];
 };
 
-static inline struct ol_gauge_class *ol_gauge_class(struct ol_gauge *gauge, uint64_t length)
+static inline struct ol_cma_select_class *ol_cma_select_class(struct ol_cma_select *select,
+							      uint64_t length)
 {
-	return &gauge->classes[(length >= OL_SHARED_MIN) + (length >= 4 * OL_MIB)];
+	return &select->classes[(length >= OL_SPLIT_MIN) + (length >= 4 * OL_MIB)];
 }
 
-static inline bool ol_gauge_prefers_stream(struct ol_gauge *gauge, uint64_t length)
+static inline bool ol_cma_select_prefers_stream(struct ol_cma_select *select, uint64_t length)
 {
-	struct ol_gauge_class *class = ol_gauge_class(gauge, length);
-	const bool shared = length >= OL_SHARED_MIN;
+	struct ol_cma_select_class *class = ol_cma_select_class(select, length);
+	const bool shared = length >= OL_SPLIT_MIN;
 	/*
 	 * A shared copy is never much the slower, so a stream is tried late and seldom
 	 * against it.
@@ -39,19 +40,19 @@ static inline bool ol_gauge_prefers_stream(struct ol_gauge *gauge, uint64_t leng
 	/* A read costs the same wherever the peer runs, so it too is tried again less often. */
 	const unsigned period = stream ? 1024 : shared ? 512 : 128;
 
-	return class->transfers % period / OL_GAUGE_TRIALS == first_trial ? !stream : stream;
+	return class->transfers % period / OL_CMA_SELECT_TRIALS == first_trial ? !stream : stream;
 }
 
 /* Call it for each transfer that goes the way that was preferred. */
-static inline void ol_gauge_count(struct ol_gauge *gauge, uint64_t length)
+static inline void ol_cma_select_count(struct ol_cma_select *select, uint64_t length)
 {
-	ol_gauge_class(gauge, length)->transfers++;
+	ol_cma_select_class(select, length)->transfers++;
 }
 
-static inline void ol_gauge_record(struct ol_gauge *gauge, bool streamed, uint64_t length,
-				   uint64_t duration)
+static inline void ol_cma_select_record(struct ol_cma_select *select, bool streamed,
+					uint64_t length, uint64_t duration)
 {
-	uint16_t *cost = &ol_gauge_class(gauge, length)->cost[streamed];
+	uint16_t *cost = &ol_cma_select_class(select, length)->cost[streamed];
 	const uint64_t sample = ol_min(duration * OL_KIB / length + 1, UINT16_MAX);
 
 	/* Page faults and preemption only ever add time, so bad news is believed more slowly. */

@@ -22,7 +22,7 @@
 /* From here source, ring and target no longer fit a core's share of cache. */
 #define LONG_TRANSFER (4 * OL_MIB)
 
-static struct ol_op *sink_of(struct ol_list *node)
+static struct ol_op *op_of(struct ol_list *node)
 {
 	return ol_container_of(node, struct ol_op, queued);
 }
@@ -31,15 +31,15 @@ static void finish(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
 
-	if (op->ticket)
+	if (op->split_id)
 		ol_mark_initialised(op->request.local.part[0].iov_base, op->length);
-	if (peer->sinks && peer->sinks->ops.next == &op->queued && op->decided) {
+	if (peer->cma && peer->cma->ops.next == &op->queued && op->decided) {
 		const uint64_t now = ol_now();
 
-		ol_gauge_record(&peer->sinks->gauge, op->streaming, op->length,
-				op->streaming || op->ticket ? now - peer->sinks->first_since
-							    : op->read_time);
-		peer->sinks->first_since = now;
+		ol_cma_select_record(&peer->cma->select, op->streaming, op->length,
+				     op->streaming || op->split_id ? now - peer->cma->first_since
+								   : op->read_time);
+		peer->cma->first_since = now;
 	}
 	ol_op_finish(op, 0);
 }
@@ -48,61 +48,61 @@ static bool can_read(const struct ol_op *op)
 {
 	const struct ol_peer *peer = op->peer;
 
-	return op->span_count && peer->link->ops->read_now && !peer->unreadable &&
+	return op->remote_count && peer->link->ops->cma_read && !peer->unreadable &&
 	       (peer->channel->gives & OL_ORDERED);
 }
 
-static bool put_stream_request(struct ol_op *op, unsigned flags)
+static bool put_cts(struct ol_op *op, unsigned flags)
 {
-	const struct ol_wire_piece request = {.header = {.type = OL_STREAM, .id = op->remote_id},
+	const struct ol_wire_piece request = {.header = {.type = OL_CTS, .id = op->remote_id},
 					      .bytes = op->cursor,
 					      .sender_id = op->id};
 	char *frame = ol_reserve(op->peer, sizeof(request));
 
 	if (!frame)
 		return false;
-	ol_write(frame, &request, sizeof(request));
+	ol_pack(frame, &request, sizeof(request));
 	ol_commit(op->peer, sizeof(request), flags);
 	op->streaming = true;
 	return true;
 }
 
-static void invite_source(struct ol_op *op)
+static void offer_split(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
-	const uint64_t before_last = (op->length - 1) / ol_shared_piece(op->length);
-	struct ol_wire_piece invitation = {.header = {.type = OL_INVITE, .id = op->remote_id},
-					   .bytes = op->length};
+	const uint64_t before_last = (op->length - 1) / ol_split_piece(op->length);
+	struct ol_wire_piece split = {.header = {.type = OL_CMA_SPLIT, .id = op->remote_id},
+				      .bytes = op->length};
 
-	if (op->length < OL_SHARED_MIN || before_last > OL_PIECES_MAX || op->span_count != 1 ||
+	if (op->length < OL_SPLIT_MIN || before_last > OL_PIECES_MAX || op->remote_count != 1 ||
 	    op->request.local.count != 1)
 		return;
-	op->ticket = invitation.sender_id = peer->link->ops->invite(
+	op->split_id = split.sender_id = peer->link->ops->split_open(
 		peer->bottom, op->request.local.part[0].iov_base, (uint32_t)before_last);
 
-	char *frame = op->ticket ? ol_reserve(peer, sizeof(invitation)) : NULL;
+	char *frame = op->split_id ? ol_reserve(peer, sizeof(split)) : NULL;
 	if (frame) {
-		ol_write(frame, &invitation, sizeof(invitation));
-		ol_commit(peer, sizeof(invitation), 0);
+		ol_pack(frame, &split, sizeof(split));
+		ol_commit(peer, sizeof(split), 0);
 	}
 }
 
-static bool send_stream_request(struct ol_op *op)
+static bool send_cts(struct ol_op *op)
 {
-	if (!put_stream_request(op, OL_FRAME_URGENT))
+	if (!put_cts(op, OL_FRAME_URGENT))
 		return false;
-	ol_outbox_remove(op);
+	ol_sendq_remove(op);
 	return true;
 }
 
 /* Leaves all that has not been read to a stream, whose copies are the two sides' own. */
 static void stream_instead(struct ol_op *op)
 {
-	ol_outbox_remove(op);
+	ol_sendq_remove(op);
 	/* A piece that is still being written holds the same bytes, and the op's end awaits it. */
-	ol_op_dismiss(op);
+	ol_op_close_split(op);
 	if (!op->streaming)
-		ol_outbox_reply(op, send_stream_request);
+		ol_sendq_reply(op, send_cts);
 	else /* The earlier request may not have roused the sender's engine. */
 		ol_send_control(op->peer, OL_PING, 0, 0);
 }
@@ -112,26 +112,26 @@ static void stop_reading(struct ol_peer *peer)
 	if (!peer->unreadable) {
 		ol_warn("a peer's memory cannot be read (process_vm_readv is denied), so large "
 			"messages over shm need both sides' engines; onload-info tells more");
-		peer->port->stats->fallbacks[OL_FALLBACK_NO_CROSS_COPY]++;
+		peer->ep->stats->fallbacks[OL_FALLBACK_NO_CMA]++;
 	}
 	peer->unreadable = true;
-	while (ol_peer_has_sinks(peer))
-		stream_instead(sink_of(peer->sinks->ops.next));
+	while (ol_peer_has_cma_ops(peer))
+		stream_instead(op_of(peer->cma->ops.next));
 }
 
 static uint64_t last_shared_piece(const struct ol_op *op)
 {
-	return (op->cursor - 1) / ol_shared_piece(op->length);
+	return (op->cursor - 1) / ol_split_piece(op->length);
 }
 
 /* The longest piece that ends at `cursor` and is contiguous on both sides. */
 static uint64_t tail_start(const struct ol_op *op)
 {
-	uint64_t start = ol_max(op->moved, op->cursor - ol_min(op->cursor, OL_CROSS_PIECE));
+	uint64_t start = ol_max(op->moved, op->cursor - ol_min(op->cursor, OL_CMA_PIECE));
 
 	for (;;) {
 		const uint64_t reach = ol_min(ol_vector_at(&op->request.local, start).iov_len,
-					      ol_span_at(op->spans, start).length);
+					      ol_remote_iov_at(op->remote_iov, start).length);
 
 		if (start + reach >= op->cursor)
 			return start;
@@ -139,27 +139,27 @@ static uint64_t tail_start(const struct ol_op *op)
 	}
 }
 
-static void read_tail(struct ol_chore *chore)
+static void read_tail(struct ol_work_item *work_item)
 {
-	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
+	struct ol_op *op = ol_container_of(work_item, struct ol_op, work_item);
 	struct ol_peer *peer = op->peer;
-	struct ol_task *task = ol_op_task(op);
+	struct ol_progress *progress = ol_op_progress(op);
 	const uint64_t start =
-		op->ticket ? last_shared_piece(op) * ol_shared_piece(op->length) : tail_start(op);
+		op->split_id ? last_shared_piece(op) * ol_split_piece(op->length) : tail_start(op);
 	void *local = ol_vector_at(&op->request.local, start).iov_base;
-	const uint64_t remote = ol_span_at(op->spans, start).address;
+	const uint64_t remote = ol_remote_iov_at(op->remote_iov, start).address;
 	const size_t length = op->cursor - start;
 	const uint64_t began = ol_now();
 	bool was_engine;
 
-	ol_task_will_be_busy(task, length / OL_CROSS_BYTES_PER_NS);
+	ol_progress_will_be_busy(progress, length / OL_CMA_BYTES_PER_NS);
 	op->busy = true;
-	ol_task_step_out(task, &was_engine);
-	const int error = peer->link->ops->read_now(peer->bottom, local, remote, length);
-	ol_task_step_in(task, was_engine);
+	ol_progress_unlock(progress, &was_engine);
+	const int error = peer->link->ops->cma_read(peer->bottom, local, remote, length);
+	ol_progress_relock(progress, was_engine);
 	if (!ol_op_resume(op))
 		return;
-	peer->sinks->quiet_since = op->ticket ? ol_now() : peer->sinks->quiet_since;
+	peer->cma->quiet_since = op->split_id ? ol_now() : peer->cma->quiet_since;
 	op->read_time += ol_now() - began;
 	if (error == -FI_EACCES)
 		stop_reading(peer);
@@ -169,45 +169,45 @@ static void read_tail(struct ol_chore *chore)
 		stream_instead(op);
 	else if ((op->cursor = start) <= op->moved)
 		finish(op);
-	ol_task_expect(task, OL_NEED_PROMPT);
+	ol_progress_request(progress, OL_URGENCY_PROMPT);
 }
 
 /* Whether the sender has a part in it, so that later ones are worth asking for ahead. */
 static bool is_helped(const struct ol_op *op)
 {
-	return op->streaming || op->ticket;
+	return op->streaming || op->split_id;
 }
 
 /* Asks ahead only for more of the same, so that each can be timed when it ends first in line. */
-static void decide_new_sinks(struct ol_peer *peer, bool caller_polls)
+static void decide_new_ops(struct ol_peer *peer, bool caller_polls)
 {
-	const struct ol_op *first = sink_of(peer->sinks->ops.next);
-	struct ol_list *node = peer->sinks->ops.next;
+	const struct ol_op *first = op_of(peer->cma->ops.next);
+	struct ol_list *node = peer->cma->ops.next;
 
 	if (first->decided && !is_helped(first))
 		return;
 	if (first->decided)
-		for (node = &peer->sinks->ops; !sink_of(node->prev)->decided;)
+		for (node = &peer->cma->ops; !op_of(node->prev)->decided;)
 			node = node->prev;
-	for (; node != &peer->sinks->ops; node = node->next) {
-		struct ol_op *op = sink_of(node);
+	for (; node != &peer->cma->ops; node = node->next) {
+		struct ol_op *op = op_of(node);
 		const bool is_long = op->length >= LONG_TRANSFER;
 		const bool streams =
-			caller_polls ? ol_gauge_prefers_stream(&peer->sinks->gauge, op->length)
+			caller_polls ? ol_cma_select_prefers_stream(&peer->cma->select, op->length)
 				     : is_long;
 
 		if (op != first && streams != first->streaming)
 			return;
-		if (streams && !put_stream_request(op, is_long ? OL_FRAME_URGENT : 0))
+		if (streams && !put_cts(op, is_long ? OL_FRAME_URGENT : 0))
 			return;
 		if (!streams && caller_polls)
-			invite_source(op);
+			offer_split(op);
 		if (op != first && !is_helped(op))
 			return;
 		op->decided = true;
-		ol_gauge_count(&peer->sinks->gauge, op->length);
+		ol_cma_select_count(&peer->cma->select, op->length);
 		if (op == first)
-			peer->sinks->first_since = peer->sinks->quiet_since = ol_now();
+			peer->cma->first_since = peer->cma->quiet_since = ol_now();
 		if (!is_helped(op))
 			return;
 	}
@@ -218,35 +218,35 @@ static int await_writer(struct ol_peer *peer, bool caller_polls)
 {
 	const uint64_t now = ol_now();
 
-	if (now < peer->sinks->quiet_since + WRITER_TIME)
+	if (now < peer->cma->quiet_since + WRITER_TIME)
 		return !caller_polls;
-	ol_outbox_retry_later(peer->port);
+	ol_sendq_retry_later(peer->ep);
 	return 0;
 }
 
-int ol_sinks_poll(struct ol_peer *peer)
+int ol_cma_poll(struct ol_peer *peer)
 {
-	struct ol_op *op = sink_of(peer->sinks->ops.next);
-	struct ol_task *task = ol_op_task(op);
+	struct ol_op *op = op_of(peer->cma->ops.next);
+	struct ol_progress *progress = ol_op_progress(op);
 	/* Anyone else sleeps when a pass finds no work, so for them waiting counts as work. */
-	const bool caller_polls = !task->engine_holds && !task->settling;
+	const bool caller_polls = !progress->engine_holds && !progress->before_sleep;
 
-	ol_task_expect(task, ol_op_need(op));
-	decide_new_sinks(peer, caller_polls);
+	ol_progress_request(progress, ol_op_urgency(op));
+	decide_new_ops(peer, caller_polls);
 	if (op->busy)
 		return 0;
 	if (op->streaming) {
 		const uint64_t now = ol_now();
 
-		if (peer->sinks->data_came)
-			peer->sinks->quiet_since = now;
-		peer->sinks->data_came = false;
-		if (now < peer->sinks->quiet_since + QUIET_TIME)
+		if (peer->cma->data_came)
+			peer->cma->quiet_since = now;
+		peer->cma->data_came = false;
+		if (now < peer->cma->quiet_since + QUIET_TIME)
 			return !caller_polls;
 	}
-	if (op->ticket) {
-		const enum ol_piece_state state = peer->link->ops->take_back(
-			peer->bottom, op->ticket, (uint32_t)last_shared_piece(op));
+	if (op->split_id) {
+		const enum ol_piece_state state = peer->link->ops->split_claim(
+			peer->bottom, op->split_id, (uint32_t)last_shared_piece(op));
 
 		if (state == OL_PIECE_CLAIMED)
 			return await_writer(peer, caller_polls);
@@ -255,25 +255,25 @@ int ol_sinks_poll(struct ol_peer *peer)
 			return 1;
 		}
 	}
-	op->chore.run = read_tail;
-	ol_task_defer(task, &op->chore);
+	op->work_item.run = read_tail;
+	ol_progress_defer(progress, &op->work_item);
 	return 1;
 }
 
 /* Without memory for them, the transfer is only streamed. */
-static bool have_sinks(struct ol_peer *peer)
+static bool have_queue(struct ol_peer *peer)
 {
-	if (!peer->sinks && (peer->sinks = calloc(1, sizeof(*peer->sinks))))
-		ol_list_init(&peer->sinks->ops);
-	return peer->sinks;
+	if (!peer->cma && (peer->cma = calloc(1, sizeof(*peer->cma))))
+		ol_list_init(&peer->cma->ops);
+	return peer->cma;
 }
 
-void ol_sink_start(struct ol_op *op, const struct ol_transfer_offer *offer)
+void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts)
 {
 	struct ol_peer *peer = op->peer;
 
 	op->answers = true;
-	op->remote_id = offer->id;
+	op->remote_id = rts->id;
 	op->cursor = op->length;
 	op->streaming = op->decided = false;
 	op->read_time = 0;
@@ -281,21 +281,21 @@ void ol_sink_start(struct ol_op *op, const struct ol_transfer_offer *offer)
 		ol_op_finish(op, 0);
 		return;
 	}
-	ol_op_task(op)->backlog += op->backlog = op->length;
-	ol_task_expect(ol_op_task(op), ol_op_need(op));
-	ol_mover_prepare(op, offer->spans, offer->span_count, 0);
-	if (offer->span_count && peer->link->ops->copy) {
-		ol_liveness_watch(peer);
-		ol_outbox_reply(op, ol_mover_send);
+	ol_op_progress(op)->backlog += op->backlog = op->length;
+	ol_progress_request(ol_op_progress(op), ol_op_urgency(op));
+	ol_zcopy_prepare(op, rts->remote_iov, rts->remote_count, 0);
+	if (rts->remote_count && peer->link->ops->rdma) {
+		ol_keepalive_watch(peer);
+		ol_sendq_reply(op, ol_zcopy_send);
 		return;
 	}
 	op->awaits = OL_AWAITS_DATA;
-	if (peer->state == OL_PEER_READY && can_read(op) && have_sinks(peer)) {
-		ol_list_append(&peer->sinks->ops, &op->queued);
-		ol_outbox_wake(peer);
+	if (peer->state == OL_CONN_READY && can_read(op) && have_queue(peer)) {
+		ol_list_append(&peer->cma->ops, &op->queued);
+		ol_sendq_wake(peer);
 	} else {
-		ol_liveness_watch(peer);
-		ol_outbox_reply(op, send_stream_request);
+		ol_keepalive_watch(peer);
+		ol_sendq_reply(op, send_cts);
 	}
 }
 
@@ -316,7 +316,7 @@ void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	struct ol_reader reader = {frame, length};
 	struct ol_wire_piece piece;
 
-	if (!ol_read(&reader, &piece, sizeof(piece))) {
+	if (!ol_unpack(&reader, &piece, sizeof(piece))) {
 		ol_peer_reject(peer, "data without its header");
 		return;
 	}
@@ -333,10 +333,10 @@ void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	store(op, piece.bytes, reader.at, reader.left);
 	ol_duplicate_stores_end(op->busy);
 	op->moved += reader.left;
-	if (peer->sinks)
-		peer->sinks->data_came = true;
+	if (peer->cma)
+		peer->cma->data_came = true;
 	if (op->moved >= (op->answers ? op->cursor : op->length))
 		finish(op);
 	else
-		ol_task_expect(ol_op_task(op), ol_op_need(op));
+		ol_progress_request(ol_op_progress(op), ol_op_urgency(op));
 }

@@ -8,25 +8,24 @@
 
 #include "proto/core/op.h"
 
-#define OL_CROSS_PIECE (512 * OL_KIB) /* the most that one copy between processes moves */
-#define OL_CROSS_BYTES_PER_NS 4	      /* at the least */
+#define OL_CMA_PIECE (512 * OL_KIB) /* the most that one copy between processes moves */
+#define OL_CMA_BYTES_PER_NS 4	    /* at the least */
 
-struct ol_transfer_offer {
+struct ol_rts {
 	uint32_t id;
-	uint32_t span_count; /* 0: it can only be streamed */
-	struct ol_range spans[OL_VECTOR_MAX];
+	uint32_t remote_count; /* 0: it can only be streamed */
+	struct ol_range remote_iov[OL_VECTOR_MAX];
 };
 
-static inline size_t ol_transfer_offer_size(const struct ol_transfer_offer *offer)
+static inline size_t ol_rts_size(const struct ol_rts *rts)
 {
-	return offsetof(struct ol_transfer_offer, spans) +
-	       offer->span_count * sizeof(*offer->spans);
+	return offsetof(struct ol_rts, remote_iov) + rts->remote_count * sizeof(*rts->remote_iov);
 }
 
 /* The pieces in which a source and its sink share a copy: at least two, of whole pages. */
-static inline uint64_t ol_shared_piece(uint64_t length)
+static inline uint64_t ol_split_piece(uint64_t length)
 {
-	return ol_min(ol_round_up((length + 1) / 2, 4 * OL_KIB), OL_CROSS_PIECE);
+	return ol_min(ol_round_up((length + 1) / 2, 4 * OL_KIB), OL_CMA_PIECE);
 }
 
 /* source.c */
@@ -35,18 +34,17 @@ static inline uint64_t ol_shared_piece(uint64_t length)
  * A `send` step: sends `header` and the spans of the operation's memory, pinned for `access`, and
  * then awaits the given frames.
  */
-bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, unsigned access,
-		   unsigned awaits);
+bool ol_rts_send(struct ol_op *op, const void *header, size_t header_length, unsigned access,
+		 unsigned awaits);
 
 /* Takes the rest of a frame as spans that add up to `length`. False if they do not. */
-bool ol_offer_read(struct ol_reader *reader, uint32_t id, uint64_t length,
-		   struct ol_transfer_offer *offer);
+bool ol_rts_unpack(struct ol_reader *reader, uint32_t id, uint64_t length, struct ol_rts *rts);
 
 /* Streams to the operation `remote_id`. One that awaits nothing then finishes. */
-void ol_source_stream(struct ol_op *op);
+void ol_rndv_send_data(struct ol_op *op);
 
-void ol_stream_request_arrive(struct ol_peer *peer, const void *frame, size_t length);
-void ol_invitation_arrive(struct ol_peer *peer, const void *frame, size_t length);
+void ol_cts_arrive(struct ol_peer *peer, const void *frame, size_t length);
+void ol_cma_split_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
 /* Puts one OL_DATA frame's header, and returns the room for its payload; or NULL. */
 char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uint64_t offset,
@@ -54,31 +52,32 @@ char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uin
 
 /* sink.c */
 
-void ol_sink_start(struct ol_op *op, const struct ol_transfer_offer *offer);
-int ol_sinks_poll(struct ol_peer *peer);
+void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts);
+int ol_cma_poll(struct ol_peer *peer);
 void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
 /* mover.c */
 
-/* Readies an operation to copy between its memory and `spans`, with flags as in ol_copy. */
-void ol_mover_prepare(struct ol_op *op, const struct ol_range *spans, unsigned count,
+/* Readies an operation to copy between its memory and `remote_iov`, with flags as in ol_rdma_req.
+ */
+void ol_zcopy_prepare(struct ol_op *op, const struct ol_range *remote_iov, unsigned count,
 		      unsigned flags);
 
 /* A `send` step. It finishes the operation when all is copied. */
-bool ol_mover_send(struct ol_op *op);
+bool ol_zcopy_send(struct ol_op *op);
 
 /* The `done` of an operation's copy. */
-void ol_mover_copied(struct ol_copy *copy, int error);
+void ol_zcopy_done(struct ol_rdma_req *rdma, int error);
 
 /* The span that holds `offset`, from there on. */
-static inline struct ol_range ol_span_at(const struct ol_range *span, uint64_t offset)
+static inline struct ol_range ol_remote_iov_at(const struct ol_range *remote, uint64_t offset)
 {
-	for (; offset >= span->length; span++)
-		offset -= span->length;
-	return (struct ol_range){span->address + offset, span->length - offset, span->key};
+	for (; offset >= remote->length; remote++)
+		offset -= remote->length;
+	return (struct ol_range){remote->address + offset, remote->length - offset, remote->key};
 }
 
 /* In an operation's chore: pins memory outside the baton. False if the operation has gone. */
-bool ol_pin_slowly(struct ol_op *op, struct iovec memory, struct ol_pin **pin);
+bool ol_op_register(struct ol_op *op, struct iovec memory, struct ol_reg **reg);
 
 #endif

@@ -8,38 +8,38 @@
 /* Each step ends with a system call that is partly empty, so udp takes longer ones. */
 #define STREAM_BATCH_UDP (240 * OL_KIB)
 
-static void pin_next_part(struct ol_chore *chore)
+static void reg_next_part(struct ol_work_item *work_item)
 {
-	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
-	struct ol_pin *pin;
+	struct ol_op *op = ol_container_of(work_item, struct ol_op, work_item);
+	struct ol_reg *reg;
 
-	if (!ol_pin_slowly(op, op->request.local.part[op->pin_count], &pin))
+	if (!ol_op_register(op, op->request.local.part[op->reg_count], &reg))
 		return;
-	op->unpinnable = !pin;
-	if (pin || ol_op_drop_pins_slowly(op))
-		ol_outbox_wake(op->peer);
+	op->no_reg = !reg;
+	if (reg || ol_op_drop_regs_slow(op))
+		ol_sendq_wake(op->peer);
 }
 
 /* False while a chore is at it. */
-static bool pin_parts(struct ol_op *op, unsigned access)
+static bool reg_parts(struct ol_op *op, unsigned access)
 {
 	struct ol_link *link = op->peer->link;
 	const struct ol_vector *memory = &op->request.local;
 
-	if (op->busy || !ol_list_empty(&op->chore.node))
+	if (op->busy || !ol_list_empty(&op->work_item.node))
 		return false;
-	while (op->pin_count < memory->count && !op->unpinnable) {
-		const struct iovec *part = &memory->part[op->pin_count];
-		struct ol_pin *pin =
-			link->ops->find_pin(link, part->iov_base, part->iov_len, access);
+	while (op->reg_count < memory->count && !op->no_reg) {
+		const struct iovec *part = &memory->part[op->reg_count];
+		struct ol_reg *reg =
+			link->ops->find_reg(link, part->iov_base, part->iov_len, access);
 
-		if (!pin) {
-			op->pin_access = access;
-			op->chore.run = pin_next_part;
-			ol_task_defer(ol_op_task(op), &op->chore);
+		if (!reg) {
+			op->reg_access = access;
+			op->work_item.run = reg_next_part;
+			ol_progress_defer(ol_op_progress(op), &op->work_item);
 			return false;
 		}
-		op->pins[op->pin_count++] = pin;
+		op->regs[op->reg_count++] = reg;
 	}
 	return true;
 }
@@ -50,27 +50,27 @@ static bool open_parts(struct ol_op *op, unsigned access, uint32_t *keys)
 	const struct ol_peer *peer = op->peer;
 	unsigned granted = 0;
 
-	for (unsigned i = 0; i < op->pin_count && !op->unpinnable; i++) {
-		const struct ol_pin *pin = op->pins[i];
+	for (unsigned i = 0; i < op->reg_count && !op->no_reg; i++) {
+		const struct ol_reg *reg = op->regs[i];
 
-		if (pin->needs_grant && granted == op->grant_count) {
+		if (reg->needs_mw && granted == op->mw_count) {
 			const int error =
-				peer->link->ops->grant(peer->bottom, pin, op->request.local.part[i],
-						       access, &op->grants[granted]);
+				peer->link->ops->mw(peer->bottom, reg, op->request.local.part[i],
+						    access, &op->mws[granted]);
 
 			if (error) {
-				op->unpinnable = error != -FI_EAGAIN;
-				return op->unpinnable;
+				op->no_reg = error != -FI_EAGAIN;
+				return op->no_reg;
 			}
-			op->grant_count++;
+			op->mw_count++;
 		}
-		keys[i] = pin->needs_grant ? op->grants[granted++]->key : pin->remote_key;
+		keys[i] = reg->needs_mw ? op->mws[granted++]->key : reg->remote_key;
 	}
 	return true;
 }
 
-bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, unsigned access,
-		   unsigned awaits)
+bool ol_rts_send(struct ol_op *op, const void *header, size_t header_length, unsigned access,
+		 unsigned awaits)
 {
 	struct ol_peer *peer = op->peer;
 	const struct ol_link *link = peer->link;
@@ -78,51 +78,51 @@ bool ol_offer_send(struct ol_op *op, const void *header, size_t header_length, u
 	uint32_t keys[OL_VECTOR_MAX] = {0};
 	size_t count = 0;
 
-	if (link->ops->copy && op->length > link->staged_max && ol_peer_may_copy(peer)) {
-		if (!pin_parts(op, access) || !open_parts(op, access, keys))
+	if (link->ops->rdma && op->length > link->staged_max && ol_peer_may_rdma(peer)) {
+		if (!reg_parts(op, access) || !open_parts(op, access, keys))
 			return false;
-		count = op->unpinnable ? 0 : op->pin_count;
-	} else if (link->ops->read_now && access == OL_PIN_REMOTE_READ) {
+		count = op->no_reg ? 0 : op->reg_count;
+	} else if (link->ops->cma_read && access == OL_REG_REMOTE_READ) {
 		count = memory->count;
 	}
 	const size_t length = header_length + count * sizeof(struct ol_range);
 	char *frame = ol_reserve(peer, length);
 	if (!frame)
 		return false;
-	frame = ol_write(frame, header, header_length);
+	frame = ol_pack(frame, header, header_length);
 	for (size_t i = 0; i < count; i++) {
-		const struct ol_range span = {(uintptr_t)memory->part[i].iov_base,
-					      memory->part[i].iov_len, keys[i]};
+		const struct ol_range remote = {(uintptr_t)memory->part[i].iov_base,
+						memory->part[i].iov_len, keys[i]};
 
-		frame = ol_write(frame, &span, sizeof(span));
-		if (access == OL_PIN_REMOTE_WRITE)
-			ol_mark_initialised(span.address, span.length);
+		frame = ol_pack(frame, &remote, sizeof(remote));
+		if (access == OL_REG_REMOTE_WRITE)
+			ol_mark_initialised(remote.address, remote.length);
 	}
 	ol_commit(peer, length,
 		  OL_FRAME_URGENT | (op->request.kind & FI_SEND ? OL_FRAME_MESSAGE : 0) |
 			  ol_more(op->request.flags));
 	ol_await(op, awaits);
-	if (op->length >= OL_BULK_LENGTH && !link->ops->copy && !link->ops->read_now)
-		ol_task_hasten(ol_op_task(op));
+	if (op->length >= OL_BULK_LENGTH && !link->ops->rdma && !link->ops->cma_read)
+		ol_progress_shorten_lease(ol_op_progress(op));
 	return true;
 }
 
-bool ol_offer_read(struct ol_reader *reader, uint32_t id, uint64_t length,
-		   struct ol_transfer_offer *offer)
+bool ol_rts_unpack(struct ol_reader *reader, uint32_t id, uint64_t length, struct ol_rts *rts)
 {
 	uint64_t left = length;
 
-	offer->id = id;
-	offer->span_count = 0;
+	rts->id = id;
+	rts->remote_count = 0;
 	while (reader->left) {
-		struct ol_range *span = &offer->spans[offer->span_count];
+		struct ol_range *remote = &rts->remote_iov[rts->remote_count];
 
-		if (offer->span_count++ == OL_VECTOR_MAX || !ol_read(reader, span, sizeof(*span)) ||
-		    span->length > left || span->address + span->length < span->address)
+		if (rts->remote_count++ == OL_VECTOR_MAX ||
+		    !ol_unpack(reader, remote, sizeof(*remote)) || remote->length > left ||
+		    remote->address + remote->length < remote->address)
 			return false;
-		left -= span->length;
+		left -= remote->length;
 	}
-	return id && length <= OL_LENGTH_MAX && !(offer->span_count && left);
+	return id && length <= OL_LENGTH_MAX && !(rts->remote_count && left);
 }
 
 char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uint64_t offset,
@@ -132,7 +132,7 @@ char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uin
 		.header = {.type = OL_DATA, .id = id}, .bytes = offset, .sender_id = sender_id};
 	char *frame = ol_reserve(peer, sizeof(piece) + length);
 
-	return frame ? ol_write(frame, &piece, sizeof(piece)) : NULL;
+	return frame ? ol_pack(frame, &piece, sizeof(piece)) : NULL;
 }
 
 /* Over shm a lone transfer is cut in at least four, so that the two sides' copies overlap. */
@@ -149,9 +149,9 @@ static size_t piece_size(const struct ol_op *op)
 }
 
 /* A sink that can read our memory needs no engine here. */
-static enum ol_need stream_need(const struct ol_op *op)
+static enum ol_urgency data_urgency(const struct ol_op *op)
 {
-	return op->awaits && op->peer->link->ops->read_now ? OL_NEED_PROMPT : ol_op_need(op);
+	return op->awaits && op->peer->link->ops->cma_read ? OL_URGENCY_PROMPT : ol_op_urgency(op);
 }
 
 /* Spares a copy where the operation lasts until the peer has the data anyway. */
@@ -193,10 +193,10 @@ static bool send_data(struct ol_op *op)
 	}
 	if (op->cursor < op->length) {
 		if (op->cursor > start)
-			ol_task_expect(ol_op_task(op), stream_need(op));
+			ol_progress_request(ol_op_progress(op), data_urgency(op));
 		return op->cursor > start;
 	}
-	ol_outbox_remove(op);
+	ol_sendq_remove(op);
 	if (!op->awaits) {
 		/* The data is the answer. */
 		op->answers = false;
@@ -205,14 +205,14 @@ static bool send_data(struct ol_op *op)
 	return true;
 }
 
-void ol_source_stream(struct ol_op *op)
+void ol_rndv_send_data(struct ol_op *op)
 {
-	if (stream_need(op) == OL_NEED_BULK)
-		ol_op_task(op)->backlog += op->backlog = op->length;
+	if (data_urgency(op) == OL_URGENCY_BULK)
+		ol_op_progress(op)->backlog += op->backlog = op->length;
 	if (op->length <= op->peer->eager_max)
-		ol_outbox_reply(op, send_data);
+		ol_sendq_reply(op, send_data);
 	else
-		ol_outbox_stream(op, send_data);
+		ol_sendq_stream(op, send_data);
 }
 
 /* The offer that a sink asks about. NULL if it has ended, or if the frame is wrong. */
@@ -221,11 +221,11 @@ static struct ol_op *asked_for(struct ol_peer *peer, const void *frame, size_t l
 {
 	struct ol_reader reader = {frame, length};
 
-	if (!ol_read(&reader, request, sizeof(*request))) {
+	if (!ol_unpack(&reader, request, sizeof(*request))) {
 		ol_peer_reject(peer, "a malformed request for data");
 		return NULL;
 	}
-	struct ol_op *op = ol_op_find(peer, request->header.id, OL_AWAITS_STREAM);
+	struct ol_op *op = ol_op_find(peer, request->header.id, OL_AWAITS_CTS);
 	if (op && request->bytes > op->length) {
 		ol_peer_reject(peer, "a request for more than was offered");
 		return NULL;
@@ -233,7 +233,7 @@ static struct ol_op *asked_for(struct ol_peer *peer, const void *frame, size_t l
 	return op;
 }
 
-void ol_stream_request_arrive(struct ol_peer *peer, const void *frame, size_t length)
+void ol_cts_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_wire_piece request;
 	struct ol_op *op = asked_for(peer, frame, length, &request);
@@ -243,44 +243,44 @@ void ol_stream_request_arrive(struct ol_peer *peer, const void *frame, size_t le
 	op->awaits = OL_AWAITS_DONE;
 	op->remote_id = request.sender_id;
 	op->length = request.bytes;
-	ol_source_stream(op);
+	ol_rndv_send_data(op);
 }
 
 /* Only a caller that is waiting anyway helps: the sink reads whatever is left. */
-static void write_piece(struct ol_chore *chore)
+static void write_piece(struct ol_work_item *work_item)
 {
-	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
-	struct ol_task *task = ol_op_task(op);
+	struct ol_op *op = ol_container_of(work_item, struct ol_op, work_item);
+	struct ol_progress *progress = ol_op_progress(op);
 	struct ol_peer *peer = op->peer;
-	const uint64_t piece = ol_shared_piece(op->message_length);
+	const uint64_t piece = ol_split_piece(op->message_length);
 	const uint64_t offset = op->moved;
-	const uint32_t ticket = op->remote_id;
+	const uint32_t split_id = op->remote_id;
 	const char *memory = op->request.local.part[0].iov_base;
 	bool was_engine;
 
-	if (task->engine_holds || task->settling || peer->state != OL_PEER_READY ||
-	    !(op->awaits & OL_AWAITS_STREAM) || offset + piece >= op->message_length)
+	if (progress->engine_holds || progress->before_sleep || peer->state != OL_CONN_READY ||
+	    !(op->awaits & OL_AWAITS_CTS) || offset + piece >= op->message_length)
 		return;
-	ol_task_will_be_busy(task, piece / OL_CROSS_BYTES_PER_NS);
+	ol_progress_will_be_busy(progress, piece / OL_CMA_BYTES_PER_NS);
 	op->busy = true;
-	ol_task_step_out(task, &was_engine);
-	const bool written = peer->link->ops->write_now(
-		peer->bottom, ticket, (uint32_t)(offset / piece), offset, memory + offset, piece);
-	ol_task_step_in(task, was_engine);
+	ol_progress_unlock(progress, &was_engine);
+	const bool written = peer->link->ops->cma_write(
+		peer->bottom, split_id, (uint32_t)(offset / piece), offset, memory + offset, piece);
+	ol_progress_relock(progress, was_engine);
 	if (ol_op_resume(op) && written && (op->moved += piece) + piece < op->message_length)
-		ol_task_defer(task, chore);
+		ol_progress_defer(progress, work_item);
 }
 
-void ol_invitation_arrive(struct ol_peer *peer, const void *frame, size_t length)
+void ol_cma_split_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_wire_piece request;
 	struct ol_op *op = asked_for(peer, frame, length, &request);
 
-	if (!op || !peer->link->ops->write_now || op->request.local.count != 1 || !request.bytes ||
+	if (!op || !peer->link->ops->cma_write || op->request.local.count != 1 || !request.bytes ||
 	    op->busy || op->moved)
 		return;
 	op->remote_id = request.sender_id;
 	op->message_length = request.bytes;
-	op->chore.run = write_piece;
-	ol_task_defer(ol_op_task(op), &op->chore);
+	op->work_item.run = write_piece;
+	ol_progress_defer(ol_op_progress(op), &op->work_item);
 }

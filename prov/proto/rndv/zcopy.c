@@ -5,90 +5,90 @@
 /* Memory that cannot be pinned is tried in smaller pieces, down to what the link stages. */
 #define SHRINK 4
 
-bool ol_pin_slowly(struct ol_op *op, struct iovec memory, struct ol_pin **pin)
+bool ol_op_register(struct ol_op *op, struct iovec memory, struct ol_reg **reg)
 {
-	struct ol_task *task = ol_op_task(op);
+	struct ol_progress *progress = ol_op_progress(op);
 	struct ol_link *link = op->peer->link;
-	const unsigned access = op->pin_access;
+	const unsigned access = op->reg_access;
 	bool was_engine;
 
 	op->busy = true;
-	ol_task_step_out(task, &was_engine);
-	*pin = link->ops->make_pin(link, memory.iov_base, memory.iov_len, access);
-	ol_task_step_in(task, was_engine);
-	if (*pin)
-		op->pins[op->pin_count++] = *pin;
+	ol_progress_unlock(progress, &was_engine);
+	*reg = link->ops->make_reg(link, memory.iov_base, memory.iov_len, access);
+	ol_progress_relock(progress, was_engine);
+	if (*reg)
+		op->regs[op->reg_count++] = *reg;
 	else
-		op->peer->port->stats->fallbacks[OL_FALLBACK_NO_PIN]++;
+		op->peer->ep->stats->fallbacks[OL_FALLBACK_NO_REG]++;
 	return ol_op_resume(op);
 }
 
-void ol_mover_copied(struct ol_copy *copy, int error)
+void ol_zcopy_done(struct ol_rdma_req *rdma, int error)
 {
-	struct ol_op *op = ol_container_of(copy, struct ol_op, copy);
+	struct ol_op *op = ol_container_of(rdma, struct ol_op, rdma);
 
 	if (!ol_op_resume(op))
 		return;
-	op->moved += copy->length;
+	op->moved += rdma->length;
 	if (error || op->moved == op->length) {
 		ol_op_finish(op, error);
 		return;
 	}
-	ol_op_drop_pins(op);
-	ol_outbox_reply(op, ol_mover_send);
+	ol_op_drop_regs(op);
+	ol_sendq_reply(op, ol_zcopy_send);
 }
 
-static void pin_piece(struct ol_chore *chore)
+static void reg_piece(struct ol_work_item *work_item)
 {
-	struct ol_op *op = ol_container_of(chore, struct ol_op, chore);
-	struct ol_pin *pin;
+	struct ol_op *op = ol_container_of(work_item, struct ol_op, work_item);
+	struct ol_reg *reg;
 
-	if (!ol_pin_slowly(op, (struct iovec){op->copy.local, op->copy.length}, &pin))
+	if (!ol_op_register(op, (struct iovec){op->rdma.local, op->rdma.length}, &reg))
 		return;
-	if (!pin)
-		op->piece_max = ol_max(op->copy.length / SHRINK, op->peer->link->staged_max);
-	ol_outbox_reply(op, ol_mover_send);
+	if (!reg)
+		op->piece_max = ol_max(op->rdma.length / SHRINK, op->peer->link->staged_max);
+	ol_sendq_reply(op, ol_zcopy_send);
 }
 
-void ol_mover_prepare(struct ol_op *op, const struct ol_range *spans, unsigned count,
+void ol_zcopy_prepare(struct ol_op *op, const struct ol_range *remote_iov, unsigned count,
 		      unsigned flags)
 {
 	for (unsigned i = 0; i < count; i++)
-		op->spans[i] = spans[i];
-	op->span_count = (uint8_t)count;
-	op->piece_max = op->peer->link->copy_max;
-	op->pin_access = flags & OL_COPY_WRITE ? 0 : OL_PIN_LOCAL_WRITE;
-	op->copy_flags = flags;
+		op->remote_iov[i] = remote_iov[i];
+	op->remote_count = (uint8_t)count;
+	op->piece_max = op->peer->link->rdma_max;
+	op->reg_access = flags & OL_RDMA_WRITE ? 0 : OL_REG_LOCAL_WRITE;
+	op->rdma_flags = flags;
 }
 
-bool ol_mover_send(struct ol_op *op)
+bool ol_zcopy_send(struct ol_op *op)
 {
 	struct ol_link *link = op->peer->link;
 	const struct iovec local = ol_vector_at(&op->request.local, op->moved);
-	const struct ol_range remote = ol_span_at(op->spans, op->moved);
-	struct ol_copy *copy = &op->copy;
+	const struct ol_range remote = ol_remote_iov_at(op->remote_iov, op->moved);
+	struct ol_rdma_req *rdma = &op->rdma;
 
-	copy->local = local.iov_base;
-	copy->length = ol_min(ol_min(local.iov_len, remote.length), op->piece_max);
-	copy->remote_address = remote.address;
-	copy->remote_key = (uint32_t)remote.key;
-	copy->flags = op->moved + copy->length == op->length ? op->copy_flags
-							     : op->copy_flags & OL_COPY_WRITE;
-	copy->done = ol_mover_copied;
-	if (copy->length > link->staged_max && !op->pin_count) {
-		op->pins[0] = link->ops->find_pin(link, copy->local, copy->length, op->pin_access);
-		if (!op->pins[0]) {
-			ol_outbox_remove(op);
-			op->chore.run = pin_piece;
-			ol_task_defer(ol_op_task(op), &op->chore);
+	rdma->local = local.iov_base;
+	rdma->length = ol_min(ol_min(local.iov_len, remote.length), op->piece_max);
+	rdma->remote_address = remote.address;
+	rdma->remote_key = (uint32_t)remote.key;
+	rdma->flags = op->moved + rdma->length == op->length ? op->rdma_flags
+							     : op->rdma_flags & OL_RDMA_WRITE;
+	rdma->done = ol_zcopy_done;
+	if (rdma->length > link->staged_max && !op->reg_count) {
+		op->regs[0] = link->ops->find_reg(link, rdma->local, rdma->length, op->reg_access);
+		if (!op->regs[0]) {
+			ol_sendq_remove(op);
+			op->work_item.run = reg_piece;
+			ol_progress_defer(ol_op_progress(op), &op->work_item);
 			return true;
 		}
-		op->pin_count = 1;
+		op->reg_count = 1;
 	}
-	copy->pin = op->pin_count ? op->pins[0] : NULL;
-	if (link->ops->copy(op->peer->bottom, copy))
+	rdma->reg = op->reg_count ? op->regs[0] : NULL;
+	if (link->ops->rdma(op->peer->bottom, rdma))
 		return false;
 	op->busy = true;
-	ol_outbox_remove(op);
+	ol_sendq_remove(op);
 	return true;
 }

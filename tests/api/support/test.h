@@ -27,7 +27,7 @@ enum {
 	NOT_UDP = 1 << 8,
 	HEAVY = 1 << 9,	   /* too slow for a sanitizer, or to run under each libfabric */
 	NO_LINK = 1 << 10, /* under both progress settings, yet this process may use no link */
-	NATIVE = NOT_RC | NOT_UD,
+	NOT_VERBS = NOT_RC | NOT_UD,
 	RC_ONLY = NOT_SHM | NOT_UD | NOT_UDP,
 	PACKETS = NOT_SHM | NOT_RC,
 };

@@ -105,6 +105,17 @@ void lw_connection_check_peer(struct lw_connection *connection, uint64_t deadlin
 	connection->ended = filled == sizeof(connection->promised) ? LWRDMA_ECLOSED : LWRDMA_EDEAD;
 }
 
+void lw_finish(struct lw_connection *connection, struct lw_request *request, int64_t result)
+{
+	if (request->state == LW_MOVING) {
+		connection->moving--;
+		connection->outgoing -= !request->is_receive;
+	}
+	request->state = LW_FINISHED;
+	request->result = result;
+	connection->finished++;
+}
+
 void lw_connection_shut(struct lw_connection *connection)
 {
 	if (!connection->ep)

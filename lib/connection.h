@@ -134,6 +134,8 @@ void lw_connection_shut(struct lw_connection *connection);
 
 void lw_connection_destroy(struct lw_connection *connection, bool say_farewell);
 
+void lw_finish(struct lw_connection *connection, struct lw_request *request, int64_t result);
+
 /* progress.c */
 
 /* Returns whether anything happened. */
@@ -141,8 +143,6 @@ bool lw_progress(struct lw_connection *connection);
 
 /* Gives the messages that have come to the queued receives. */
 void lw_match(struct lw_connection *connection);
-
-void lw_finish(struct lw_connection *connection, struct lw_request *request, int64_t result);
 
 /* The error for a failure that the provider reported. */
 int lw_translate(struct lw_connection *connection, int fabric_error);

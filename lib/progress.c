@@ -29,17 +29,6 @@ int lw_translate(struct lw_connection *connection, int fabric_error)
 	}
 }
 
-void lw_finish(struct lw_connection *connection, struct lw_request *request, int64_t result)
-{
-	if (request->state == LW_MOVING) {
-		connection->moving--;
-		connection->outgoing -= !request->is_receive;
-	}
-	request->state = LW_FINISHED;
-	request->result = result;
-	connection->finished++;
-}
-
 static void offer_slots(struct lw_connection *connection)
 {
 	while (connection->offered - connection->taken < LW_INBOX_SLOTS) {

@@ -6,6 +6,7 @@
 #include "api/address.h"
 #include "api/unsupported.h"
 #include "proto/core/ep.h"
+#include "proto/open.h"
 
 #define CONTEXT_BITS_MAX 16
 #define INSERT_FLAGS (FI_MORE | FI_SYNC_ERR)

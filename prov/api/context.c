@@ -8,6 +8,7 @@
 #include "api/info.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
+#include "proto/open.h"
 
 /* Operations and buffers belong to the domain, so there is nothing more to share. */
 struct shared_tx {

@@ -5,6 +5,7 @@
 #include "api/info.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
+#include "proto/open.h"
 
 static struct ol_domain *domain_of(struct fid *fid)
 {

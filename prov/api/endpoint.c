@@ -9,6 +9,7 @@
 #include "api/trigger.h"
 #include "api/unsupported.h"
 #include "proto/core/op.h"
+#include "proto/open.h"
 
 int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
 				struct ol_reason *reason)

@@ -7,6 +7,7 @@
 #include "api/address.h"
 #include "api/domain.h"
 #include "api/selection.h"
+#include "link/links.h"
 #include "proto/core/sendq.h"
 
 /* Set when ofi_rxm or ofi_rxd asks; answered, they would be listed ahead of plain onload. */
@@ -230,8 +231,8 @@ static int check_settings(struct ol_settings *settings, bool *has_device)
 		error = ol_pipeline_config_make(&config, settings->pipeline, OL_IN_ORDER, 0,
 						&reason);
 	if (!error) {
-		*has_device = !ol_proto_domain_probe_device(settings, &reason);
-		if (*has_device || !ol_proto_domain_needs_device(settings))
+		*has_device = !ol_links_probe_device(settings, &reason);
+		if (*has_device || !ol_links_need_device(settings))
 			return 0;
 	}
 	ol_alert("%s", reason.text);

@@ -2,6 +2,7 @@
 #include "proto/msg/message.h"
 
 #include "api/transfer.h"
+#include "proto/post.h"
 
 /* With any of these a send needs an operation of its own. */
 #define TRACKED_FLAGS                                                                              \

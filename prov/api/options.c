@@ -6,6 +6,7 @@
 #include "api/endpoint.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
+#include "proto/post.h"
 #include "stats/stats.h"
 
 /* Options that libfabric added after 1.17. Each size comes once for each class of transfer. */

@@ -2,6 +2,8 @@
 
 #include "api/info.h"
 #include "api/trigger.h"
+#include "proto/msg/post_receive.h"
+#include "proto/post.h"
 
 /* Applications pass these along with their flags, and they change nothing. */
 #define IDLE_FLAGS                                                                                 \

@@ -4,6 +4,7 @@
 
 #include "api/cntr.h"
 #include "api/transfer.h"
+#include "proto/open.h"
 
 struct triggered {
 	struct ol_trigger trigger;

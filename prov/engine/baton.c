@@ -19,6 +19,7 @@ static bool membarrier(int command)
 void ol_baton_init(struct ol_baton *baton, bool one_caller, bool engine)
 {
 	baton->locked = false;
+	baton->holder = 0;
 	baton->may_bias = one_caller && !ol_atomics_are_unseen();
 	if (baton->may_bias && !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {
 		ol_info("membarrier is not available, so every call takes a lock");
@@ -58,6 +59,7 @@ bool ol_baton_lock(struct ol_baton *baton, bool patient)
 	if (!lock(baton, patient))
 		return false;
 	baton->locked = true;
+	ol_baton_note_taken(baton);
 	return true;
 }
 
@@ -111,11 +113,13 @@ bool ol_baton_seize(struct ol_baton *baton)
 		return false;
 	}
 	baton->locked = true;
+	ol_baton_note_taken(baton);
 	return true;
 }
 
 void ol_baton_put_down(struct ol_baton *baton)
 {
+	ol_baton_note_given(baton);
 	baton->locked = false;
 	pthread_mutex_unlock(&baton->mutex);
 }
@@ -124,6 +128,7 @@ void ol_baton_pick_up(struct ol_baton *baton)
 {
 	pthread_mutex_lock(&baton->mutex);
 	baton->locked = true;
+	ol_baton_note_taken(baton);
 }
 
 void ol_baton_bias(struct ol_baton *baton)

@@ -17,6 +17,7 @@
 #include <stdatomic.h>
 
 #include "base/compiler.h"
+#include "base/debug.h"
 
 struct ol_baton {
 	atomic_bool shared;
@@ -26,7 +27,24 @@ struct ol_baton {
 	atomic_uint visitors;
 	atomic_uint callers_waiting; /* the engine stands back for them */
 	pthread_mutex_t mutex;
+	pthread_t holder; /* kept only in a debug build; 0: nobody */
 };
+
+#define ol_assert_baton(baton) ol_assert(pthread_equal((baton)->holder, pthread_self()))
+
+OL_INLINE void ol_baton_note_taken(struct ol_baton *baton)
+{
+	ol_assert(!baton->holder);
+	if (OL_DEBUG)
+		baton->holder = pthread_self();
+}
+
+OL_INLINE void ol_baton_note_given(struct ol_baton *baton)
+{
+	ol_assert_baton(baton);
+	if (OL_DEBUG)
+		baton->holder = 0;
+}
 
 /* `one_caller`: the application promises that only visitors overlap with its other calls. */
 void ol_baton_init(struct ol_baton *baton, bool one_caller, bool engine);
@@ -52,8 +70,10 @@ OL_INLINE bool ol_baton_enter_biased(struct ol_baton *baton)
 	atomic_store_explicit(&baton->caller_inside, true, memory_order_relaxed);
 	/* The engine's membarrier turns this into a full fence. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (ol_likely(!atomic_load_explicit(&baton->shared, memory_order_acquire)))
+	if (ol_likely(!atomic_load_explicit(&baton->shared, memory_order_acquire))) {
+		ol_baton_note_taken(baton);
 		return true;
+	}
 	atomic_store_explicit(&baton->caller_inside, false, memory_order_release);
 	return false;
 }
@@ -75,10 +95,12 @@ OL_INLINE void ol_baton_give(struct ol_baton *baton)
 {
 	/* Not by `caller_inside`: a visitor may see it set by a caller that is about to back out.
 	 */
-	if (ol_likely(!baton->locked))
+	if (ol_likely(!baton->locked)) {
+		ol_baton_note_given(baton);
 		atomic_store_explicit(&baton->caller_inside, false, memory_order_release);
-	else
+	} else {
 		ol_baton_put_down(baton);
+	}
 }
 
 /* A caller that holds the baton drops its bias, which spares the engine a membarrier. */

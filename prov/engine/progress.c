@@ -284,6 +284,7 @@ void ol_progress_remove_listener(struct ol_progress *progress)
 
 void ol_progress_defer(struct ol_progress *progress, struct ol_work_item *work_item)
 {
+	ol_assert_baton(&progress->baton);
 	if (ol_list_empty(&work_item->node))
 		ol_list_append(&progress->work_items, &work_item->node);
 	ol_progress_request(progress, OL_URGENCY_PROMPT);
@@ -309,6 +310,8 @@ int ol_progress_run_work_item(struct ol_progress *progress)
 /* A lone caller keeps the baton: only the engine could want it, and has no cause to. */
 void ol_progress_unlock(struct ol_progress *progress, bool *was_engine)
 {
+	ol_assert_baton(&progress->baton);
+	ol_assert(progress->in_work_item);
 	*was_engine = progress->engine_holds;
 	if (*was_engine || !progress->one_caller) {
 		progress->engine_holds = false;

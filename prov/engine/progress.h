@@ -68,6 +68,9 @@ struct ol_progress {
 	bool in_work_item;
 	_Atomic uint64_t polls; /* by callers; the engine reads it to see whether they are there */
 	struct ol_timers timers;
+	unsigned sleepers; /* callers in a blocking wait */
+	/* Optional: called when the last of them has woken. */
+	void (*all_awake)(struct ol_progress *progress);
 	uint64_t backlog; /* bytes being moved: the more, the less a late take-over matters */
 
 	/* The rest is private to engine/. */
@@ -170,6 +173,7 @@ OL_INLINE int ol_progress_pass(struct ol_progress *progress)
 {
 	int work = 0;
 
+	ol_assert_baton(&progress->baton);
 	ol_list_for_each_safe(node, &progress->pollers) {
 		struct ol_poller *poller = ol_container_of(node, struct ol_poller, node);
 

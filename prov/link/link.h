@@ -9,7 +9,9 @@
 #include "base/system.h"
 #include "engine/progress.h"
 #include "link/channel.h"
+#include "link/cma.h"
 #include "link/name.h"
+#include "link/rdma.h"
 #include "stats/layout.h"
 
 #define OL_CM_MSG_MAX 384 /* bytes of a handshake message */
@@ -54,68 +56,13 @@ struct ol_link_host {
 	struct ol_progress *progress;
 	const struct ol_settings *settings;
 	struct ol_stats_endpoint *stats;
-	bool listens; /* a blocked caller or a trigger may wait for a frame that is not urgent */
-	bool closing; /* nothing more will be sent */
+	bool listens;  /* a blocked caller or a trigger may wait for a frame that is not urgent */
+	bool closing;  /* nothing more will be sent */
+	bool datagram; /* an FI_EP_DGRAM endpoint, whose frames are never segmented */
 	struct ol_name name; /* links fill in their parts as they open, udp first */
 	/* A handshake message came, unchecked. `fds` may be NULL; if not, the callee owns them. */
 	void (*cm_msg_arrived)(struct ol_link_host *host, struct ol_link *link, const void *message,
 			       size_t length, const struct ol_conn_fds *fds);
-};
-
-/* Memory that a link may copy to and from. */
-struct ol_reg {
-	uint32_t local_key;
-	uint32_t remote_key;
-	bool needs_mw;	/* `remote_key` lets no peer in */
-	bool exclusive; /* it serves one transfer, and dropping it deregisters the memory */
-};
-
-/* One peer's access to pinned memory. It belongs to the channel. */
-struct ol_mw {
-	uint32_t key;
-};
-
-/* What a pin lets peers do; this side may always read it. */
-enum {
-	OL_REG_LOCAL_WRITE = 1 << 0,
-	OL_REG_REMOTE_READ = 1 << 1,
-	OL_REG_REMOTE_WRITE = 1 << 2, /* implies OL_REG_LOCAL_WRITE */
-	OL_REG_MW_BIND = 1 << 3,      /* within a link: only what a grant allows */
-};
-
-enum {
-	OL_RDMA_WRITE = 1 << 0,	  /* to the peer; otherwise from it */
-	OL_RDMA_VISIBLE = 1 << 1, /* a write is done only when the peer's CPU can see it */
-	OL_RDMA_MORE = 1 << 2,	  /* as OL_FRAME_MORE */
-};
-
-/* A copy between this memory and a peer's that needs no CPU there. It bypasses stages. */
-struct ol_rdma_req {
-	void *local;
-	/*
-	 * NULL: the link stages the data, at most `staged_max` bytes; a write's, before
-	 * it returns.
-	 */
-	const struct ol_reg *reg;
-	uint64_t remote_address;
-	uint32_t remote_key;
-	unsigned flags;
-	size_t length; /* from 1 to `rdma_max` */
-	/*
-	 * Called at most once, from a later pass; `error` is 0 or a positive FI_E* code. If the
-	 * channel fails or stops without this call, the memory is in use until `destroy` returns.
-	 */
-	void (*done)(struct ol_rdma_req *rdma, int error);
-	struct ol_list node; /* the link's */
-};
-
-#define OL_PIECES_MAX 1000000
-
-/* Of a piece of a buffer that a peer was invited to write. */
-enum ol_piece_state {
-	OL_PIECE_OURS,	  /* the peer will write neither it nor a later one */
-	OL_PIECE_CLAIMED, /* ask again */
-	OL_PIECE_WRITTEN, /* and so are all before it */
 };
 
 /* Entries marked "slow" are called outside the baton, but one at a time for a domain. */
@@ -156,60 +103,32 @@ struct ol_link_ops {
 
 	/* Optional: whether the peer's process lives, for a link that can tell without its help. */
 	bool (*alive)(struct ol_channel *channel);
+};
 
+/* What the protocols need to know about a link. They never ask which link it is. */
+struct ol_link_attr {
 	/*
-	 * Optional, and slow: reads the peer's memory at once, without a pin. -FI_EACCES means that
-	 * it will never work with this peer, and -FI_EFAULT that it cannot reach all these bytes.
+	 * Both ends are on this host. A committed frame no longer depends on its sender, and
+	 * `alive` tells whether the peer's process lives.
 	 */
-	int (*cma_read)(struct ol_channel *channel, void *local, uint64_t remote, size_t length);
-
-	/*
-	 * With `cma_read`, these four let the peer write the front of a buffer while this side
-	 * reads the back. The first opens `pieces` of it to the peer, and returns a ticket, or 0.
-	 */
-	uint32_t (*split_open)(struct ol_channel *channel, void *local, uint32_t pieces);
-	enum ol_piece_state (*split_claim)(struct ol_channel *channel, uint32_t ticket,
-					   uint32_t piece);
-	/* True once nothing can be written, as after `stop`. False: a piece is under way; ask
-	 * again. */
-	bool (*split_close)(struct ol_channel *channel, uint32_t ticket);
-	/* Slow. Writes the next piece for a peer's ticket. False if it is not wanted, or failed. */
-	bool (*cma_write)(struct ol_channel *channel, uint32_t ticket, uint32_t piece,
-			  uint64_t offset, const void *local, size_t length);
-
-	/* Optional, all or none. 0, or -FI_EAGAIN if there is no room now. */
-	int (*rdma)(struct ol_channel *channel, struct ol_rdma_req *rdma);
-	/* Slow. Lifts OL_CONN_NO_RDMA. */
-	int (*permit)(struct ol_channel *channel);
-	/* A pin that exists already, or NULL. It may cost one quick system call. */
-	struct ol_reg *(*find_reg)(struct ol_link *link, const void *memory, size_t length,
-				   unsigned access);
-	/* Slow, and safe beside any other call. NULL if the memory cannot be pinned. */
-	struct ol_reg *(*make_reg)(struct ol_link *link, const void *memory, size_t length,
-				   unsigned access);
-	/*
-	 * Ends what the pin let peers do. Its grants have ended already. For an exclusive pin it is
-	 * slow, and safe beside any other call.
-	 */
-	void (*drop_reg)(struct ol_link *link, struct ol_reg *reg);
-
-	/*
-	 * For a pin that needs it: lets the peer use this memory from the next frame on, until the
-	 * grant is revoked or the channel destroyed. -FI_EAGAIN if there is no room now.
-	 */
-	int (*mw)(struct ol_channel *channel, const struct ol_reg *reg, struct iovec memory,
-		  unsigned access, struct ol_mw **mw);
-	/* As `rdma`, using only `notice->done`. If that gives no error, the access has ended. */
-	int (*invalidate_mw)(struct ol_channel *channel, struct ol_mw *mw,
-			     struct ol_rdma_req *notice);
+	bool local;
+	bool by_ip; /* it finds a peer by the name's IP address, which another process can take over
+		     */
+	bool detects_death; /* a kernel or adapter answers for the peer, so silence means nothing */
+	bool needs_poll_for_room; /* a full channel has room again only after the link is polled */
+	uint8_t window_log;	  /* at most 2^this bytes are in flight to a peer */
+	uint32_t data_batch;	  /* bytes of a rendezvous to send in one pass */
 };
 
 struct ol_link {
 	const struct ol_link_ops *ops;
+	const struct ol_rdma_ops *rdma; /* NULL if it has none */
+	const struct ol_cma_ops *cma;	/* likewise */
 	struct ol_link_host *host;
 	enum ol_link_kind kind;
-	size_t rdma_max;
-	size_t staged_max;
+	struct ol_link_attr attr;
+	size_t rdma_max;   /* bytes in one request */
+	size_t staged_max; /* bytes in a request with no registration */
 };
 
 #endif

@@ -1,6 +1,7 @@
 /* Takes one context's operations off a port that stays open. */
-#include "proto/core/sendq.h"
+#include "proto/core/finish.h"
 #include "proto/msg/receive.h"
+#include "proto/open.h"
 
 /* True if the operation goes on using the application's memory. */
 static bool abort_transmit(struct ol_op *op)
@@ -27,11 +28,11 @@ static bool abort_all(struct ol_proto_ep *ep, const struct ol_tx *sender, const 
 			if (op->posted)
 				under_way |= op->request.sender == sender && abort_transmit(op);
 			else if (op->report)
-				under_way |= op->rx == rx && (op->request.kind & FI_RECV);
+				under_way |= op->incoming.rx == rx && (op->request.kind & FI_RECV);
 		}
 		/* Nothing short of this stops a peer from reading or writing the buffer. */
 		if (under_way)
-			ol_peer_fail(peer, FI_ECONNABORTED,
+			ol_conn_fail(&peer->conn, FI_ECONNABORTED,
 				     "a context was closed in the middle of a transfer");
 		memory_in_use |= under_way;
 	}

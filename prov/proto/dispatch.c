@@ -1,10 +1,12 @@
-/* Hands each frame to its protocol, and handles the control frames. */
+#include "proto/dispatch.h"
+
 #include "proto/cm/cm.h"
 #include "proto/cm/delivery.h"
 #include "proto/core/flow.h"
 #include "proto/core/trust.h"
 #include "proto/msg/message.h"
 #include "proto/rma/rma.h"
+#include "proto/rndv/cma.h"
 
 static void on_done(struct ol_peer *peer, const struct ol_wire_control *control)
 {
@@ -18,7 +20,7 @@ static void on_done(struct ol_peer *peer, const struct ol_wire_control *control)
 		return;
 	if (control->value)
 		ol_op_finish(op, control->value < FI_ERRNO_MAX ? (int)control->value : FI_EOTHER);
-	else if (!op->replies_owed || (!--op->replies_owed && op->cursor == op->length))
+	else if (!op->replies_owed || (!--op->replies_owed && op->sent == op->length))
 		ol_op_finish(op, 0);
 }
 
@@ -28,7 +30,7 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	struct ol_wire_control control;
 
 	if (!ol_unpack(&reader, &control, sizeof(control))) {
-		ol_peer_reject(peer, "a malformed control frame");
+		ol_conn_reject(&peer->conn, "a malformed control frame");
 	} else if (control.header.type == OL_DONE) {
 		on_done(peer, &control);
 	} else if (control.header.type == OL_PING) {
@@ -42,7 +44,7 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	} else if (control.header.type == OL_BYE) {
 		ol_delivery_acknowledge(peer, control.value);
 		peer->gone = peer->said_goodbye = true;
-		ol_peer_fail(peer, FI_ENOTCONN, "it has closed its endpoint");
+		ol_conn_fail(&peer->conn, FI_ENOTCONN, "it has closed its endpoint");
 	}
 }
 
@@ -68,16 +70,17 @@ OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *fr
 	if (type < OL_FRAME_TYPES)
 		handlers[type](peer, frame, length);
 	else
-		ol_peer_reject(peer, "a frame of no known type");
+		ol_conn_reject(&peer->conn, "a frame of no known type");
 }
 
 static OL_NOINLINE void deliver_unready(struct ol_peer *peer, unsigned type, const void *frame,
 					size_t length)
 {
-	if (peer->state == OL_CONN_ACCEPT_SENT || peer->state == OL_CONN_PROBING)
-		ol_connect_complete(peer);
+	if (peer->conn.state == OL_CONN_ACCEPT_SENT || peer->conn.state == OL_CONN_PROBING)
+		ol_cm_complete(&peer->conn);
 	/* A failing peer's last frames still count: they may be a dead process's last messages. */
-	if (peer->state == OL_CONN_READY || (peer->state == OL_CONN_FAILING && !peer->discards))
+	if (peer->conn.state == OL_CONN_READY ||
+	    (peer->conn.state == OL_CONN_FAILING && !peer->conn.discards))
 		deliver_other(peer, type, frame, length);
 }
 
@@ -87,8 +90,8 @@ void ol_peer_deliver(void *owner, const void *frame, size_t length)
 	const unsigned type = length ? *(const volatile uint8_t *)frame : OL_FRAME_TYPES;
 
 	ol_causality_receive(peer->ep->host.name.incarnation);
-	peer->heard = true;
-	if (ol_unlikely(peer->state != OL_CONN_READY))
+	peer->conn.heard = true;
+	if (ol_unlikely(peer->conn.state != OL_CONN_READY))
 		deliver_unready(peer, type, frame, length);
 	else if (ol_likely(type == OL_MESSAGE))
 		ol_message_arrive(peer, frame, length);

@@ -1,4 +1,5 @@
-/* Turns the application's transmits into operations. */
+#include "proto/post.h"
+
 #include "proto/cm/cm.h"
 #include "proto/msg/message.h"
 #include "proto/rma/rma.h"
@@ -90,8 +91,8 @@ static struct ol_op *make_op(struct ol_peer *peer, const struct ol_request *requ
 static bool must_wait(const struct ol_peer *peer, const struct ol_request *request)
 {
 	return !(request->flags & OL_TRIGGERED) &&
-	       (peer->queued_requests >= OL_SENDQ_MAX || !ol_op_may_post(peer->ep->domain) ||
-		(peer->flow_level == OL_FLOW_HOLD && (request->kind & FI_SEND)));
+	       (peer->sendq.queued_requests >= OL_SENDQ_MAX || !ol_op_may_post(peer->ep->domain) ||
+		(peer->tx_flow.level == OL_FLOW_HOLD && (request->kind & FI_SEND)));
 }
 
 int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request)
@@ -113,14 +114,13 @@ int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request)
 	struct ol_op *op = make_op(peer, request);
 	if (!op)
 		return -FI_ENOMEM;
-	if ((request->kind & FI_SEND) && op->length <= peer->eager_max)
+	if ((request->kind & FI_SEND) && op->length <= peer->conn.eager_max)
 		ep->poll_budget -= (int64_t)op->length + OL_SEND_OVERHEAD;
 	ol_sendq_request(op);
-	if (ol_unlikely(peer->state == OL_CONN_IDLE))
-		ol_connect(peer);
-	/* An adapter's queue has room again only once its completions are polled. */
-	else if (peer->queued_requests && peer->state == OL_CONN_READY &&
-		 (peer->link->kind == OL_LINK_RC || peer->link->kind == OL_LINK_UD))
+	if (ol_unlikely(peer->conn.state == OL_CONN_IDLE))
+		ol_cm_connect(&peer->conn);
+	else if (peer->sendq.queued_requests && peer->conn.state == OL_CONN_READY &&
+		 peer->conn.link->attr.needs_poll_for_room)
 		ep->poll_budget = -1;
 	return 0;
 }
@@ -128,7 +128,7 @@ int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request)
 bool ol_ep_cancel(struct ol_proto_ep *ep, void *context)
 {
 	ol_for_each_peer(peer, ep) {
-		ol_list_for_each(node, &peer->requests) {
+		ol_list_for_each(node, &peer->sendq.requests) {
 			struct ol_op *op = ol_container_of(node, struct ol_op, queued);
 
 			if (op->posted && !op->begun && op->request.context == context) {

@@ -1,4 +1,5 @@
-/* Tells onload-top what an endpoint is waiting for, at no cost to the short path. */
+#include "proto/snapshot.h"
+
 #include "proto/core/op.h"
 #include "proto/msg/receive.h"
 
@@ -17,7 +18,7 @@ static void consider(struct snapshot *snapshot, struct ol_stats_waiting entry, u
 	unsigned place = snapshot->count;
 
 	entry.address = source ? (int64_t)ol_av_table_find(ep->av_table, source) : -1;
-	entry.rank = peer && peer->stats ? peer->stats->rank : -1;
+	entry.rank = peer && peer->conn.stats ? peer->conn.stats->rank : -1;
 	entry.since = snapshot->now;
 	for (unsigned i = 0; i < OL_STATS_WAITING; i++) {
 		const struct ol_stats_waiting *seen = &ep->stats->waiting[i];
@@ -88,18 +89,18 @@ void ol_ep_snapshot(struct ol_proto_ep *ep)
 		}
 	}
 	/* Every connected peer with something pending is watched. */
-	ol_list_for_each(node, &ep->watched_peers) {
-		const struct ol_peer *peer = ol_container_of(node, struct ol_peer, watch_node);
+	ol_list_for_each(node, &ep->keepalive.watched) {
+		const struct ol_peer *peer = ol_container_of(node, struct ol_peer, conn.node);
 
 		add_oldest_op(&snapshot, peer);
-		pending += peer->queued_requests + peer->open_requests;
+		pending += peer->sendq.queued_requests + peer->sendq.open_requests;
 	}
 	memcpy(stats->waiting, snapshot.entries, sizeof(stats->waiting));
 	stats->posted_receives = posted;
 	stats->pending_operations = pending;
 	stats->unexpected_messages = ep->unexpected_count;
 	stats->unexpected_bytes = ep->unexpected_bytes;
-	stats->refreshed_at = ep->domain->sleepers ? OL_NEVER : snapshot.now;
+	stats->refreshed_at = ep->domain->progress.sleepers ? OL_NEVER : snapshot.now;
 }
 
 void ol_domain_age_snapshots(struct ol_proto_domain *domain)

@@ -34,12 +34,12 @@ static void deliver(struct input string, size_t zeros)
 {
 	const struct ol_peer *known = world_peer(strangers);
 
-	if (!known || !known->channel)
+	if (!known || !known->conn.channel)
 		connect_peer();
 	struct ol_peer *peer = world_peer(strangers);
 	void *frame = copy_of(string, zeros);
 
-	if (peer && peer->channel) {
+	if (peer && peer->conn.channel) {
 		if (string.length >= sizeof(struct ol_wire_header) && *string.bytes >= OL_CTS)
 			aim(peer, frame);
 		ol_peer_deliver(peer, frame, string.length + zeros);

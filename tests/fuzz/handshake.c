@@ -34,7 +34,7 @@ static void send_cm_msg(unsigned manner, const void *message, size_t length)
 
 static void process_next(unsigned manner, enum ol_cm_msg_type type, struct input changes)
 {
-	const unsigned queued = world.ep.cm_queue_length, peers = world.ep.peers.count;
+	const unsigned queued = world.ep.cm.queue_length, peers = world.ep.peers.count;
 	struct ol_name name = strangers[manner & SECOND_PEER];
 
 	name.lid = manner & ANOTHER_USER ? FOREIGN_MARK : 0;
@@ -49,7 +49,7 @@ static void process_next(unsigned manner, enum ol_cm_msg_type type, struct input
 	send_cm_msg(manner, &msg, sizeof(msg));
 	/* Neither a stranger nor a first word may cost memory. */
 	if ((manner & WITHOUT_KEY) || msg.type == OL_CM_HELLO)
-		assert(world.ep.cm_queue_length == queued && world.ep.peers.count == peers);
+		assert(world.ep.cm.queue_length == queued && world.ep.peers.count == peers);
 }
 
 static void use_channel(unsigned manner, bool breaks, struct input string)
@@ -57,10 +57,10 @@ static void use_channel(unsigned manner, bool breaks, struct input string)
 	const struct ol_peer *peer = world_peer(&strangers[manner & SECOND_PEER]);
 	void *packet = copy_of(string, 0);
 
-	if (peer && peer->channel && breaks)
-		peer->bottom->fail(peer->bottom->owner, FI_EIO, "it broke");
-	else if (peer && peer->channel)
-		peer->bottom->deliver(peer->bottom->owner, packet, string.length);
+	if (peer && peer->conn.channel && breaks)
+		peer->conn.bottom->fail(peer->conn.bottom->owner, FI_EIO, "it broke");
+	else if (peer && peer->conn.channel)
+		peer->conn.bottom->deliver(peer->conn.bottom->owner, packet, string.length);
 	free(packet);
 }
 

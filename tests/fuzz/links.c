@@ -178,7 +178,7 @@ static int rdma(struct ol_channel *channel, struct ol_rdma_req *request)
 void links_end_copy(int error)
 {
 	const struct ol_peer *peer = world_peer(strangers);
-	struct channel *channel = peer && peer->channel ? channel_of(peer->bottom) : NULL;
+	struct channel *channel = peer && peer->conn.channel ? channel_of(peer->conn.bottom) : NULL;
 
 	if (!channel || ol_list_empty(&channel->copies))
 		return;
@@ -189,7 +189,7 @@ void links_end_copy(int error)
 	/* As on a queue pair, an error breaks the channel. */
 	if (error) {
 		world.refusals |= NO_COPIES;
-		ol_peer_fail(world_peer(strangers), error, "a copy has failed");
+		ol_conn_fail(&world_peer(strangers)->conn, error, "a copy has failed");
 	}
 	request->done(request, error);
 }
@@ -256,6 +256,11 @@ static void close_link(struct ol_link *link)
 {
 }
 
+static const struct ol_rdma_ops rdma_ops = {rdma,     start, find_reg,	make_reg,
+					    drop_reg, mw,    invalidate};
+static const struct ol_cma_ops cma_ops = {cma_read, split_open, split_claim, split_close,
+					  cma_write};
+
 static struct ol_link *open_link(struct ol_link_host *host, enum ol_link_kind kind)
 {
 	static struct ol_link links[OL_LINK_KINDS];
@@ -270,22 +275,14 @@ static struct ol_link *open_link(struct ol_link_host *host, enum ol_link_kind ki
 				   .stop = stop,
 				   .alive = alive,
 				   .destroy = destroy};
-	if (world.traits & COPIES) {
-		ops.rdma = rdma;
-		ops.permit = start;
-		ops.find_reg = find_reg;
-		ops.make_reg = make_reg;
-		ops.drop_reg = drop_reg;
-		ops.mw = mw;
-		ops.invalidate_mw = invalidate;
-	} else if (world.traits & READS) {
-		ops.cma_read = cma_read;
-		ops.split_open = split_open;
-		ops.split_claim = split_claim;
-		ops.split_close = split_close;
-		ops.cma_write = cma_write;
-	}
-	links[kind] = (struct ol_link){&ops, host, kind, .rdma_max = 20000, .staged_max = 100};
+	links[kind] = (struct ol_link){.ops = &ops,
+				       .rdma = world.traits & COPIES ? &rdma_ops : NULL,
+				       .cma = (world.traits & (COPIES | READS)) == READS ? &cma_ops
+											 : NULL,
+				       .host = host,
+				       .kind = kind,
+				       .rdma_max = 20000,
+				       .staged_max = 100};
 	return &links[kind];
 }
 

@@ -82,10 +82,10 @@ struct ol_cm_msg world_greeting(const struct ol_name *from, enum ol_cm_msg_type 
 	msg.link = link;
 	msg.links = 1 << OL_LINK_UDP | 1 << link;
 	msg.param.token = 5;
-	msg.echo = peer ? peer->token : 0;
+	msg.echo = peer ? peer->conn.token : 0;
 	if (peer)
-		msg.nonce = peer->handshake ? peer->handshake->nonce : peer->token;
-	msg.cookie = ol_cookie_make(&world.ep, &msg, peer ? peer->remote_token : 0);
+		msg.nonce = peer->conn.handshake ? peer->conn.handshake->nonce : peer->conn.token;
+	msg.cookie = ol_cookie_make(&world.ep, &msg, peer ? peer->conn.remote_token : 0);
 	return msg;
 }
 
@@ -214,7 +214,8 @@ void world_close(void)
 		while (!ol_list_empty(&world.domain.progress.work_items))
 			world_run(0);
 		if (world_peer(strangers))
-			ol_peer_fail(world_peer(strangers), FI_ECONNRESET, "the input has ended");
+			ol_conn_fail(&world_peer(strangers)->conn, FI_ECONNRESET,
+				     "the input has ended");
 	}
 	world_run(0);
 	for (size_t i = 0; i < world.post_count; i++)

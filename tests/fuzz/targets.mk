@@ -2,7 +2,7 @@
 # coverage and sanitizers; the rest of the provider comes from the build in ONLOAD_BUILD.
 source := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))/../..)
 modules := libfabric libibverbs libsodium cmocka
-flags := -g -std=c11 -D_GNU_SOURCE -I$(source) -I$(source)/include -I$(source)/prov \
+flags := -g -std=c11 -D_GNU_SOURCE -DOL_DEBUG=1 -I$(source) -I$(source)/include -I$(source)/prov \
 	-fsanitize=address,undefined -fno-sanitize-recover=all $(CFLAGS) \
 	$(shell pkg-config --cflags $(modules))
 objects_of = $(patsubst $(source)/%.c,objects/%.o,$(wildcard $(addprefix $(source)/,$(1))))
@@ -11,7 +11,7 @@ targets := handshake frames stages datagram shm verbs settings
 all: $(targets)
 
 handshake frames: $(call objects_of,tests/fuzz/port.c tests/fuzz/links.c prov/proto/*.c prov/proto/*/*.c \
-	prov/stage/config.c prov/base/copy.c prov/base/vector.c)
+	prov/link/links.c prov/engine/baton.c prov/engine/progress.c prov/stage/config.c prov/base/copy.c prov/base/vector.c)
 handshake frames: wraps := -Wl,--wrap=clock_gettime,--wrap=ol_random
 stages: $(call objects_of,tests/stage/world.c prov/stage/*.c)
 datagram: $(call objects_of,tests/stage/station.c prov/link/udp/receive.c)

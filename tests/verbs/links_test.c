@@ -68,11 +68,11 @@ static int rdma(unsigned flags, void *local, const struct ol_reg *reg, size_t le
 static void copy_pinned(unsigned flags, char *local)
 {
 	const unsigned access = flags & OL_RDMA_WRITE ? 0 : OL_REG_LOCAL_WRITE;
-	struct ol_reg *reg = a->rc->ops->make_reg(a->rc, local, CHANGE_SIZE, access);
+	struct ol_reg *reg = a->rc->rdma->make_reg(a->rc, local, CHANGE_SIZE, access);
 
 	assert_non_null(reg);
 	assert_int_equal(rdma(flags, local, reg, CHANGE_SIZE, target, exposed->remote_key), 0);
-	a->rc->ops->drop_reg(a->rc, reg);
+	a->rc->rdma->drop_reg(a->rc, reg);
 	assert_int_equal(memcmp(local, target, CHANGE_SIZE), 0);
 }
 
@@ -280,13 +280,13 @@ static void under_8_mib_regs_are_evicted_or_refused(void **state)
 	if (ol_memlock_limit() == SIZE_MAX)
 		skip();
 	for (size_t i = 0; i < 16; i++) {
-		struct ol_reg *reg = a->rc->ops->make_reg(a->rc, local + i * OL_MIB, OL_MIB, 0);
+		struct ol_reg *reg = a->rc->rdma->make_reg(a->rc, local + i * OL_MIB, OL_MIB, 0);
 
 		assert_non_null(reg);
-		a->rc->ops->drop_reg(a->rc, reg);
+		a->rc->rdma->drop_reg(a->rc, reg);
 	}
 	struct rig *more[] = {rig_open(), rig_open()};
-	assert_null(a->rc->ops->make_reg(a->rc, local, 16 * OL_MIB, 0));
+	assert_null(a->rc->rdma->make_reg(a->rc, local, 16 * OL_MIB, 0));
 	rig_close(more[0]);
 	rig_close(more[1]);
 	setrlimit(RLIMIT_MEMLOCK, &saved);

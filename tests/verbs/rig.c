@@ -167,6 +167,6 @@ void transfer_init(struct transfer *transfer, unsigned flags, void *local, const
 
 void transfer_start(struct transfer *transfer, struct end *end)
 {
-	await(!end->link->ops->rdma(end->channel, &transfer->rdma));
+	await(!end->link->rdma->post(end->channel, &transfer->rdma));
 	assert_int_equal(transfer->completions, 0);
 }

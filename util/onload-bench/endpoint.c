@@ -15,47 +15,6 @@
 /* A window has separate buffers up to this total, so that it measures no cache misses of ours. */
 #define WINDOW_BYTES (256 * OL_KIB)
 
-void check(ssize_t result, const char *call)
-{
-	if (result == -FI_ENODATA || result == -FI_ENOSYS || result == -FI_EOPNOTSUPP)
-		give_up(STATUS_UNSUPPORTED, "%s: %s", call, fi_strerror((int)-result));
-	if (result < 0)
-		give_up(STATUS_FAILED, "%s: %s", call, fi_strerror((int)-result));
-}
-
-void endpoint_poll_failed(struct endpoint *endpoint, ssize_t result)
-{
-	struct fi_cq_err_entry entry = {0};
-
-	if (result == -FI_EAGAIN) {
-		sched_yield();
-		return;
-	}
-	if (result == -FI_EAVAIL && fi_cq_readerr(endpoint->cq, &entry, 0) > 0)
-		give_up(STATUS_FAILED, "an operation failed: %s", fi_strerror(abs(entry.err)));
-	check(result, "fi_cq_read");
-}
-
-void endpoint_check_patience(struct endpoint *endpoint)
-{
-	if (!endpoint->peer_away)
-		return;
-	if (endpoint->awaited_context != endpoint->next_context) {
-		endpoint->awaited_context = endpoint->next_context;
-		endpoint->deadline = ol_now() + PATIENCE;
-	} else if (ol_now() > endpoint->deadline) {
-		give_up(STATUS_STALLED, "waits for the target to call the provider");
-	}
-}
-
-void endpoint_refused(struct endpoint *endpoint, ssize_t result, const char *call)
-{
-	if (result != -FI_EAGAIN)
-		check(result, call);
-	endpoint_poll(endpoint);
-	endpoint_check_patience(endpoint);
-}
-
 static struct fi_info *make_hints(const struct contestant *contestant, const struct needs *needs)
 {
 	struct fi_info *const hints = fi_allocinfo();
@@ -256,18 +215,4 @@ struct endpoint *endpoint_pair(struct rank *rank, const struct needs *needs)
 		endpoint_meet(endpoint, rank->shared[rank->index ^ 1].text);
 	rank_barrier(rank);
 	return endpoint;
-}
-
-void endpoint_wipe(struct endpoint *endpoint)
-{
-	if (endpoint->incoming)
-		memset(endpoint->incoming, 0, endpoint->slots * endpoint->stride);
-}
-
-void endpoint_verify(const struct endpoint *endpoint)
-{
-	for (size_t i = 0; i < endpoint->slots; i++)
-		if (memcmp(endpoint->incoming + endpoint_slot(endpoint, i), endpoint->outgoing,
-			   endpoint->size) != 0)
-			give_up(STATUS_FAILED, "wrong data arrived");
 }

@@ -1,11 +1,6 @@
 #include "rank.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "support.h"
 
@@ -13,23 +8,7 @@
 #define LOOK_INTERVAL (250 * OL_US)
 #define POLLS_PER_CLOCK_READ 32
 
-static int coordinator;
-
-void give_up(enum status status, const char *format, ...)
-{
-	struct note note = {.kind = NOTE_RESULT, .status = status};
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(note.text, sizeof(note.text), format, arguments);
-	va_end(arguments);
-	control_write(coordinator, &note, sizeof(note));
-	/* Leaving now would make the peers fail too, and hide the cause. */
-	for (;;)
-		pause();
-}
-
-static int nth_cpu(const struct rank *rank, size_t nth)
+int rank_cpu(const struct rank *rank, size_t nth)
 {
 	return rank->options->cpus[nth % rank->options->cpu_count];
 }
@@ -39,9 +18,9 @@ void rank_pin(const struct rank *rank, size_t nth)
 	cpu_set_t cpus;
 
 	CPU_ZERO(&cpus);
-	CPU_SET(nth_cpu(rank, nth), &cpus);
+	CPU_SET(rank_cpu(rank, nth), &cpus);
 	if (sched_setaffinity(0, sizeof(cpus), &cpus))
-		give_up(STATUS_FAILED, "cannot bind to CPU %d: %m", nth_cpu(rank, nth));
+		give_up(STATUS_FAILED, "cannot bind to CPU %d: %m", rank_cpu(rank, nth));
 }
 
 void rank_unpin(const struct rank *rank)
@@ -50,7 +29,7 @@ void rank_unpin(const struct rank *rank)
 
 	CPU_ZERO(&cpus);
 	for (size_t i = 0; i < rank->options->cpu_count; i++)
-		CPU_SET(nth_cpu(rank, i), &cpus);
+		CPU_SET(rank_cpu(rank, i), &cpus);
 	if (sched_setaffinity(0, sizeof(cpus), &cpus))
 		give_up(STATUS_FAILED, "cannot widen the binding: %m");
 }
@@ -63,54 +42,6 @@ void rank_take_cpu(const struct rank *rank)
 		rank_pin(rank, rank->index);
 	else
 		rank_pin(rank, placement != PLACE_CROWDED && rank->index);
-}
-
-static void name_onload_core(const struct rank *rank)
-{
-	char cpu[16];
-
-	snprintf(cpu, sizeof(cpu), "%d", nth_cpu(rank, 1));
-	if (rank->measure->placement == PLACE_EVERYWHERE)
-		unsetenv("FI_ONLOAD_CORES");
-	else if (rank->measure->placement != PLACE_APART)
-		setenv("FI_ONLOAD_CORES", cpu, 1);
-}
-
-static void allow_many_descriptors(void)
-{
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit))
-		return;
-	limit.rlim_cur = limit.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-void rank_main(const struct options *options, const struct trial *trial, size_t index, int socket)
-{
-	static struct note shared[RANKS_MAX];
-	struct rank rank = {.options = options,
-			    .trial = trial,
-			    .measure = measure_at(trial->measure),
-			    .contestant = &options->contestants[trial->contestant],
-			    .index = index,
-			    .count = trial_rank_count(options, trial),
-			    .shared = shared};
-	struct note result = {.kind = NOTE_RESULT};
-
-	coordinator = socket;
-	rank_take_cpu(&rank);
-	name_onload_core(&rank);
-	allow_many_descriptors();
-	contestant_set_environment(rank.contestant);
-	rank.measure->run(&rank);
-	rank.asleep = false;
-	rank_barrier(&rank);
-	endpoint_close(&rank.endpoint);
-	memcpy(result.figures, rank.figures, sizeof(result.figures));
-	memcpy(result.text, rank.provider, sizeof(result.text));
-	control_write(coordinator, &result, sizeof(result));
-	exit(EXIT_SUCCESS);
 }
 
 static void poll_until_answered(struct rank *rank)

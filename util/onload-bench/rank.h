@@ -2,6 +2,7 @@
 #ifndef BENCH_RANK_H
 #define BENCH_RANK_H
 
+#include "coordinator.h"
 #include "endpoint.h"
 #include "trial.h"
 
@@ -22,10 +23,8 @@ struct rank {
 	struct note *shared;	 /* by rank, from the latest rank_share() */
 };
 
-_Noreturn void rank_main(const struct options *options, const struct trial *trial, size_t index,
-			 int socket);
-
-_Noreturn OL_COLD OL_PRINTF(2, 3) void give_up(enum status status, const char *format, ...);
+/* The nth of the chosen CPUs, wrapping around. */
+int rank_cpu(const struct rank *rank, size_t nth);
 
 /* Binds the calling thread to the nth of the chosen CPUs, wrapping around. */
 void rank_pin(const struct rank *rank, size_t nth);

@@ -13,6 +13,7 @@
 
 #include "base/parse.h"
 #include "config.h"
+#include "process.h"
 #include "support.h"
 
 /* Measures go by index, so both hosts must run the same release. */

@@ -3,21 +3,17 @@
 #include <ctype.h>
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "rank.h"
+#include "process.h"
 #include "remote.h"
 #include "support.h"
-
-#define TERMINATION_GRACE (300 * OL_MS)
 
 struct team {
 	size_t count;
@@ -35,60 +31,6 @@ static OL_PRINTF(2, 3) struct note verdict(enum status status, const char *forma
 	vsnprintf(note.text, sizeof(note.text), format, arguments);
 	va_end(arguments);
 	return note;
-}
-
-size_t trial_rank_count(const struct options *options, const struct trial *trial)
-{
-	const size_t ranks = measure_at(trial->measure)->ranks;
-	const size_t in_pairs = ol_min(options->cpu_count, RANKS_MAX) / 2 * 2;
-
-	return ranks == ONE_RANK_PER_CPU ? ol_max(in_pairs, 2) : ranks;
-}
-
-pid_t trial_start_rank(const struct options *options, const struct trial *trial, size_t index,
-		       int socket)
-{
-	const pid_t parent = getpid();
-
-	fflush(NULL);
-	const pid_t process = fork();
-
-	if (process)
-		return process;
-	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)
-		_exit(EXIT_FAILURE);
-	/* What a provider prints must stay out of the report. */
-	dup2(STDERR_FILENO, STDOUT_FILENO);
-	rank_main(options, trial, index, socket);
-}
-
-static bool reap(pid_t *processes, size_t count, uint64_t patience)
-{
-	const uint64_t deadline = ol_now() + patience;
-
-	for (size_t i = 0; i < count; i++) {
-		while (processes[i] > 0 && !waitpid(processes[i], NULL, WNOHANG)) {
-			if (ol_now() >= deadline)
-				return false;
-			sleep_for(OL_MS / 2);
-		}
-		processes[i] = 0;
-	}
-	return true;
-}
-
-void trial_end_ranks(pid_t *processes, size_t count, uint64_t patience)
-{
-	/* SIGTERM comes first because some providers then remove their files in /dev/shm. */
-	static const int signals[] = {SIGTERM, SIGKILL};
-
-	for (size_t step = 0; !reap(processes, count, patience) && step < ol_count_of(signals);
-	     step++) {
-		for (size_t i = 0; i < count; i++)
-			if (processes[i] > 0)
-				kill(processes[i], signals[step]);
-		patience = signals[step] == SIGTERM ? TERMINATION_GRACE : 10 * OL_SECOND;
-	}
 }
 
 static void start_team(struct team *team, const struct options *options, const struct trial *trial)

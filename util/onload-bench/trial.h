@@ -2,8 +2,6 @@
 #ifndef BENCH_TRIAL_H
 #define BENCH_TRIAL_H
 
-#include <sys/types.h>
-
 #include "options.h"
 
 /* Also what the first of two hosts sends to the second. */
@@ -18,14 +16,5 @@ struct trial {
 
 /* Rank 0's result, or the first failure. */
 struct note trial_run(const struct options *options, const struct trial *trial);
-
-size_t trial_rank_count(const struct options *options, const struct trial *trial);
-
-/* Starts a rank that talks to the coordinator through `socket`. Negative on failure. */
-pid_t trial_start_rank(const struct options *options, const struct trial *trial, size_t index,
-		       int socket);
-
-/* Lets the processes end by themselves for up to `patience`, then ends them. */
-void trial_end_ranks(pid_t *processes, size_t count, uint64_t patience);
 
 #endif

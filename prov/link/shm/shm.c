@@ -173,11 +173,14 @@ static const struct ol_link_ops ops = {
 	.stop = stop,
 	.destroy = destroy,
 	.alive = ol_shm_alive,
-	.cma_read = ol_shm_cma_read,
+};
+
+static const struct ol_cma_ops cma_ops = {
+	.read = ol_shm_cma_read,
 	.split_open = ol_shm_split_open,
 	.split_claim = ol_shm_split_claim,
 	.split_close = ol_shm_split_close,
-	.cma_write = ol_shm_cma_write,
+	.split_write = ol_shm_cma_write,
 };
 
 int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
@@ -186,7 +189,8 @@ int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
 
 	if (!link)
 		return ol_fail_system(ENOMEM, "open the shm link");
-	link->base = (struct ol_link){.ops = &ops, .host = host, .kind = OL_LINK_SHM};
+	link->base =
+		(struct ol_link){.ops = &ops, .cma = &cma_ops, .host = host, .kind = OL_LINK_SHM};
 	link->until_review = 1;
 	link->proof = ol_random();
 	link->segment_fd = link->alive_fd = link->reply_fd = -1;

@@ -82,7 +82,7 @@ static bool drained(struct ol_channel *channel)
 	return ol_sq_outstanding(sq) == sq->probing || ol_sq_passed(sq, ol_sq_serial(sq));
 }
 
-static int rdma(struct ol_channel *channel, struct ol_rdma_req *request)
+static int post_rdma(struct ol_channel *channel, struct ol_rdma_req *request)
 {
 	return ol_sq_rdma(&channel_of(channel)->sq, request);
 }
@@ -444,8 +444,8 @@ static void drop_reg(struct ol_link *link, struct ol_reg *reg)
 		ol_progress_defer(link->host->progress, &iface_of(link)->device->purge);
 }
 
-static int mw(struct ol_channel *base, const struct ol_reg *reg, struct iovec memory,
-	      unsigned access, struct ol_mw **made)
+static int bind_mw(struct ol_channel *base, const struct ol_reg *reg, struct iovec memory,
+		   unsigned access, struct ol_mw **made)
 {
 	struct rc_channel *channel = channel_of(base);
 
@@ -474,12 +474,15 @@ static const struct ol_link_ops ops = {
 	.stop = stop,
 	.destroy = destroy,
 	.alive = alive,
-	.rdma = rdma,
+};
+
+static const struct ol_rdma_ops rdma_ops = {
+	.post = post_rdma,
 	.permit = permit,
 	.find_reg = find_reg,
 	.make_reg = make_reg,
 	.drop_reg = drop_reg,
-	.mw = mw,
+	.bind_mw = bind_mw,
 	.invalidate_mw = invalidate,
 };
 
@@ -489,6 +492,7 @@ void ol_rc_open(struct ol_verbs_iface *iface)
 
 	rc->link = (struct ol_link){
 		.ops = &ops,
+		.rdma = &rdma_ops,
 		.host = iface->host,
 		.kind = OL_LINK_RC,
 		.rdma_max = ol_min(iface->device->port.message_max, RDMA_MAX),

@@ -149,6 +149,9 @@ static int send_cm_msg(struct ol_link *link, const struct ol_name *to, const voi
 
 static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 {
+	/* A datagram is never segmented, and the longest does not fit a packet of 1024 bytes. */
+	if (link->host->datagram && ol_min(link->host->name.mtu, peer->mtu) <= IBV_MTU_1024)
+		return false;
 	return ol_hca_port_reaches(&iface_of(link)->device->port, peer);
 }
 

@@ -11,7 +11,7 @@
 
 /* A peer has one from its first step until it is ready. */
 struct ol_handshake {
-	struct ol_peer *peer;
+	struct ol_conn *conn;
 	struct ol_link *cm_link; /* that the peer has answered on */
 	struct ol_timer timer;
 	struct ol_work_item switch_link;
@@ -36,22 +36,24 @@ struct ol_handshake {
 };
 
 /* dial.c: sends, repeats and times the steps. */
-void ol_connect(struct ol_peer *peer);
-struct ol_handshake *ol_handshake_begin(struct ol_peer *peer);
-void ol_handshake_step(struct ol_peer *peer, enum ol_conn_state state);
+void ol_cm_connect(struct ol_conn *conn);
+struct ol_handshake *ol_handshake_begin(struct ol_conn *conn);
+void ol_handshake_step(struct ol_conn *conn, enum ol_conn_state state);
 /* Whether a peer that answered over the network is on this node: it had only just started. */
-bool ol_handshake_missed_shm(const struct ol_peer *peer);
+bool ol_handshake_missed_shm(const struct ol_conn *conn);
 /* Gives up the link being tried, and dials again. Safe anywhere. */
-void ol_handshake_switch(struct ol_peer *peer, const char *cause);
+void ol_handshake_switch(struct ol_conn *conn, const char *cause);
 /* In a chore: destroys the channel that was being set up, and keeps the operations. */
-void ol_handshake_drop_half(struct ol_peer *peer);
+void ol_handshake_drop_half(struct ol_conn *conn);
 /* The first frame has come. */
-void ol_connect_complete(struct ol_peer *peer);
+void ol_cm_complete(struct ol_conn *conn);
 /* Ends any handshake, and tells a connected peer that we have dropped it. */
-void ol_connect_abandon(struct ol_peer *peer);
+void ol_cm_abandon(struct ol_conn *conn);
 
 /* answer.c: acts on the peer's steps. */
 void ol_cm_init(struct ol_proto_ep *ep);
+/* Once its links are open. */
+void ol_cm_choose_links(struct ol_proto_ep *ep);
 void ol_cm_stop(struct ol_proto_ep *ep);
 
 #endif

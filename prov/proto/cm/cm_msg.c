@@ -7,7 +7,7 @@
 
 #define COOKIE_PERIOD (8 * OL_SECOND)
 
-_Static_assert(sizeof(((struct ol_proto_ep *)0)->cookie_secret) == crypto_shorthash_KEYBYTES,
+_Static_assert(sizeof(((struct ol_proto_ep *)0)->cm.cookie_secret) == crypto_shorthash_KEYBYTES,
 	       "size");
 
 /* No sodium_init, which aborts without randomness. The hashes need it only to pick faster code. */
@@ -48,7 +48,7 @@ struct ol_cm_msg ol_cm_msg_for(const struct ol_peer *peer, enum ol_cm_msg_type t
 {
 	struct ol_cm_msg msg = ol_cm_msg_make(peer->ep, type, &peer->name, nonce);
 
-	msg.echo = peer->remote_token;
+	msg.echo = peer->conn.remote_token;
 	msg.last_connection = peer->delivery.connection;
 	msg.last_received = peer->delivery.received;
 	return msg;
@@ -113,7 +113,7 @@ static uint64_t cookie_for(const struct ol_proto_ep *ep, const struct ol_cm_msg 
 	uint64_t cookie;
 
 	crypto_shorthash((uint8_t *)&cookie, (const uint8_t *)&input, sizeof(input),
-			 ep->cookie_secret);
+			 ep->cm.cookie_secret);
 	return cookie;
 }
 

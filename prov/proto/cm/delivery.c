@@ -12,7 +12,7 @@ static uint32_t count_messages(const struct ol_stats_flow *flows)
 
 uint32_t ol_delivery_received(const struct ol_peer *peer)
 {
-	return count_messages(peer->stats->rx);
+	return count_messages(peer->conn.stats->rx);
 }
 
 void ol_delivery_acknowledge(struct ol_peer *peer, uint32_t received)
@@ -25,7 +25,7 @@ void ol_delivery_acknowledge(struct ol_peer *peer, uint32_t received)
 static enum ol_delivery_state record_counts(struct ol_peer *peer)
 {
 	const struct ol_delivery told = peer->delivery;
-	const uint32_t sent = count_messages(peer->stats->tx);
+	const uint32_t sent = count_messages(peer->conn.stats->tx);
 
 	peer->delivery = (struct ol_delivery){
 		.incarnation = (uint32_t)peer->name.incarnation,
@@ -35,7 +35,7 @@ static enum ol_delivery_state record_counts(struct ol_peer *peer)
 	};
 	if (told.acknowledged)
 		return told.sent == sent ? OL_DELIVERY_COMPLETE : OL_DELIVERY_LOST;
-	if (!sent || !peer->channel->unconfirmed(peer->channel))
+	if (!sent || !peer->conn.channel->unconfirmed(peer->conn.channel))
 		return OL_DELIVERY_COMPLETE;
 	return ol_peer_is_unreachable(peer) ? OL_DELIVERY_LOST : OL_DELIVERY_UNCONFIRMED;
 }
@@ -43,7 +43,7 @@ static enum ol_delivery_state record_counts(struct ol_peer *peer)
 /* The peer may have sent messages before this side finished the handshake. */
 static bool was_used(const struct ol_peer *peer)
 {
-	return peer->channel && (!peer->handshake || peer->heard);
+	return peer->conn.channel && (!peer->conn.handshake || peer->conn.heard);
 }
 
 void ol_delivery_abandon(struct ol_peer *peer)
@@ -56,12 +56,12 @@ static void add_loss_to_cause(struct ol_peer *peer)
 {
 	char text[OL_LINE_MAX];
 
-	if (!peer->cause)
+	if (!peer->conn.cause)
 		return;
 	snprintf(text, sizeof(text), "%s. Completed sends to it may not have arrived",
-		 peer->cause->bytes);
-	free(peer->cause);
-	peer->cause = ol_err_data_make(text, strlen(text) + 1);
+		 peer->conn.cause->bytes);
+	free(peer->conn.cause);
+	peer->conn.cause = ol_err_data_make(text, strlen(text) + 1);
 }
 
 /* What the operations that fail with a connection amount to. */
@@ -119,7 +119,7 @@ bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
 	if (lost)
 		delivery->state = OL_DELIVERY_LOST;
 	/* When both ends close, neither wanted what was still on its way. */
-	if (!(lost || found.silent_inject) || (ep->closing && peer->error == FI_ENOTCONN))
+	if (!(lost || found.silent_inject) || (ep->closing && peer->conn.error == FI_ENOTCONN))
 		return false;
 	add_loss_to_cause(peer);
 	return true;
@@ -130,10 +130,10 @@ void ol_delivery_report(struct ol_peer *peer)
 	struct ol_proto_ep *ep = peer->ep;
 
 	if (ep->closing) {
-		ol_ep_note_undelivered(ep, peer->error, peer->cause);
+		ol_ep_note_undelivered(ep, peer->conn.error, peer->conn.cause);
 		return;
 	}
-	free(ol_error_text(peer, peer->error));
+	free(ol_error_text(peer, peer->conn.error));
 	ol_list_for_each(node, &ep->transmitters) {
 		const struct ol_tx *tx = ol_container_of(node, struct ol_tx, node);
 		const struct ol_request lost = {
@@ -142,7 +142,7 @@ void ol_delivery_report(struct ol_peer *peer)
 		/* Open MPI before 4.1.7 crashes on an entry with no context, so none is spent idly.
 		 */
 		if (!tx->told)
-			ol_report_transmit_error(peer, &lost, peer->error);
+			ol_report_transmit_error(peer, &lost, peer->conn.error);
 	}
 }
 
@@ -163,19 +163,19 @@ bool ol_delivery_settle(struct ol_peer *peer, const struct ol_cm_msg *msg)
 		return true;
 	}
 	if (delivery->incarnation == (uint32_t)msg->from.incarnation) {
-		ol_peer_fail(peer, FI_ECONNRESET,
+		ol_conn_fail(&peer->conn, FI_ECONNRESET,
 			     "the connection broke with messages on their way");
 	} else {
 		/* The loss was its predecessor's, and must not bar it. */
 		peer->name = ol_name_socket_form(&peer->name);
-		ol_peer_fail(peer, FI_ECONNRESET, "another process has taken its address");
+		ol_conn_fail(&peer->conn, FI_ECONNRESET, "another process has taken its address");
 	}
 	return false;
 }
 
 void ol_delivery_refuse(struct ol_peer *peer)
 {
-	ol_peer_fail_with(peer, FI_ECONNABORTED,
+	ol_conn_fail_with(&peer->conn, FI_ECONNABORTED,
 			  "an earlier message to it was lost, and no later one may take its place",
 			  "to begin anew, remove its address and insert it again");
 }

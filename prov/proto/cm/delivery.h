@@ -15,7 +15,7 @@
 /* The present connection's number, which is the same at both ends and never 0. */
 static inline uint32_t ol_delivery_connection(const struct ol_peer *peer)
 {
-	return (peer->token + peer->remote_token) | 1;
+	return (peer->conn.token + peer->conn.remote_token) | 1;
 }
 
 /* The messages that have come from the peer over the present connection. */

@@ -19,7 +19,6 @@ struct ol_proto_domain {
 	size_t op_count;
 	uint64_t op_serial;
 	struct ol_list eps;
-	unsigned sleepers; /* callers in a blocking wait */
 	bool one_caller;
 
 	struct ol_region *regions;
@@ -34,22 +33,5 @@ struct ol_proto_domain {
 	uint8_t job_key[OL_JOB_KEY_SIZE];
 	bool has_job_key;
 };
-
-/* Both without the baton. The core starts out zeroed. */
-int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_settings *settings,
-			 bool one_caller);
-void ol_proto_domain_close(struct ol_proto_domain *domain);
-
-struct ol_counter;
-
-/* With the baton: deferred work that has started no longer reports to this counter. */
-void ol_proto_domain_forget_counter(struct ol_proto_domain *domain,
-				    const struct ol_counter *counter);
-
-/* Whether an endpoint would have an RDMA device under these settings. */
-int ol_proto_domain_probe_device(const struct ol_settings *settings, struct ol_reason *reason);
-
-/* Whether the settings make it an error to have none. */
-bool ol_proto_domain_needs_device(const struct ol_settings *settings);
 
 #endif

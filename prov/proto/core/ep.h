@@ -21,6 +21,18 @@ struct ol_ep_options {
 	bool reports_unknown_source;
 };
 
+struct ol_peer;
+
+/* How the lower layers call the higher ones, which they do not include. */
+struct ol_ep_upcalls {
+	/* A channel's `deliver`; the owner is the peer. */
+	void (*deliver)(void *owner, const void *frame, size_t length);
+	/* Runs a failing connection's `teardown`. */
+	void (*tear_down)(struct ol_work_item *teardown);
+	/* A connection has ended, after its last frame. `failed`: no other is to be expected. */
+	void (*lost)(struct ol_peer *peer, bool failed);
+};
+
 struct ol_proto_ep {
 	struct ol_proto_domain *domain;
 	struct ol_av_table *av_table;
@@ -43,36 +55,45 @@ struct ol_proto_ep {
 	struct ol_pipeline_config config;
 	struct ol_pipeline *pipeline;
 	struct ol_table peers;
+	const struct ol_ep_upcalls *upcalls;
 
-	/* outbox.c */
-	struct ol_poller worker;
-	struct ol_list pending_peers;
-	struct ol_timer retry;
-	uint64_t retry_delay;
+	struct {
+		struct ol_poller poller;
+		struct ol_list pending_peers; /* whose send queue or CMA queue is not empty */
+		struct ol_timer retry;
+		uint64_t retry_delay;
+	} sendq;
 
-	/* liveness.c */
-	struct ol_list watched_peers;
-	struct ol_timer keepalive_tick;
+	struct {
+		struct ol_list watched; /* of struct ol_conn */
+		struct ol_timer tick;
+	} keepalive;
 
-	/* vigil.c */
 	struct ol_timer recv_watch;
 
-	/* dial.c and answer.c */
-	struct ol_list cm_queue;
-	struct ol_work_item cm_work;
-	unsigned cm_queue_length;
-	struct ol_list queued_connects;
-	unsigned connect_count;
-	uint32_t next_visit; /* a bucket of `peers` */
-	uint32_t probes_owed;
-	uint8_t cookie_secret[16];
+	struct {
+		/* The links that carry handshakes, in the order of trying. Each may be NULL. */
+		struct ol_link *local_link;
+		struct ol_link *fabric_link;
+		struct ol_link *ip_link;
+		struct ol_list queue; /* of received messages, for `work` */
+		unsigned queue_length;
+		struct ol_work_item work;
+		struct ol_list queued_connects; /* of struct ol_conn */
+		unsigned connect_count;		/* in flight */
+		uint32_t next_visit;		/* a bucket of `peers` */
+		uint32_t probes_owed;
+		uint8_t cookie_secret[16];
+	} cm;
 
-	/* unexpected.c and throttle.c */
 	size_t unexpected_count;
 	size_t unexpected_bytes;
-	enum ol_flow_level flow_level;
-	uint8_t share_log; /* of each peer's allowance, in bytes */
-	uint64_t granted;  /* the sum of those that peers may be acting on */
+
+	struct {
+		enum ol_flow_level level;
+		uint8_t share_log; /* each peer's fair eager credit is 2^this bytes */
+		uint64_t granted;  /* the sum of the credits that peers may be using */
+	} flow;
 };
 
 /* Whether peers may leave their reads and writes to the adapter. */
@@ -81,48 +102,10 @@ static inline bool ol_ep_has_native_keys(const struct ol_proto_ep *ep)
 	return ep->domain->provider_keys && !ep->options.counts_accesses;
 }
 
-/* Gives the port its name. It answers nobody until it is started. */
-int ol_ep_open(struct ol_proto_ep *ep, struct ol_proto_domain *domain,
-	       const struct ol_ep_options *options);
+/* Counts an endpoint of this process in, with 1, or out, with -1. */
+void ol_ep_count(int change);
 
-/* `listens`: see struct ol_link_host. */
-int ol_ep_start(struct ol_proto_ep *ep, struct ol_av_table *av_table,
-		const struct ol_pipeline_config *config, bool listens);
-
-/*
- * Delivers what was accepted, until a peer timeout passes in vain, and drops the rest. The port is
- * closed in any case; an error means that a live or dead peer has missed something.
- */
-int ol_ep_close(struct ol_proto_ep *ep);
-
-/* While it closes: tells the user of such a loss, and makes `error` its result. */
-void ol_ep_note_undelivered(struct ol_proto_ep *ep, int error, const struct ol_err_data *cause);
-
-/* A port's part, at least 1, of something that is limited for the whole process. */
+/* One endpoint's part, at least 1, of something that is limited for the whole process. */
 unsigned ol_ep_share(unsigned total);
-
-/* Call it when an address has left the directory. */
-void ol_ep_forget(struct ol_proto_ep *ep, fi_addr_t address);
-
-/* Starts any transmit. */
-int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request);
-
-/* True if a transmit with this context had not begun, and has now failed with FI_ECANCELED. */
-bool ol_ep_cancel(struct ol_proto_ep *ep, void *context);
-
-/*
- * For a context that is closing, and reports nowhere any more. Its injects still go; on return no
- * other operation of `sender` or `rx` uses the application's memory.
- */
-void ol_ep_abort_context(struct ol_proto_ep *ep, struct ol_tx *sender, struct ol_rx *rx);
-
-/* Call it after a post that has left `poll_budget` negative. */
-void ol_ep_renew_poll_budget(struct ol_proto_ep *ep);
-
-/* Writes the port's queue depths and oldest operations to its counters. */
-void ol_ep_snapshot(struct ol_proto_ep *ep);
-
-/* When the last blocked caller wakes: from now on, what was published grows old again. */
-void ol_domain_age_snapshots(struct ol_proto_domain *domain);
 
 #endif

@@ -1,5 +1,6 @@
 #include "proto/core/failure.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -39,9 +40,9 @@ struct ol_err_data *ol_failure_text(const struct ol_peer *peer, const char *caus
 	char text[OL_LINE_MAX];
 	int length = 0;
 
-	if (peer->stats && peer->stats->rank >= 0)
-		length = snprintf(text, sizeof(text), "rank %d on %s, ", peer->stats->rank,
-				  peer->stats->host);
+	if (peer->conn.stats && peer->conn.stats->rank >= 0)
+		length = snprintf(text, sizeof(text), "rank %d on %s, ", peer->conn.stats->rank,
+				  peer->conn.stats->host);
 	snprintf(text + length, sizeof(text) - length, "peer %s: %s; %s",
 		 ol_name_text(&peer->name, name), cause, remedy);
 	return ol_err_data_make(text, strlen(text) + 1);
@@ -57,8 +58,8 @@ struct ol_err_data *ol_error_text(const struct ol_peer *peer, int error)
 {
 	if (error == FI_ECANCELED)
 		return NULL;
-	if (peer->cause && error == peer->error)
-		return ol_announce(peer->cause->bytes);
+	if (peer->conn.cause && error == peer->conn.error)
+		return ol_announce(peer->conn.cause->bytes);
 
 	const char *cause = error == FI_EACCES
 				    ? "it has no region with that key, range and permission"
@@ -82,4 +83,59 @@ void ol_report_transmit_error(const struct ol_peer *peer, const struct ol_reques
 	else
 		free(err_data);
 	ol_counter_count(request->counter, true);
+}
+
+void ol_conn_fail_with(struct ol_conn *conn, int error, const char *cause, const char *remedy)
+{
+	struct ol_peer *peer = conn->peer;
+	struct ol_proto_ep *ep = peer->ep;
+
+	conn->discards |= error == FI_ENOMEM || error == FI_ENORX;
+	if (conn->state == OL_CONN_FAILING)
+		return;
+	conn->cause = ol_failure_text(peer, cause, remedy);
+	/* FI_ENOTCONN is an orderly close. */
+	if (error != FI_ENOTCONN && !ep->closing) {
+		ol_warn("%s", conn->cause ? conn->cause->bytes : cause);
+		ep->stats->peer_failures++;
+	}
+	conn->error = error;
+	ol_conn_set_state(conn, OL_CONN_FAILING);
+	peer->failed_after = ep->domain->op_serial;
+	peer->short_limit = 0;
+	ol_progress_defer(&ep->domain->progress, &conn->teardown);
+}
+
+void ol_conn_fail(struct ol_conn *conn, int error, const char *format, ...)
+{
+	char cause[OL_LINE_MAX / 2];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(cause, sizeof(cause), format, arguments);
+	va_end(arguments);
+	ol_conn_fail_with(conn, error, cause, ol_remedy_for(error));
+}
+
+void ol_conn_reject(struct ol_conn *conn, const char *what)
+{
+	conn->discards = true;
+	ol_conn_fail(conn, FI_EIO, "it sent %s", what);
+}
+
+bool ol_peer_is_unreachable(const struct ol_peer *peer)
+{
+	const struct ol_conn *conn = &peer->conn;
+	const int error = conn->error;
+
+	return peer->gone || error == FI_ETIMEDOUT || error == FI_ECONNREFUSED ||
+	       error == FI_EHOSTUNREACH || error == FI_EKEYREJECTED ||
+	       (conn->channel && conn->link->attr.local && !conn->link->ops->alive(conn->bottom));
+}
+
+void ol_ep_note_undelivered(struct ol_proto_ep *ep, int error, const struct ol_err_data *cause)
+{
+	ol_alert("an endpoint is closing with messages undelivered: %s",
+		 cause ? cause->bytes : fi_strerror(error));
+	ep->close_error = -error;
 }

@@ -8,6 +8,26 @@
 
 #include "proto/core/peer.h"
 
+/*
+ * Ends the connection soon, and with it every operation, giving `error` and the cause. It is safe
+ * to call anywhere and repeatedly; the first cause stands.
+ */
+OL_COLD OL_PRINTF(3, 4) void ol_conn_fail(struct ol_conn *conn, int error, const char *format, ...);
+
+/* Likewise, where the usual remedy for `error` would mislead. */
+OL_COLD void ol_conn_fail_with(struct ol_conn *conn, int error, const char *cause,
+			       const char *remedy);
+
+/* Likewise, for a frame that breaks the protocol. */
+OL_COLD void ol_conn_reject(struct ol_conn *conn, const char *what);
+
+/* For a failing connection: whether the peer is dead or cut off, so that another would fail too. */
+bool ol_peer_is_unreachable(const struct ol_peer *peer);
+
+/* While an endpoint closes: tells the user that messages were lost, and makes `error` its result.
+ */
+void ol_ep_note_undelivered(struct ol_proto_ep *ep, int error, const struct ol_err_data *cause);
+
 /* What a user can do about a positive FI_E* code that ended a connection or an operation. */
 const char *ol_remedy_for(int error);
 

@@ -1,18 +1,16 @@
 #include "proto/core/flow.h"
 
-#include "proto/cm/keepalive.h"
 #include "proto/core/sendq.h"
 
-/* Base-2 logarithms of bytes. From the last two on, a link's own window is the tighter bound. */
+/* Eager credits, as base-2 logarithms of bytes. No link has more in flight than the greatest. */
 #define CREDIT_LEAST 6
-#define WINDOW_SHM 19
-#define WINDOW_NETWORK 20
+#define CREDIT_GREATEST 20
 
 _Static_assert(1 << CREDIT_LEAST == OL_ALWAYS_EAGER_MAX, "less would change nothing");
 
 static uint8_t window_of(const struct ol_peer *peer)
 {
-	return peer->link->kind == OL_LINK_SHM ? WINDOW_SHM : WINDOW_NETWORK;
+	return peer->conn.link->attr.window_log;
 }
 
 static uint8_t log_of(uint64_t bytes)
@@ -23,7 +21,7 @@ static uint8_t log_of(uint64_t bytes)
 /* As on the wire, where 0 means any amount. */
 uint8_t ol_flow_credit_log(const struct ol_peer *peer)
 {
-	return peer->told_log < window_of(peer) ? peer->told_log : 0;
+	return peer->rx_flow.told_log < window_of(peer) ? peer->rx_flow.told_log : 0;
 }
 
 static void tell(struct ol_peer *peer)
@@ -31,25 +29,25 @@ static void tell(struct ol_peer *peer)
 	const struct ol_wire_control control = {
 		.header = {.type = OL_FLOW,
 			   .flags = ol_flow_credit_log(peer),
-			   .id = ++peer->told_serial},
-		.value = peer->ep->flow_level,
+			   .id = ++peer->rx_flow.told_serial},
+		.value = peer->ep->flow.level,
 	};
 
-	peer->told_level = peer->ep->flow_level;
+	peer->rx_flow.told_level = peer->ep->flow.level;
 	ol_send_control_slow(peer, control);
-	ol_keepalive_watch(peer);
+	ol_keepalive_watch(&peer->conn);
 }
 
 static uint64_t granted_to(const struct ol_peer *peer)
 {
-	return peer->granted_log ? UINT64_C(1) << peer->granted_log : 0;
+	return peer->rx_flow.granted_log ? UINT64_C(1) << peer->rx_flow.granted_log : 0;
 }
 
 static void grant_credit(struct ol_peer *peer, uint8_t log)
 {
-	peer->ep->granted -= granted_to(peer);
-	peer->granted_log = peer->told_log = log;
-	peer->ep->granted += granted_to(peer);
+	peer->ep->flow.granted -= granted_to(peer);
+	peer->rx_flow.granted_log = peer->rx_flow.told_log = log;
+	peer->ep->flow.granted += granted_to(peer);
 }
 
 static uint64_t for_each_peer(const struct ol_proto_ep *ep, uint64_t bytes)
@@ -59,29 +57,30 @@ static uint64_t for_each_peer(const struct ol_proto_ep *ep, uint64_t bytes)
 
 static uint8_t share_of(const struct ol_peer *peer)
 {
-	return ol_min(peer->ep->share_log, window_of(peer));
+	return ol_min(peer->ep->flow.share_log, window_of(peer));
 }
 
 /* Less than its share while others have yet to give theirs back, so that some is always left. */
 static uint8_t affordable(const struct ol_peer *peer)
 {
 	const struct ol_proto_ep *ep = peer->ep;
-	const uint64_t budget = ep->flow_level ? 0 : ep->domain->settings.unexpected_bytes / 2;
-	const uint64_t taken = ol_min(ep->granted - granted_to(peer), budget);
+	const uint64_t budget = ep->flow.level ? 0 : ep->domain->settings.unexpected_bytes / 2;
+	const uint64_t taken = ol_min(ep->flow.granted - granted_to(peer), budget);
 
 	return ol_min(share_of(peer), log_of(for_each_peer(ep, budget - taken)));
 }
 
 void ol_flow_review(struct ol_peer *peer)
 {
-	if (peer->state != OL_CONN_READY || !peer->granted_log ||
-	    peer->told_log < peer->granted_log || peer->told_log == share_of(peer))
+	if (peer->conn.state != OL_CONN_READY || !peer->rx_flow.granted_log ||
+	    peer->rx_flow.told_log < peer->rx_flow.granted_log ||
+	    peer->rx_flow.told_log == share_of(peer))
 		return;
-	if (peer->told_log > share_of(peer)) {
-		peer->told_log = share_of(peer);
+	if (peer->rx_flow.told_log > share_of(peer)) {
+		peer->rx_flow.told_log = share_of(peer);
 		tell(peer);
 		ol_send_control(peer, OL_PING, OL_CREDIT_RECLAIM_ID, 0);
-	} else if (affordable(peer) > peer->told_log) {
+	} else if (affordable(peer) > peer->rx_flow.told_log) {
 		grant_credit(peer, affordable(peer));
 		tell(peer);
 	}
@@ -89,7 +88,7 @@ void ol_flow_review(struct ol_peer *peer)
 
 void ol_flow_credit_reclaimed(struct ol_peer *peer)
 {
-	grant_credit(peer, peer->told_log);
+	grant_credit(peer, peer->rx_flow.told_log);
 	ol_flow_review(peer);
 }
 
@@ -101,10 +100,10 @@ static void share_out(struct ol_proto_ep *ep)
 {
 	const uint8_t log =
 		ol_min(log_of(for_each_peer(ep, ep->domain->settings.unexpected_bytes / 4)),
-		       WINDOW_NETWORK + 1);
+		       CREDIT_GREATEST + 1);
 
-	if (log != ep->share_log + 1)
-		ep->share_log = log;
+	if (log != ep->flow.share_log + 1)
+		ep->flow.share_log = log;
 }
 
 void ol_flow_open(struct ol_peer *peer)
@@ -118,7 +117,7 @@ void ol_flow_open(struct ol_peer *peer)
 void ol_flow_start(struct ol_peer *peer)
 {
 	ol_flow_review(peer);
-	if (peer->ep->flow_level > peer->told_level && !peer->ep->options.datagram)
+	if (peer->ep->flow.level > peer->rx_flow.told_level && !peer->ep->options.datagram)
 		tell(peer);
 }
 
@@ -133,74 +132,74 @@ void ol_flow_tighten(struct ol_peer *peer)
 	const struct ol_settings *settings = &ep->domain->settings;
 
 	if (ep->unexpected_count >= settings->unexpected_count) {
-		if (ep->flow_level != OL_FLOW_HOLD)
+		if (ep->flow.level != OL_FLOW_HOLD)
 			ol_alert(
 				"%zu messages have no receive, so senders are held back until some "
 				"are received; if the job stalls, raise FI_ONLOAD_UNEXPECTED_COUNT",
 				settings->unexpected_count);
-		ep->flow_level = OL_FLOW_HOLD;
-	} else if (ep->unexpected_bytes >= settings->unexpected_bytes / 2 && !ep->flow_level) {
-		ep->flow_level = OL_FLOW_RNDV;
+		ep->flow.level = OL_FLOW_HOLD;
+	} else if (ep->unexpected_bytes >= settings->unexpected_bytes / 2 && !ep->flow.level) {
+		ep->flow.level = OL_FLOW_RNDV;
 	}
-	if (ep->flow_level > peer->told_level && !ep->options.datagram)
+	if (ep->flow.level > peer->rx_flow.told_level && !ep->options.datagram)
 		tell(peer);
 }
 
 void ol_flow_loosen(struct ol_proto_ep *ep)
 {
 	const struct ol_settings *settings = &ep->domain->settings;
-	enum ol_flow_level flow_level = ep->flow_level;
+	enum ol_flow_level flow_level = ep->flow.level;
 
 	if (ep->unexpected_count < settings->unexpected_count - settings->unexpected_count / 8)
 		flow_level = ep->unexpected_bytes > settings->unexpected_bytes / 4 ? OL_FLOW_RNDV
 										   : OL_FLOW_FREE;
-	if (flow_level >= ep->flow_level)
+	if (flow_level >= ep->flow.level)
 		return;
-	ep->flow_level = flow_level;
+	ep->flow.level = flow_level;
 	ol_for_each_peer(peer, ep) {
 		/* One that came meanwhile was allowed next to nothing. */
 		ol_flow_review(peer);
-		if (peer->told_level > flow_level)
+		if (peer->rx_flow.told_level > flow_level)
 			tell(peer);
 	}
 }
 
 void ol_credit_set(struct ol_peer *peer, uint8_t log)
 {
-	peer->credit_log = log >= CREDIT_LEAST && log <= WINDOW_NETWORK ? log : 0;
+	peer->tx_flow.credit_log = log >= CREDIT_LEAST && log <= CREDIT_GREATEST ? log : 0;
 }
 
 void ol_flow_arrive(struct ol_peer *peer, const struct ol_wire_control *control)
 {
 	/* An unordered channel may bring an older one later. */
-	if ((int32_t)(control->header.id - peer->flow_serial) <= 0)
+	if ((int32_t)(control->header.id - peer->tx_flow.serial) <= 0)
 		return;
-	peer->flow_serial = control->header.id;
-	peer->flow_level = ol_min(control->value, OL_FLOW_HOLD);
+	peer->tx_flow.serial = control->header.id;
+	peer->tx_flow.level = ol_min(control->value, OL_FLOW_HOLD);
 	ol_credit_set(peer, control->header.flags);
-	if (peer->flow_level == OL_FLOW_HOLD)
-		ol_keepalive_watch(peer);
+	if (peer->tx_flow.level == OL_FLOW_HOLD)
+		ol_keepalive_watch(&peer->conn);
 	ol_sendq_update_short_limit(peer);
 }
 
 /* The answer follows any throttle that the messages before it have earned. */
 static void ask_for_more(struct ol_peer *peer)
 {
-	if (peer->spent_when_asked)
+	if (peer->tx_flow.spent_when_asked)
 		return;
-	peer->spent_when_asked = peer->spent;
+	peer->tx_flow.spent_when_asked = peer->tx_flow.spent;
 	ol_send_control(peer, OL_PING, OL_CREDIT_RENEW_ID, 0);
 }
 
 void ol_credit_renew(struct ol_peer *peer)
 {
-	peer->spent -= peer->spent_when_asked;
-	peer->spent_when_asked = 0;
+	peer->tx_flow.spent -= peer->tx_flow.spent_when_asked;
+	peer->tx_flow.spent_when_asked = 0;
 }
 
 bool ol_credit_covers(struct ol_peer *peer, size_t length)
 {
-	if (peer->spent + length <= 1U << peer->credit_log)
+	if (peer->tx_flow.spent + length <= 1U << peer->tx_flow.credit_log)
 		return true;
 	ask_for_more(peer);
 	return false;
@@ -208,7 +207,7 @@ bool ol_credit_covers(struct ol_peer *peer, size_t length)
 
 void ol_credit_spend(struct ol_peer *peer, size_t length)
 {
-	peer->spent += (uint32_t)length;
-	if (peer->spent > 1U << peer->credit_log >> 1)
+	peer->tx_flow.spent += (uint32_t)length;
+	if (peer->tx_flow.spent > 1U << peer->tx_flow.credit_log >> 1)
 		ask_for_more(peer);
 }

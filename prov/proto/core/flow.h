@@ -11,9 +11,6 @@
 
 #include "proto/core/peer.h"
 
-/* So much is kept in the place of an offer, so nothing would be gained by offering it. */
-#define OL_ALWAYS_EAGER_MAX 64
-
 /* The ids of pings, which no operation has. */
 enum {
 	OL_CREDIT_RENEW_ID = 1, /* its answer renews an allowance */
@@ -43,25 +40,28 @@ void ol_credit_spend(struct ol_peer *peer, size_t length);
 /* The longest message that may be sent whole. */
 static inline size_t ol_eager_limit(const struct ol_peer *peer)
 {
-	if (peer->flow_level)
+	if (peer->tx_flow.level)
 		return OL_ALWAYS_EAGER_MAX;
-	return peer->credit_log ? ol_min(peer->eager_max, 1U << peer->credit_log) : peer->eager_max;
+	return peer->tx_flow.credit_log
+		       ? ol_min(peer->conn.eager_max, 1U << peer->tx_flow.credit_log)
+		       : peer->conn.eager_max;
 }
 
 /* For the short path: spends from an allowance, unless it is time to ask for more. */
 OL_INLINE bool ol_credit_spend_short(struct ol_peer *peer, size_t length)
 {
-	if (!peer->short_limit || peer->flow_level || !peer->credit_log ||
-	    length > peer->eager_max ||
-	    peer->spent + length > 1U << peer->credit_log >> !peer->spent_when_asked)
+	if (!peer->short_limit || peer->tx_flow.level || !peer->tx_flow.credit_log ||
+	    length > peer->conn.eager_max ||
+	    peer->tx_flow.spent + length > 1U << peer->tx_flow.credit_log >>
+		    !peer->tx_flow.spent_when_asked)
 		return false;
-	peer->spent += (uint32_t)length;
+	peer->tx_flow.spent += (uint32_t)length;
 	return true;
 }
 
 static inline bool ol_credit_applies(const struct ol_peer *peer, size_t length)
 {
-	return peer->credit_log && length > OL_ALWAYS_EAGER_MAX;
+	return peer->tx_flow.credit_log && length > OL_ALWAYS_EAGER_MAX;
 }
 
 #endif

@@ -20,63 +20,108 @@ enum {
 
 struct ol_op {
 	struct ol_list held;   /* in peer->ops */
-	struct ol_list queued; /* in one of the peer's outbox lists, or none */
+	struct ol_list queued; /* in one of the send queue's lists, in the CMA queue, or in none */
 	struct ol_peer *peer;
 	uint32_t id;
-	uint32_t remote_id;
+
+	/* The fields from here to `request` start out as zero. */
+	uint32_t remote_id; /* of the peer's half of the same transfer */
 	/*
-	 * Called when it is first in an outbox list. Returns false if it could do nothing. It is
-	 * called again until it leaves the list or finishes.
+	 * Called while the operation is first in a list of the send queue, until it leaves the list
+	 * or finishes. Returns false if it could do nothing.
 	 */
 	bool (*send)(struct ol_op *op);
-	/* Tells whoever waits for it, just before it is freed. May be NULL. */
+	/* Reports its end, just before it is freed. May be NULL. */
 	void (*report)(struct ol_op *op, int error);
-	uint64_t length; /* bytes to move */
-	uint64_t moved;	 /* bytes that have arrived, or that a copy has moved */
-	uint64_t cursor; /* bytes sent; of a sink, where the tail that it read itself begins */
-	int error;	 /* that it finishes with when it is no longer busy */
-	uint32_t replies_owed;
-	uint32_t split_id; /* of a sink that has invited its source to write */
-	uint8_t awaits;
-	uint8_t remote_count;
+
+	/* Its progress, in bytes. */
+	uint64_t length;
+	uint64_t moved; /* arrived in frames, or moved by RDMA */
+	uint64_t sent;	/* in frames */
+
+	/* Its state. */
+	int error;	       /* that it will finish with, once `ended` */
+	uint32_t replies_owed; /* to the pieces of an atomic */
+	uint8_t awaits;	       /* OL_AWAITS_* */
+	bool posted;	       /* by the application */
+	bool short_path;       /* so it is in no list of the send queue, and holds nothing */
+	bool in_requests;      /* `queued` is in the send queue's requests */
+	bool begun;	       /* it has passed its fence, and counts as an open request */
+	bool barrier;	       /* later requests wait for it */
+	bool busy;	       /* RDMA, or a work item outside the baton, is using its memory */
+	bool ended;	       /* ol_op_finish has been called, and has had to wait */
+	bool answers;	       /* when it finishes, the peer gets OL_DONE */
+	bool no_reg;	       /* its memory could not be registered */
+	bool writes_split;     /* `split_write` is in use */
+
+	/* What it holds, and gives back when it finishes. */
+	bool lends; /* the pipe may be reading its memory */
 	uint8_t reg_count;
 	uint8_t mw_count;
 	uint8_t region_count;
-	bool posted;	 /* by the application */
-	bool short_path; /* posted by a short path: it is in no outbox list, and holds nothing */
-	bool in_requests;
-	bool no_reg;
-	bool begun;   /* a posted one that has passed its fence */
-	bool barrier; /* later requests wait for it */
-	bool busy;    /* a copy, or a chore outside the baton, is using its memory */
-	bool ended;   /* while it was busy */
-	bool answers; /* when it finishes, the peer gets OL_DONE */
-	bool lends;   /* the peer's pipe may be reading its memory */
+	uint32_t split_id; /* of a split copy into its memory; 0: none */
 	void *inject_copy;
-	void *buffer; /* allocated, and freed with it */
-	uint64_t serial;
-	uint64_t backlog; /* its part of the task's */
+	void *buffer;	  /* from malloc */
+	uint64_t backlog; /* its part of the domain's */
+	uint64_t serial;  /* its age among the domain's operations */
 
 	/* The fields from here on are set only by those who use them. */
-	/* For a peer's operation: `local`, and what its completion needs. */
-	struct ol_request request;
-	struct ol_range remote_iov[OL_VECTOR_MAX];
-	struct ol_reg *regs[OL_VECTOR_MAX];
-	struct ol_mw *mws[OL_VECTOR_MAX]; /* for those pins that need one, in their order */
-	unsigned reg_access;
-	unsigned rdma_flags;
-	size_t piece_max;
-	struct ol_rdma_req rdma;
+	struct ol_request
+		request; /* when serving a peer, only `local` and the completion's fields */
 	struct ol_work_item work_item;
-	struct ol_wire_control control;
-	struct ol_receive *receive;
-	struct ol_rx *rx;
-	uint64_t message_length;
-	uint64_t read_time; /* that a sink has spent reading */
-	bool decided;	    /* whether to stream */
-	bool streaming;	    /* a sink has asked for OL_DATA */
-	struct ol_list region_node;
-	struct ol_region *regions[OL_VECTOR_MAX];
+
+	/* Registrations of the parts of `request.local`. */
+	struct {
+		struct ol_reg *regs[OL_VECTOR_MAX];
+		struct ol_mw *mws[OL_VECTOR_MAX]; /* for those that need one, in their order */
+		unsigned access;
+	} memory;
+
+	/* The peer's memory, for RDMA or CMA. */
+	struct {
+		struct ol_range iov[OL_VECTOR_MAX];
+		unsigned count;
+	} remote;
+
+	struct {
+		struct ol_rdma_req request; /* for the piece in flight */
+		unsigned flags;		    /* for the last piece */
+		size_t piece_max;
+	} rdma;
+
+	/* A message or access of the peer's: where it is reported. */
+	struct {
+		struct ol_rx *rx;
+		struct ol_receive *receive;
+		uint64_t length; /* of the whole message, which may be more than fits */
+	} incoming;
+
+	/* The receiver of a rendezvous. */
+	struct {
+		uint64_t tail;	    /* the bytes from here on have been read by CMA */
+		uint64_t read_time; /* spent on that */
+		bool decided;	    /* between CMA and a CTS */
+		bool streaming;	    /* a CTS has been sent */
+	} fetch;
+
+	/* The sender of a rendezvous, writing its part of the receiver's split copy. */
+	struct {
+		uint64_t length;
+		uint64_t offset;
+		uint32_t id;
+	} split_write;
+
+	/* The regions that a peer's access is using. */
+	struct {
+		struct ol_list node; /* in the domain's region users */
+		struct ol_region *regions[OL_VECTOR_MAX];
+	} target;
+
+	/* A reply that waits for room. */
+	union {
+		struct ol_wire_control control;
+		uint32_t result_offset; /* of the fetched values in `buffer`, within their atomic */
+	};
 };
 
 void ol_op_pool_init(struct ol_pool *pool);
@@ -105,6 +150,7 @@ OL_INLINE void ol_op_set_up(struct ol_op *op, struct ol_peer *peer)
 	       offsetof(struct ol_op, error) - offsetof(struct ol_op, remote_id));
 	__asm__ volatile("" ::: "memory");
 	memset(&op->error, 0, offsetof(struct ol_op, request) - offsetof(struct ol_op, error));
+	ol_assert_baton(&peer->ep->domain->progress.baton);
 	op->peer = peer;
 	op->serial = ++peer->ep->domain->op_serial;
 	ol_list_init(&op->queued);
@@ -129,22 +175,14 @@ static inline struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsign
 	return op && op->id == id && op->peer == peer && (op->awaits & awaits) ? op : NULL;
 }
 
-/* Reports, answers and frees it; not before its memory is out of everyone's reach. */
-void ol_op_finish(struct ol_op *op, int error);
-
-/* Clears `busy`. False if the operation had ended meanwhile, and is now gone. */
-bool ol_op_resume(struct ol_op *op);
-
-void ol_op_drop_regs(struct ol_op *op);
-
-/* The same in its chore, outside the baton where that is slow. Returns as ol_op_resume. */
-bool ol_op_drop_regs_slow(struct ol_op *op);
-
-/* Ends its invitation, if it has one. False while the peer is still writing a piece. */
-bool ol_op_close_split(struct ol_op *op);
-
-/* The `report` of a posted operation. */
-void ol_op_report(struct ol_op *op, int error);
+/* Frees an operation that holds nothing and is in no queue. Others need ol_op_finish. */
+OL_INLINE void ol_op_release(struct ol_op *op, struct ol_proto_domain *domain)
+{
+	ol_list_unlink(&op->held);
+	op->peer = NULL;
+	domain->op_count--;
+	ol_pool_put(&domain->ops, op);
+}
 
 /* A request's header, with the flags that every kind shares. */
 static inline struct ol_wire_header ol_op_header(const struct ol_op *op, enum ol_frame_type type)

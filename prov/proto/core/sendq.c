@@ -1,8 +1,5 @@
 #include "proto/core/sendq.h"
 
-#include "proto/cm/keepalive.h"
-#include "proto/core/flow.h"
-#include "proto/rndv/rndv.h"
 #include "stats/stats.h"
 
 #define BATCH 64 /* operations from one list in one pass */
@@ -11,28 +8,30 @@
 
 void ol_sendq_update_short_limit(struct ol_peer *peer)
 {
-	const bool open = peer->state == OL_CONN_READY && ol_list_empty(&peer->requests) &&
-			  !peer->barriers && peer->flow_level != OL_FLOW_HOLD &&
-			  !ol_keepalive_must_start(peer);
+	const bool open = peer->conn.state == OL_CONN_READY &&
+			  ol_list_empty(&peer->sendq.requests) && !peer->sendq.barriers &&
+			  peer->tx_flow.level != OL_FLOW_HOLD &&
+			  !ol_keepalive_must_start(&peer->conn);
 
 	if (!open)
 		peer->short_limit = 0;
-	else if (peer->flow_level || peer->credit_log)
+	else if (peer->tx_flow.level || peer->tx_flow.credit_log)
 		peer->short_limit = 1 + OL_ALWAYS_EAGER_MAX;
 	else
-		peer->short_limit = 1 + peer->eager_max;
+		peer->short_limit = 1 + peer->conn.eager_max;
 }
 
 static bool may_begin(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
 
-	if (peer->barriers || (peer->flow_level == OL_FLOW_HOLD && (op->request.kind & FI_SEND)))
+	if (peer->sendq.barriers ||
+	    (peer->tx_flow.level == OL_FLOW_HOLD && (op->request.kind & FI_SEND)))
 		return false;
 	if (!(op->request.flags & FI_FENCE))
 		return true;
-	return !peer->open_requests &&
-	       ((peer->channel->gives & OL_ORDERED) || peer->channel->drained(peer->channel));
+	return !peer->sendq.open_requests && ((peer->conn.channel->gives & OL_ORDERED) ||
+					      peer->conn.channel->drained(peer->conn.channel));
 }
 
 static bool send_request(struct ol_op *op)
@@ -43,9 +42,10 @@ static bool send_request(struct ol_op *op)
 		if (!may_begin(op))
 			return false;
 		op->begun = true;
-		peer->open_requests++;
+		peer->sendq.open_requests++;
 		if (op->request.kind) {
-			ol_stats_count(&peer->stats->tx[ol_class_of(op->request.kind)], op->length);
+			ol_stats_count(&peer->conn.stats->tx[ol_class_of(op->request.kind)],
+				       op->length);
 			ol_stats_count_size(peer->ep->stats, op->length);
 		}
 	}
@@ -56,9 +56,9 @@ void ol_sendq_request_ended(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
 
-	peer->open_requests--;
+	peer->sendq.open_requests--;
 	if (op->barrier) {
-		peer->barriers--;
+		peer->sendq.barriers--;
 		ol_sendq_update_short_limit(peer);
 	}
 }
@@ -70,7 +70,7 @@ static int flush_list(struct ol_list *list, int limit)
 	for (; sent < limit && !ol_list_empty(list); sent++) {
 		struct ol_op *op = ol_list_first(list, struct ol_op, queued);
 
-		if (op->peer->state != OL_CONN_READY ||
+		if (op->peer->conn.state != OL_CONN_READY ||
 		    !(op->in_requests ? send_request(op) : op->send(op)))
 			break;
 	}
@@ -79,8 +79,9 @@ static int flush_list(struct ol_list *list, int limit)
 
 void ol_sendq_retry_later(struct ol_proto_ep *ep)
 {
-	if (!ol_timer_armed(&ep->retry))
-		ol_timer_arm(&ep->domain->progress.timers, &ep->retry, ol_now() + ep->retry_delay);
+	if (!ol_timer_armed(&ep->sendq.retry))
+		ol_timer_arm(&ep->domain->progress.timers, &ep->sendq.retry,
+			     ol_now() + ep->sendq.retry_delay);
 }
 
 /* Nothing tells us of new room, so a stalled peer listens for every frame and runs a timer. */
@@ -91,9 +92,9 @@ static void set_stalled(struct ol_peer *peer, bool stalled)
 
 	if (stalled)
 		ol_sendq_retry_later(ep);
-	if (stalled == peer->stalled)
+	if (stalled == peer->sendq.stalled)
 		return;
-	peer->stalled = stalled;
+	peer->sendq.stalled = stalled;
 	ep->stats->stalls += stalled;
 	if (stalled)
 		ol_progress_add_listener(progress);
@@ -104,20 +105,21 @@ static void set_stalled(struct ol_peer *peer, bool stalled)
 void ol_sendq_stop(struct ol_peer *peer)
 {
 	set_stalled(peer, false);
-	ol_list_remove(&peer->pending_node);
+	ol_list_remove(&peer->sendq.node);
 }
 
 static int flush(struct ol_peer *peer)
 {
-	int work = flush_list(&peer->replies, BATCH);
+	int work = flush_list(&peer->sendq.replies, BATCH);
 
-	work += flush_list(&peer->requests, BATCH);
+	work += flush_list(&peer->sendq.requests, BATCH);
 	/* One step of a stream is a batch of frames already. */
-	work += flush_list(&peer->streams, 1);
-	if (ol_peer_has_cma_ops(peer) && peer->state == OL_CONN_READY)
-		work += ol_cma_poll(peer);
+	work += flush_list(&peer->sendq.streams, 1);
+	if (ol_peer_has_cma_ops(peer) && peer->conn.state == OL_CONN_READY)
+		work += peer->cma->poll(peer);
 	ol_sendq_update_short_limit(peer);
-	if (peer->state != OL_CONN_READY || (ol_sendq_empty(peer) && !ol_peer_has_cma_ops(peer)))
+	if (peer->conn.state != OL_CONN_READY ||
+	    (ol_sendq_empty(peer) && !ol_peer_has_cma_ops(peer)))
 		ol_sendq_stop(peer);
 	else if (!work || ol_sendq_empty(peer))
 		set_stalled(peer, !ol_sendq_empty(peer));
@@ -126,15 +128,15 @@ static int flush(struct ol_peer *peer)
 
 static int work(struct ol_poller *poller)
 {
-	struct ol_proto_ep *ep = ol_container_of(poller, struct ol_proto_ep, worker);
+	struct ol_proto_ep *ep = ol_container_of(poller, struct ol_proto_ep, sendq.poller);
 	int done = 0;
 
-	ol_list_for_each_safe(node, &ep->pending_peers)
-		done += flush(ol_container_of(node, struct ol_peer, pending_node));
+	ol_list_for_each_safe(node, &ep->sendq.pending_peers)
+		done += flush(ol_container_of(node, struct ol_peer, sendq.node));
 	if (done)
-		ep->retry_delay = RETRY_MIN;
-	if (ol_list_empty(&ep->pending_peers)) {
-		ol_timer_cancel(&ep->retry);
+		ep->sendq.retry_delay = RETRY_MIN;
+	if (ol_list_empty(&ep->sendq.pending_peers)) {
+		ol_timer_cancel(&ep->sendq.retry);
 		ol_progress_remove_poller(poller);
 	} else if (done) {
 		ol_progress_request(&ep->domain->progress, OL_URGENCY_PROMPT);
@@ -145,45 +147,45 @@ static int work(struct ol_poller *poller)
 /* The wake-up is all that is wanted: the pass that follows does the work. */
 static void retry(struct ol_timer *timer)
 {
-	struct ol_proto_ep *ep = ol_container_of(timer, struct ol_proto_ep, retry);
+	struct ol_proto_ep *ep = ol_container_of(timer, struct ol_proto_ep, sendq.retry);
 
-	ep->retry_delay = ol_min(2 * ep->retry_delay, RETRY_MAX);
-	ol_timer_arm(&ep->domain->progress.timers, timer, ol_now() + ep->retry_delay);
+	ep->sendq.retry_delay = ol_min(2 * ep->sendq.retry_delay, RETRY_MAX);
+	ol_timer_arm(&ep->domain->progress.timers, timer, ol_now() + ep->sendq.retry_delay);
 }
 
 void ol_sendq_init(struct ol_proto_ep *ep)
 {
-	ol_poller_init(&ep->worker, work, NULL);
-	ol_list_init(&ep->pending_peers);
-	ol_timer_init(&ep->retry, retry);
-	ep->retry_delay = RETRY_MIN;
+	ol_poller_init(&ep->sendq.poller, work, NULL);
+	ol_list_init(&ep->sendq.pending_peers);
+	ol_timer_init(&ep->sendq.retry, retry);
+	ep->sendq.retry_delay = RETRY_MIN;
 }
 
 void ol_sendq_wake(struct ol_peer *peer)
 {
 	struct ol_proto_ep *ep = peer->ep;
 
-	if (peer->state != OL_CONN_READY)
+	if (peer->conn.state != OL_CONN_READY)
 		return;
-	if (ol_list_empty(&peer->pending_node))
-		ol_list_append(&ep->pending_peers, &peer->pending_node);
-	ol_progress_add_poller(&ep->domain->progress, &ep->worker);
+	if (ol_list_empty(&peer->sendq.node))
+		ol_list_append(&ep->sendq.pending_peers, &peer->sendq.node);
+	ol_progress_add_poller(&ep->domain->progress, &ep->sendq.poller);
 	ol_progress_request(&ep->domain->progress, OL_URGENCY_PROMPT);
-	ol_keepalive_watch(peer);
+	ol_keepalive_watch(&peer->conn);
 }
 
 void ol_sendq_request(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
-	const bool first = ol_list_empty(&peer->requests);
+	const bool first = ol_list_empty(&peer->sendq.requests);
 
-	ol_list_append(&peer->requests, &op->queued);
+	ol_list_append(&peer->sendq.requests, &op->queued);
 	op->in_requests = true;
-	peer->queued_requests++;
-	if (peer->state != OL_CONN_READY)
+	peer->sendq.queued_requests++;
+	if (peer->conn.state != OL_CONN_READY)
 		return;
-	ol_keepalive_watch(peer);
-	if (!first || !send_request(op) || !ol_list_empty(&peer->requests))
+	ol_keepalive_watch(&peer->conn);
+	if (!first || !send_request(op) || !ol_list_empty(&peer->sendq.requests))
 		ol_sendq_wake(peer);
 	ol_sendq_update_short_limit(peer);
 }
@@ -195,7 +197,7 @@ static void send_through(struct ol_list *list, struct ol_op *op, bool (*send)(st
 	ol_sendq_remove(op);
 	op->send = send;
 	ol_list_append(list, &op->queued);
-	if (list->next == &op->queued && peer->state == OL_CONN_READY)
+	if (list->next == &op->queued && peer->conn.state == OL_CONN_READY)
 		send(op);
 	if (!ol_list_empty(list))
 		ol_sendq_wake(peer);
@@ -203,12 +205,12 @@ static void send_through(struct ol_list *list, struct ol_op *op, bool (*send)(st
 
 void ol_sendq_reply(struct ol_op *op, bool (*send)(struct ol_op *op))
 {
-	send_through(&op->peer->replies, op, send);
+	send_through(&op->peer->sendq.replies, op, send);
 }
 
 void ol_sendq_stream(struct ol_op *op, bool (*send)(struct ol_op *op))
 {
-	send_through(&op->peer->streams, op, send);
+	send_through(&op->peer->sendq.streams, op, send);
 }
 
 OL_INLINE bool put_control(struct ol_peer *peer, const struct ol_wire_control *control)
@@ -227,16 +229,17 @@ static bool send_queued_control(struct ol_op *op)
 {
 	if (!put_control(op->peer, &op->control))
 		return false;
-	ol_op_finish(op, 0);
+	ol_sendq_remove(op);
+	ol_op_release(op, op->peer->ep->domain);
 	return true;
 }
 
 OL_NOINLINE void ol_send_control_slow(struct ol_peer *peer, struct ol_wire_control control)
 {
 	/* A probe is the one frame that goes before the peer is ready; the handshake repeats it. */
-	if (peer->state == OL_CONN_PROBING)
+	if (peer->conn.state == OL_CONN_PROBING)
 		put_control(peer, &control);
-	if (peer->state != OL_CONN_READY)
+	if (peer->conn.state != OL_CONN_READY)
 		return;
 	struct ol_op *op = ol_op_new_for_peer(peer);
 	if (op) {
@@ -249,7 +252,7 @@ void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id,
 {
 	const struct ol_wire_control control = {.header = {.type = type, .id = id}, .value = value};
 
-	if (ol_unlikely(peer->state != OL_CONN_READY || !ol_list_empty(&peer->replies) ||
+	if (ol_unlikely(peer->conn.state != OL_CONN_READY || !ol_list_empty(&peer->sendq.replies) ||
 			!put_control(peer, &control)))
 		ol_send_control_slow(peer, control);
 }

@@ -7,6 +7,7 @@
 
 #include "base/causality.h"
 #include "proto/core/op.h"
+#include "proto/core/watch.h"
 
 /* Requests that wait for one peer, past which a post gets -FI_EAGAIN. */
 #define OL_SENDQ_MAX 1024
@@ -49,7 +50,7 @@ static inline void ol_send_done(struct ol_peer *peer, uint32_t id, int error)
 static inline void ol_sendq_remove(struct ol_op *op)
 {
 	if (op->in_requests)
-		op->peer->queued_requests--;
+		op->peer->sendq.queued_requests--;
 	op->in_requests = false;
 	ol_list_remove(&op->queued);
 }
@@ -63,19 +64,19 @@ static inline void ol_await(struct ol_op *op, unsigned awaits)
 
 static inline bool ol_sendq_empty(const struct ol_peer *peer)
 {
-	return ol_list_empty(&peer->requests) && ol_list_empty(&peer->replies) &&
-	       ol_list_empty(&peer->streams);
+	return ol_list_empty(&peer->sendq.requests) && ol_list_empty(&peer->sendq.replies) &&
+	       ol_list_empty(&peer->sendq.streams);
 }
 
 OL_INLINE char *ol_reserve(struct ol_peer *peer, size_t length)
 {
-	return peer->channel->reserve(peer->channel, length);
+	return peer->conn.channel->reserve(peer->conn.channel, length);
 }
 
 OL_INLINE void ol_commit(struct ol_peer *peer, size_t length, unsigned flags)
 {
 	ol_causality_send(peer->name.incarnation);
-	peer->channel->commit(peer->channel, length, flags);
+	peer->conn.channel->commit(peer->conn.channel, length, flags);
 }
 
 /* The frame flag that a request's FI_MORE asks for. */

@@ -1,6 +1,6 @@
 #include "proto/core/trust.h"
 
-#include "proto/core/sendq.h"
+#include "proto/core/finish.h"
 
 static bool qualifies(struct ol_peer *peer)
 {
@@ -9,14 +9,14 @@ static bool qualifies(struct ol_peer *peer)
 	if (ep->options.socket_names && !ep->domain->has_job_key &&
 	    !ol_av_table_search(ep->av_table, peer->entry.key))
 		return false;
-	peer->trust = OL_TRUSTED | (ep->options.datagram ? 0 : OL_TRUSTED_ON_SHORT_PATH);
+	peer->conn.trust = OL_TRUSTED | (ep->options.datagram ? 0 : OL_TRUSTED_ON_SHORT_PATH);
 	return true;
 }
 
 bool ol_trust_begin(struct ol_peer *peer)
 {
-	peer->trust = qualifies(peer) ? peer->trust | OL_TRUSTED_BY_ADAPTER : 0;
-	return peer->trust;
+	peer->conn.trust = qualifies(peer) ? peer->conn.trust | OL_TRUSTED_BY_ADAPTER : 0;
+	return peer->conn.trust;
 }
 
 static void permit_rdma(struct ol_work_item *work_item)
@@ -28,14 +28,14 @@ static void permit_rdma(struct ol_work_item *work_item)
 
 	op->busy = true;
 	ol_progress_unlock(progress, &was_engine);
-	const int error = peer->link->ops->permit(peer->bottom);
+	const int error = peer->conn.link->rdma->permit(peer->conn.bottom);
 	ol_progress_relock(progress, was_engine);
 	if (ol_op_resume(op))
 		ol_op_finish(op, 0);
 	/* After a failure this side's CPU goes on serving the peer. */
-	if (error || peer->state != OL_CONN_READY)
+	if (error || peer->conn.state != OL_CONN_READY)
 		return;
-	peer->trust |= OL_TRUSTED_BY_ADAPTER;
+	peer->conn.trust |= OL_TRUSTED_BY_ADAPTER;
 	ol_send_control(peer, OL_PERMIT, 0, ol_ep_has_native_keys(peer->ep));
 }
 
@@ -43,7 +43,7 @@ bool ol_trust_review(struct ol_peer *peer)
 {
 	if (!qualifies(peer))
 		return false;
-	struct ol_op *op = peer->link->ops->permit ? ol_op_new(peer) : NULL;
+	struct ol_op *op = peer->conn.link->rdma ? ol_op_new(peer) : NULL;
 
 	if (op) {
 		op->work_item.run = permit_rdma;
@@ -54,5 +54,5 @@ bool ol_trust_review(struct ol_peer *peer)
 
 void ol_trust_take_native_keys(struct ol_peer *peer, bool offered)
 {
-	peer->native_keys = offered && peer->link->ops->rdma && !peer->ep->options.datagram;
+	peer->conn.native_keys = offered && peer->conn.link->rdma && !peer->ep->options.datagram;
 }

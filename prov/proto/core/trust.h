@@ -16,13 +16,13 @@ OL_COLD bool ol_trust_review(struct ol_peer *peer);
 
 static inline bool ol_peer_is_trusted(struct ol_peer *peer)
 {
-	return ol_likely(peer->trust & OL_TRUSTED) || ol_trust_review(peer);
+	return ol_likely(peer->conn.trust & OL_TRUSTED) || ol_trust_review(peer);
 }
 
 /* Whether the peer's adapter may be given keys to this side's memory. */
 static inline bool ol_peer_may_rdma(struct ol_peer *peer)
 {
-	return ol_peer_is_trusted(peer) && (peer->trust & OL_TRUSTED_BY_ADAPTER);
+	return ol_peer_is_trusted(peer) && (peer->conn.trust & OL_TRUSTED_BY_ADAPTER);
 }
 
 /* The peer has said whether its adapter will serve this side's reads and writes. */

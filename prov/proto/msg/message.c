@@ -1,9 +1,7 @@
 #include "proto/msg/message.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 #include "proto/core/flow.h"
+#include "proto/msg/fetch.h"
 #include "proto/msg/unexpected.h"
 
 static struct ol_wire_message header_of(const struct ol_op *op, enum ol_frame_type type)
@@ -20,7 +18,7 @@ static bool wants_answer(const struct ol_op *op)
 	/* A frame in shared memory no longer depends on its sender. */
 	return (op->request.flags & FI_DELIVERY_COMPLETE) ||
 	       ((op->request.flags & FI_TRANSMIT_COMPLETE) &&
-		(peer->link->kind != OL_LINK_SHM || peer->channel != peer->bottom));
+		(!peer->conn.link->attr.local || peer->conn.channel != peer->conn.bottom));
 }
 
 static bool send_eager(struct ol_op *op)
@@ -78,7 +76,7 @@ bool ol_message_send(struct ol_op *op)
 	const struct ol_peer *peer = op->peer;
 
 	if (peer->ep->options.datagram) {
-		if (sizeof(struct ol_wire_message) + op->length <= peer->channel->frame_max)
+		if (sizeof(struct ol_wire_message) + op->length <= peer->conn.channel->frame_max)
 			return send_eager(op);
 		ol_op_finish(op, FI_EMSGSIZE);
 		return true;
@@ -95,7 +93,7 @@ OL_INLINE struct ol_envelope open_envelope(struct ol_peer *peer, unsigned flags,
 	const bool tagged = flags & OL_WIRE_TAGGED;
 	const bool has_data = flags & OL_WIRE_DATA;
 
-	ol_stats_count(&peer->stats->rx[tagged], length);
+	ol_stats_count(&peer->conn.stats->rx[tagged], length);
 	return (struct ol_envelope){
 		.kind = FI_RECV | (tagged ? FI_TAGGED : FI_MSG) |
 			(has_data ? FI_REMOTE_CQ_DATA : 0),
@@ -158,7 +156,7 @@ void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	uint64_t data;
 
 	if (ol_unlikely(length < sizeof(struct ol_wire_message))) {
-		ol_peer_reject(peer, "a message without its header");
+		ol_conn_reject(&peer->conn, "a message without its header");
 		return;
 	}
 	ol_unpack(&reader, &header, sizeof(header));
@@ -180,55 +178,6 @@ void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
 			    reader.at);
 }
 
-static void report_fetched(struct ol_op *op, int error)
-{
-	const struct ol_envelope envelope = {op->request.kind, op->request.tag, op->request.data,
-					     op->message_length, op->peer->entry.key};
-
-	ol_receive_complete(op->rx, op->receive, &envelope, &op->request.local, error,
-			    error ? ol_error_text(op->peer, error) : NULL);
-}
-
-static struct ol_err_data *sender_left(const struct ol_proto_ep *ep, uint64_t source)
-{
-	const struct ol_name *known =
-		ol_av_table_name(ep->av_table, ol_av_table_find(ep->av_table, source));
-	char name[OL_NAME_TEXT_MAX];
-	char text[2 * OL_NAME_TEXT_MAX];
-
-	if (known)
-		ol_name_text(known, name);
-	else
-		snprintf(name, sizeof(name), "%016" PRIx64, source);
-	snprintf(text, sizeof(text), "peer %s: it left before its message could be fetched; %s",
-		 name, ol_remedy_for(FI_ECONNRESET));
-	return ol_announce(text);
-}
-
-void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
-		      const struct ol_envelope *envelope, const struct ol_rts *rts)
-{
-	struct ol_op *op = peer ? ol_op_new_for_peer(peer) : NULL;
-	struct ol_vector place;
-
-	ol_receive_take(rx->queue, receive, envelope->length, &place);
-	if (!op) {
-		ol_receive_complete(rx, receive, envelope, &place, peer ? FI_ENOMEM : FI_ECONNRESET,
-				    peer ? NULL : sender_left(rx->ep, envelope->source));
-		return;
-	}
-	op->rx = rx;
-	op->receive = receive;
-	op->report = report_fetched;
-	op->request.kind = envelope->kind;
-	op->request.tag = envelope->tag;
-	op->request.data = envelope->data;
-	op->request.local = place;
-	op->message_length = envelope->length;
-	op->length = ol_min(envelope->length, place.length);
-	ol_rndv_recv_start(op, rts);
-}
-
 void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_reader reader = {frame, length};
@@ -239,7 +188,7 @@ void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	if (!ol_unpack(&reader, &message, sizeof(message)) ||
 	    !ol_unpack(&reader, &total, sizeof(total)) ||
 	    !ol_rts_unpack(&reader, message.header.id, total, &rts)) {
-		ol_peer_reject(peer, "a malformed offer of a message");
+		ol_conn_reject(&peer->conn, "a malformed offer of a message");
 		return;
 	}
 	struct ol_rx *rx = ol_rx_for(peer, message.header.context);

@@ -21,10 +21,6 @@ static inline bool ol_message_is_owed(const struct ol_op *op)
 void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
-/* Fetches an offered message into a receive. If `peer` is NULL, the receive fails. */
-void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
-		      const struct ol_envelope *envelope, const struct ol_rts *rts);
-
 /* The short path, for a message that wants no answer. False if it must go through the outbox. */
 OL_INLINE bool ol_message_send_short(struct ol_peer *peer, uint8_t flags, uint64_t tag,
 				     uint64_t data, const void *payload, size_t length,
@@ -44,7 +40,7 @@ OL_INLINE bool ol_message_send_short(struct ol_peer *peer, uint8_t flags, uint64
 	frame = ol_pack(frame, &data, sizeof(data));
 	ol_copy_bytes(frame, payload, length);
 	ol_commit(peer, frame_length, OL_FRAME_MESSAGE | frame_flags);
-	ol_stats_count(&peer->stats->tx[flags & OL_WIRE_TAGGED], length);
+	ol_stats_count(&peer->conn.stats->tx[flags & OL_WIRE_TAGGED], length);
 	ol_stats_count_size(peer->ep->stats, length);
 	return true;
 }

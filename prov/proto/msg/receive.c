@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "proto/core/op.h"
-#include "proto/msg/unexpected.h"
 
 #define MIN_MULTI_RECV 64
 
@@ -154,52 +153,6 @@ void ol_receive_fill(struct ol_rx *rx, struct ol_receive *receive,
 	ol_receive_complete(rx, receive, envelope, &place, 0, NULL);
 }
 
-static struct ol_receive *make_receive(struct ol_proto_domain *domain,
-				       const struct ol_request *request,
-				       const struct ol_pattern *pattern)
-{
-	struct ol_receive *receive = ol_pool_get(&domain->receives);
-
-	if (!receive)
-		return NULL;
-	receive->match.pattern = *pattern;
-	receive->context = request->context;
-	receive->flags = request->flags | request->kind;
-	receive->deferred_counter = request->deferred_counter;
-	receive->buffer = request->local;
-	receive->used = receive->pieces = 0;
-	receive->exhausted = false;
-	return receive;
-}
-
-int ol_receive_post(struct ol_rx *rx, const struct ol_request *request, uint64_t source)
-{
-	struct ol_receive_queue *queue = rx->queue;
-	const struct ol_pattern pattern = {request->tag, request->ignore, source};
-
-	if (request->flags & (FI_PEEK | FI_DISCARD))
-		return ol_unexpected_inspect(rx, request, &pattern);
-	struct ol_receive *receive = make_receive(queue->domain, request, &pattern);
-	if (!receive)
-		return -FI_ENOMEM;
-	if (request->flags & FI_CLAIM) {
-		const int error = ol_unexpected_claim(queue, receive);
-
-		if (error)
-			ol_pool_put(&queue->domain->receives, receive);
-		return error;
-	}
-	if (request->local.length >= OL_BULK_LENGTH)
-		ol_progress_shorten_lease(&queue->domain->progress);
-	struct ol_matcher *matcher = ol_matcher_for(queue, request->kind);
-
-	if (ol_matcher_is_due(matcher))
-		ol_matcher_catch_up(matcher);
-	ol_match_post(matcher, &receive->match);
-	ol_unexpected_feed(queue, receive);
-	return 0;
-}
-
 static void end_unmatched(struct ol_rx *rx, struct ol_receive *receive, int error,
 			  struct ol_err_data *err_data)
 {
@@ -230,8 +183,8 @@ void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer)
 				ol_container_of(node, struct ol_receive, match.order);
 
 			if (receive->match.pattern.source == peer->entry.key)
-				end_unmatched(rx, receive, peer->error,
-					      ol_error_text(peer, peer->error));
+				end_unmatched(rx, receive, peer->conn.error,
+					      ol_error_text(peer, peer->conn.error));
 		}
 	}
 }

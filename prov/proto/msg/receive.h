@@ -2,6 +2,7 @@
 #ifndef OL_PROTO_MSG_RECEIVE_H
 #define OL_PROTO_MSG_RECEIVE_H
 
+#include "proto/core/failure.h"
 #include "proto/core/peer.h"
 #include "proto/msg/match.h"
 
@@ -54,9 +55,6 @@ void ol_receive_queue_clear(struct ol_receive_queue *queue);
 /* Likewise, for good. Its ports have closed. */
 void ol_receive_queue_destroy(struct ol_receive_queue *queue);
 
-/* Any receive, peek or claim. `source` is an id, or OL_ANY_SOURCE. */
-int ol_receive_post(struct ol_rx *rx, const struct ol_request *request, uint64_t source);
-
 /* True if a receive with this context was unmatched, and has now failed with FI_ECANCELED. */
 bool ol_receive_cancel(struct ol_rx *rx, void *context);
 
@@ -88,8 +86,8 @@ OL_INLINE struct ol_rx *ol_rx_for(struct ol_peer *peer, unsigned context)
 	struct ol_rx *rx = context < OL_CONTEXTS_MAX ? peer->ep->contexts[context] : NULL;
 
 	if (ol_unlikely(!rx))
-		ol_peer_fail(peer, FI_ENORX, "it sent to receive context %u, which is not enabled",
-			     context);
+		ol_conn_fail(&peer->conn, FI_ENORX,
+			     "it sent to receive context %u, which is not enabled", context);
 	return rx;
 }
 

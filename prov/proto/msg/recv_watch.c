@@ -14,19 +14,20 @@ static void check_peer(struct ol_peer *peer, uint64_t now)
 	const struct ol_proto_ep *ep = peer->ep;
 
 	/* At a socket address, receives that were posted since the failure are for a successor. */
-	if (peer->state == OL_CONN_IDLE && !peer->said_goodbye && !ep->options.socket_names)
-		ol_connect(peer);
-	if (peer->handshake)
-		peer->handshake->awaited = true;
-	if (!ol_keepalive_is_unwatched(peer))
+	if (peer->conn.state == OL_CONN_IDLE && !peer->said_goodbye && !ep->options.socket_names)
+		ol_cm_connect(&peer->conn);
+	if (peer->conn.handshake)
+		peer->conn.handshake->awaited = true;
+	if (!ol_keepalive_is_unwatched(&peer->conn))
 		return;
-	const bool local = peer->link->kind == OL_LINK_SHM;
+	const bool local = peer->conn.link->attr.local;
 
-	if (peer->heard && !local)
-		peer->heard_at = now;
-	peer->heard = false;
-	if (now > peer->heard_at + (local ? 0 : SILENT_ROUNDS * ol_keepalive_interval(ep)))
-		ol_keepalive_probe(peer);
+	if (peer->conn.heard && !local)
+		peer->conn.keepalive.heard_at = now;
+	peer->conn.heard = false;
+	if (now >
+	    peer->conn.keepalive.heard_at + (local ? 0 : SILENT_ROUNDS * ol_keepalive_interval(ep)))
+		ol_keepalive_probe(&peer->conn);
 }
 
 static void check_sources(struct ol_proto_ep *ep, struct ol_matcher *matcher, uint64_t now)
@@ -83,7 +84,8 @@ void ol_recv_watch_arm(struct ol_proto_ep *ep)
 	for (const struct ol_matcher *matcher; (matcher = next_directed(ep, &at));)
 		receives += matcher->posted_count;
 	/* While one thread is blocked, another may post one and never wait. */
-	if (receives || (domain->sleepers && !domain->one_caller && domain->settings.engine))
+	if (receives ||
+	    (domain->progress.sleepers && !domain->one_caller && domain->settings.engine))
 		ol_timer_arm(
 			&domain->progress.timers, &ep->recv_watch,
 			ol_now() + ol_max(ol_keepalive_interval(ep), receives * TIME_PER_RECEIVE));

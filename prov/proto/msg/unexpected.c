@@ -4,7 +4,7 @@
 
 #include "proto/core/flow.h"
 #include "proto/core/sendq.h"
-#include "proto/msg/message.h"
+#include "proto/msg/fetch.h"
 
 #define POOLED_BYTES OL_ALWAYS_EAGER_MAX
 
@@ -36,14 +36,15 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 	/* Its sender may be closing too, and waiting for it to be fetched. */
 	if (ep->closing && rts)
 		ol_send_done(peer, rts->id, FI_ENOTCONN);
-	if (ep->closing || (ep->options.datagram && ep->flow_level))
+	if (ep->closing || (ep->options.datagram && ep->flow.level))
 		return true;
 	struct arrival *arrival = stored <= POOLED_BYTES ? ol_pool_get(&ep->domain->arrivals)
 							 : malloc(sizeof(*arrival) + stored);
 	if (!arrival) {
 		/* The sender learns of the loss from this count. */
-		peer->stats->rx[ol_class_of(envelope->kind)].messages--;
-		ol_peer_fail(peer, -ol_fail_system(ENOMEM, "keep a message that has no receive"),
+		peer->conn.stats->rx[ol_class_of(envelope->kind)].messages--;
+		ol_conn_fail(&peer->conn,
+			     -ol_fail_system(ENOMEM, "keep a message that has no receive"),
 			     "there is no memory here for its messages");
 		return false;
 	}
@@ -54,7 +55,7 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 	arrival->length = envelope->length;
 	arrival->kind = (uint32_t)envelope->kind;
 	arrival->stored = (uint32_t)stored;
-	arrival->token = rts ? peer->token : 0;
+	arrival->token = rts ? peer->conn.token : 0;
 	ol_copy_bytes(arrival->body, rts ? rts : payload, stored);
 	ol_match_keep(ol_matcher_for(rx->queue, envelope->kind), &arrival->match);
 
@@ -75,7 +76,7 @@ static void release(struct arrival *arrival)
 		ol_pool_put(&ep->domain->arrivals, arrival);
 	else
 		free(arrival);
-	if (ep->flow_level)
+	if (ep->flow.level)
 		ol_flow_loosen(ep);
 }
 
@@ -91,7 +92,9 @@ static struct ol_peer *rts_sender(const struct arrival *arrival, struct ol_rts *
 	struct ol_peer *peer = ol_peer_find(arrival->rx->ep, arrival->match.source);
 
 	memcpy(rts, arrival->body, arrival->stored);
-	return peer && peer->token == arrival->token && peer->state == OL_CONN_READY ? peer : NULL;
+	return peer && peer->conn.token == arrival->token && peer->conn.state == OL_CONN_READY
+		       ? peer
+		       : NULL;
 }
 
 static void consume(struct arrival *arrival, struct ol_receive *receive)

@@ -2,8 +2,6 @@
 
 #include <sys/eventfd.h>
 
-#include "proto/core/ep.h"
-
 void ol_waitlist_init(struct ol_waitlist *list, struct ol_progress *progress)
 {
 	list->progress = progress;
@@ -26,7 +24,7 @@ void ol_waitlist_join(struct ol_waitlist *list, struct ol_sleeper *sleeper)
 	pthread_mutex_unlock(&list->mutex);
 	list->occupied = true;
 	ol_progress_add_listener(list->progress);
-	ol_container_of(list->progress, struct ol_proto_domain, progress)->sleepers++;
+	list->progress->sleepers++;
 }
 
 void ol_waitlist_leave(struct ol_waitlist *list, struct ol_sleeper *sleeper)
@@ -38,11 +36,8 @@ void ol_waitlist_leave(struct ol_waitlist *list, struct ol_sleeper *sleeper)
 	pthread_mutex_unlock(&list->mutex);
 	list->occupied = !ol_list_empty(&list->sleepers);
 	ol_progress_remove_listener(list->progress);
-
-	struct ol_proto_domain *domain =
-		ol_container_of(list->progress, struct ol_proto_domain, progress);
-	if (!--domain->sleepers)
-		ol_domain_age_snapshots(domain);
+	if (!--list->progress->sleepers && list->progress->all_awake)
+		list->progress->all_awake(list->progress);
 }
 
 void ol_waitlist_signal(struct ol_waitlist *list)

@@ -4,7 +4,6 @@
  */
 #include <stdlib.h>
 
-#include "proto/core/sendq.h"
 #include "proto/rma/reduce.h"
 #include "proto/rma/rma.h"
 #include "proto/rma/sharing.h"
@@ -20,7 +19,7 @@ static size_t operands_per_element(unsigned operation)
 
 static bool earlier_pieces_answered(const struct ol_op *op)
 {
-	return op->request.kind & FI_READ ? op->moved == op->cursor : !op->replies_owed;
+	return op->request.kind & FI_READ ? op->moved == op->sent : !op->replies_owed;
 }
 
 bool ol_atomic_send(struct ol_op *op)
@@ -28,16 +27,16 @@ bool ol_atomic_send(struct ol_op *op)
 	const struct ol_request *request = &op->request;
 	struct ol_peer *peer = op->peer;
 	const size_t operands = operands_per_element(request->operation);
-	const size_t length = ol_min(op->length - op->cursor, PIECE_MAX / ol_max(operands, 1));
-	const bool last = op->cursor + length == op->length;
+	const size_t length = ol_min(op->length - op->sent, PIECE_MAX / ol_max(operands, 1));
+	const bool last = op->sent + length == op->length;
 	const struct ol_wire_atomic piece = {request->datatype, request->operation,
-					     (uint16_t)length, (uint32_t)op->cursor};
+					     (uint16_t)length, (uint32_t)op->sent};
 	struct ol_access_header header;
 	const size_t header_length = ol_access_header_make(op, OL_ATOMIC, &header);
 	const size_t frame_length = header_length + sizeof(piece) + operands * length;
 
 	/* The target reports the operation on its last piece. */
-	if (last && !(peer->channel->gives & OL_ORDERED) && !earlier_pieces_answered(op))
+	if (last && !(peer->conn.channel->gives & OL_ORDERED) && !earlier_pieces_answered(op))
 		return false;
 	char *frame = ol_reserve(peer, frame_length);
 	if (!frame)
@@ -46,12 +45,12 @@ bool ol_atomic_send(struct ol_op *op)
 		(last ? OL_WIRE_LAST : 0) | (request->kind & FI_READ ? OL_WIRE_FETCH : 0);
 	frame = ol_pack(ol_pack(frame, &header, header_length), &piece, sizeof(piece));
 	if (operands > 0)
-		ol_vector_gather(&request->local, op->cursor, frame, length);
+		ol_vector_gather(&request->local, op->sent, frame, length);
 	if (operands > 1)
-		ol_vector_gather(&request->compare, op->cursor, frame + length, length);
+		ol_vector_gather(&request->compare, op->sent, frame + length, length);
 	ol_commit(peer, frame_length,
 		  OL_FRAME_URGENT | (last ? ol_more(request->flags) : OL_FRAME_MORE));
-	op->cursor += length;
+	op->sent += length;
 	op->awaits = OL_AWAITS_DONE | (request->kind & FI_READ ? OL_AWAITS_DATA : 0);
 	op->replies_owed += !(request->kind & FI_READ);
 	if (last)
@@ -111,7 +110,7 @@ static void apply(const struct ol_access *access, const struct ol_wire_atomic *p
 
 static bool send_old_values(struct ol_op *op)
 {
-	char *payload = ol_data_reserve(op->peer, op->remote_id, 0, op->cursor, op->length);
+	char *payload = ol_data_reserve(op->peer, op->remote_id, 0, op->result_offset, op->length);
 
 	if (!payload)
 		return false;
@@ -144,7 +143,7 @@ static void fetch(struct ol_peer *peer, const struct ol_access *access,
 		return;
 	}
 	apply(access, piece, op->buffer);
-	op->cursor = piece->offset;
+	op->result_offset = piece->offset;
 	op->length = piece->length;
 	ol_sendq_reply(op, send_old_values);
 }
@@ -157,7 +156,7 @@ static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t le
 	if (!ol_access_parse(peer, frame, length, &access))
 		return;
 	if (!ol_unpack(&access.rest, &piece, sizeof(piece)) || !is_well_formed(&access, &piece)) {
-		ol_peer_reject(peer, "a malformed atomic");
+		ol_conn_reject(&peer->conn, "a malformed atomic");
 		return;
 	}
 	const struct ol_wire_header *header = &access.header.access.header;
@@ -174,7 +173,7 @@ static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t le
 		ol_send_done(peer, header->id, -error);
 		return;
 	}
-	if (fetches && piece.length && peer->state == OL_CONN_READY) {
+	if (fetches && piece.length && peer->conn.state == OL_CONN_READY) {
 		fetch(peer, &access, &piece);
 	} else {
 		apply(&access, &piece, NULL);
@@ -194,7 +193,7 @@ OL_INLINE bool serve_short(struct ol_peer *peer, const void *frame, size_t lengt
 	struct ol_wire_atomic piece;
 
 	if (!ol_short_parse(peer, frame, length, &access) ||
-	    !ol_unpack(&access.rest, &piece, sizeof(piece)) || peer->state != OL_CONN_READY ||
+	    !ol_unpack(&access.rest, &piece, sizeof(piece)) || peer->conn.state != OL_CONN_READY ||
 	    !(access.header.flags & OL_WIRE_LAST) || piece.operation == FI_ATOMIC_READ ||
 	    !ol_reduce_supported(piece.datatype, piece.operation))
 		return false;

@@ -71,10 +71,10 @@ static unsigned end_users(struct ol_proto_domain *domain, const struct ol_region
 	unsigned found = 0;
 
 	ol_list_for_each_safe(node, &domain->region_users) {
-		struct ol_op *op = ol_container_of(node, struct ol_op, region_node);
+		struct ol_op *op = ol_container_of(node, struct ol_op, target.node);
 
 		for (unsigned i = 0; i < op->region_count; i++) {
-			if (op->regions[i] == region) {
+			if (op->target.regions[i] == region) {
 				found++;
 				ol_op_finish(op, FI_EACCES);
 				break;
@@ -129,7 +129,7 @@ void ol_regions_hold(struct ol_op *op, const struct ol_target *target)
 	op->request.local = target->memory;
 	op->length = target->memory.length;
 	op->region_count = (uint8_t)target->region_count;
-	memcpy(op->regions, target->regions, sizeof(op->regions));
+	memcpy(op->target.regions, target->regions, sizeof(op->target.regions));
 	if (op->region_count)
-		ol_list_append(&op->peer->ep->domain->region_users, &op->region_node);
+		ol_list_append(&op->peer->ep->domain->region_users, &op->target.node);
 }

@@ -3,7 +3,7 @@
 #define OL_PROTO_RMA_REGION_H
 
 #include "base/hash.h"
-#include "proto/core/op.h"
+#include "proto/core/finish.h"
 
 struct ol_region {
 	uint64_t key;

@@ -1,7 +1,5 @@
 #include "proto/rma/rma.h"
 
-#include "proto/cm/keepalive.h"
-#include "proto/core/sendq.h"
 #include "proto/core/trust.h"
 #include "proto/rma/short.h"
 #include "proto/rndv/rndv.h"
@@ -23,7 +21,7 @@ static bool go_native(struct ol_op *op, unsigned flags)
 	remote.key >>= 32;
 	ol_zcopy_prepare(op, &remote, 1, flags | (request->flags & FI_MORE ? OL_RDMA_MORE : 0));
 	op->send = ol_zcopy_send;
-	peer->stats->rdma_operations++;
+	peer->conn.stats->rdma_operations++;
 	return true;
 }
 
@@ -32,7 +30,7 @@ static void hold_back_others(struct ol_op *op)
 {
 	if (op->peer->ep->options.strict_order) {
 		op->barrier = true;
-		op->peer->barriers++;
+		op->peer->sendq.barriers++;
 	}
 }
 
@@ -42,7 +40,7 @@ static bool send_write_eager(struct ol_op *op)
 	const size_t header_length = ol_access_header_make(op, OL_WRITE, &header);
 
 	/* Only a datagram's path can be this narrow. */
-	if (header_length + op->length > op->peer->channel->frame_max) {
+	if (header_length + op->length > op->peer->conn.channel->frame_max) {
 		ol_op_finish(op, FI_EMSGSIZE);
 		return true;
 	}
@@ -74,7 +72,7 @@ bool ol_write_send(struct ol_op *op)
 		return send_write_eager(op);
 	if (go_native(op, OL_RDMA_WRITE | OL_RDMA_VISIBLE))
 		return ol_zcopy_send(op);
-	if (op->length <= op->peer->eager_max) {
+	if (op->length <= op->peer->conn.eager_max) {
 		op->send = send_write_eager;
 	} else {
 		hold_back_others(op);
@@ -119,7 +117,7 @@ bool ol_access_parse(struct ol_peer *peer, const void *frame, size_t length,
 		access->length += valid ? range->length : 0;
 	}
 	if (!valid) {
-		ol_peer_reject(peer, "a malformed read, write or atomic");
+		ol_conn_reject(&peer->conn, "a malformed read, write or atomic");
 		return false;
 	}
 	ol_progress_request(&peer->ep->domain->progress, OL_URGENCY_PROMPT);
@@ -142,7 +140,7 @@ bool ol_access_permit(struct ol_peer *peer, struct ol_access *access, uint64_t p
 void ol_access_report(struct ol_peer *peer, struct ol_rx *rx, uint64_t kind, uint64_t data,
 		      const struct ol_target *target)
 {
-	ol_stats_count(&peer->stats->rx[ol_class_of(kind)], target->memory.length);
+	ol_stats_count(&peer->conn.stats->rx[ol_class_of(kind)], target->memory.length);
 	if (peer->ep->closing)
 		return;
 	if (kind & FI_REMOTE_CQ_DATA) {
@@ -179,7 +177,7 @@ static OL_NOINLINE void serve_write(struct ol_peer *peer, const void *frame, siz
 	if (!ol_access_parse(peer, frame, length, &access))
 		return;
 	if (access.rest.left != access.length) {
-		ol_peer_reject(peer, "a write whose data does not fit its ranges");
+		ol_conn_reject(&peer->conn, "a write whose data does not fit its ranges");
 		return;
 	}
 	if (!ol_access_permit(peer, &access, FI_REMOTE_WRITE))
@@ -214,9 +212,10 @@ static void report_served(struct ol_op *op, int error)
 {
 	struct ol_target target = {.memory = op->request.local, .region_count = op->region_count};
 
-	memcpy(target.regions, op->regions, sizeof(target.regions));
+	memcpy(target.regions, op->target.regions, sizeof(target.regions));
 	if (!error)
-		ol_access_report(op->peer, op->rx, op->request.kind, op->request.data, &target);
+		ol_access_report(op->peer, op->incoming.rx, op->request.kind, op->request.data,
+				 &target);
 }
 
 /* Takes on a request that is served over time. NULL if it has been dealt with. */
@@ -224,14 +223,14 @@ static struct ol_op *begin_serving(struct ol_peer *peer, struct ol_access *acces
 				   struct ol_rts *rts)
 {
 	if (!ol_rts_unpack(&access->rest, access->header.access.header.id, access->length, rts)) {
-		ol_peer_reject(peer, "a read or write whose memory does not fit its ranges");
+		ol_conn_reject(&peer->conn, "a read or write whose memory does not fit its ranges");
 		return NULL;
 	}
 	struct ol_op *op = ol_access_permit(peer, access, kind) ? ol_op_new_for_peer(peer) : NULL;
 	if (!op)
 		return NULL;
 	ol_regions_hold(op, &access->target);
-	op->rx = access->rx;
+	op->incoming.rx = access->rx;
 	op->report = report_served;
 	op->request.kind = FI_RMA | kind;
 	op->request.data = access->header.access.data;
@@ -266,9 +265,9 @@ void ol_read_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		return;
 	if (!op->length) {
 		ol_op_finish(op, 0);
-	} else if (rts.remote_count && peer->link->ops->rdma) {
+	} else if (rts.remote_count && peer->conn.link->rdma) {
 		/* The answer follows the writes on their queue pair, which makes them visible. */
-		ol_keepalive_watch(peer);
+		ol_keepalive_watch(&peer->conn);
 		ol_zcopy_prepare(op, rts.remote_iov, rts.remote_count, OL_RDMA_WRITE);
 		ol_sendq_reply(op, ol_zcopy_send);
 	} else {

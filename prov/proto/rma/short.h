@@ -2,8 +2,6 @@
 #ifndef OL_PROTO_RMA_SHORT_H
 #define OL_PROTO_RMA_SHORT_H
 
-#include "proto/cm/keepalive.h"
-#include "proto/core/sendq.h"
 #include "proto/msg/receive.h"
 #include "proto/rma/region.h"
 #include "proto/rndv/rndv.h"
@@ -23,21 +21,22 @@ OL_INLINE void ol_short_begin(struct ol_op *op, struct ol_peer *peer, enum ol_st
 	op->length = length;
 	op->posted = op->short_path = op->begun = true;
 	op->report = ol_op_report;
-	peer->open_requests++;
-	ol_stats_count(&peer->stats->tx[class], length);
+	peer->sendq.open_requests++;
+	ol_stats_count(&peer->conn.stats->tx[class], length);
 	ol_stats_count_size(peer->ep->stats, length);
-	ol_keepalive_watch(peer);
+	ol_keepalive_watch(&peer->conn);
 }
 
 /* Whether the adapter can serve a range without its target. */
 OL_INLINE bool ol_range_is_native(const struct ol_peer *peer, struct ol_range remote)
 {
-	return peer->native_keys && ol_key_is_native(remote.key) && !peer->ep->options.strict_order;
+	return peer->conn.native_keys && ol_key_is_native(remote.key) &&
+	       !peer->ep->options.strict_order;
 }
 
 static inline void ol_short_rdma_done(struct ol_rdma_req *rdma, int error)
 {
-	struct ol_op *op = ol_container_of(rdma, struct ol_op, rdma);
+	struct ol_op *op = ol_container_of(rdma, struct ol_op, rdma.request);
 
 	op->busy = false;
 	ol_op_finish(op, error);
@@ -47,20 +46,20 @@ static inline void ol_short_rdma_done(struct ol_rdma_req *rdma, int error)
 OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct ol_range remote,
 				      unsigned flags)
 {
-	struct ol_op *op = peer->short_limit && remote.length <= peer->link->staged_max
+	struct ol_op *op = peer->short_limit && remote.length <= peer->conn.link->staged_max
 				   ? ol_op_take(peer->ep->domain)
 				   : NULL;
 
 	if (ol_unlikely(!op))
 		return NULL;
-	op->rdma.length = remote.length;
-	op->rdma.local = buffer;
-	op->rdma.reg = NULL;
-	op->rdma.remote_address = remote.address;
-	op->rdma.remote_key = (uint32_t)(remote.key >> 32);
-	op->rdma.flags = flags;
-	op->rdma.done = ol_short_rdma_done;
-	const int error = peer->link->ops->rdma(peer->bottom, &op->rdma);
+	op->rdma.request.length = remote.length;
+	op->rdma.request.local = buffer;
+	op->rdma.request.reg = NULL;
+	op->rdma.request.remote_address = remote.address;
+	op->rdma.request.remote_key = (uint32_t)(remote.key >> 32);
+	op->rdma.request.flags = flags;
+	op->rdma.request.done = ol_short_rdma_done;
+	const int error = peer->conn.link->rdma->post(peer->conn.bottom, &op->rdma.request);
 
 	ol_op_set_up(op, peer);
 	if (ol_unlikely(error)) {
@@ -68,7 +67,7 @@ OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct
 		return NULL;
 	}
 	op->busy = true;
-	peer->stats->rdma_operations++;
+	peer->conn.stats->rdma_operations++;
 	ol_short_begin(op, peer, flags & OL_RDMA_WRITE ? OL_CLASS_WRITE : OL_CLASS_READ,
 		       remote.length);
 	return op;
@@ -80,7 +79,7 @@ OL_INLINE char *ol_short_reserve(struct ol_peer *peer, enum ol_frame_type type, 
 {
 	struct ol_proto_domain *domain = peer->ep->domain;
 
-	if (ol_unlikely(!peer->short_limit || rest > peer->eager_max ||
+	if (ol_unlikely(!peer->short_limit || rest > peer->conn.eager_max ||
 			peer->ep->options.datagram || !domain->ops.free || !ol_op_may_post(domain)))
 		return NULL;
 	char *frame = ol_reserve(peer, OL_SHORT_HEADER + rest);
@@ -170,7 +169,7 @@ OL_INLINE bool ol_short_parse(struct ol_peer *peer, const void *frame, size_t le
 	access->rx = peer->ep->contexts[0];
 	return access->header.ranges == 1 && access->header.id && !access->header.context &&
 	       !(access->header.flags & OL_WIRE_DATA) && access->rx && !peer->ep->closing &&
-	       (peer->trust & OL_TRUSTED_ON_SHORT_PATH);
+	       (peer->conn.trust & OL_TRUSTED_ON_SHORT_PATH);
 }
 
 /* Counts a served write or atomic, whose region was the one used last. */
@@ -179,7 +178,7 @@ OL_INLINE void ol_short_report(struct ol_peer *peer, const struct ol_short_acces
 {
 	struct ol_proto_domain *domain = peer->ep->domain;
 
-	ol_stats_count(&peer->stats->rx[class], access->range.length);
+	ol_stats_count(&peer->conn.stats->rx[class], access->range.length);
 	ol_counter_count(class == OL_CLASS_ATOMIC && (access->header.flags & OL_WIRE_FETCH)
 				 ? access->rx->remote_reads
 				 : access->rx->remote_writes,

@@ -6,10 +6,7 @@
 #ifndef OL_PROTO_RNDV_RNDV_H
 #define OL_PROTO_RNDV_RNDV_H
 
-#include "proto/core/op.h"
-
-#define OL_CMA_PIECE (512 * OL_KIB) /* the most that one copy between processes moves */
-#define OL_CMA_BYTES_PER_NS 4	    /* at the least */
+#include "proto/core/finish.h"
 
 struct ol_rts {
 	uint32_t id;
@@ -20,12 +17,6 @@ struct ol_rts {
 static inline size_t ol_rts_size(const struct ol_rts *rts)
 {
 	return offsetof(struct ol_rts, remote_iov) + rts->remote_count * sizeof(*rts->remote_iov);
-}
-
-/* The pieces in which a source and its sink share a copy: at least two, of whole pages. */
-static inline uint64_t ol_split_piece(uint64_t length)
-{
-	return ol_min(ol_round_up((length + 1) / 2, 4 * OL_KIB), OL_CMA_PIECE);
 }
 
 /* source.c */
@@ -44,7 +35,6 @@ bool ol_rts_unpack(struct ol_reader *reader, uint32_t id, uint64_t length, struc
 void ol_rndv_send_data(struct ol_op *op);
 
 void ol_cts_arrive(struct ol_peer *peer, const void *frame, size_t length);
-void ol_cma_split_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
 /* Puts one OL_DATA frame's header, and returns the room for its payload; or NULL. */
 char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uint64_t offset,
@@ -53,7 +43,6 @@ char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uin
 /* sink.c */
 
 void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts);
-int ol_cma_poll(struct ol_peer *peer);
 void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
 /* mover.c */

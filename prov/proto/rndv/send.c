@@ -1,12 +1,8 @@
 /* The offering side of a transfer. */
 #include "base/checkers.h"
-#include "proto/core/sendq.h"
 #include "proto/core/trust.h"
+#include "proto/rndv/cts.h"
 #include "proto/rndv/rndv.h"
-
-#define STREAM_BATCH (64 * OL_KIB)
-/* Each step ends with a system call that is partly empty, so udp takes longer ones. */
-#define STREAM_BATCH_UDP (240 * OL_KIB)
 
 static void reg_next_part(struct ol_work_item *work_item)
 {
@@ -23,7 +19,7 @@ static void reg_next_part(struct ol_work_item *work_item)
 /* False while a chore is at it. */
 static bool reg_parts(struct ol_op *op, unsigned access)
 {
-	struct ol_link *link = op->peer->link;
+	struct ol_link *link = op->peer->conn.link;
 	const struct ol_vector *memory = &op->request.local;
 
 	if (op->busy || !ol_list_empty(&op->work_item.node))
@@ -31,15 +27,15 @@ static bool reg_parts(struct ol_op *op, unsigned access)
 	while (op->reg_count < memory->count && !op->no_reg) {
 		const struct iovec *part = &memory->part[op->reg_count];
 		struct ol_reg *reg =
-			link->ops->find_reg(link, part->iov_base, part->iov_len, access);
+			link->rdma->find_reg(link, part->iov_base, part->iov_len, access);
 
 		if (!reg) {
-			op->reg_access = access;
+			op->memory.access = access;
 			op->work_item.run = reg_next_part;
 			ol_progress_defer(ol_op_progress(op), &op->work_item);
 			return false;
 		}
-		op->regs[op->reg_count++] = reg;
+		op->memory.regs[op->reg_count++] = reg;
 	}
 	return true;
 }
@@ -51,12 +47,12 @@ static bool open_parts(struct ol_op *op, unsigned access, uint32_t *keys)
 	unsigned granted = 0;
 
 	for (unsigned i = 0; i < op->reg_count && !op->no_reg; i++) {
-		const struct ol_reg *reg = op->regs[i];
+		const struct ol_reg *reg = op->memory.regs[i];
 
 		if (reg->needs_mw && granted == op->mw_count) {
-			const int error =
-				peer->link->ops->mw(peer->bottom, reg, op->request.local.part[i],
-						    access, &op->mws[granted]);
+			const int error = peer->conn.link->rdma->bind_mw(
+				peer->conn.bottom, reg, op->request.local.part[i], access,
+				&op->memory.mws[granted]);
 
 			if (error) {
 				op->no_reg = error != -FI_EAGAIN;
@@ -64,7 +60,7 @@ static bool open_parts(struct ol_op *op, unsigned access, uint32_t *keys)
 			}
 			op->mw_count++;
 		}
-		keys[i] = reg->needs_mw ? op->mws[granted++]->key : reg->remote_key;
+		keys[i] = reg->needs_mw ? op->memory.mws[granted++]->key : reg->remote_key;
 	}
 	return true;
 }
@@ -73,16 +69,16 @@ bool ol_rts_send(struct ol_op *op, const void *header, size_t header_length, uns
 		 unsigned awaits)
 {
 	struct ol_peer *peer = op->peer;
-	const struct ol_link *link = peer->link;
+	const struct ol_link *link = peer->conn.link;
 	const struct ol_vector *memory = &op->request.local;
 	uint32_t keys[OL_VECTOR_MAX] = {0};
 	size_t count = 0;
 
-	if (link->ops->rdma && op->length > link->staged_max && ol_peer_may_rdma(peer)) {
+	if (link->rdma && op->length > link->staged_max && ol_peer_may_rdma(peer)) {
 		if (!reg_parts(op, access) || !open_parts(op, access, keys))
 			return false;
 		count = op->no_reg ? 0 : op->reg_count;
-	} else if (link->ops->cma_read && access == OL_REG_REMOTE_READ) {
+	} else if (link->cma && access == OL_REG_REMOTE_READ) {
 		count = memory->count;
 	}
 	const size_t length = header_length + count * sizeof(struct ol_range);
@@ -102,7 +98,7 @@ bool ol_rts_send(struct ol_op *op, const void *header, size_t header_length, uns
 		  OL_FRAME_URGENT | (op->request.kind & FI_SEND ? OL_FRAME_MESSAGE : 0) |
 			  ol_more(op->request.flags));
 	ol_await(op, awaits);
-	if (op->length >= OL_BULK_LENGTH && !link->ops->rdma && !link->ops->cma_read)
+	if (op->length >= OL_BULK_LENGTH && !link->rdma && !link->cma)
 		ol_progress_shorten_lease(ol_op_progress(op));
 	return true;
 }
@@ -138,12 +134,12 @@ char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uin
 /* Over shm a lone transfer is cut in at least four, so that the two sides' copies overlap. */
 static size_t piece_size(const struct ol_op *op)
 {
-	const size_t best = op->peer->channel->frame_best - sizeof(struct ol_wire_piece);
+	const size_t best = op->peer->conn.channel->frame_best - sizeof(struct ol_wire_piece);
 	const size_t even = best & ~(4 * OL_KIB - 1);
 
-	if (op->peer->link->kind != OL_LINK_SHM || !even)
+	if (!op->peer->conn.link->attr.local || !even)
 		return best;
-	if (op->peer->open_requests > 2)
+	if (op->peer->sendq.open_requests > 2)
 		return even;
 	return ol_min(even, ol_round_up((op->length + 3) / 4, 4 * OL_KIB));
 }
@@ -151,7 +147,7 @@ static size_t piece_size(const struct ol_op *op)
 /* A sink that can read our memory needs no engine here. */
 static enum ol_urgency data_urgency(const struct ol_op *op)
 {
-	return op->awaits && op->peer->link->ops->cma_read ? OL_URGENCY_PROMPT : ol_op_urgency(op);
+	return op->awaits && op->peer->conn.link->cma ? OL_URGENCY_PROMPT : ol_op_urgency(op);
 }
 
 /* Spares a copy where the operation lasts until the peer has the data anyway. */
@@ -159,11 +155,11 @@ static bool lend_piece(struct ol_op *op, size_t length)
 {
 	const struct ol_peer *peer = op->peer;
 
-	if (!op->awaits || !peer->bottom->lend || peer->channel == peer->bottom)
+	if (!op->awaits || !peer->conn.bottom->lend || peer->conn.channel == peer->conn.bottom)
 		return false;
-	const struct iovec part = ol_vector_at(&op->request.local, op->cursor);
+	const struct iovec part = ol_vector_at(&op->request.local, op->sent);
 	if (part.iov_len < length ||
-	    !ol_pipe_borrow(peer->channel, sizeof(struct ol_wire_piece) + length,
+	    !ol_pipe_borrow(peer->conn.channel, sizeof(struct ol_wire_piece) + length,
 			    (struct iovec){part.iov_base, length}, op))
 		return false;
 	op->lends = true;
@@ -173,28 +169,28 @@ static bool lend_piece(struct ol_op *op, size_t length)
 static bool send_data(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
-	const uint64_t start = op->cursor;
+	const uint64_t start = op->sent;
 	const size_t piece = piece_size(op);
-	const size_t batch = peer->link->kind == OL_LINK_UDP ? STREAM_BATCH_UDP : STREAM_BATCH;
+	const size_t batch = peer->conn.link->attr.data_batch;
 	/* A sink that awaits a whole read has left nothing for its engine to do. */
 	const unsigned flags = op->length > piece ? OL_FRAME_URGENT : OL_FRAME_REPLY;
 
-	while (op->cursor < op->length && op->cursor - start < batch) {
-		const size_t length = ol_min(piece, op->length - op->cursor);
-		char *payload = ol_data_reserve(peer, op->remote_id, op->id, op->cursor, length);
+	while (op->sent < op->length && op->sent - start < batch) {
+		const size_t length = ol_min(piece, op->length - op->sent);
+		char *payload = ol_data_reserve(peer, op->remote_id, op->id, op->sent, length);
 
 		if (!payload)
 			break;
 		if (!lend_piece(op, length))
-			ol_vector_gather(&op->request.local, op->cursor, payload, length);
-		op->cursor += length;
+			ol_vector_gather(&op->request.local, op->sent, payload, length);
+		op->sent += length;
 		ol_commit(peer, sizeof(struct ol_wire_piece) + length,
-			  flags | (op->cursor < op->length ? OL_FRAME_MORE : 0));
+			  flags | (op->sent < op->length ? OL_FRAME_MORE : 0));
 	}
-	if (op->cursor < op->length) {
-		if (op->cursor > start)
+	if (op->sent < op->length) {
+		if (op->sent > start)
 			ol_progress_request(ol_op_progress(op), data_urgency(op));
-		return op->cursor > start;
+		return op->sent > start;
 	}
 	ol_sendq_remove(op);
 	if (!op->awaits) {
@@ -209,34 +205,16 @@ void ol_rndv_send_data(struct ol_op *op)
 {
 	if (data_urgency(op) == OL_URGENCY_BULK)
 		ol_op_progress(op)->backlog += op->backlog = op->length;
-	if (op->length <= op->peer->eager_max)
+	if (op->length <= op->peer->conn.eager_max)
 		ol_sendq_reply(op, send_data);
 	else
 		ol_sendq_stream(op, send_data);
 }
 
-/* The offer that a sink asks about. NULL if it has ended, or if the frame is wrong. */
-static struct ol_op *asked_for(struct ol_peer *peer, const void *frame, size_t length,
-			       struct ol_wire_piece *request)
-{
-	struct ol_reader reader = {frame, length};
-
-	if (!ol_unpack(&reader, request, sizeof(*request))) {
-		ol_peer_reject(peer, "a malformed request for data");
-		return NULL;
-	}
-	struct ol_op *op = ol_op_find(peer, request->header.id, OL_AWAITS_CTS);
-	if (op && request->bytes > op->length) {
-		ol_peer_reject(peer, "a request for more than was offered");
-		return NULL;
-	}
-	return op;
-}
-
 void ol_cts_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_wire_piece request;
-	struct ol_op *op = asked_for(peer, frame, length, &request);
+	struct ol_op *op = ol_cts_unpack(peer, frame, length, &request);
 
 	if (!op)
 		return;
@@ -244,43 +222,4 @@ void ol_cts_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	op->remote_id = request.sender_id;
 	op->length = request.bytes;
 	ol_rndv_send_data(op);
-}
-
-/* Only a caller that is waiting anyway helps: the sink reads whatever is left. */
-static void write_piece(struct ol_work_item *work_item)
-{
-	struct ol_op *op = ol_container_of(work_item, struct ol_op, work_item);
-	struct ol_progress *progress = ol_op_progress(op);
-	struct ol_peer *peer = op->peer;
-	const uint64_t piece = ol_split_piece(op->message_length);
-	const uint64_t offset = op->moved;
-	const uint32_t split_id = op->remote_id;
-	const char *memory = op->request.local.part[0].iov_base;
-	bool was_engine;
-
-	if (progress->engine_holds || progress->before_sleep || peer->state != OL_CONN_READY ||
-	    !(op->awaits & OL_AWAITS_CTS) || offset + piece >= op->message_length)
-		return;
-	ol_progress_will_be_busy(progress, piece / OL_CMA_BYTES_PER_NS);
-	op->busy = true;
-	ol_progress_unlock(progress, &was_engine);
-	const bool written = peer->link->ops->cma_write(
-		peer->bottom, split_id, (uint32_t)(offset / piece), offset, memory + offset, piece);
-	ol_progress_relock(progress, was_engine);
-	if (ol_op_resume(op) && written && (op->moved += piece) + piece < op->message_length)
-		ol_progress_defer(progress, work_item);
-}
-
-void ol_cma_split_arrive(struct ol_peer *peer, const void *frame, size_t length)
-{
-	struct ol_wire_piece request;
-	struct ol_op *op = asked_for(peer, frame, length, &request);
-
-	if (!op || !peer->link->ops->cma_write || op->request.local.count != 1 || !request.bytes ||
-	    op->busy || op->moved)
-		return;
-	op->remote_id = request.sender_id;
-	op->message_length = request.bytes;
-	op->work_item.run = write_piece;
-	ol_progress_defer(ol_op_progress(op), &op->work_item);
 }

@@ -1,37 +1,19 @@
-#include "proto/core/domain.h"
+#include "proto/open.h"
 
 #include <sodium.h>
 
-#include "link/verbs/verbs.h"
+#include "link/links.h"
 #include "proto/cm/cm_msg.h"
 #include "proto/msg/recv_watch.h"
 #include "proto/msg/unexpected.h"
+#include "proto/snapshot.h"
 #include "stats/stats.h"
-
-static bool wants_device(const struct ol_settings *settings)
-{
-	return ol_settings_allow(settings, OL_LINK_RC) || ol_settings_allow(settings, OL_LINK_UD);
-}
-
-int ol_proto_domain_probe_device(const struct ol_settings *settings, struct ol_reason *reason)
-{
-	return wants_device(settings)
-		       ? ol_device_probe(settings, reason)
-		       : ol_explain(reason, FI_ENODEV, "FI_ONLOAD_LINKS leaves out rc and ud");
-}
-
-bool ol_proto_domain_needs_device(const struct ol_settings *settings)
-{
-	return (settings->device[0] && wants_device(settings)) ||
-	       !(ol_settings_allow(settings, OL_LINK_SHM) ||
-		 ol_settings_allow(settings, OL_LINK_UDP));
-}
 
 static int open_device(struct ol_proto_domain *domain)
 {
 	struct ol_reason reason;
 
-	if (!wants_device(&domain->settings))
+	if (!ol_links_want_device(&domain->settings))
 		return 0;
 	const int error = ol_device_open(&domain->settings, &domain->device, &reason);
 
@@ -39,7 +21,7 @@ static int open_device(struct ol_proto_domain *domain)
 	if (!error)
 		return 0;
 	domain->device = NULL;
-	if (ol_proto_domain_needs_device(&domain->settings)) {
+	if (ol_links_need_device(&domain->settings)) {
 		ol_alert("%s", reason.text);
 		return error;
 	}
@@ -55,6 +37,11 @@ static void waiting(struct ol_progress *progress)
 		ol_ep_snapshot(ep);
 		ol_recv_watch_arm(ep);
 	}
+}
+
+static void all_awake(struct ol_progress *progress)
+{
+	ol_domain_age_snapshots(ol_container_of(progress, struct ol_proto_domain, progress));
 }
 
 int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_settings *settings,
@@ -75,6 +62,7 @@ int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_setting
 	int error = open_device(domain);
 	if (!error)
 		error = ol_progress_open(&domain->progress, settings, one_caller, waiting);
+	domain->progress.all_awake = all_awake;
 	if (error && domain->device)
 		ol_device_close(domain->device);
 	return error;

@@ -1,0 +1,30 @@
+/* The table of links, and opening those that an endpoint is to have. */
+#ifndef OL_LINK_LINKS_H
+#define OL_LINK_LINKS_H
+
+#include "link/verbs/verbs.h"
+
+/* What the links need from outside the endpoint. */
+struct ol_link_resources {
+	const union ol_sockaddr *address; /* AF_UNSPEC if the host has no IP address */
+	struct ol_device *device;	  /* NULL without one */
+};
+
+/*
+ * Fills `links`, by kind, leaving NULL where the endpoint goes without. A link that the user has
+ * asked for must open; of the default list, any one will do. Close them after a failure too.
+ */
+int ol_links_open(struct ol_link_host *host, const struct ol_link_resources *resources,
+		  struct ol_link *links[OL_LINK_KINDS]);
+void ol_links_close(struct ol_link *const links[OL_LINK_KINDS]);
+
+/* Whether the settings allow a link that uses an RDMA device. */
+bool ol_links_want_device(const struct ol_settings *settings);
+
+/* Whether the settings make it an error to have no such device. */
+bool ol_links_need_device(const struct ol_settings *settings);
+
+/* 0 if an endpoint would have one under these settings. */
+int ol_links_probe_device(const struct ol_settings *settings, struct ol_reason *reason);
+
+#endif

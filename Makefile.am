@@ -1,7 +1,7 @@
 # One Makefile for the whole tree; each folder adds to these lists in its own build.am.
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/prov -I$(top_srcdir) \
-	$(FABRIC_CFLAGS) $(VERBS_CFLAGS) $(SODIUM_CFLAGS)
+	$(FABRIC_CFLAGS) $(VERBS_CFLAGS) $(SODIUM_CFLAGS) $(DEBUG_CPPFLAGS) $(VALGRIND_CPPFLAGS)
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes $(WERROR)
 
@@ -12,11 +12,14 @@ lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 include_HEADERS =
+TESTS =
 dist_man_MANS = docs/fi_onload.7
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = CHANGELOG.md LICENSE README.md
+EXTRA_DIST = LICENSE
+dist_doc_DATA = CHANGELOG.md README.md
 
+include docs/build.am
 include prov/build.am
 include lib/build.am
 include mpi/openmpi/build.am

@@ -8,32 +8,60 @@ AM_INIT_AUTOMAKE([1.13 foreign subdir-objects tar-ustar -Wall])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+AC_PROG_AWK
 AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 
-# What the provider needs. The programs' dependencies, further down, are all optional.
+# What the provider needs.
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
 PKG_CHECK_MODULES([VERBS], [libibverbs])
-PKG_CHECK_MODULES([SODIUM], [libsodium])
-AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing: install uthash-dev])])
+saved_CPPFLAGS=$CPPFLAGS
+CPPFLAGS="$CPPFLAGS $VERBS_CFLAGS"
+AC_CHECK_DECL([ibv_is_fork_initialized], [],
+	[AC_MSG_ERROR([libibverbs is too old: onload needs rdma-core 35 or later])],
+	[#include <infiniband/verbs.h>])
+CPPFLAGS=$saved_CPPFLAGS
+PKG_CHECK_MODULES([SODIUM], [libsodium >= 1.0.16])
+AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing: install uthash-dev or uthash-devel])])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
+AC_ARG_ENABLE([debug], [AS_HELP_STRING([--enable-debug], [check the provider's assertions])],
+	[], [enable_debug=no])
+AS_IF([test "$enable_debug" = yes], [AC_SUBST([DEBUG_CPPFLAGS], [-DOL_DEBUG=1])])
 
-dnl ONLOAD_OPTIONAL(NAME, MODULES, WHAT): sets NAME_CFLAGS, NAME_LIBS and the conditional HAVE_NAME.
+dnl ONLOAD_OPTIONAL(SWITCH, NAME, MODULES, WHAT): adds --with-SWITCH, and sets NAME_CFLAGS, NAME_LIBS
+dnl and the conditional WITH_NAME. With neither form of the switch, WHAT is built if it can be.
 AC_DEFUN([ONLOAD_OPTIONAL], [
-	PKG_CHECK_MODULES([$1], [$2], [have_$1=yes], [AC_MSG_WARN([without $2, $3 will not be built])])
-	AM_CONDITIONAL([HAVE_$1], [test "$have_$1" = yes])])
+	AC_ARG_WITH([$1], [AS_HELP_STRING([--with-$1], [build $4 (needs $3); default: if possible])],
+		[], [with_$1=check])
+	AS_CASE([$with_$1],
+		[no], [outcome="no (--without-$1)"],
+		[yes | check], [PKG_CHECK_MODULES([$2], [$3], [outcome=yes], [
+			AS_IF([test "$with_$1" = yes], [AC_MSG_ERROR([--with-$1 needs $3: $$2_PKG_ERRORS])])
+			outcome="no (needs $3)"])],
+		[AC_MSG_ERROR([--with-$1 takes no value; PKG_CONFIG_PATH says where libraries are])])
+	AM_CONDITIONAL([WITH_$2], [test "$outcome" = yes])
+	summary="$summary
+$(printf '  %-22s %s' '$4' "$outcome")"])
 
-ONLOAD_OPTIONAL([CMOCKA], [cmocka], [the tests])
-
-ONLOAD_OPTIONAL([HWLOC], [hwloc >= 2], [onload-run and onload-info])
-
-ONLOAD_OPTIONAL([JANSSON], [jansson], [onload-bench, onload-top and onload-monitor])
-ONLOAD_OPTIONAL([CURSES], [ncursesw], [onload-top])
-ONLOAD_OPTIONAL([MONITOR], [libmicrohttpd >= 0.9.74 libcurl sqlite3 >= 3.33 libibnetdisc libibmad libibumad],
+ONLOAD_OPTIONAL([run], [RUN], [hwloc >= 2], [onload-run])
+ONLOAD_OPTIONAL([bench], [BENCH], [jansson >= 2.11], [onload-bench])
+ONLOAD_OPTIONAL([top], [TOP], [jansson >= 2.11 ncursesw], [onload-top])
+ONLOAD_OPTIONAL([monitor], [MONITOR],
+	[jansson >= 2.11 libmicrohttpd >= 0.9.74 libcurl sqlite3 >= 3.33 libibnetdisc libibmad libibumad],
 	[onload-monitor])
+ONLOAD_OPTIONAL([tests], [CMOCKA], [cmocka >= 1.1], [the tests])
+AM_CONDITIONAL([WITH_JOBS], [test -z "$WITH_TOP_TRUE" || test -z "$WITH_MONITOR_TRUE"])
+
+AC_ARG_WITH([valgrind], [AS_HELP_STRING([--with-valgrind],
+	[tell valgrind what adapters write (needs its headers); default: if possible])],
+	[], [with_valgrind=check])
+AS_IF([test "$with_valgrind" != no], [AC_CHECK_HEADER([valgrind/memcheck.h],
+	[with_valgrind=yes; AC_SUBST([VALGRIND_CPPFLAGS], [-DOL_VALGRIND])],
+	[AS_IF([test "$with_valgrind" = yes], [AC_MSG_ERROR([--with-valgrind needs valgrind/memcheck.h])])
+	with_valgrind="no (needs valgrind/memcheck.h)"])])
 
 dnl ONLOAD_SCRIPT(VARIABLE, DEFAULT, WHAT): where onload-monitor finds a library of its page.
 AC_DEFUN([ONLOAD_SCRIPT], [
@@ -42,5 +70,12 @@ AC_DEFUN([ONLOAD_SCRIPT], [
 ONLOAD_SCRIPT([D3_JS], [/usr/share/nodejs/d3/dist/d3.min.js], [D3 5])
 ONLOAD_SCRIPT([CHART_JS], [/usr/share/javascript/chart.js/chart.min.js], [Chart.js 3])
 
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AC_CONFIG_FILES([Makefile lib/lwrdma.pc])
 AC_OUTPUT
+
+AC_MSG_NOTICE([onload $VERSION will be installed in $prefix:
+  the provider           yes, with the headers of libfabric $($PKG_CONFIG --modversion libfabric)
+  onload-info, liblwrdma yes$summary
+  valgrind support       $with_valgrind
+  assertions             $enable_debug])

@@ -33,32 +33,40 @@ static void start_libfabric(void)
 		fi_freeparams(parameters);
 }
 
-/*
- * libfabric reads its search path once, from the environment alone. Unless it would look there
- * anyway, the folder that was installed with this library joins the path for that moment.
- */
-static void load_providers(void)
+char *lw_provider_path_with(const char *folder)
 {
 	const char *const given = getenv(PATH_VARIABLE);
 	char standard[PATH_MAX];
-	char ours[PATH_MAX];
 	char *path;
 
 	/* Any address inside a library will do, and a string constant is one. */
-	if (!plugin_folder(PATH_VARIABLE, ours))
-		return;
 	if (!plugin_folder(fi_strerror(FI_EOTHER), standard))
 		standard[0] = '\0';
 	const char *const searched = given ? given : standard;
 
-	if (!strcmp(searched, ours) ||
-	    asprintf(&path, "%s%s%s", searched, *searched ? ":" : "", ours) < 0)
-		return;
-	const size_t given_length = strlen(searched);
+	if (!strcmp(searched, folder) ||
+	    asprintf(&path, "%s%s%s", searched, *searched ? ":" : "", folder) < 0)
+		return NULL;
+	return path;
+}
 
+/*
+ * libfabric reads its search path once, from the environment alone. The folder that was installed
+ * with this library joins the path for that moment.
+ */
+static void load_providers(void)
+{
+	const bool given = getenv(PATH_VARIABLE);
+	char ours[PATH_MAX];
+	char *path = plugin_folder(PATH_VARIABLE, ours) ? lw_provider_path_with(ours) : NULL;
+
+	if (!path)
+		return;
 	setenv(PATH_VARIABLE, path, 1);
 	start_libfabric();
-	path[given_length] = '\0';
+	const size_t added = strlen(ours) + 1;
+
+	path[strlen(path) > added ? strlen(path) - added : 0] = '\0';
 	if (given)
 		setenv(PATH_VARIABLE, path, 1);
 	else

@@ -46,4 +46,10 @@ void lw_directory_clear(struct lw_directory *directory);
 /* NULL if the name is not there. The listings may be a peer's. */
 const struct lw_listing *lw_listings_find(const struct lw_listings *listings, const char *name);
 
+/*
+ * A value for FI_PROVIDER_PATH, from malloc: what libfabric searches now, and then `folder`. NULL
+ * if nothing need change.
+ */
+char *lw_provider_path_with(const char *folder);
+
 #endif

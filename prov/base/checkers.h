@@ -6,7 +6,7 @@
 
 /* valgrind does not see what an adapter or another process writes, and takes it for uninitialised.
  */
-#if __has_include(<valgrind/memcheck.h>)
+#ifdef OL_VALGRIND
 #include <valgrind/memcheck.h>
 #define ol_mark_initialised(memory, length)                                                        \
 	((void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(memory, length))

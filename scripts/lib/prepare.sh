@@ -53,8 +53,8 @@ install_packages() {
 	quietly "$ONLOAD_WORK/apt.log" apt_get install --no-install-recommends "${missing[@]}"
 }
 
-# MPICH 5, Open MPI 5, libfabric 2 and Intel MPI. Without micromamba the tests that need them are
-# skipped.
+# MPICH 5, Open MPI 5, libfabric 2, Intel MPI and RHEL 8's C library. Without micromamba the tests
+# that need them are skipped.
 install_environments() {
 	command -v micromamba >/dev/null || return 0
 	local mpi
@@ -69,6 +69,8 @@ install_environments() {
 		quietly "$ONLOAD_WORK/conda.log" micromamba create -y -p "$ONLOAD_CACHE/intel" \
 			--override-channels -c conda-forge impi_rt=2021.17
 	fi
+	[[ -d $ONLOAD_CACHE/glibc-2.28 ]] || quietly "$ONLOAD_WORK/conda.log" micromamba create -y \
+		-p "$ONLOAD_CACHE/glibc-2.28" --override-channels -c conda-forge sysroot_linux-64=2.28
 	install -C "$checkout/tests/mpi/intel-mpicc" "$ONLOAD_CACHE/intel/bin/mpicc"
 }
 
@@ -90,8 +92,8 @@ build() {
 	case $variant in
 	demo) options=() ;;
 	plain) options+=(CC=gcc) ;;
-	address) options+=(CC=clang "CFLAGS=$checked -fsanitize=address,undefined") ;;
-	thread) options+=(CC=clang "CFLAGS=$checked -fsanitize=thread") ;;
+	address) options+=(--enable-debug CC=clang "CFLAGS=$checked -fsanitize=address,undefined") ;;
+	thread) options+=(--enable-debug CC=clang "CFLAGS=$checked -fsanitize=thread") ;;
 	*) die "unknown build \"$variant\": give address or thread" ;;
 	esac
 	mkdir -p "$place/build"

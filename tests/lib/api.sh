@@ -21,7 +21,7 @@ fabtests_over() {
 			"$ONLOAD_SOURCE/fabtests-config/run" "$FABTESTS_DIR" "$link" ||
 				fail "fabtests over $link"
 		else
-			echo "# fabtests was not run over $link: FABTESTS_DIR is not set"
+			not_run "fabtests over $link" "no package has it; set FABTESTS_DIR to an installed copy"
 		fi
 	done
 }

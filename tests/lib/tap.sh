@@ -7,6 +7,10 @@ fail() { echo "not ok - $1"; }
 # skip NAME WHY
 skip() { echo "ok - $1 # SKIP $2"; }
 
+# not_run NAME WHY: for an outside suite that only the user can supply. The summary lists it, but
+# unlike a skip it does not fail CI.
+not_run() { echo "# NOT RUN $1: $2"; }
+
 # check NAME COMMAND...: one test. The command runs in a subshell; its output shows if it fails.
 check() {
 	local name=$1 log began=$SECONDS
@@ -31,10 +35,11 @@ contains() {
 	return 1
 }
 
-# lacks PATTERN TEXT
+# lacks PATTERN COMMAND...: the command succeeds, and no line of its output matches.
 lacks() {
-	grep -qE -- "$1" <<<"$2" || return 0
-	printf '%s\nexpected no line that matches: %s\n' "$2" "$1"
+	local output
+	output=$("${@:2}" 2>&1) && ! grep -qE -- "$1" <<<"$output" && return
+	printf '%s\nexpected success and no line that matches %s from: %s\n' "$output" "$1" "${*:2}"
 	return 1
 }
 

@@ -28,8 +28,8 @@ check "the plugin is found beside the program" prints "^FI_PROVIDER_PATH=$moved/
 	env FI_PROVIDER_PATH=/old onload-run env
 check "--env survives a shell" prints "^FI_PROVIDER_PATH=$moved/lib/libfabric\$" evaluated
 check "--env covers every MPI" test "$(evaluated | grep -cE '^(OMPI_MCA_pml|MPIR_CVAR_CH4_NETMOD|I_MPI_FABRICS)=')" = 3
-check "--env can name one" lacks OMPI_ "$(evaluated --mpi mpich)"
-check "--env prints no key" lacks 'KEY=.*secret|JOB_KEY' "$(FI_ONLOAD_JOB_KEY=secret onload-run --env)"
+check "--env can name one" lacks OMPI_ evaluated --mpi mpich
+check "--env prints no key" lacks 'KEY=.*secret|JOB_KEY' env FI_ONLOAD_JOB_KEY=secret onload-run --env
 check "--report" prints '^FI_ONLOAD_REPORT=1$' onload-run --report env
 check "a job gets no key" refuses '^$' onload-run printenv FI_ONLOAD_JOB_KEY
 check "a given key is kept" prints '^mine$' env FI_ONLOAD_JOB_KEY=mine onload-run printenv FI_ONLOAD_JOB_KEY

@@ -44,5 +44,5 @@ stages() {
 }
 check "shm needs no stage" prints '^shm: ordered .*peer total 0 0$' stages shm
 check "udp needs most" prints '^udp: ordered .* reorder [0-9]+ [1-9].* total [1-9][0-9]* [1-9]' stages udp
-check "a weaker assembly has fewer" lacks reorder "$(stages udp exactly-once)"
+check "a weaker assembly has fewer" lacks reorder stages udp exactly-once
 check "an unknown stage" refuses 'ERROR .*teleport' info FI_ONLOAD_PIPELINE=teleport onload-info --pipeline

@@ -5,7 +5,7 @@
 
 fails_without_provider() {
 	FI_ONLOAD_LINKS=nonsense mpi_refuses FI_ONLOAD_LINKS "$1" 2 "$(mpi_program "$1" hello)" &&
-		lacks 'received' "$(<ranks.log)"
+		lacks 'received' cat ranks.log
 }
 
 for mpi in "${host_mpis[@]}"; do

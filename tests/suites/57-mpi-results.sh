@@ -37,7 +37,7 @@ finalizes_late() {
 stays_unmoved() {
 	OMPI_MCA_mca_base_param_files=/dev/null OMPI_MCA_pml=^ucx FI_ONLOAD_REPORT=1 ONLOAD_PLAIN=with-plugin \
 		mpi_run "$1" 2 "$(mpi_program "$1" hello)" 2>&1 | tee job.log &&
-		lacks '^onload: .*messages=[1-9]' "$(<job.log)"
+		lacks '^onload: .*messages=[1-9]' cat job.log
 }
 
 # shows MPI PATTERN...: the part on onload-run has each.

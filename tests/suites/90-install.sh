@@ -21,8 +21,8 @@ make_repository() {
 
 archive_is_whole() {
 	make_repository && make -s -C "$ONLOAD_BUILD" dist && mv "$ONLOAD_BUILD"/onload-*.tar.gz . || return
-	lacks . "$(comm -23 <(git --git-dir=repository.git ls-files | grep -vE '(^|/)\.' | sort) \
-		<(tar -tzf onload-*.tar.gz | cut -d/ -f2- | sort))"
+	git --git-dir=repository.git ls-files | grep -vE '(^|/)\.' | sort >tracked &&
+		tar -tzf onload-*.tar.gz | cut -d/ -f2- | sort >archived && lacks . comm -23 tracked archived
 }
 
 # module_command ARGUMENT...
@@ -38,7 +38,43 @@ module_loads_and_unloads() {
 		prints "^$ONLOAD_PREFIX/bin/onload-run\$" command -v onload-run &&
 		prints '^ofi$' printenv OMPI_MCA_mtl && prints 'provider: onload' fi_info &&
 		module_command unload libfabric-onload &&
-		[[ $PATH == "$before" ]] && lacks '^(FI_|OMPI_)' "$(env)"
+		[[ $PATH == "$before" ]] && lacks '^(FI_|OMPI_)' env
+}
+
+# page_is_whole PROGRAM
+page_is_whole() {
+	local option options page=$ONLOAD_PREFIX/share/man/man1/$1.1
+	lacks . groff -man -ww -z "$page" &&
+		options=$("$ONLOAD_PREFIX/bin/$1" --help | grep -oE -- '--[a-z][a-z-]*') || return
+	for option in $options; do
+		sed 's/\\-/-/g' "$page" | prints "fB$option\\\\fR" cat || return
+	done
+}
+
+# configure_with ARGUMENT...: in a new folder, which it enters.
+configure_with() {
+	cd "$(mktemp -d "$scratch/build.XXXXXX")" && "$ONLOAD_SOURCE/configure" "$@"
+}
+
+# pkg_config_without MODULE: the path of a pkg-config that does not know it.
+pkg_config_without() {
+	printf '#!/bin/sh\nexec pkg-config $(echo "$@" | sed s/%s/absent/)\n' "$1" |
+		install /dev/stdin "$scratch/pkg-config" && echo "$scratch/pkg-config"
+}
+
+# RHEL 8's C library and kernel headers, with this system's other libraries.
+builds_on_old_glibc() {
+	local others=$scratch/others libdir sysroot=("$ONLOAD_CACHE"/glibc-2.28/*/sysroot)
+	libdir=$(pkg-config --variable=libdir libfabric)
+	mkdir -p "$others"/{include,lib} &&
+		ln -s /usr/include/{infiniband,sodium,sodium.h,uthash.h} "$others/include" &&
+		cp -rs /usr/include/rdma "$others/include" &&
+		ln -s "$libdir"/lib{fabric,ibverbs,sodium}.so "$others/lib" &&
+		configure_with -q --enable-werror --without-{run,bench,top,monitor,tests,valgrind} CFLAGS=-O0 \
+			CC="gcc --sysroot=${sysroot[0]} -B${sysroot[0]}/usr/lib64" \
+			CPPFLAGS="-isystem $others/include" LDFLAGS="-L$others/lib -Wl,--allow-shlib-undefined" &&
+		make -s "$jobs" prov/libonload-fi.la lib/liblwrdma.la &&
+		lacks 'GLIBC_2\.(29|[3-9][0-9])' objdump -T prov/.libs/libonload-fi.so lib/.libs/liblwrdma.so
 }
 
 # programs_run PREFIX: the MPI example and liblwrdma's, built as a user would build them.
@@ -116,6 +152,24 @@ install_rpm() {
 
 check "the archive holds every source file" archive_is_whole
 check "the module loads and unloads" module_loads_and_unloads
+for program in onload-{bench,info,monitor,run,top}; do
+	check "the manual page of $program has every option" page_is_whole "$program"
+done
+check "the guides and examples are installed" \
+	ls "$ONLOAD_PREFIX"/share/doc/onload/{docs/running.md,examples/{mpi/hello,lwrdma/client,ring/main}.c}
+check "onload-bench finds the plugin beside itself" \
+	prints '^latency .* onload +[0-9]' "$ONLOAD_PREFIX/bin/onload-bench" -m latency -s 8 -r 1 -i 10 onload
+check "make check counts its tests" prints '^# PASS: +[1-9][0-9]' \
+	make -C "$ONLOAD_BUILD" check TESTS='tests/unit/match tests/unit/parts'
+check "configure leaves out what it is told to" prints '^  onload-top +no \(--without-top\)' \
+	configure_with --without-top
+check "and refuses to go without what it is told to build" refuses '--with-run needs hwloc' \
+	configure_with --with-run PKG_CONFIG="$(pkg_config_without hwloc)"
+if [[ -d $ONLOAD_CACHE/glibc-2.28 ]]; then
+	check "the provider and liblwrdma build against glibc 2.28" builds_on_old_glibc
+else
+	skip "building against glibc 2.28" "it needs micromamba"
+fi
 [[ ${ONLOAD_LONG:-} ]] || exit 0
 for way in ${ONLOAD_INSTALL:-distcheck archive clone deb rpm}; do
 	check "installing: $way" "install_$way"

@@ -74,15 +74,23 @@ void add_word(struct words *words, const char *word)
 	words->word = grown;
 }
 
+char *look_for_installed(const char *file)
+{
+	char *beside = text_of("%s/lib/%s", dirname(dirname(own_path())), file);
+	char *configured = text_of("%s/%s", ONLOAD_LIBDIR, file);
+
+	if (!access(beside, R_OK))
+		return beside;
+	return access(configured, R_OK) ? NULL : configured;
+}
+
 char *find_installed(const char *file)
 {
-	const char *prefix = dirname(dirname(own_path()));
-	char *beside = text_of("%s/lib/%s", prefix, file);
-	char *configured = text_of("%s/%s", ONLOAD_LIBDIR, file);
-	char *found = !access(beside, R_OK) ? beside : configured;
+	char *found = look_for_installed(file);
 
-	if (access(found, R_OK))
-		refuse("cannot read %s: is it installed?", beside);
+	if (!found)
+		refuse("cannot read %s/lib/%s: is it installed?", dirname(dirname(own_path())),
+		       file);
 	if (strchr(found, ':'))
 		refuse("%s has a colon in its path, which a search path cannot hold", found);
 	return found;

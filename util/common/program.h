@@ -13,6 +13,8 @@ char *own_path(void);
 /* The real path of what execvp would run, or NULL. */
 char *find_program(const char *name);
 /* A file of the library folder. It looks beside this program first, so that both can be moved. */
+char *look_for_installed(const char *file);
+/* Likewise, but refuses instead of returning NULL. */
 char *find_installed(const char *file);
 
 /* Always ends with NULL, once it has a word. */

@@ -1,10 +1,13 @@
 #include "contestant.h"
 
 #include <ctype.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/site.h"
 #include "support.h"
+#include "util/common/program.h"
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
@@ -84,10 +87,23 @@ void contestant_parse(struct contestant *contestant, const char *text)
 	}
 }
 
+/* Adds the plugin that was installed with this program, after any that libfabric finds by itself.
+ */
+static void add_own_plugin(void)
+{
+	char *plugin = look_for_installed("libfabric/libonload-fi.so");
+	char *path = plugin ? lw_provider_path_with(dirname(plugin)) : NULL;
+
+	if (path)
+		setenv("FI_PROVIDER_PATH", path, 1);
+	free(path);
+}
+
 void contestant_set_environment(const struct contestant *contestant)
 {
 	/* An inherited filter would hide the other contestants. */
 	unsetenv("FI_PROVIDER");
+	add_own_plugin();
 	for (size_t i = 0; i < contestant->setting_count; i++)
 		if (putenv(contestant->settings[i]))
 			errx(EXIT_FAILURE, "out of memory");

@@ -6,6 +6,7 @@
 #include <netinet/udp.h>
 #include <string.h>
 
+#include "base/kernel.h"
 #include "link/udp/internal.h"
 
 #define BATCH_BYTES_MAX (256 * OL_KIB)

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "link/verbs/memlock.h"
@@ -353,7 +354,7 @@ static int conduct(struct survey *survey, struct candidate **best, struct ol_rea
 	unsigned node = 0;
 
 	*best = NULL;
-	getcpu(NULL, &node);
+	syscall(SYS_getcpu, NULL, &node, NULL);
 	survey->numa_node = (int)node;
 	survey->devices = ibv_get_device_list(NULL);
 	for (size_t i = 0; survey->devices && survey->devices[i]; i++)

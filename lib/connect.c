@@ -42,16 +42,16 @@ static int prove(struct lw_connection *connection, uint64_t deadline)
 static int shake_hands(struct lw_connection *connection, uint64_t deadline)
 {
 	const int socket = connection->handle.socket;
-	struct lw_greeting greeting;
+	struct lw_hello hello;
 	uint8_t welcome;
-	int error = lw_connection_greet(connection);
+	int error = lw_connection_say_hello(connection);
 
-	if (error || (error = read_record(socket, &greeting, sizeof(greeting), deadline)))
+	if (error || (error = read_record(socket, &hello, sizeof(hello), deadline)))
 		return error;
-	if (!lw_greeting_is_valid(&greeting))
+	if (!lw_hello_is_valid(&hello))
 		return lw_fail(LWRDMA_EREFUSED,
 			       "what listens there is not this version of liblwrdma");
-	if ((error = lw_connection_meet(connection, &greeting)) ||
+	if ((error = lw_connection_meet(connection, &hello)) ||
 	    (error = prove(connection, deadline)))
 		return error;
 	return read_record(socket, &welcome, sizeof(welcome), deadline);

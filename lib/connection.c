@@ -45,10 +45,10 @@ static int open_endpoint(struct lw_connection *connection, struct fi_info *info)
 	return result ? lw_fail_system(result, "open an endpoint") : 0;
 }
 
-int lw_connection_greet(struct lw_connection *connection)
+int lw_connection_say_hello(struct lw_connection *connection)
 {
 	struct lw_site *const site = connection->handle.site;
-	struct lw_greeting greeting = {.magic = LW_MAGIC, .version = LW_WIRE_VERSION};
+	struct lw_hello hello = {.magic = LW_MAGIC, .version = LW_WIRE_VERSION};
 	union lw_address name;
 	struct fi_info *info;
 	int error = lw_find_provider(connection->handle.socket, &info);
@@ -63,33 +63,36 @@ int lw_connection_greet(struct lw_connection *connection)
 
 	if (result)
 		return lw_fail_system(result, "learn the endpoint's address");
-	greeting.port = *lw_address_port(&name);
-	greeting.directories[LW_DIRECTORY_OWN] = connection->directory.place;
-	greeting.directories[LW_DIRECTORY_SHARED] = site->shared.place;
-	if (!lw_net_write(connection->handle.socket, &greeting, sizeof(greeting)))
+	hello.port = *lw_address_port(&name);
+	hello.directories[LW_DIRECTORY_OWN] = connection->directory.place;
+	hello.directories[LW_DIRECTORY_SHARED] = site->shared.place;
+	if (!lw_net_write(connection->handle.socket, &hello, sizeof(hello)))
 		return lw_fail(LWRDMA_EREFUSED, "the listener hung up");
 	return 0;
 }
 
-bool lw_greeting_is_valid(const struct lw_greeting *greeting)
+bool lw_hello_is_valid(const struct lw_hello *hello)
 {
-	return !memcmp(greeting->magic, LW_MAGIC, sizeof(greeting->magic)) &&
-	       greeting->version == LW_WIRE_VERSION && greeting->port;
+	return !memcmp(hello->magic, LW_MAGIC, sizeof(hello->magic)) &&
+	       hello->version == LW_WIRE_VERSION && hello->port;
 }
 
-int lw_connection_meet(struct lw_connection *connection, const struct lw_greeting *greeting)
+int lw_connection_meet(struct lw_connection *connection, const struct lw_hello *hello)
 {
 	union lw_address name;
 
-	/* The host is never the peer's to name, so it cannot turn us on a third party. */
+	/*
+	 * The peer's host is taken from the socket, not from its hello, so that it cannot point us
+	 * at a third party.
+	 */
 	if (!lw_net_address(connection->handle.socket, true, &name))
 		return lw_fail(LWRDMA_EREFUSED, "the listener hung up");
-	*lw_address_port(&name) = greeting->port;
+	*lw_address_port(&name) = hello->port;
 	const int inserted = fi_av_insert(connection->av, &name, 1, &connection->peer, 0, NULL);
 
 	if (inserted != 1)
 		return lw_fail_system(inserted ? inserted : -FI_EINVAL, "use the peer's address");
-	memcpy(connection->peer_directories, greeting->directories, sizeof(greeting->directories));
+	memcpy(connection->peer_directories, hello->directories, sizeof(hello->directories));
 	return 0;
 }
 
@@ -98,7 +101,7 @@ void lw_connection_check_peer(struct lw_connection *connection, uint64_t deadlin
 	const int socket = connection->handle.socket;
 	size_t filled = 0;
 
-	/* A farewell is followed by the end of the stream, so by then it is all here. */
+	/* A peer closes the stream after its bye, so the bye is whole once the end is seen. */
 	if (connection->ended || !lw_ready_by(socket, POLLRDHUP, deadline))
 		return;
 	lw_net_read_some(socket, &connection->promised, sizeof(connection->promised), &filled);
@@ -138,15 +141,15 @@ static void close_descriptor(int descriptor)
 		close(descriptor);
 }
 
-void lw_connection_destroy(struct lw_connection *connection, bool say_farewell)
+void lw_connection_destroy(struct lw_connection *connection, bool say_bye)
 {
 	const int socket = connection->handle.socket;
 
 	lw_connection_check_peer(connection, 0);
-	if (connection->ended || !say_farewell) {
+	if (connection->ended || !say_bye) {
 		lw_connection_shut(connection);
 	} else {
-		/* This delivers what was sent, so the farewell cannot overtake it. */
+		/* Closing the endpoint delivers what was sent, so the bye cannot overtake it. */
 		fi_close(&connection->ep->fid);
 		lw_net_write(socket, &connection->sent, sizeof(connection->sent));
 		shutdown(socket, SHUT_RDWR);

@@ -25,7 +25,9 @@ enum lw_state {
 	LW_FINISHED,
 };
 
-/* A finished one is kept until it is collected, unless there is nothing to say of it. */
+/*
+ * A request. A finished one is kept until it is collected, unless it is a transmit that succeeded.
+ */
 struct lw_request {
 	enum lw_state state;
 	bool is_receive;
@@ -57,7 +59,7 @@ struct lw_connection {
 
 	int ended;	    /* 0 while the peer is there; then what to tell the caller */
 	uint64_t grace_end; /* of the wait for what an ended peer sent; 0 after any activity */
-	struct lw_farewell sent, seen, promised;
+	struct lw_bye sent, seen, promised;
 
 	int64_t latest_ticket;
 	size_t moving;	 /* requests in that state */
@@ -68,7 +70,10 @@ struct lw_connection {
 
 	/* Free-running: slots from `taken` to `offered` are filled, or with the provider. */
 	size_t taken, offered;
-	/* No more are offered, because the caller waits for each message and lends its buffer. */
+	/*
+	 * No more slots are posted: the caller waits for each message, and has it land in its own
+	 * buffer.
+	 */
 	bool lends;
 
 	uint64_t *notifications; /* a queue, from `first_notification` on */
@@ -120,19 +125,19 @@ OL_INLINE int64_t lw_take_short(struct lw_connection *connection, void *buffer)
 /* With no endpoint yet. It takes over the socket, if that is not -1, also on failure. */
 struct lw_connection *lw_connection_create(struct lw_site *site, int socket);
 
-/* Opens the endpoint and sends our greeting. */
-int lw_connection_greet(struct lw_connection *connection);
+/* Opens the endpoint and sends our hello. */
+int lw_connection_say_hello(struct lw_connection *connection);
 
-bool lw_greeting_is_valid(const struct lw_greeting *greeting);
-int lw_connection_meet(struct lw_connection *connection, const struct lw_greeting *greeting);
+bool lw_hello_is_valid(const struct lw_hello *hello);
+int lw_connection_meet(struct lw_connection *connection, const struct lw_hello *hello);
 
-/* Looks for the peer's farewell or its end, until the deadline. */
+/* Looks for the peer's bye or its end, until the deadline. */
 void lw_connection_check_peer(struct lw_connection *connection, uint64_t deadline);
 
 /* Takes every buffer back from the provider, for good, and fails what was moving. */
 void lw_connection_shut(struct lw_connection *connection);
 
-void lw_connection_destroy(struct lw_connection *connection, bool say_farewell);
+void lw_connection_destroy(struct lw_connection *connection, bool say_bye);
 
 void lw_finish(struct lw_connection *connection, struct lw_request *request, int64_t result);
 

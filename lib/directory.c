@@ -48,7 +48,7 @@ const struct lw_listing *lw_listings_find(const struct lw_listings *listings, co
 	return NULL;
 }
 
-/* A peer may be reading the listing meanwhile, which its sum makes harmless. */
+/* A peer may read the listing while it changes. It then finds a wrong sum, and ignores it. */
 __attribute__((no_sanitize("thread"))) static void publish(struct lw_listing *listing,
 							   const struct lw_listing *value)
 {

@@ -18,14 +18,14 @@ enum {
 	SOURCE_CALLERS,
 };
 
-/* A client in its handshake. It gets an endpoint only after a valid greeting. */
+/* A client in its handshake. It gets an endpoint only after a valid hello. */
 struct caller {
 	int socket;
 	struct lw_connection *connection;
 	uint64_t deadline;
 	size_t filled;
 	union {
-		struct lw_greeting greeting;
+		struct lw_hello hello;
 		uint64_t proof;
 	} record;
 };
@@ -60,9 +60,9 @@ static void drop_caller(struct caller *caller)
 		close(caller->socket);
 }
 
-static bool answer_greeting(struct listener *listener, struct caller *caller)
+static bool answer_hello(struct listener *listener, struct caller *caller)
 {
-	if (!lw_greeting_is_valid(&caller->record.greeting))
+	if (!lw_hello_is_valid(&caller->record.hello))
 		return false;
 	caller->connection = lw_connection_create(listener->handle.site, caller->socket);
 	if (!caller->connection) {
@@ -70,8 +70,8 @@ static bool answer_greeting(struct listener *listener, struct caller *caller)
 		return false;
 	}
 	caller->filled = 0;
-	return !lw_connection_greet(caller->connection) &&
-	       !lw_connection_meet(caller->connection, &caller->record.greeting);
+	return !lw_connection_say_hello(caller->connection) &&
+	       !lw_connection_meet(caller->connection, &caller->record.hello);
 }
 
 static void admit(struct listener *listener, struct caller *caller)
@@ -81,7 +81,10 @@ static void admit(struct listener *listener, struct caller *caller)
 	pthread_mutex_lock(&listener->lock);
 	if (listener->backlog_count < BACKLOG_MAX) {
 		listener->backlog[listener->backlog_count++] = caller->connection;
-		/* In this order, a client that has connected can be accepted without waiting. */
+		/*
+		 * The count comes first, so that once a client has connected, accepting it never
+		 * waits.
+		 */
 		eventfd_write(listener->ready, 1);
 		lw_net_write(caller->socket, &(uint8_t){1}, 1);
 		*caller = (struct caller){.socket = -1};
@@ -93,14 +96,14 @@ static void admit(struct listener *listener, struct caller *caller)
 static bool hear_caller(struct listener *listener, struct caller *caller)
 {
 	const size_t size =
-		caller->connection ? sizeof(caller->record.proof) : sizeof(caller->record.greeting);
+		caller->connection ? sizeof(caller->record.proof) : sizeof(caller->record.hello);
 
 	if (!lw_net_read_some(caller->socket, &caller->record, size, &caller->filled))
 		return false;
 	if (caller->filled < size)
 		return true;
 	if (!caller->connection)
-		return answer_greeting(listener, caller);
+		return answer_hello(listener, caller);
 	admit(listener, caller);
 	return false;
 }
@@ -154,7 +157,10 @@ static bool went_without_a_word(struct lw_connection *connection)
 	return connection->ended && !connection->seen.messages && !connection->seen.notifications;
 }
 
-/* Without this, a server that never accepts would keep an endpoint for every past client. */
+/*
+ * Closes the backlog's connections whose clients have gone, or a server that never accepts would
+ * keep an endpoint for each.
+ */
 static void sweep_backlog(struct listener *listener)
 {
 	pthread_mutex_lock(&listener->lock);
@@ -181,7 +187,7 @@ static size_t list_sources(struct listener *listener, struct pollfd *sources)
 	for (size_t i = 0; i < listener->caller_count; i++)
 		sources[count++] =
 			(struct pollfd){.fd = listener->callers[i].socket, .events = POLLIN};
-	/* One that is accepted meanwhile can cause no more than a needless sweep. */
+	/* If the connection is accepted meanwhile, the worst outcome is a needless sweep. */
 	pthread_mutex_lock(&listener->lock);
 	for (size_t i = 0; i < listener->backlog_count; i++)
 		if (!listener->backlog[i]->ended)

@@ -32,7 +32,10 @@ static int64_t start_send(struct lw_connection *connection, const void *buffer, 
 	connection->sent.messages++;
 	LW_POST(error, connection,
 		fi_tsend(connection->ep, buffer, size, NULL, connection->peer, 0, request));
-	/* The peer would wait for ever for what was announced. */
+	/*
+	 * After a failure the connection is shut, or the peer would wait for ever for the announced
+	 * message.
+	 */
 	if (error)
 		lw_connection_shut(connection);
 	return lw_started(connection, ticket, error);
@@ -133,7 +136,7 @@ static int64_t receive(struct lw_connection *connection, void *buffer, size_t si
 	}
 	struct lw_slot *const slot = lw_next_slot(connection);
 
-	/* Messages that are there before their receives are better off in slots. */
+	/* Stop lending if messages arrive before their receives: those need slots. */
 	connection->lends = may_lend && (wait.polls || wait.start);
 	if (!slot->announces && slot->size <= size)
 		return lw_take_short(connection, lent ? NULL : buffer);

@@ -127,7 +127,10 @@ static int open_socket(const char *host, int port, uint64_t deadline,
 		}
 		if (opened >= 0)
 			close(opened);
-		/* An address that answered says more than one that could not be used. */
+		/*
+		 * The error of an address that answered is kept, since it says more than that of
+		 * one that could not be used.
+		 */
 		if (cause != ECONNREFUSED && cause != EADDRINUSE)
 			cause = outcome;
 	}

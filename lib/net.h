@@ -1,4 +1,4 @@
-/* The TCP socket beside each connection. It carries the greeting and the farewell, and no data. */
+/* The TCP socket beside each connection. It carries the hello and the bye, and no data. */
 #ifndef LW_NET_H
 #define LW_NET_H
 

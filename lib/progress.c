@@ -8,7 +8,7 @@
 #define COMPLETIONS_PER_POLL 16
 
 /* A peer that closes stops its endpoint first, so the provider may know before the socket does. */
-#define FAREWELL_PATIENCE (500 * OL_MS)
+#define BYE_PATIENCE (500 * OL_MS)
 
 int lw_translate(struct lw_connection *connection, int fabric_error)
 {
@@ -22,7 +22,7 @@ int lw_translate(struct lw_connection *connection, int fabric_error)
 	case FI_ENOMEM:
 		return LWRDMA_ESYSTEM;
 	default:
-		lw_connection_check_peer(connection, ol_now() + FAREWELL_PATIENCE);
+		lw_connection_check_peer(connection, ol_now() + BYE_PATIENCE);
 		if (!connection->ended)
 			connection->ended = LWRDMA_EDEAD;
 		return connection->ended;

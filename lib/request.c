@@ -13,7 +13,7 @@ int64_t lw_collect(struct lw_connection *connection, struct lw_request *request)
 }
 
 /* A put, get or send that succeeded need not be waited for, so its request may be taken over. */
-int64_t lw_claim_slowly(struct lw_connection *connection)
+int64_t lw_claim_slow(struct lw_connection *connection)
 {
 	struct lw_wait wait = {.timeout = connection->timeout};
 

@@ -9,7 +9,7 @@ OL_INLINE struct lw_request *lw_request_at(struct lw_connection *connection, int
 	return &connection->requests[(uint64_t)ticket % LW_REQUESTS];
 }
 
-int64_t lw_claim_slowly(struct lw_connection *connection);
+int64_t lw_claim_slow(struct lw_connection *connection);
 
 /* The ticket of a free request, or an error. */
 OL_INLINE int64_t lw_claim(struct lw_connection *connection, bool is_receive)
@@ -18,7 +18,7 @@ OL_INLINE int64_t lw_claim(struct lw_connection *connection, bool is_receive)
 		ol_likely(lw_request_at(connection, connection->latest_ticket + 1)->state ==
 			  LW_FREE)
 			? ++connection->latest_ticket
-			: lw_claim_slowly(connection);
+			: lw_claim_slow(connection);
 
 	if (ol_likely(ticket > 0)) {
 		lw_request_at(connection, ticket)->ticket = ticket;

@@ -27,7 +27,7 @@ struct lw_site {
 	struct lw_directory shared;
 };
 
-/* The provider's offer for an endpoint on the socket's own address, or anywhere if it has none. */
+/* The fi_info for an endpoint on the socket's own address, or anywhere if it has none. */
 int lw_find_provider(int socket, struct fi_info **info);
 
 int lw_site_open(int socket, struct lw_site **site);

@@ -1,6 +1,6 @@
 /*
- * What the two sides exchange, little-endian. On the socket: the client's greeting, the server's,
- * the client's proof, and the server's one-byte welcome; and at the end, each side's farewell.
+ * What the two sides exchange, little-endian. On the socket: the client's hello, the server's,
+ * the client's proof, and the server's one-byte welcome; and at the end, each side's bye.
  */
 #ifndef LW_WIRE_H
 #define LW_WIRE_H
@@ -30,7 +30,7 @@ enum {
 	LW_DIRECTORIES,
 };
 
-struct lw_greeting {
+struct lw_hello {
 	char magic[sizeof(LW_MAGIC)];
 	uint8_t version;
 	uint16_t port; /* the endpoint's, in network order; its host is the socket's */
@@ -39,7 +39,7 @@ struct lw_greeting {
 };
 
 /* What the side that closes has sent in all, so that the other knows what is still to come. */
-struct lw_farewell {
+struct lw_bye {
 	uint64_t messages;
 	uint64_t notifications;
 };
@@ -59,7 +59,7 @@ struct lw_listings {
 	struct lw_listing at[LW_NAMES_MAX];
 };
 
-_Static_assert(sizeof(struct lw_greeting) == 48 && sizeof(struct lw_listing) == 104,
+_Static_assert(sizeof(struct lw_hello) == 48 && sizeof(struct lw_listing) == 104,
 	       "changing these changes the wire version");
 
 #endif

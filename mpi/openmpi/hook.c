@@ -28,7 +28,9 @@ static void overrule(const char *variable, const char *value, const char *reason
 
 static void fit_version_4(void)
 {
-	/* It sends the wrong bytes of some datatypes, and never ends an MPI_Ssend to MPI_Mrecv. */
+	/*
+	 * pml/cm sends the wrong bytes of some datatypes, and never ends an MPI_Ssend to MPI_Mrecv.
+	 */
 	overrule("OMPI_MCA_pml", "ob1", "gives wrong results in Open MPI 4");
 	overrule("OMPI_MCA_btl", "self,ofi", "could bypass the provider in Open MPI 4");
 	/* btl/ofi ends the job when osc/rdma asks it for any atomic but add and swap. */

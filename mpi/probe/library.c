@@ -34,7 +34,8 @@ static void *open_library(const char *prefix)
 	for (size_t name = first; name < ol_count_of(names) && !library; name++)
 		library = dlopen(names[name], RTLD_NOW | RTLD_GLOBAL);
 	if (!library)
-		errx(EXIT_FAILURE, "no MPI library can be loaded from %s or LD_LIBRARY_PATH", prefix);
+		errx(EXIT_FAILURE, "no MPI library can be loaded from %s or LD_LIBRARY_PATH",
+		     prefix);
 	return library;
 }
 

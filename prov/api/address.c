@@ -88,7 +88,10 @@ static int resolve(const char *node, const char *service, int family, uint64_t f
 				  node ? node : "", service ? service : "", gai_strerror(error));
 	const struct addrinfo *chosen = found;
 
-	/* So that both ends of a name with both kinds of address pick the same. */
+	/*
+	 * IPv4 is preferred, so that both ends pick the same address for a host that has both
+	 * kinds.
+	 */
 	for (const struct addrinfo *each = found->ai_next; each; each = each->ai_next)
 		if (each->ai_family == AF_INET && chosen->ai_family != AF_INET)
 			chosen = each;
@@ -177,7 +180,10 @@ static int take_hinted(const void *bytes, size_t length, struct ol_route *route,
 	return 0;
 }
 
-/* A name must lead peers to one address, so a wildcard stands for the interface that we choose. */
+/*
+ * Chooses the source address. A name holds one address, so a wildcard stands for the interface that
+ * the provider picks.
+ */
 static int choose_source(const struct ol_settings *settings, int family, struct ol_route *route,
 			 struct ol_reason *reason)
 {

@@ -35,7 +35,10 @@ static int describe_buffers(struct ol_request *request, const struct fi_msg_atom
 	return 0;
 }
 
-/* Without remote ranges in `message`, `sole` is the one, and as long as the buffers. */
+/*
+ * Makes a request. If `message` has no remote ranges, `sole` is the only one, and is as long as the
+ * buffers.
+ */
 static int describe(struct ol_request *request, const struct fi_msg_atomic *message,
 		    const struct fi_msg_fetch *result, const struct fi_msg_compare *compare,
 		    uint64_t flags, const struct ol_range *sole)
@@ -241,7 +244,7 @@ static ssize_t swapmsg(struct fid_ep *fid, const struct fi_msg_atomic *message,
 			    &(struct fi_msg_compare){compares, NULL, compare_count}, flags);
 }
 
-/* Silent, because MPICH asks about every pair. */
+/* A refusal is not logged, because MPICH asks about every datatype and operation. */
 static int query(enum fi_datatype datatype, enum fi_op operation, bool fetches, bool compares,
 		 size_t *count)
 {

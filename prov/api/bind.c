@@ -52,8 +52,8 @@ static int bind_cq(struct ol_endpoint *endpoint, struct ol_api_cq *cq, uint64_t 
 }
 
 /*
- * fi_endpoint(3) requires FI_RMA_EVENT for this, but fabtests does without. That works until peers
- * may have been told to leave their accesses to the adapter.
+ * Makes the endpoint count peers' reads and writes. fi_endpoint(3) requires FI_RMA_EVENT for that,
+ * but fabtests does without. It works until peers may have been told to use plain RDMA.
  */
 static int count_accesses(struct ol_endpoint *endpoint)
 {
@@ -192,7 +192,10 @@ void ol_endpoint_lend(struct ol_endpoint *endpoint)
 		shared->borrows_cq = !bind_cq(shared, cq_of(endpoint->rx.cq), FI_RECV);
 }
 
-/* Applications close queues and address vectors after the endpoints, but before this context. */
+/*
+ * Drops the bindings that a shared receive context borrowed. Applications close queues and address
+ * vectors after their endpoints, but before this context.
+ */
 static void leave_shared_rx(struct ol_endpoint *shared)
 {
 	ol_control_enter(shared->domain);

@@ -20,7 +20,7 @@ struct ol_cntr *ol_cntr_check(const struct ol_domain *domain, struct fid *fid)
 	return NULL;
 }
 
-/* After a value is read: lets ThreadSanitizer see that what it counts came first. */
+/* Tells ThreadSanitizer that the operations behind a value that was just read came first. */
 static void show_order(struct ol_cntr *cntr)
 {
 	if (ol_unlikely(ol_atomics_are_unseen())) {

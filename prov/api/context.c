@@ -1,6 +1,6 @@
 /*
- * Scalable endpoints and shared contexts. A scalable endpoint has one port, so one name and one
- * connection to each peer, and its contexts are endpoints that borrow that port.
+ * Scalable endpoints and shared contexts. A scalable endpoint has one ol_proto_ep, so one name and
+ * one connection to each peer; its contexts are endpoints that borrow it.
  */
 #include <stdlib.h>
 
@@ -113,7 +113,10 @@ int ol_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid
 
 	(*opened)->fid.fclass = FI_CLASS_SEP;
 	scalable->tx_context_count = context_count(attr.tx_ctx_cnt);
-	/* They exist from the start, because a peer may send to one before it is opened. */
+	/*
+	 * The receive contexts exist from the start, because a peer may send to one before it is
+	 * opened.
+	 */
 	for (size_t i = 0; !error && i < context_count(attr.rx_ctx_cnt); i++)
 		error = new_context(scalable, FI_CLASS_RX_CTX, &scalable->rx_contexts[i]);
 	if (error)

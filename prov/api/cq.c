@@ -100,13 +100,13 @@ static void give_error(struct ol_api_cq *cq, const struct ol_cqe *cqe,
 	memcpy(entry, &cqe->entry, sizeof(cqe->entry));
 	entry->olen = cqe->error == FI_ETRUNC ? cqe->excess : 0;
 	entry->err = cqe->error;
-	/* Its sign tells fi_cq_strerror whether err_data holds text. */
+	/* The sign of prov_errno tells fi_cq_strerror whether err_data holds text. */
 	const bool has_text = err_data && cqe->error != FI_EADDRNOTAVAIL;
 	entry->prov_errno = has_text ? cqe->error : -cqe->error;
 	free(cq->lent);
 	cq->lent = err_data;
 	if (sized && entry->err_data_size && entry->err_data) {
-		/* Programs that expect no detail pass an entry that they never initialised. */
+		/* Programs that want no err_data pass an entry that they never initialised. */
 		entry->err_data_size = err_data ? ol_min(entry->err_data_size, err_data->size) : 0;
 		if (err_data)
 			memcpy(entry->err_data, err_data->bytes, entry->err_data_size);
@@ -141,7 +141,7 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	return result;
 }
 
-/* A signal ends every wait that began before it was heard. */
+/* A blocking wait. fi_cq_signal ends every wait that began before the signal was noticed. */
 struct wait {
 	struct ol_api_cq *cq;
 	unsigned heard;

@@ -13,7 +13,7 @@ struct ol_api_cq {
 	bool shared;
 	pthread_mutex_t reader; /* if `shared` */
 	atomic_uint signals;
-	atomic_uint signals_heard; /* one that nobody has heard ends the next wait */
+	atomic_uint signals_heard; /* a signal that no wait has noticed ends the next one */
 	atomic_uint users;
 	struct ol_err_data *lent; /* the last error's err_data */
 	struct ol_waitable waitable;

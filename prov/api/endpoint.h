@@ -75,7 +75,10 @@ static inline bool ol_endpoint_takes(const struct ol_endpoint *endpoint, uint64_
 	return (class == FI_CLASS_TX_CTX) == (direction == FI_TRANSMIT);
 }
 
-/* Without the baton: one with no port and no bindings (NULL without memory), and its end. */
+/*
+ * Without the baton: makes an endpoint with no protocol half and no bindings (NULL without memory),
+ * and frees one.
+ */
 struct ol_endpoint *ol_endpoint_new(struct ol_domain *domain, size_t class);
 void ol_endpoint_free(struct ol_endpoint *endpoint);
 
@@ -100,10 +103,7 @@ atomic_uint *ol_shared_tx_users(struct fid *fid, const struct ol_domain *domain)
 
 /* bind.c */
 int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
-/*
- * With the baton: binds `heir` to whatever `endpoint` receives with, where it has none
- * of its own.
- */
+/* With the baton: gives `heir` the receive bindings of `endpoint`, where it has none of its own. */
 void ol_endpoint_inherit(struct ol_endpoint *heir, const struct ol_endpoint *endpoint);
 /* With the baton: gives its shared receive context what directed receives and cancels need. */
 void ol_endpoint_lend(struct ol_endpoint *endpoint);

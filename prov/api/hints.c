@@ -74,7 +74,10 @@ static bool refuses_endpoint(const struct fi_info *hints, bool datagram, struct 
 				  "ep_attr->type must be FI_EP_RDM or FI_EP_DGRAM");
 	if (hints->ep_attr->protocol != FI_PROTO_UNSPEC && hints->ep_attr->protocol != OL_PROTOCOL)
 		return ol_explain(reason, FI_ENODATA, "ep_attr->protocol is another provider's");
-	/* Applications ask for SIZE_MAX to mean no limit, which no buffer can tell from ours. */
+	/*
+	 * Applications ask for SIZE_MAX to mean no limit. That is granted, since no buffer exceeds
+	 * ours.
+	 */
 	return LIMIT(ep_attr, max_msg_size, datagram ? OL_DATAGRAM_MAX : SIZE_MAX) ||
 	       LIMIT(ep_attr, max_order_raw_size, datagram ? 0 : SIZE_MAX) ||
 	       LIMIT(ep_attr, max_order_war_size, datagram ? 0 : SIZE_MAX) ||

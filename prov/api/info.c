@@ -10,10 +10,13 @@
 #include "link/links.h"
 #include "proto/core/sendq.h"
 
-/* Set when ofi_rxm or ofi_rxd asks; answered, they would be listed ahead of plain onload. */
+/*
+ * Set when ofi_rxm or ofi_rxd asks. They get no answer, or they would be listed ahead of plain
+ * onload.
+ */
 #define ASKED_BY_UTILITY (1ULL << 59)
 
-/* The application's wishes, with every missing part zero. */
+/* The application's hints, with every missing part zero. */
 struct wishes {
 	bool given;
 	uint64_t caps;
@@ -72,14 +75,17 @@ static int choose_mr_mode(uint32_t version, const struct wishes *wishes, bool ha
 		return asked;
 	if (version && version < FI_VERSION(1, 5))
 		return OL_MR_SCALABLE;
-	/* The adapter cannot count what it serves. */
+	/*
+	 * Provider keys let the adapter serve RMA, which it cannot count, so FI_RMA_EVENT goes
+	 * without them.
+	 */
 	if (has_device && !(wishes->caps & FI_RMA_EVENT) &&
 	    (!wishes->given || (asked & OL_MR_NATIVE) == OL_MR_NATIVE))
 		return OL_MR_NATIVE;
 	return 0;
 }
 
-/* An application that names its needs and no order gets none, and so pays for none. */
+/* Hints that name capabilities but no order get no order, and so do not pay for one. */
 static uint64_t choose_order(const struct wishes *wishes)
 {
 	const uint64_t asked = wishes->tx.msg_order | wishes->rx.msg_order;
@@ -196,7 +202,10 @@ static void *copy_address(uint32_t format, const struct ol_name *name, size_t *l
 static struct fi_info *make_info(const struct wishes *wishes, const struct ol_route *route,
 				 bool datagram, bool engine, int mr_mode)
 {
-	/* The library's own, whose structures may be longer than our headers know. */
+	/*
+	 * libfabric allocates the fi_info, since its structures may be longer than our headers
+	 * know.
+	 */
 	struct fi_info *info = RUNNING(fi_dupinfo)(NULL);
 
 	if (!info)
@@ -220,7 +229,7 @@ static struct fi_info *make_info(const struct wishes *wishes, const struct ol_ro
 	return NULL;
 }
 
-/* What is wrong with the settings is for the user to see, whatever the log level. */
+/* A fault in the settings goes to stderr, whatever the log level. */
 static int check_settings(struct ol_settings *settings, bool *has_device)
 {
 	struct ol_pipeline_config config;
@@ -306,7 +315,10 @@ static bool holds_foreign_object(const struct fi_info *hints)
 	return (fabric && !ol_fabric_is_ours(fabric)) || (domain && !ol_domain_is_ours(domain));
 }
 
-/* Open MPI asks for device memory first and then without, so that refusal may stop nothing. */
+/*
+ * Open MPI asks for device memory first and then again without, so that refusal is reported only if
+ * the provider never starts.
+ */
 static atomic_bool refused_device_memory;
 static atomic_bool answered;
 

@@ -52,7 +52,9 @@ static int poll_members(struct fid_poll *fid, void **contexts, int room)
 		if (count == room || !take_news(member))
 			continue;
 		contexts[count++] = member->fid->context;
-		/* To the back, so that a short array starves nobody. */
+		/*
+		 * A member that was reported moves to the back, so that a short array starves none.
+		 */
 		ol_list_unlink(node);
 		ol_list_append(&reported, node);
 	}

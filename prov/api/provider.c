@@ -39,7 +39,10 @@ FI_EXT_INI
 		return NULL;
 	}
 	ol_provider.version = FI_VERSION(0, 2);
-	/* The running library's: it hides a provider that declares less than is asked for. */
+	/*
+	 * Declare the running libfabric's version: it hides a provider that declares less than the
+	 * application asks for.
+	 */
 	ol_provider.fi_version = fi_version();
 	ol_provider.getinfo = ol_getinfo;
 	ol_provider.fabric = ol_fabric_open;

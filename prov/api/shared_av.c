@@ -201,7 +201,10 @@ void ol_shared_av_catch_up(struct ol_shared_av *shared, struct ol_av_table *av_t
 		const struct ol_name name = names_of(shared)[av_table->count];
 		fi_addr_t address;
 
-		/* Another process wrote it. A repeat would give later names the wrong index. */
+		/*
+		 * Another process wrote this name, so it is checked. A duplicate would shift the
+		 * indices of later ones.
+		 */
 		if (name.version != OL_NAME_VERSION || !name.incarnation ||
 		    find(av_table, &name) != FI_ADDR_NOTAVAIL ||
 		    ol_av_table_insert(av_table, &name, &address))

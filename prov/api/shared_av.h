@@ -1,6 +1,6 @@
 /*
  * A named address vector: a list of names in shared memory that only grows. Each process copies
- * what is new into its own directory, so all give an address the same index.
+ * what is new into its own table, so all give an address the same index.
  */
 #ifndef OL_API_SHARED_AV_H
 #define OL_API_SHARED_AV_H

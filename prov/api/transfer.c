@@ -5,7 +5,7 @@
 #include "proto/msg/post_receive.h"
 #include "proto/post.h"
 
-/* Applications pass these along with their flags, and they change nothing. */
+/* Flags that applications pass along and that change nothing here. */
 #define IDLE_FLAGS                                                                                 \
 	(OL_CLASS_CAPS | OL_ACCESS_CAPS | FI_SEND | FI_RECV | FI_MORE | FI_REMOTE_CQ_DATA)
 
@@ -159,7 +159,7 @@ ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request)
 		result = (int)ol_trigger_submit(endpoint, request);
 		return result ? ol_refuse(endpoint, result) : 0;
 	}
-	/* A probe loop makes no other call that would make progress. */
+	/* FI_PEEK polls, because a probe loop makes no other call that would. */
 	if (ol_unlikely(request->flags & FI_PEEK))
 		ol_progress_poll(&domain->proto.progress);
 	ol_domain_enter(domain);

@@ -117,7 +117,7 @@ int ol_sleep_on(int fd, uint64_t deadline)
 	return sleep_on_any(&(struct pollfd){fd, POLLIN, 0}, 1, deadline);
 }
 
-/* Whatever happens after this makes the sleeper's descriptor, or the task's, readable. */
+/* After this call, any new event makes the sleeper's descriptor or the domain's readable. */
 static void prepare_to_sleep(struct ol_waitable *waitable, struct ol_sleeper *sleeper)
 {
 	eventfd_t old;
@@ -155,10 +155,7 @@ static bool sleep_once(struct ol_waitable *waitable, struct ol_sleeper *sleeper,
 int ol_wait_until(struct ol_waitable *waitable, bool (*ready)(void *argument), void *argument,
 		  uint64_t deadline)
 {
-	/*
-	 * Its own for each call: of two threads on one descriptor, one could take the other's wake-
-	 * up.
-	 */
+	/* Each call has its own descriptor: two threads on one could take each other's wake-up. */
 	struct ol_sleeper sleeper = {.fd = -1};
 	uint64_t active_at = ol_now();
 	bool done = ready(argument);

@@ -11,7 +11,9 @@
 
 void ol_copy_long(void *to, const void *from, size_t length);
 
-/* For part of a transfer too large to stay in the cache: spares reading the target first. */
+/*
+ * Copies part of a transfer that is too large for the cache, without reading the destination first.
+ */
 void ol_copy_past_cache(void *to, const void *from, size_t length);
 
 /* Eight bytes, which the compiler may not merge with their neighbours. */

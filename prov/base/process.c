@@ -8,7 +8,10 @@
 
 #define PATH_BYTES 64
 
-/* A scheduler comes last: under mpirun, its task is the launcher's daemon and not the rank. */
+/*
+ * The scheduler's variable comes last: under mpirun, it numbers the launcher's daemons and not the
+ * ranks.
+ */
 static const char *const rank_variables[] = {
 	"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID", "SLURM_PROCID", "PBS_VNODENUM",
 };

@@ -292,7 +292,10 @@ static size_t distance(const char *from, const char *to)
 	return row[length];
 }
 
-/* A part of a name, such as TIMEOUT, is nearer to it than any count of edits says. */
+/*
+ * The real variable nearest to `name`. One that contains it, as PEER_TIMEOUT does TIMEOUT, always
+ * wins.
+ */
 static struct variable nearest_variable(const char *name)
 {
 	const struct variable given = variable_of(name + strlen(PREFIX));
@@ -323,7 +326,7 @@ void ol_settings_check_names(void)
 
 		if (strncasecmp(*entry, PREFIX, strlen(PREFIX)) != 0)
 			continue;
-		/* Never the value, which may be a key. */
+		/* Only the name is printed: the value may be a key. */
 		snprintf(name, sizeof(name), "%.*s", (int)strcspn(*entry, "="), *entry);
 		const struct variable nearest = nearest_variable(name);
 

@@ -127,7 +127,10 @@ int ol_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
 	return 0;
 }
 
-/* From the secret that the kernel gives each program, since libsodium's generator may abort. */
+/*
+ * A random number from the secret that the kernel gives each program. libsodium's generator is not
+ * used, since it may abort.
+ */
 static uint64_t derived_random(void)
 {
 	static _Atomic uint64_t count;

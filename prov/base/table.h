@@ -1,6 +1,6 @@
 /*
- * Objects by a key whose low bits are random, for the tables that hold every peer. uthash's handle
- * would take 56 bytes of a peer's KiB in each.
+ * A hash table for keys whose low bits are random, such as peers' ids. uthash is not used because
+ * its handle would add 56 bytes to each peer.
  */
 #ifndef OL_BASE_TABLE_H
 #define OL_BASE_TABLE_H

@@ -93,7 +93,9 @@ OL_INLINE bool ol_baton_try(struct ol_baton *baton)
 
 OL_INLINE void ol_baton_give(struct ol_baton *baton)
 {
-	/* Not by `caller_inside`: a visitor may see it set by a caller that is about to back out.
+	/*
+	 * The test is not of `caller_inside`, which a visitor may see set by a caller that is
+	 * backing out.
 	 */
 	if (ol_likely(!baton->locked)) {
 		ol_baton_note_given(baton);

@@ -12,18 +12,19 @@
 #include "stats/stats.h"
 
 #define SAMPLE_TIME OL_US	   /* a caller that polls does so within this */
-#define WATCH_INTERVAL (4 * OL_US) /* each look takes a cache line from the caller */
+#define WATCH_INTERVAL (4 * OL_US) /* each look at the caller takes a cache line from it */
 #define REFUSAL_TIME (8 * OL_US)   /* a post is over within this */
 #define SERVICE_INTERVAL (50 * OL_US)
 #define LINGER_DEDICATED (2 * OL_MS)
 #define LINGER_SHARED (30 * OL_US)
 #define LINGER_SKIPS_MAX 32
-#define NEXT_REQUEST_TIME (2 * OL_US) /* a peer that was waiting has asked again by then */
-#define LONE_YIELD_TIME OL_US	      /* a quicker yield cannot have run another thread */
+/* A peer that was waiting has sent its next request by then. */
+#define NEXT_REQUEST_TIME (2 * OL_US)
+#define LONE_YIELD_TIME OL_US /* a quicker yield cannot have run another thread */
 
 static struct engine {
 	pthread_mutex_t life; /* held while the thread is started or stopped */
-	pthread_mutex_t lock; /* guards the lists; the thread holds it while it touches a task */
+	pthread_mutex_t lock; /* guards the lists; the thread holds it while it touches a domain */
 	atomic_uint lock_wanted;
 	struct ol_list listed;
 	struct ol_list active;
@@ -35,7 +36,10 @@ static struct engine {
 	int stop_fd;
 	cpu_set_t cores;
 	bool dedicated;
-	/* On a shared core lingering takes a rank's time, so it is tried less while it fails. */
+	/*
+	 * Times to sleep without lingering. On a shared core lingering takes a rank's time, so it
+	 * is tried less while it finds no work.
+	 */
 	unsigned linger_skips;
 	unsigned linger_penalty;
 } engine = {.life = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -46,7 +50,10 @@ static void deactivate(struct ol_engine_slot *slot)
 	atomic_store(&slot->awake, false);
 }
 
-/* The caller is there. Should it leave before it sees the summons, the timer brings us back. */
+/*
+ * The caller is polling, so the engine asks it to take a lease. The timer brings the engine back if
+ * the caller leaves before it sees that.
+ */
 static void leave_to_caller(struct ol_engine_slot *slot, uint64_t now)
 {
 	const bool ignored = atomic_load(&slot->summoned);
@@ -148,7 +155,10 @@ static void wake_for(uint64_t serial)
 	}
 }
 
-/* On an onload core that no other engine wants, a yield would only delay the next request. */
+/*
+ * Yields an onload core to other engines. If none wants it, a yield would only delay the next
+ * request.
+ */
 static void give_way(bool worked)
 {
 	static uint64_t worked_at;
@@ -194,7 +204,10 @@ static void *run(void *unused)
 		busy = !ol_list_empty(&engine.active);
 		stopping = engine.stopping;
 		pthread_mutex_unlock(&engine.lock);
-		/* On a rank's core a yield would give away a whole time slice. */
+		/*
+		 * On a rank's core a yield would give away a whole time slice, so it yields only
+		 * for the lock.
+		 */
 		if (atomic_load(&engine.lock_wanted))
 			sched_yield();
 		else if (busy && engine.dedicated)

@@ -1,4 +1,4 @@
-/* The process's one engine thread. It runs while any task is enrolled. */
+/* The process's one engine thread. It runs while it has any domain. */
 #ifndef OL_ENGINE_ENGINE_H
 #define OL_ENGINE_ENGINE_H
 
@@ -7,11 +7,16 @@
 #define OL_LEASE_SHORT (100 * OL_US)
 #define OL_LEASE_LONG OL_MS
 
-/* The engine's record of a task. */
+/* The engine's record of a domain. */
 struct ol_engine_slot {
-	/* It is attending to the task, so the caller needs no lease. Only the engine writes it. */
+	/*
+	 * The engine is serving the domain, so the caller needs no lease. Only the engine writes
+	 * it.
+	 */
 	atomic_bool awake;
-	/* It found the caller there, stopped listening, and set the lease timer itself. */
+	/*
+	 * The engine found the caller polling, stopped listening, and set the lease timer itself.
+	 */
 	atomic_bool summoned;
 
 	char apart[OL_CACHE_LINE - 2];
@@ -30,14 +35,14 @@ struct ol_engine_slot {
 	bool lingering;
 };
 
-/* Without the baton. Once dismissed, the task is not touched again. */
+/* Both without the baton. The engine does not touch a domain again once it is removed. */
 int ol_engine_add(struct ol_progress *progress, const struct ol_settings *settings);
 void ol_engine_remove(struct ol_progress *progress);
 
-/* Makes the engine sleep on the task's descriptors again. */
+/* Makes the engine sleep on the domain's descriptors again. */
 void ol_engine_listen(struct ol_progress *progress);
 
-/* What task.c does for the engine. The first two need the baton. */
+/* What progress.c does for the engine. The first two need the baton. */
 int ol_progress_service(struct ol_progress *progress, uint64_t now);
 /* Arms the doorbells and the alarm. False if there was work, so that it is too early to sleep. */
 bool ol_progress_prepare_sleep(struct ol_progress *progress);

@@ -9,7 +9,7 @@
 #include "engine/engine.h"
 
 #define TICK_POLLS 128
-/* How long a need lasts: renewing a lease is cheaper than a ring and a wake-up. */
+/* How long an urgency lasts: renewing a lease is cheaper than a doorbell and a wake-up. */
 #define BULK_HOLD (300 * OL_US)
 #define PROMPT_HOLD (2 * OL_MS)
 /* How often a polling caller looks at the descriptors, when the engine does not. */
@@ -52,7 +52,7 @@ static void timers_moved(struct ol_timers *timers)
 {
 	struct ol_progress *progress = ol_container_of(timers, struct ol_progress, timers);
 
-	/* Whoever ends a lease or the engine's shift sets the alarm. */
+	/* The alarm is set later, when the lease ends or the engine goes to sleep. */
 	if (progress->lease_until || engine_is_awake(progress) ||
 	    !(progress->has_engine || progress->listeners))
 		return;
@@ -135,7 +135,10 @@ bool ol_progress_prepare_sleep(struct ol_progress *progress)
 {
 	const uint64_t now = ol_now();
 
-	/* In this order: an old ring is read before arming, and what came before arming is seen. */
+	/*
+	 * The order matters: an old doorbell is read before arming, and the pass finds what came
+	 * before arming.
+	 */
 	ol_progress_service(progress, now);
 	arm_pollers(progress);
 	progress->before_sleep = true;
@@ -155,7 +158,10 @@ bool ol_progress_prepare_sleep(struct ol_progress *progress)
 	return true;
 }
 
-/* A pass is bounded, so if it found work, an urgent frame that rang no bell may lie behind. */
+/*
+ * Hands the domain back to the listening engine. If the last pass found work, the lease is renewed
+ * instead: a pass is bounded, and an urgent frame that rang no doorbell may still be waiting.
+ */
 static void end_lease(struct ol_progress *progress, uint64_t now)
 {
 	if (ol_progress_prepare_sleep(progress)) {
@@ -202,7 +208,7 @@ static void tend_lease(struct ol_progress *progress, uint64_t now)
 
 void ol_progress_notice_pause(struct ol_progress *progress)
 {
-	/* It moves every few milliseconds, and reading it touches no hardware. */
+	/* The coarse clock moves every few milliseconds, and is cheap to read. */
 	const uint64_t now = ol_read_clock(CLOCK_MONOTONIC_COARSE);
 
 	if (now == progress->found_empty_at)
@@ -228,7 +234,9 @@ bool ol_progress_tick(struct ol_progress *progress)
 	    now > progress->serviced_at + (progress->worked ? SERVICE_BUSY : SERVICE_IDLE) &&
 	    ol_progress_service(progress, now)) {
 		progress->worked = true;
-		/* We may have read the ring that a blocked thread was waiting for. */
+		/*
+		 * This poll may have consumed the doorbell that a blocked thread was waiting for.
+		 */
 		if (!progress->has_engine && progress->listeners)
 			set_alarm(progress, 0);
 	}
@@ -301,13 +309,19 @@ int ol_progress_run_work_item(struct ol_progress *progress)
 	progress->in_work_item = true;
 	work_item->run(work_item);
 	progress->in_work_item = false;
-	/* A chore is long next to a poll. It may also have left work behind a sleeping engine. */
+	/*
+	 * A work item takes long, so the next poll ticks. It may also have left work while the
+	 * engine sleeps.
+	 */
 	progress->until_tick = 1;
 	ol_progress_request(progress, OL_URGENCY_PROMPT);
 	return 1;
 }
 
-/* A lone caller keeps the baton: only the engine could want it, and has no cause to. */
+/*
+ * Under FI_THREAD_DOMAIN the caller keeps the baton: only the engine could want it, and it need
+ * not.
+ */
 void ol_progress_unlock(struct ol_progress *progress, bool *was_engine)
 {
 	ol_assert_baton(&progress->baton);

@@ -1,12 +1,12 @@
 /*
- * A task is a domain as the engine sees it: a baton, things to poll, descriptors, timers and
- * chores. The caller runs it while it is there, and the engine takes over when it leaves.
+ * A domain's progress context: its baton, pollers, descriptors, timers and work items. The caller
+ * runs it while it polls, and the engine takes over when it leaves.
  *
- * One of three things is always true, so that no work is left lying:
+ * One of three things is always true, so that no work is left undone:
  *  - the engine is awake;
- *  - it is listening: the doorbells are armed and it sleeps on the task's descriptors;
- *  - the caller has a lease: a timer that it pushes ahead while it polls, and that wakes the
- *    engine when it stops.
+ *  - it is listening: the doorbells are armed and it sleeps on the domain's descriptors;
+ *  - the caller has a lease: a timer that it pushes ahead while it polls, and that wakes the engine
+ *    when it stops.
  *
  * Unless a function says otherwise, its caller holds the baton.
  */
@@ -36,7 +36,7 @@ struct ol_poller {
 	struct ol_list node;
 	/* Does a bounded amount of work, and returns 0 if there was none. */
 	int (*poll)(struct ol_poller *poller);
-	/* Optional. One-shot: asks for a wake-up. The task polls once more before it sleeps. */
+	/* Optional: asks for one wake-up. There is one more pass before the sleep. */
 	void (*arm)(struct ol_poller *poller, enum ol_arm level);
 };
 
@@ -47,8 +47,8 @@ struct ol_fd_handler {
 };
 
 /*
- * Work that may be slow or that frees things. Chores run one at a time and never inside a poller,
- * a watch or a timer, so only they may step out of the baton.
+ * Work that may be slow or that frees things. Work items run one at a time and never inside a
+ * poller, a descriptor's handler or a timer, so only they may leave the baton.
  */
 struct ol_work_item {
 	struct ol_list node;
@@ -108,7 +108,7 @@ static inline void ol_poller_init(struct ol_poller *poller, int (*poll)(struct o
 	ol_list_init(&poller->node);
 }
 
-/* Level-triggered. Only a chore or a closing call may unwatch, and never from outside the baton. */
+/* Level-triggered. Only a work item or a closing call may remove one, and only with the baton. */
 int ol_progress_add_fd(struct ol_progress *progress, struct ol_fd_handler *handler);
 void ol_progress_remove_fd(struct ol_progress *progress, struct ol_fd_handler *handler);
 
@@ -119,7 +119,7 @@ static inline void ol_work_item_init(struct ol_work_item *work_item,
 	work_item->run = run;
 }
 
-/* Queues a chore, unless it is queued already. */
+/* Queues a work item, unless it is queued already. */
 void ol_progress_defer(struct ol_progress *progress, struct ol_work_item *work_item);
 
 static inline void ol_work_item_cancel(struct ol_work_item *work_item)
@@ -127,11 +127,12 @@ static inline void ol_work_item_cancel(struct ol_work_item *work_item)
 	ol_list_remove(&work_item->node);
 }
 
-/* In a chore, around a slow call: others may use the domain meanwhile, but start no chore. */
+/* In a work item, around a slow call: others may use the domain meanwhile, but start no work item.
+ */
 void ol_progress_unlock(struct ol_progress *progress, bool *was_engine);
 void ol_progress_relock(struct ol_progress *progress, bool was_engine);
 
-/* For a closing call: returns, with the baton, at a moment when no chore has stepped out. */
+/* For a closing call: returns, with the baton, at a moment when no work item has left the baton. */
 void ol_progress_await_work_item(struct ol_progress *progress);
 
 void ol_progress_raise(struct ol_progress *progress, enum ol_urgency urgency);
@@ -153,10 +154,15 @@ static inline void ol_progress_shorten_lease(struct ol_progress *progress)
 		ol_progress_request(progress, OL_URGENCY_BULK);
 }
 
-/* Before a step that may outlast the lease: the engine would wake only to find the caller there. */
+/*
+ * Extends the lease before a long step, so that the engine does not wake while the caller is in it.
+ */
 void ol_progress_will_be_busy(struct ol_progress *progress, uint64_t duration);
 
-/* Counts someone in or out who needs every arrival to cause a wake-up. */
+/*
+ * Counts a listener in or out: a blocked thread or a trigger, for which every frame must cause a
+ * wake-up.
+ */
 void ol_progress_add_listener(struct ol_progress *progress);
 void ol_progress_remove_listener(struct ol_progress *progress);
 
@@ -168,7 +174,7 @@ void ol_progress_hand_over(struct ol_progress *progress);
 
 int ol_progress_run_work_item(struct ol_progress *progress);
 
-/* One turn of every poller, and one chore. */
+/* One turn of every poller, and one work item. */
 OL_INLINE int ol_progress_pass(struct ol_progress *progress)
 {
 	int work = 0;
@@ -187,7 +193,10 @@ OL_INLINE int ol_progress_pass(struct ol_progress *progress)
 /* Timers, descriptors and the lease. True if the caller should give way to other threads. */
 bool ol_progress_tick(struct ol_progress *progress);
 
-/* With no engine to stand in, a caller that polls rarely must not wait many polls for a tick. */
+/*
+ * Without an engine: makes the first empty poll after a pause tick, so that timers run on time for
+ * a caller that polls rarely.
+ */
 void ol_progress_notice_pause(struct ol_progress *progress);
 
 enum {

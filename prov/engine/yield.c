@@ -6,7 +6,8 @@
 #include "base/clock.h"
 
 #define SLICE_TIME (700 * OL_US)
-#define TASKS_IN_TURN 8 /* after which the one that yields is taken to have gone */
+/* Polls of other domains, after which the one that yields is taken to have closed. */
+#define TASKS_IN_TURN 8
 #define RECHECK_YIELDS 32
 #define PATIENCE_MIN 16 /* nanoseconds: less than a poll takes */
 #define PATIENCE_CROWDED (4 * OL_US)
@@ -23,7 +24,7 @@ static _Thread_local struct {
 	const void *yielder;
 } thread = {.patience = PATIENCE_MAX / 4};
 
-/* Only one of the tasks yields, so that all are polled between two yields. */
+/* A thread yields in only one of its domains, so that all are polled between two yields. */
 static bool is_turn_of(const void *progress)
 {
 	if (progress != thread.yielder && ++thread.passed_over < TASKS_IN_TURN)

@@ -20,8 +20,8 @@ enum {
 
 /* Flags of a frame. */
 enum {
-	OL_FRAME_URGENT = 1 << 0, /* rouse the peer's engine */
-	/* More follow, so it may wait: for a frame without this flag, or the task's next pass. */
+	OL_FRAME_URGENT = 1 << 0, /* wake the peer's engine */
+	/* More follow, so it may wait for a frame without this flag, or for the next pass. */
 	OL_FRAME_MORE = 1 << 1,
 	OL_FRAME_REPEATABLE = 1 << 2, /* delivering it twice does no harm */
 	OL_FRAME_REPLY = 1 << 3,      /* not urgent, but the peer may be blocked until it comes */
@@ -37,7 +37,7 @@ struct ol_channel {
 	/*
 	 * Room for a frame of `length` bytes, aligned to 4, or NULL if there is none now. Nothing
 	 * announces new room: the sender tries again on later passes, and on a timer. A channel
-	 * that refuses has made sure that the peer's engine is roused.
+	 * that refuses has made sure that the peer's engine is woken.
 	 */
 	void *(*reserve)(struct ol_channel *channel, size_t length);
 	/* Sends what was just reserved, with the same length. A failure comes through `fail`. */

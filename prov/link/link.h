@@ -1,7 +1,7 @@
 /*
- * A link is one way for an endpoint to reach peers: it makes a channel for each, and may carry the
- * handshake and copy between memories. Links add their own pollers and watches to the task.
- * Unless a function says otherwise, its caller holds the baton.
+ * A link is one way for an endpoint to reach peers. It makes a channel for each, and may also carry
+ * CM messages and offer RDMA or CMA. It adds its own pollers and descriptors to the domain. Unless
+ * a function says otherwise, its caller holds the baton.
  */
 #ifndef OL_LINK_LINK_H
 #define OL_LINK_LINK_H
@@ -20,22 +20,22 @@
 struct ol_link;
 
 enum {
-	OL_CONN_NO_RDMA = 1 << 0, /* the sender's adapter refuses copies, until `permit` */
+	OL_CONN_NO_RDMA = 1 << 0, /* the sender's adapter refuses RDMA, until `permit` */
 };
 
-/* What one end of a channel tells the other in the handshake. */
+/* Connection parameters: what one end of a channel tells the other in the handshake. */
 struct ol_conn_param {
 	uint32_t token;	   /* random and not 0; chosen above the link */
 	uint8_t bytes[36]; /* the link's own */
 	uint32_t flags;	   /* chosen above the link too */
 };
 
-/* Descriptors that travel with an offer; only shm has any. Unused ones are -1. */
+/* Descriptors that travel with them; only shm has any. Unused ones are -1. */
 struct ol_conn_fds {
 	int fd[OL_CONN_FDS];
 	/*
-	 * Leads to the peer, and came with a message of its own. `fd` is sent only through it,
-	 * because another user can take a dead process's socket name.
+	 * A socket that leads to the peer, and came with one of its messages. `fd` is sent only
+	 * through it, because another user can take a dead process's socket name.
 	 */
 	int reply;
 	pid_t sender; /* of received ones: the process, as this one would name it; else 0 */
@@ -83,22 +83,26 @@ struct ol_link_ops {
 
 	/*
 	 * A channel's life: create, join, start, then stop and destroy. `stop` and `destroy` may
-	 * follow any step, and each runs in a chore or a closing call.
+	 * follow any step, and each runs in a work item or a closing call.
 	 */
-	/* Slow. Fills in the offer, whose token and flags are set. The channel keeps the
-	 * descriptors. */
+	/* Slow. Fills in the link's part of `param`. The channel keeps the descriptors. */
 	int (*create)(struct ol_link *link, const struct ol_name *peer, struct ol_conn_param *param,
 		      struct ol_conn_fds *fds, struct ol_channel **channel);
-	/* Slow. Checks the peer's offer and connects to it; sets the frame sizes. Borrows `fds`. */
+	/*
+	 * Slow. Checks the peer's parameters and connects to it; sets the frame sizes. Borrows
+	 * `fds`.
+	 */
 	int (*join)(struct ol_channel *channel, const struct ol_conn_param *param,
 		    const struct ol_conn_fds *fds);
 	/* From here on frames are delivered. Nothing is sent until the peer has started too. */
 	int (*start)(struct ol_channel *channel);
-	/* Optional: a frame has come from the peer, so the offer's descriptors may go. */
+	/*
+	 * Optional: a frame has come from the peer, so the handshake's descriptors may be closed.
+	 */
 	void (*confirmed)(struct ol_channel *channel);
 	/* Delivers what has already arrived, then makes no further call upwards. */
 	void (*stop)(struct ol_channel *channel);
-	/* Slow, except when an endpoint closes. Afterwards no copy touches memory. */
+	/* Slow, except when an endpoint closes. Afterwards no RDMA or CMA touches memory. */
 	void (*destroy)(struct ol_channel *channel);
 
 	/* Optional: whether the peer's process lives, for a link that can tell without its help. */

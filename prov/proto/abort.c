@@ -1,4 +1,4 @@
-/* Takes one context's operations off a port that stays open. */
+/* Aborts the operations of one context, while its endpoint stays open. */
 #include "proto/core/finish.h"
 #include "proto/msg/receive.h"
 #include "proto/open.h"
@@ -30,7 +30,10 @@ static bool abort_all(struct ol_proto_ep *ep, const struct ol_tx *sender, const 
 			else if (op->report)
 				under_way |= op->incoming.rx == rx && (op->request.kind & FI_RECV);
 		}
-		/* Nothing short of this stops a peer from reading or writing the buffer. */
+		/*
+		 * A peer may be reading or writing the buffer, and only ending the connection stops
+		 * it.
+		 */
 		if (under_way)
 			ol_conn_fail(&peer->conn, FI_ECONNABORTED,
 				     "a context was closed in the middle of a transfer");
@@ -45,7 +48,10 @@ void ol_ep_abort_context(struct ol_proto_ep *ep, struct ol_tx *sender, struct ol
 
 	ol_list_remove(&sender->node);
 	for (;;) {
-		/* A teardown that has stepped out holds operations that no peer lists. */
+		/*
+		 * A teardown that has left the baton holds operations that are in no peer's list,
+		 * so wait for it.
+		 */
 		ol_progress_await_work_item(progress);
 		ol_receive_queue_clear(rx->queue);
 		if (!abort_all(ep, sender, rx))

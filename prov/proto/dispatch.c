@@ -78,7 +78,10 @@ static OL_NOINLINE void deliver_unready(struct ol_peer *peer, unsigned type, con
 {
 	if (peer->conn.state == OL_CONN_ACCEPT_SENT || peer->conn.state == OL_CONN_PROBING)
 		ol_cm_complete(&peer->conn);
-	/* A failing peer's last frames still count: they may be a dead process's last messages. */
+	/*
+	 * A failing connection's last frames are still delivered: they may be a dead process's last
+	 * messages.
+	 */
 	if (peer->conn.state == OL_CONN_READY ||
 	    (peer->conn.state == OL_CONN_FAILING && !peer->conn.discards))
 		deliver_other(peer, type, frame, length);

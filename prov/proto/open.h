@@ -4,7 +4,7 @@
 
 #include "proto/core/ep.h"
 
-/* Both without the baton. The domain starts out zeroed. */
+/* These two are called without the baton. The domain starts out zeroed. */
 int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_settings *settings,
 			 bool one_caller);
 void ol_proto_domain_close(struct ol_proto_domain *domain);

@@ -14,7 +14,7 @@
 #include "proto/msg/unexpected.h"
 #include "stats/stats.h"
 
-#define BYE_TIME (50 * OL_MS) /* a farewell only saves the peer from finding out by itself */
+#define BYE_TIME (50 * OL_MS) /* short, since without BYE the peer finds out by itself */
 #define LINGER_SPIN OL_MS
 
 static const struct ol_ep_upcalls upcalls = {
@@ -92,7 +92,10 @@ void ol_ep_forget(struct ol_proto_ep *ep, fi_addr_t address)
 	ol_peer_release(peer);
 }
 
-/* Except for injects, offers that were not fetched and answers that have not come are abandoned. */
+/*
+ * Whether closing must wait for this peer. It does not wait for answers, or for a rendezvous that
+ * is not an inject.
+ */
 static bool owes(struct ol_peer *peer)
 {
 	if (peer->conn.state == OL_CONN_IDLE)
@@ -172,11 +175,11 @@ static void say_goodbye(struct ol_proto_ep *ep)
 	struct ol_peer *owed;
 	size_t before;
 
-	/* A ring takes frames even if its reader has died, and nothing else would notice that. */
+	/* Check that local peers are alive: a ring accepts frames even if its reader has died. */
 	ol_for_each_peer(peer, ep)
 		if (peer->conn.state == OL_CONN_READY && peer->conn.link->attr.local)
 			ol_keepalive_probe(&peer->conn);
-	/* A receiver that is slow, but is taking them, gets more time. */
+	/* The timeout starts again for as long as a slow receiver keeps taking messages. */
 	do {
 		before = count_posted(ep);
 		owed = linger(ep, ep->domain->settings.peer_timeout);
@@ -200,7 +203,10 @@ int ol_ep_close(struct ol_proto_ep *ep)
 	ol_progress_await_work_item(&ep->domain->progress);
 
 	ep->host.closing = true;
-	/* All first, because stopping one channel may deliver frames on others. */
+	/*
+	 * Fail all connections before tearing any down, because stopping one channel may deliver
+	 * frames on others.
+	 */
 	ol_for_each_peer(peer, ep)
 		ol_conn_fail(&peer->conn,
 			     peer->conn.state == OL_CONN_READY ? FI_ENOTCONN : FI_ECONNABORTED,

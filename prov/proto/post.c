@@ -4,7 +4,7 @@
 #include "proto/msg/message.h"
 #include "proto/rma/rma.h"
 
-/* Between two polls of a sender that only posts. */
+/* Bytes that a caller may post before it is made to poll. */
 #define POLL_BUDGET ((int64_t)(256 * OL_KIB))
 
 void ol_ep_renew_poll_budget(struct ol_proto_ep *ep)
@@ -26,7 +26,9 @@ static bool send_flush(struct ol_op *op)
 	return true;
 }
 
-/* Plain sends complete before they are delivered, so a fence first waits for one round trip. */
+/*
+ * Short sends complete before they are delivered, so a fence first waits for a PING's round trip.
+ */
 static bool post_flush(struct ol_peer *peer)
 {
 	struct ol_op *op = ol_op_new(peer);

@@ -10,7 +10,7 @@ struct snapshot {
 	struct ol_stats_waiting entries[OL_STATS_WAITING];
 };
 
-/* Keeps those that have been seen for longest. */
+/* Adds an operation to the snapshot, which keeps the oldest ones. */
 static void consider(struct snapshot *snapshot, struct ol_stats_waiting entry, uint64_t source)
 {
 	const struct ol_proto_ep *ep = snapshot->ep;
@@ -54,7 +54,9 @@ static void add_receives(struct snapshot *snapshot, struct ol_matcher *matcher, 
 
 		if (looked_at++ == 2 * OL_STATS_WAITING)
 			break;
-		/* An MPI keeps multi-receive buffers posted for good. */
+		/*
+		 * Multi-receive buffers are left out, since an MPI keeps them posted all the time.
+		 */
 		if (!(receive->flags & FI_MULTI_RECV))
 			consider(snapshot, entry, receive->match.pattern.source);
 	}

@@ -11,8 +11,8 @@
 enum ol_cm_msg_type {
 	OL_CM_HELLO,	 /* initiator: a fresh nonce */
 	OL_CM_CHALLENGE, /* responder: a cookie and its links; it keeps no state */
-	OL_CM_CONFIRM,	 /* initiator: the cookie and an offer */
-	OL_CM_ACCEPT,	 /* either: has joined the offer with token `echo`; its own offer */
+	OL_CM_CONFIRM,	 /* initiator: the cookie and its connection parameters */
+	OL_CM_ACCEPT,	 /* either: has joined the half with token `echo`; its own parameters */
 	OL_CM_REFUSE,
 	OL_CM_RESET, /* either: has dropped the connection with token `echo` */
 };
@@ -50,7 +50,7 @@ struct ol_cm_msg {
 	uint8_t link;
 	uint8_t links; /* a bit for each that the sender could use */
 	uint8_t flags;
-	uint8_t credit_log; /* with an offer: as in the flags of OL_FLOW */
+	uint8_t credit_log; /* with `param`: as in the flags of OL_FLOW */
 	/* Of the last connection between the two: its number, and the messages that it brought. */
 	uint32_t last_connection;
 	uint32_t last_received;
@@ -67,14 +67,14 @@ enum ol_frame_type {
 	OL_WRITE_RTS,	/* ol_wire_access, ranges, spans */
 	OL_READ,	/* ol_wire_access, ranges, spans for the target to write to */
 	OL_ATOMIC,	/* ol_wire_access, ranges, ol_wire_atomic, operands, values to compare */
-	OL_CTS,		/* ol_wire_piece: send the first `bytes` of an offer as OL_DATA */
+	OL_CTS,		/* ol_wire_piece: send the first `bytes` of a rendezvous as OL_DATA */
 	OL_DATA,	/* ol_wire_piece, payload that belongs at offset `bytes` */
 	OL_DONE,	/* ol_wire_control: the operation has ended, with error `value` */
 	OL_PING,	/* ol_wire_control: answer with OL_DONE, or with OL_PONG if `id` is 0 */
 	OL_PONG,
 	OL_FLOW, /* ol_wire_control: enum ol_flow_level in `value`, numbered by `id` */
 	OL_BYE,	 /* ol_wire_control: has closed, having received `value` messages */
-	/* ol_wire_piece: may write the first `bytes` of an offer; `sender_id` is a ticket */
+	/* ol_wire_piece: write the first `bytes` by CMA; `sender_id` is the split's */
 	OL_CMA_SPLIT,
 	OL_PERMIT, /* ol_wire_control: lifts OL_CONN_NO_RDMA; `value` is 1 for native keys */
 	OL_FRAME_TYPES,
@@ -89,7 +89,7 @@ enum {
 
 enum ol_flow_level {
 	OL_FLOW_FREE,
-	OL_FLOW_RNDV, /* offer messages instead of sending them, except the shortest */
+	OL_FLOW_RNDV, /* use rendezvous for all but the shortest messages */
 	OL_FLOW_HOLD, /* send no message */
 };
 

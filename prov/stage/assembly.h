@@ -1,4 +1,7 @@
-/* Which stages a connection gets: both ends work it out alike, from their terms and the link. */
+/*
+ * Which stages a connection gets. Both ends work it out alike, from what each asked for and from
+ * the link.
+ */
 #ifndef OL_STAGE_ASSEMBLY_H
 #define OL_STAGE_ASSEMBLY_H
 

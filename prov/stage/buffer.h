@@ -1,4 +1,4 @@
-/* Packets that a stage holds on to. All the pipes of an endpoint draw on one store. */
+/* Packets that a stage holds on to. All the pipes of an endpoint share one pool. */
 #ifndef OL_STAGE_BUFFER_H
 #define OL_STAGE_BUFFER_H
 

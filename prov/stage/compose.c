@@ -21,7 +21,7 @@ const struct ol_stage *const ol_stages[OL_STAGES_MAX + 1] = {
 	&reorder_stage,	 /* sees each number once */
 	&dedup_stage,	 /* sees numbers */
 	&sequence_stage, /* sees a packet once on its way down */
-	&window_stage,	 /* sees what each report achieved */
+	&window_stage,	 /* sees what each ACK achieved */
 	&resend_stage,	 /* sees only intact packets */
 	&checksum_stage, /* covers every header */
 	&fault_stage,	 /* stands for the network */
@@ -297,7 +297,7 @@ static bool drained(struct ol_channel *top)
 {
 	struct ol_pipe *pipe = pipe_of(top);
 
-	/* A stage that has the peer's word for it knows better than the link. */
+	/* A stage with acknowledgements knows better than the link what has arrived. */
 	ol_for_each_stage(stage)
 		if (pipe->stages & stage->bit && stage->drained)
 			return stage->drained(pipe, state_of(pipe, stage, pipe->stages));

@@ -13,7 +13,10 @@ static inline bool dedup_up(struct ol_pipe *pipe, void *state, unsigned stages,
 		return !(arrival->marks & OL_ARRIVAL_REPEAT);
 	if (ol_record_note_next(record, arrival->number))
 		return true;
-	/* Nothing will fill a gap, so the record follows the newest, and the very late are lost. */
+	/*
+	 * Without resend no gap is ever filled, so the record follows the newest packet, and very
+	 * late ones are dropped.
+	 */
 	if (ol_record_beyond(record, arrival->number))
 		ol_record_slide(record,
 				arrival->number - record->expected - (OL_IN_FLIGHT_MAX - 1));

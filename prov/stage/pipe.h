@@ -44,14 +44,16 @@ int ol_pipeline_open(struct ol_progress *progress, const struct ol_pipeline_conf
 		     struct ol_stats_endpoint *stats, struct ol_pipeline **pipeline);
 void ol_pipeline_close(struct ol_pipeline *pipeline);
 
-/* Whether a peer's terms, as they came from the wire, can be combined with the recipe's. */
+/*
+ * Whether what a peer asks for, as it came from the wire, can be combined with this configuration.
+ */
 int ol_pipeline_config_agree(const struct ol_pipeline_config *config,
 			     const struct ol_pipeline_wire *theirs, struct ol_reason *reason);
 
 /*
  * Wraps a link's channel, which is joined but not started, in the stages that both ends derive from
- * the two terms. If none is needed, `*top` is `bottom` itself. The caller then sets the owner of
- * `*top`. Sequence numbers start from the tokens. A reliable `*top` takes OL_FRAME_MIN bytes.
+ * what they asked for. If none is needed, `*top` is `bottom` itself. The caller then sets the owner
+ * of `*top`. Sequence numbers start from the tokens. A reliable `*top` takes OL_FRAME_MIN bytes.
  */
 int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
 		 const struct ol_pipeline_wire *theirs, uint32_t local_token, uint32_t remote_token,
@@ -94,7 +96,7 @@ struct ol_pipe_description {
 	} stages[OL_STAGES_MAX]; /* from the protocols down to the link */
 };
 
-/* For two ends with this recipe, over a channel with these `gives` and `frame_max`. */
+/* For two ends with this configuration, over a channel with these `gives` and `frame_max`. */
 void ol_pipe_describe(const struct ol_pipeline_config *config, unsigned gives, size_t frame_max,
 		      struct ol_pipe_description *description);
 

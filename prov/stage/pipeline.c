@@ -57,7 +57,7 @@ void ol_pipe_schedule(struct ol_pipe *pipe)
 
 void ol_pipe_own_tail(struct ol_pipe *pipe, struct ol_buffer *buffer)
 {
-	/* The link may not have read it yet. */
+	/* Flushes the link, which may still be reading the borrowed bytes. */
 	pipe->bottom->drained(pipe->bottom);
 	memcpy(buffer->data + buffer->length - buffer->tail_bytes, buffer->tail,
 	       buffer->tail_bytes);

@@ -1,10 +1,10 @@
 /*
  * resend: keeps each packet until it is acknowledged, and sends it again if it was lost.
  *
- * Every transmission gets a new stamp, and every packet reports what has arrived and echoes the
- * stamp that arrived last. A packet is lost if one stamped well after it got there and it did not.
- * Silence proves nothing, since the peer may only be descheduled: the timer sends an empty probe,
- * whose echo then shows what is missing.
+ * Every transmission gets a new id. Every packet carries an ACK, which says what has arrived and
+ * echoes the id that arrived last. A packet is lost if one that was sent well after it got there
+ * and it did not. Silence proves nothing, since the peer may only be descheduled: the timer sends
+ * an empty probe, whose echo then shows what is missing.
  */
 #ifndef OL_STAGE_RESEND_H
 #define OL_STAGE_RESEND_H
@@ -17,7 +17,7 @@ enum {
 	RESEND_AFTER
 };
 
-#define RESEND_ACK_DELAY (500 * OL_US)	    /* a report waits this long for a packet to ride on */
+#define RESEND_ACK_DELAY (500 * OL_US)	    /* an ACK waits this long for a packet to ride on */
 #define RESEND_PACKET_COST 128		    /* what a packet counts in flight, beyond its length */
 #define RESEND_ENDPOINT_BYTES (64 * OL_MIB) /* past this, each peer gets one frame at a time */
 #define RESEND_BACKOFF_MAX 20
@@ -26,7 +26,7 @@ enum {
 
 enum {
 	RESEND_EMPTY = 1 << 0,	    /* no frame follows; the whole map does, if it has gaps */
-	RESEND_ASK = 1 << 1,	    /* report at once */
+	RESEND_ASK = 1 << 1,	    /* acknowledge at once */
 	RESEND_REPEATABLE = 1 << 2, /* OL_FRAME_REPEATABLE */
 	RESEND_PARTIAL = 1 << 3,    /* packets beyond `map` have arrived */
 };
@@ -48,7 +48,7 @@ struct resend {
 	uint32_t round_trip; /* smoothed, in nanoseconds */
 	uint32_t deviation;
 	uint32_t tx_id; /* the last one used */
-	/* Losses up to this stamp belong to a round trip that has been counted. */
+	/* Losses up to this transmission belong to a round trip that has been counted. */
 	uint32_t recovery;
 	uint32_t unasked_bytes;
 	uint16_t unasked_packets;
@@ -67,7 +67,10 @@ static inline uint32_t resend_cost(const struct ol_buffer *buffer)
 	return buffer->length + RESEND_PACKET_COST;
 }
 
-/* In the process. They share a rate, or in a storm their probes would crowd out the answers. */
+/*
+ * Pipes of this process whose peers are silent. They share one rate of probes, so that probes do
+ * not crowd out the answers.
+ */
 static atomic_uint resend_silent_pipes;
 
 static inline void resend_reset_backoff(struct resend *resend)
@@ -148,7 +151,9 @@ static inline void resend_transmit(struct ol_pipe *pipe, struct resend *resend,
 	resend->unasked_bytes += resend_cost(buffer);
 	resend->unasked_packets++;
 
-	/* Several reports in each window keep it moving, even if one is lost. */
+	/*
+	 * Asks for an ACK several times in each window, which keeps it moving even if one is lost.
+	 */
 	if (ol_unlikely(ask || resend->unasked_bytes >= record->allowed / 4 ||
 			resend->unasked_packets >= record->span / 4 ||
 			!resend_may_fly(record, buffer->number + 1))) {
@@ -244,7 +249,10 @@ static bool resend_send_ack(struct ol_pipe *pipe, struct resend *resend, unsigne
 	return true;
 }
 
-/* Its stamp is so far ahead that the echo settles the fate of every packet in flight. */
+/*
+ * Sends an empty packet whose id is so far ahead that its echo shows the fate of every packet in
+ * flight.
+ */
 static void resend_probe(struct ol_pipe *pipe, struct resend *resend, uint64_t now)
 {
 	resend->tx_id += ol_pipe_parameter(pipe, OL_RESEND, RESEND_AFTER);
@@ -281,7 +289,7 @@ static bool resend_drained(struct ol_pipe *pipe, void *state)
 
 	if (ol_list_empty(&resend->kept))
 		return true;
-	/* Someone waits, so the peer should not sit out its delay. */
+	/* A caller is waiting, so the peer is asked to acknowledge without its usual delay. */
 	if (resend->unasked_packets) {
 		resend_asked(resend);
 		resend_send_ack(pipe, resend, RESEND_ASK);
@@ -354,8 +362,8 @@ static inline void resend_measure(struct resend *resend, uint64_t now)
 }
 
 /*
- * Releases the packets in a report's map, and takes those that it should have had for lost.
- * `rest` is what followed the header. Returns OL_ARRIVAL_LOSS or 0, and adds to `*acknowledged`.
+ * Releases the packets in an ACK's map, and marks as lost those that it should have had. `rest` is
+ * what followed the header. Returns OL_ARRIVAL_LOSS or 0, and adds to `*acknowledged`.
  */
 static OL_NOINLINE unsigned resend_read_map(struct ol_pipe *pipe, struct resend *resend,
 					    struct resend_header header, uint32_t echo,
@@ -394,7 +402,7 @@ static inline void resend_read_ack(struct ol_pipe *pipe, struct resend *resend,
 	const uint32_t echo = resend->tx_id - (uint16_t)(resend->tx_id - header.echo);
 	struct ol_record *record = ol_record_of(pipe);
 
-	/* Overtaken by a later report, or about packets that were never sent. */
+	/* The ACK was overtaken by a later one, or is about packets that were never sent. */
 	if (ol_unlikely(header.expected - record->oldest > record->next - record->oldest))
 		return;
 	record->oldest = header.expected;
@@ -424,7 +432,7 @@ static inline void resend_read_ack(struct ol_pipe *pipe, struct resend *resend,
 		resend_reset_backoff(resend);
 		if (record->in_flight)
 			resend_restart_timer(pipe, resend, now);
-		/* Stamps wrap too, so this one must not fall far behind. */
+		/* Transmission ids wrap too, so this one must not fall far behind. */
 		if (ol_number_before(resend->recovery, resend->tx_id - UINT16_MAX))
 			resend->recovery = resend->tx_id - UINT16_MAX;
 	}

@@ -39,7 +39,10 @@ static inline bool sequence_up(struct ol_pipe *pipe, void *state, unsigned stage
 	if (ol_record_beyond(record, number))
 		return false;
 
-	/* A gap or a repeat: the sender has something to mend, or has missed a report. */
+	/*
+	 * After a gap or a repeat the ACK goes at once: the sender has lost a packet, or has missed
+	 * an ACK.
+	 */
 	record->ack_now = true;
 	ol_pipe_schedule(pipe);
 	if (ol_record_note(record, number))

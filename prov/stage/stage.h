@@ -156,7 +156,7 @@ bool ol_pipe_send_own(struct ol_pipe *pipe, unsigned from, const void *bytes, si
 /* Runs the `serve` hooks now. */
 void ol_pipe_serve(struct ol_pipe *pipe);
 
-/* Has them run on the task's next pass. */
+/* Has them run on the next pass. */
 void ol_pipe_schedule(struct ol_pipe *pipe);
 
 /* Copies a borrowed tail into its buffer. */

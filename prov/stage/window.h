@@ -33,7 +33,7 @@ struct window_header {
 union window {
 	struct {
 		uint16_t credits;
-		uint16_t plenty; /* the peer is roused once more than this many are in use */
+		uint16_t plenty; /* the peer is woken once more than this many are in use */
 		uint16_t batch;	 /* so many return at a time, if there is nothing to ride on */
 		uint16_t sent;
 		uint16_t returned; /* the peer's `taken` */
@@ -127,7 +127,10 @@ static void window_return(struct ol_pipe *pipe, union window *window)
 	}
 }
 
-/* It passes the frame on itself, so that the short path has no call to save registers for. */
+/*
+ * Returns credits, and then passes the frame up itself, so that the short path saves no registers
+ * for a call.
+ */
 static OL_NOINLINE void window_settle(struct ol_pipe *pipe, union window *window, unsigned flags,
 				      const uint8_t *data, size_t length)
 {
@@ -150,7 +153,10 @@ static inline bool window_up(struct ol_pipe *pipe, void *state, unsigned stages,
 		const struct ol_record *record = ol_record_of(pipe);
 		const bool loss = arrival->marks & OL_ARRIVAL_LOSS;
 
-		/* An allowance that is not being used proves nothing about the path. */
+		/*
+		 * A congestion window grows only while it is used: an idle one proves nothing about
+		 * the path.
+		 */
 		if (ol_unlikely(loss ||
 				record->in_flight + arrival->acknowledged > record->allowed / 2))
 			window_adjust(pipe, window, loss, arrival->acknowledged);

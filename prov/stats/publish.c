@@ -47,7 +47,7 @@ static void hand_over(int fd, uid_t user)
 	if (connection < 0)
 		return;
 	const socklen_t length = ol_stats_monitor_address(user, &address);
-	/* Anybody can bind an abstract name, so ask the kernel who did. */
+	/* Anybody can bind an abstract name, so the kernel is asked whose socket it is. */
 	if (!connect(connection, (struct sockaddr *)&address, length) &&
 	    !getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &listener, &size) &&
 	    listener.uid == user)

@@ -73,7 +73,10 @@ static void *map_private_area(void *address)
 
 static void start_child(void)
 {
-	/* The mapping is not inherited. Blank memory in its place keeps old pointers harmless. */
+	/*
+	 * A forked child does not inherit the mapping. It gets blank memory there, so that old
+	 * pointers stay valid.
+	 */
 	if (area_fd >= 0)
 		map_private_area(area);
 	area = NULL;
@@ -99,7 +102,7 @@ static void enter(void)
 	take_lock();
 }
 
-/* Counting must not fail for want of a descriptor, so the area is private at worst. */
+/* Without a descriptor the area is private, so that counting never fails. */
 static void create_area(void)
 {
 	const int fd = ol_memfd_create(OL_STATS_FILE_NAME, sizeof(*area));

@@ -1,7 +1,7 @@
 /* Long runs of large messages. A receiver over shm tries each way of moving them within a run. */
 #include "tests/api/support/support.h"
 
-#define DEPTH 12 /* more than a peer may be invited to write at once */
+#define DEPTH 12 /* more than a peer may be splits to write at once */
 #define GUARD 64
 
 TEST(windows_of_large_messages_arrive_whole, NOT_VERBS)

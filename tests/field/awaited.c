@@ -9,7 +9,7 @@ static void await_tag(struct peer *a, const struct remote *b, uint64_t tag)
 	POST(try_receive(a->ep, b->address, MESSAGE(.tag = tag, .context = context(tag))));
 }
 
-static void offer_large(struct peer *peer, fi_addr_t parent, size_t tag)
+static void send_large(struct peer *peer, fi_addr_t parent, size_t tag)
 {
 	POST(fi_tsend(peer->ep, blank(LARGE), LARGE, NULL, parent, tag, SENT));
 }
@@ -20,7 +20,7 @@ TEST(a_kill_fails_the_receives_directed_at_it, ALONE)
 	PAIR(a, c);
 
 	introduce_remote(a, &b);
-	ORDER(&b, offer_large, 4);
+	ORDER(&b, send_large, 4);
 	ORDER(&b, send_tag, 1);
 	RECEIVE(a, .tag = 2);
 	RECEIVE_FROM(a, c, .tag = 2);

@@ -164,7 +164,7 @@ TEST(a_caller_that_rarely_polls_still_times_peers_out, ALONE | ENGINE | NOT_VERB
 	kill_remote(&stranger);
 }
 
-/* Each poll acts on one greeting, so their answers wait for longer than the timeout. */
+/* Each poll acts on one CM message, so their answers wait for longer than the timeout. */
 TEST(but_not_those_whose_answers_it_has_yet_to_read, ALONE | ENGINE | NOT_VERBS | NOT_SHM | HEAVY)
 {
 	struct peer *others[16];

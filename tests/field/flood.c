@@ -140,13 +140,13 @@ TEST(injects_keep_to_the_cap_and_outlast_a_close, ALONE)
 }
 
 /* What an early sender was allowed, it may still believe when later ones have come. */
-TEST(senders_that_missed_a_lower_allowance_keep_to_the_cap, ALONE | NOT_VERBS)
+TEST(senders_that_missed_a_lower_credit_keep_to_the_cap, ALONE | NOT_VERBS)
 {
 	withstand((struct flood){8, 150, 256, true, 64 << 10, .absent = true});
 }
 
 /* Nothing else is pending, so only the recall can find it dead. */
-TEST(a_dead_sender_does_not_keep_its_allowance, ALONE | NOT_VERBS)
+TEST(a_dead_sender_does_not_keep_its_credit, ALONE | NOT_VERBS)
 {
 	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "64k", 1);
 	struct remote a = REMOTE();
@@ -182,7 +182,7 @@ static void inject_past_the_cap(struct peer *from, struct peer *to)
 		SEND(from, to, patterned(200, tag), 200, .tag = tag, .flags = FI_INJECT);
 }
 
-TEST(an_offered_inject_completes_without_a_receive, ALONE)
+TEST(a_rendezvous_inject_completes_without_a_receive, ALONE)
 {
 	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "1k", 1);
 	PAIR(a, b);

@@ -125,7 +125,7 @@ TEST(another_wire_version_is_named, ALONE | NOT_VERBS | NOT_SHM)
 	memcpy(&heard, body, sizeof(heard));
 	mock.greeting.nonce = heard.nonce;
 
-	/* First as one that dials, and then as one that answers. */
+	/* First as one that connects, and then as one that answers. */
 	for (int step = 0; step < 2; step++) {
 		mock.greeting.type = step ? OL_CM_REFUSE : OL_CM_HELLO;
 		memcpy(body, &mock.greeting, sizeof(mock.greeting));

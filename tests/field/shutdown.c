@@ -1,7 +1,7 @@
 /* Closing at awkward moments, and being killed. */
 #include "tests/field/field.h"
 
-static void offer_large(struct peer *peer, fi_addr_t parent, size_t unused)
+static void send_large(struct peer *peer, fi_addr_t parent, size_t unused)
 {
 	POST(fi_tsend(peer->ep, blank(LARGE), LARGE, NULL, parent, 1, SENT));
 }
@@ -19,8 +19,8 @@ TEST(closing_with_work_pending_fails_the_other_side, ALONE)
 	introduce_remote(a, &b);
 	ECHO(a, &b, SMALL);
 	RECEIVE(a, blank(LARGE), LARGE, .tag = 2);
-	ORDER(&b, offer_large, 0);
-	offer_large(a, b.address, 0);
+	ORDER(&b, send_large, 0);
+	send_large(a, b.address, 0);
 	release(a, &a->ep->fid);
 	ORDER(&b, await_failure, 0);
 	finish_remote(&b);

@@ -2,13 +2,13 @@
  * A connected peer sends any frames, while operations are posted and regions closed. After a byte
  * of traits, an input is a series of steps, each two bytes and a string.
  */
-#include "tests/fuzz/port.h"
+#include "tests/fuzz/endpoint.h"
 
-#define IN_HASTE 128 /* of an action: the port gets no turn afterwards */
+#define IN_HASTE 128 /* of an action: the endpoint gets no turn afterwards */
 
 static void connect_peer(void)
 {
-	struct ol_cm_msg msg = world_greeting(strangers, OL_CM_CONFIRM, OL_LINK_UDP);
+	struct ol_cm_msg msg = world_cm_msg(strangers, OL_CM_CONFIRM, OL_LINK_UDP);
 
 	msg.flags |= OL_CM_NATIVE_KEYS;
 	world_prove(&msg);

@@ -5,15 +5,15 @@
 #include <fcntl.h>
 
 #include "proto/cm/cm_msg.h"
-#include "tests/fuzz/port.h"
+#include "tests/fuzz/endpoint.h"
 
 enum {
 	SECOND_PEER = 1 << 0,
 	OVER_SHM = 1 << 1,
-	OFFERS_SHM = 1 << 2,
+	HAS_SHM = 1 << 2,
 	ANOTHER_USER = 1 << 3,
 	WITHOUT_KEY = 1 << 4,
-	IN_HASTE = 1 << 5, /* the port gets no turn afterwards */
+	IN_HASTE = 1 << 5, /* the endpoint gets no turn afterwards */
 };
 
 static void send_cm_msg(unsigned manner, const void *message, size_t length)
@@ -39,7 +39,7 @@ static void process_next(unsigned manner, enum ol_cm_msg_type type, struct input
 
 	name.lid = manner & ANOTHER_USER ? FOREIGN_MARK : 0;
 	struct ol_cm_msg msg =
-		world_greeting(&name, type, manner & OFFERS_SHM ? OL_LINK_SHM : OL_LINK_UDP);
+		world_cm_msg(&name, type, manner & HAS_SHM ? OL_LINK_SHM : OL_LINK_UDP);
 
 	mutate(&msg, offsetof(struct ol_cm_msg, proof), changes);
 	msg.from.lid = name.lid;

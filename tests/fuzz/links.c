@@ -1,7 +1,7 @@
 /* Mock links, which take the place of udp and shm when the program is linked. */
 #include "link/shm/shm.h"
 #include "link/udp/udp.h"
-#include "tests/fuzz/port.h"
+#include "tests/fuzz/endpoint.h"
 
 #define FRAME_MAX 9000
 
@@ -14,7 +14,7 @@ struct channel {
 	struct ol_mw mws[2 * POSTS_MAX];
 	struct iovec granted[2 * POSTS_MAX]; /* empty once revoked */
 	unsigned mw_count;
-	char *invited[4]; /* by ticket, less one */
+	char *splits[4]; /* by ticket, less one */
 };
 
 uint64_t links_regs;
@@ -125,9 +125,9 @@ static uint32_t split_open(struct ol_channel *base, void *local, uint32_t pieces
 {
 	struct channel *channel = channel_of(base);
 
-	for (uint32_t i = 0; i < ol_count_of(channel->invited); i++) {
-		if (!channel->invited[i]) {
-			channel->invited[i] = local;
+	for (uint32_t i = 0; i < ol_count_of(channel->splits); i++) {
+		if (!channel->splits[i]) {
+			channel->splits[i] = local;
 			return i + 1;
 		}
 	}
@@ -145,7 +145,7 @@ static enum ol_piece_state split_claim(struct ol_channel *channel, uint32_t spli
 /* Until now the peer may write the buffer. */
 static bool split_close(struct ol_channel *base, uint32_t split_id)
 {
-	char **buffer = &channel_of(base)->invited[split_id - 1];
+	char **buffer = &channel_of(base)->splits[split_id - 1];
 
 	if (*buffer)
 		**buffer = 1;
@@ -162,7 +162,7 @@ static bool cma_write(struct ol_channel *channel, uint32_t split_id, uint32_t pi
 
 static void stop(struct ol_channel *base)
 {
-	for (uint32_t split_id = 1; split_id <= ol_count_of(channel_of(base)->invited); split_id++)
+	for (uint32_t split_id = 1; split_id <= ol_count_of(channel_of(base)->splits); split_id++)
 		split_close(base, split_id);
 }
 

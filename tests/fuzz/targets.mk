@@ -10,7 +10,7 @@ targets := handshake frames stages datagram shm verbs settings
 
 all: $(targets)
 
-handshake frames: $(call objects_of,tests/fuzz/port.c tests/fuzz/links.c prov/proto/*.c prov/proto/*/*.c \
+handshake frames: $(call objects_of,tests/fuzz/endpoint.c tests/fuzz/links.c prov/proto/*.c prov/proto/*/*.c \
 	prov/link/links.c prov/engine/baton.c prov/engine/progress.c prov/stage/config.c prov/base/copy.c prov/base/vector.c)
 handshake frames: wraps := -Wl,--wrap=clock_gettime,--wrap=ol_random
 stages: $(call objects_of,tests/stage/world.c prov/stage/*.c)

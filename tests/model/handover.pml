@@ -71,7 +71,7 @@ end:
 }
 
 /* The kernel's. A system call drains its thread's store buffer. */
-bool ring_queued, greeting_queued, timer_set;
+bool ring_queued, cm_msg_queued, timer_set;
 bool listening = true;
 
 bool mutex, awake, summoned;
@@ -97,7 +97,7 @@ inline service(thread)
 {
 	fence(thread);
 	if
-	:: atomic { greeting_queued -> greeting_queued = false; connected = true }
+	:: atomic { cm_msg_queued -> cm_msg_queued = false; connected = true }
 	:: atomic { ring_queued -> ring_queued = false; memory[BELL] = 0 }
 	:: else
 	fi
@@ -233,7 +233,7 @@ active proctype engine()
 
 end:
 	if
-	:: atomic { listening && (ring_queued || greeting_queued) -> listening = false }
+	:: atomic { listening && (ring_queued || cm_msg_queued) -> listening = false }
 	:: atomic { timer_set -> timer_set = false }
 	fi;
 	awake = true;
@@ -319,7 +319,7 @@ active proctype peer()
 {
 	byte sent;
 
-	greeting_queued = true;
+	cm_msg_queued = true;
 	connected;
 	do
 	:: sent < FRAMES ->

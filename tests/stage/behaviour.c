@@ -111,7 +111,7 @@ static void an_absent_peer_is_probed_but_nothing_is_resent(void **state)
 	assert_int_equal(sender->stats.resends + sender->failure, 0);
 }
 
-static void traffic_resumes_after_an_outage_that_wraps_the_stamps(void **state)
+static void traffic_resumes_after_an_outage_that_wraps_the_ids(void **state)
 {
 	begin(&ethernet, "ordered,resend(max=1ms)", 1000, 1000);
 	world_run(world, 4 * LATENCY);
@@ -121,7 +121,7 @@ static void traffic_resumes_after_an_outage_that_wraps_the_stamps(void **state)
 	assert_in_range(deliver_all(), 0, 50 * OL_MS);
 }
 
-static void a_long_lossy_stream_wraps_the_stamps(void **state)
+static void a_long_lossy_stream_wraps_the_ids(void **state)
 {
 	begin(&ethernet, "", 150000, 8);
 	world->path.loss = world->path.duplication = world->path.reordering = 3;
@@ -249,8 +249,8 @@ int main(void)
 		TEST(the_timer_follows_the_round_trip),
 		TEST(an_absent_peer_is_probed_but_nothing_is_resent),
 		TEST(many_silent_peers_share_one_rate_of_probes),
-		TEST(traffic_resumes_after_an_outage_that_wraps_the_stamps),
-		TEST(a_long_lossy_stream_wraps_the_stamps),
+		TEST(traffic_resumes_after_an_outage_that_wraps_the_ids),
+		TEST(a_long_lossy_stream_wraps_the_ids),
 		TEST(asking_whether_it_is_drained_hurries_the_report),
 		TEST(a_bottleneck_is_filled_but_not_flooded),
 		TEST(packets_follow_a_narrowing_path),

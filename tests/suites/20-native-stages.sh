@@ -6,7 +6,7 @@ elif [[ -n ${ONLOAD_SANITIZER:-} ]]; then
 	export ONLOAD_SEEDS=30
 fi
 status=0
-for program in crc32c recipes behaviour guarantees; do
+for program in crc32c config behaviour guarantees; do
 	unprivileged "$ONLOAD_BUILD/tests/stage/$program" || status=1
 done
 # This one makes network namespaces.

@@ -58,7 +58,7 @@ static int close_cache(void **state)
 }
 
 /* Returns the key, which is new for each registration. */
-/* As the rc link does, in a chore. */
+/* As the rc link does, in a work item. */
 static void drop(struct ol_reg *reg)
 {
 	if (ol_mr_cache_drop(reg))

@@ -238,7 +238,7 @@ static void roce_goes_by_gid_and_traffic_class(void **state)
 	rig_close(rig);
 }
 
-static void unreachable_names_and_bad_offers_are_refused(void **state)
+static void unreachable_names_and_bad_parameters_are_refused(void **state)
 {
 	struct rig *rig = rig_open();
 	struct ol_name names[7];
@@ -308,7 +308,7 @@ int main(void)
 		cmocka_unit_test_setup(infiniband_goes_by_lid_and_partition, reset),
 		cmocka_unit_test_setup(virtual_functions_add_a_global_header, reset),
 		cmocka_unit_test_setup(roce_goes_by_gid_and_traffic_class, reset),
-		cmocka_unit_test_setup(unreachable_names_and_bad_offers_are_refused, reset),
+		cmocka_unit_test_setup(unreachable_names_and_bad_parameters_are_refused, reset),
 		cmocka_unit_test_setup(address_handles_are_shared_and_bounded, reset),
 		cmocka_unit_test(old_mlx5_drivers_bind_no_windows),
 	};

@@ -15,7 +15,7 @@ void give_up(enum status status, const char *format, ...)
 	vsnprintf(note.text, sizeof(note.text), format, arguments);
 	va_end(arguments);
 	control_write(coordinator, &note, sizeof(note));
-	/* Leaving now would make the peers fail too, and hide the cause. */
+	/* The rank waits to be ended: exiting would make its peers fail too, and hide the cause. */
 	for (;;)
 		pause();
 }

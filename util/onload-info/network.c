@@ -148,9 +148,12 @@ void show_links(const struct host *host)
 		finding(USED, ol_link_names[link], "%s", uses[link]);
 		any = true;
 	}
-	for (enum ol_link_kind link = 0; link < OL_LINK_KINDS; link++)
-		if (obstacle(host, link))
-			finding(UNUSED, ol_link_names[link], "%s", obstacle(host, link));
+	for (enum ol_link_kind link = 0; link < OL_LINK_KINDS; link++) {
+		const char *why = obstacle(host, link);
+
+		if (why)
+			finding(UNUSED, ol_link_names[link], "%s", why);
+	}
 	if (!any)
 		finding(BROKEN, "none", "no allowed link works here");
 }

@@ -33,7 +33,10 @@ static void visit_flow(const struct rank *rank, const struct flow *flow, stream_
 	memcpy(peer.host, flow->key.peer.host, sizeof(peer.host));
 	in.bytes = flow->totals.tx[OL_CLASS_READ].bytes;
 	in.rate = flow->tx_pace.pulled;
-	/* An operation is taken from whoever started it, or else from its target. */
+	/*
+	 * Each operation is counted once: at the rank that started it if that is known, and else at
+	 * its target.
+	 */
 	const bool peer_counts = job_find_rank(rank->job, &peer);
 	if (!peer_counts) {
 		in.bytes += pushed_bytes(flow->totals.rx);

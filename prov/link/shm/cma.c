@@ -1,9 +1,9 @@
 /*
- * Copies straight between two processes' memories.
+ * CMA between two processes.
  *
- * A read needs nothing from the peer. A write needs its invitation, since it must know when nothing
- * can land in its buffer any more. The buffer is cut in pieces: the writer claims them from the
- * front, and the owner takes them back from the end.
+ * A read needs nothing from the peer. A write needs a split copy that the destination's owner has
+ * opened, since the owner must know when nothing can land in its buffer any more. The buffer is cut
+ * in pieces: the writer claims them from the front, and the owner from the end.
  */
 #include <errno.h>
 #include <sys/uio.h>
@@ -50,7 +50,10 @@ int ol_shm_cma_read(struct ol_channel *base, void *local, uint64_t remote, size_
 	if (!channel->peer_process)
 		return -FI_EACCES;
 	const ssize_t copied = process_vm_readv(channel->peer_process, to, 2, from, 2, 0);
-	/* Checked afterwards, since the buffer may be handed back in the middle of the copy. */
+	/*
+	 * Whether the sender has withdrawn is checked after the copy, since it may get its buffer
+	 * back in the middle.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load(&channel->in->withdrawn) || (copied < 0 && errno == ESRCH))
 		return -FI_ECONNRESET;
@@ -103,13 +106,16 @@ enum ol_piece_state ol_shm_split_claim(struct ol_channel *base, uint32_t split_i
 }
 
 /*
- * A writer that is stopped before its system call finds it spoilt, and one that is stopped after
- * it has had the piece counted by the kernel. So only a writer that runs is waited for. No timeout
- * would be safe, since a page fault can hold its system call up for any time.
+ * Whether a writer that has claimed a piece can no longer write it. A stopped one cannot: if it
+ * stopped before its system call, that will fail on the spoiled target, and if after, the kernel
+ * has counted the piece. A running one is waited for with no timeout, since a page fault can delay
+ * its call for any time.
  */
 static bool writer_is_harmless(struct ol_shm_channel *channel, struct ol_shm_split *split)
 {
-	/* One word, so that the kernel sees a whole vector: the call then fails at its first byte.
+	/*
+	 * Spoils the target with one store, so that the kernel never sees half a change. The call
+	 * then fails at its first byte.
 	 */
 	__atomic_store_n(&split->targets[0].iov_base, NULL, __ATOMIC_SEQ_CST);
 	return !ol_shm_alive(&channel->base) || ol_process_is_stopped(channel->peer_process);
@@ -160,7 +166,10 @@ static bool claim(struct ol_shm_split *split, uint32_t split_id, uint32_t piece)
 {
 	uint64_t state = atomic_load(&split->state);
 
-	/* Once more, because the limit may have moved and still allow it. */
+	/*
+	 * A failed swap is tried once more, because the owner may have moved the limit and still
+	 * allow this piece.
+	 */
 	for (int tries = 2; tries--;)
 		if (state == state_of(split_id, limit_of(state), piece) &&
 		    piece < limit_of(state) &&

@@ -31,7 +31,7 @@ enum ol_shm_doorbell {
 };
 
 struct ol_shm_segment {
-	/* The owner writes these two. While the bell is armed, a datagram wakes it. */
+	/* The owner writes these two. While the doorbell is armed, a datagram wakes it. */
 	OL_SHM_APART _Atomic uint32_t doorbell;
 	_Atomic uint32_t sleeps; /* how often it has been armed */
 	/* The common inbox: a bit for each ring that has news, and one for each word of those. */
@@ -43,7 +43,7 @@ struct ol_shm_segment {
 
 /* Lets a ring's consumer write pieces of a buffer of its producer's; see cma.c. */
 struct ol_shm_split {
-	/* Bits 40-63: the ticket. 20-39: pieces that may be claimed. 0-19: those that are. */
+	/* Bits 40-63: the split's id. 20-39: pieces that may be claimed. 0-19: those that are. */
 	_Alignas(OL_CACHE_LINE) _Atomic uint64_t state;
 	_Atomic uint8_t written; /* pieces, modulo 256 */
 	/* These two are addresses in the producer. */
@@ -65,7 +65,7 @@ struct ol_shm_ring {
 	OL_SHM_APART _Atomic uint32_t polled; /* directly, so the inbox need not be marked */
 	/* The producer sets it when it finds no room; the consumer clears it and rings. */
 	_Atomic uint32_t wants_room;
-	/* The producer has ended the connection: memory that it offered must not be read. */
+	/* The producer has ended the connection: the memory in its RTS frames must not be read. */
 	_Atomic uint32_t withdrawn;
 	OL_SHM_APART uint8_t bytes[OL_SHM_RING_SIZE + OL_SHM_INLINE_MAX + 8];
 	OL_SHM_APART struct ol_shm_split splits[OL_SHM_SPLITS];

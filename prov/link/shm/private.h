@@ -25,8 +25,8 @@ struct ol_shm_channel {
 	bool peer_listens;
 	bool started;
 	bool ring_owed;
-	bool unwritable;     /* the peer's memory; only chores use this */
-	uint8_t open_splits; /* a bit for each invitation in `out` that is in use */
+	bool unwritable;     /* the peer's memory; only work items use this */
+	uint8_t open_splits; /* a bit for each split in `out` that is in use */
 	uint8_t spoiled;     /* of those, the ones whose writer stopped before it finished */
 	uint32_t split_serial;
 	uint32_t burst;	      /* frames sent since one last came */
@@ -36,7 +36,7 @@ struct ol_shm_channel {
 	uint16_t inbox_bit;
 	uint16_t peer_inbox_bit;
 	uint16_t reviewed;  /* link->reviews when `activity` began */
-	atomic_bool shared; /* a debtor that is yet to be destroyed */
+	atomic_bool shared; /* it is draining, and is yet to be destroyed */
 	int ring_fd;
 	pid_t peer_process; /* 0: its memory cannot be read */
 	uint64_t peer_proof_address;
@@ -73,7 +73,7 @@ struct ol_shm_link {
 	uint64_t proof;
 	unsigned started_count;
 	unsigned channel_limit; /* no channel has a higher inbox bit */
-	/* By inbox bit. Chores fill a slot outside the baton, so `started` is a table apart. */
+	/* By inbox bit. Work items fill a slot outside the baton, so `started` is a table apart. */
 	bool bit_taken[OL_SHM_PEERS];
 	struct ol_shm_channel *started[OL_SHM_PEERS];
 };
@@ -94,7 +94,7 @@ void ol_shm_socket_close(struct ol_shm_link *link);
 int ol_shm_send_cm_msg(struct ol_link *link, const struct ol_name *to, const void *message,
 		       size_t length, const struct ol_conn_fds *fds);
 bool ol_shm_alive(struct ol_channel *channel);
-/* Wakes the peer if its bell is still armed. */
+/* Wakes the peer if its doorbell is still armed. */
 OL_COLD void ol_shm_ring_doorbell(struct ol_shm_channel *channel);
 
 /* cma.c */
@@ -102,7 +102,7 @@ int ol_shm_cma_read(struct ol_channel *base, void *local, uint64_t remote, size_
 uint32_t ol_shm_split_open(struct ol_channel *base, void *local, uint32_t pieces);
 enum ol_piece_state ol_shm_split_claim(struct ol_channel *base, uint32_t split_id, uint32_t piece);
 bool ol_shm_split_close(struct ol_channel *base, uint32_t split_id);
-/* Waits until nothing can be written any more. In a chore it waits outside the baton. */
+/* Waits until nothing can be written any more. In a work item it waits outside the baton. */
 void ol_shm_split_close_all(struct ol_shm_channel *channel);
 bool ol_shm_cma_write(struct ol_channel *base, uint32_t split_id, uint32_t piece, uint64_t offset,
 		      const void *local, size_t length);
@@ -113,7 +113,7 @@ void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags);
 void ol_shm_cells_init(struct ol_shm_link *link);
 /* For a channel that has stopped: its cells are used again once its peer cannot be reading them. */
 void ol_shm_retrieve_cells(struct ol_shm_channel *channel);
-/* Frees a channel and its rings, unless it is both a debtor and not yet destroyed. */
+/* Frees a channel and its rings, unless it is both draining and not yet destroyed. */
 void ol_shm_release(struct ol_shm_channel *channel);
 
 /* receive.c */
@@ -139,7 +139,9 @@ static inline uint32_t ol_shm_frame_bytes(size_t length)
 
 static inline void ol_shm_mark_inbox(struct ol_shm_segment *segment, unsigned bit)
 {
-	/* Always both: one who set only the first may have been killed. */
+	/*
+	 * Both bits are always set, since a process that set only the first may have been killed.
+	 */
 	atomic_fetch_or(&segment->inbox[bit / 64], UINT64_C(1) << (bit % 64));
 	atomic_fetch_or(&segment->inbox_summary, UINT64_C(1) << (bit / 64));
 }

@@ -57,7 +57,7 @@ static OL_NOINLINE int consume(struct ol_shm_channel *channel)
 	}
 	channel->activity += frames;
 	channel->burst = 0;
-	/* Unfenced, so it can be missed: the producer also has a timer. */
+	/* There is no fence, so the request can be missed; the producer also retries on a timer. */
 	if (ol_unlikely(atomic_load_explicit(&ring->wants_room, memory_order_relaxed))) {
 		atomic_store_explicit(&ring->wants_room, 0, memory_order_relaxed);
 		ol_shm_ring_doorbell(channel);
@@ -169,7 +169,10 @@ void ol_shm_retire(struct ol_shm_channel *channel)
 	struct ol_shm_link *link = channel->link;
 	const unsigned index = hot_index(channel);
 
-	/* One lap at most, so that a peer that is still sending cannot keep us here. */
+	/*
+	 * At most one lap of the ring is read, so that a peer that keeps sending cannot prolong
+	 * this.
+	 */
 	for (const uint32_t start = channel->head; channel->head - start < OL_SHM_RING_SIZE;)
 		if (!consume(channel))
 			break;

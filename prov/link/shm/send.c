@@ -6,11 +6,14 @@
 
 #define BURST_FRAMES 3
 #define CELLS_PER_PEER 16
-/* Past its share, a peer that has stopped reading could take the last cells from all the others. */
+/*
+ * With this few cells free, a peer gets no more than its share: one that has stopped reading must
+ * not take the last cells from the others.
+ */
 #define CELLS_SHARED_LOW (OL_SHM_CELLS / 4)
 #define RECLAIM_DELAY (2 * OL_MS)
 
-/* Plain frames neither wake a peer nor have it watched, so nothing else would free their cells. */
+/* Frees cells on a timer. Short frames start no keep-alive, so nothing else would. */
 static void reclaim(struct ol_timer *timer)
 {
 	struct ol_shm_link *link = ol_container_of(timer, struct ol_shm_link, reclaim);
@@ -49,7 +52,7 @@ static void free_first_cell(struct ol_shm_channel *channel)
 	link->free_count++;
 }
 
-/* False if the peer has damaged it. */
+/* Reads the consumer's head, and frees the cells before it. False if the peer has damaged it. */
 static bool follow_head(struct ol_shm_channel *channel)
 {
 	/* Acquire: the consumer has finished reading all that lies before it. */
@@ -81,7 +84,10 @@ void ol_shm_release(struct ol_shm_channel *channel)
 	free(channel);
 }
 
-/* A peer withdraws only after it has read its last frame. */
+/*
+ * Whether a draining channel's peer is done with its cells. A peer withdraws only after its last
+ * read.
+ */
 static bool settle(struct ol_shm_channel *channel)
 {
 	if (follow_head(channel) && channel->cell_count && !atomic_load(&channel->in->withdrawn) &&
@@ -109,7 +115,7 @@ void ol_shm_retrieve_cells(struct ol_shm_channel *channel)
 	struct ol_shm_link *link = channel->link;
 
 	collect_debts(link);
-	/* A closing endpoint sends nothing more, so its last frames stay whole anyway. */
+	/* A closing endpoint sends nothing more, so its cells are not reused anyway. */
 	if (link->base.host->closing || settle(channel))
 		return;
 	atomic_store(&channel->shared, true);
@@ -149,7 +155,9 @@ static bool find_room(struct ol_shm_channel *channel, size_t length)
 	if (!link->free_count && !ol_timer_armed(&link->reclaim))
 		ol_timer_arm(&link->base.host->progress->timers, &link->reclaim,
 			     ol_now() + RECLAIM_DELAY);
-	/* This matters only to a sleeper, and the line is one that the consumer reads often. */
+	/*
+	 * `wants_room` is set only for a sleeper, since the consumer reads that cache line often.
+	 */
 	if (atomic_load_explicit(&link->segment->doorbell, memory_order_relaxed) ==
 	    OL_SHM_DOORBELL_ALL)
 		atomic_store(&channel->out->wants_room, 1);
@@ -215,22 +223,24 @@ void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
 	channel->tail = next;
 	if (flags & OL_FRAME_MESSAGE)
 		channel->message_end = next;
-	/* An earlier lap's payload could pass for the next frame's word. */
+	/* Clears the next frame's word if payload from an earlier lap could pass for it. */
 	if (ol_unlikely(ol_shm_published(
 		    atomic_load_explicit(ol_shm_word(ring, next), memory_order_relaxed), next)))
 		atomic_store_explicit(ol_shm_word(ring, next), 0, memory_order_relaxed);
 	/* Pairs with the acquire in receive.c. */
 	atomic_store_explicit(ol_shm_word(ring, position), word, memory_order_release);
 	/*
-	 * In a burst, an MPI's next atomic would wait for each line's miss. Otherwise taking the
-	 * line early only makes the consumer miss when it looks past a frame.
+	 * Prefetches the next line only in a burst, where later stores would otherwise wait for
+	 * each miss. Outside one, it would make the consumer miss when it looks past the frame.
 	 */
 	if (++channel->burst > BURST_FRAMES)
 		ol_prefetch_for_writing(ol_shm_word(ring, next + 3 * OL_CACHE_LINE));
 
 	if (ol_unlikely(!atomic_load_explicit(&ring->polled, memory_order_relaxed)))
 		ol_shm_mark_inbox(channel->peer_segment, channel->peer_inbox_bit);
-	/* Pairs with the fence in ol_shm_arm: the sleeper sees the frame, or we see its bell. */
+	/*
+	 * Pairs with the fence in ol_shm_arm: the sleeper sees the frame, or we see its doorbell.
+	 */
 	if ((flags & (OL_FRAME_URGENT | OL_FRAME_REPLY)) || channel->peer_listens)
 		atomic_thread_fence(memory_order_seq_cst);
 	const uint32_t doorbell =

@@ -95,7 +95,7 @@ static int join(struct ol_channel *base, const struct ol_conn_param *param,
 
 	memcpy(&theirs, param->bytes, sizeof(theirs));
 	if (!fds || fds->foreign || fds->fd[1] < 0 || theirs.inbox_bit >= OL_SHM_PEERS)
-		return ol_fail(FI_EINVAL, "a peer's offer of shared memory is incomplete");
+		return ol_fail(FI_EINVAL, "a peer's shm parameters are incomplete");
 	channel->peer_inbox_bit = (uint16_t)theirs.inbox_bit;
 	channel->peer_listens = theirs.listens;
 	channel->peer_process = fds->sender;

@@ -1,8 +1,9 @@
 /*
- * One socket carries the handshake with its descriptors and rings the bell. Another, the beacon,
- * shows that this endpoint lives and looks for others'. A third is connected to the first, and is
- * handed to peers in the handshake. So a connected peer costs no descriptor. The
- * addresses are abstract: they are visible only in this network namespace, and go with the process.
+ * Three Unix sockets. The first carries CM messages with their descriptors, and rings the doorbell.
+ * The second, the alive socket, shows that this endpoint lives and checks others'. The third is
+ * connected to the first, and is handed to peers in the handshake. So a connected peer costs no
+ * descriptor. The addresses are abstract: they are visible only in this network namespace, and go
+ * with the process.
  */
 #include <errno.h>
 #include <poll.h>
@@ -107,7 +108,7 @@ static int send_doorbell(struct ol_shm_channel *channel)
 	return ol_shm_send_cm_msg(&channel->link->base, &channel->peer, NULL, 0, NULL);
 }
 
-/* Not named after the port, which another process may have taken over. */
+/* The alive socket is not named after the UDP port, which another process may take over. */
 static socklen_t alive_address_of(uint64_t proof, struct sockaddr_un *address)
 {
 	static const char prefix[] = "\0onload:";
@@ -124,7 +125,9 @@ bool ol_shm_alive(struct ol_channel *base)
 	struct sockaddr_un address;
 	const socklen_t length = alive_address_of(channel->peer_proof, &address);
 
-	/* Connecting sends nothing. A beacon that is itself connected elsewhere gives EPERM. */
+	/*
+	 * Connecting sends nothing. An alive socket that is itself connected elsewhere gives EPERM.
+	 */
 	return !connect(channel->link->alive_fd, (void *)&address, length) || errno != ECONNREFUSED;
 }
 
@@ -151,9 +154,9 @@ static void ring_again(struct ol_timer *timer)
 void ol_shm_ring_doorbell(struct ol_shm_channel *channel)
 {
 	/*
-	 * The owner turns its bell off when it reads the datagram. If we did, and were killed
-	 * before sending it, nobody would ring again. The count keeps us from ringing twice for one
-	 * sleep.
+	 * Only the owner disarms its doorbell, when it reads the datagram: a sender that did so and
+	 * was then killed would leave it asleep for good. The count of sleeps keeps a sender from
+	 * ringing twice for one.
 	 */
 	const uint32_t sleeps = atomic_load(&channel->peer_segment->sleeps);
 
@@ -214,8 +217,8 @@ static void receive(struct ol_fd_handler *handler)
 		if (header.msg_flags & MSG_CTRUNC)
 			ol_fail_system(EMFILE, "receive a peer's shared memory");
 		/*
-		 * An offer that has lost its descriptors is refused, or it would be repeated for
-		 * ever.
+		 * A message that has lost its descriptors is still passed on, to be refused;
+		 * dropped, it would be repeated for ever.
 		 */
 		if (length) {
 			link->base.host->cm_msg_arrived(link->base.host, &link->base, message,
@@ -223,7 +226,10 @@ static void receive(struct ol_fd_handler *handler)
 			continue;
 		}
 		ol_conn_fds_close(&fds);
-		/* Whoever reads descriptors arms again afterwards, or holds a lease. */
+		/*
+		 * An empty datagram is the doorbell. Whoever reads it arms it again afterwards, or
+		 * holds a lease.
+		 */
 		if (!length)
 			atomic_store(&link->segment->doorbell, OL_SHM_DOORBELL_OFF);
 	}

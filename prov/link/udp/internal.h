@@ -78,10 +78,10 @@ struct ol_udp_cm_target {
 struct ol_udp {
 	struct ol_link link;
 	struct ol_fd_handler handler;
-	struct ol_poller poller;  /* in the task while any channel is started */
+	struct ol_poller poller;  /* in the domain while any channel is started */
 	struct ol_table channels; /* those that are started */
 	union ol_sockaddr address;
-	uint32_t datagram_max; /* of which the socket's buffer holds enough */
+	uint32_t datagram_max; /* so that the socket's buffer holds enough of them */
 	uint16_t next_serial;
 	bool offload;
 	bool receiving; /* replies wait for the end of it */
@@ -116,7 +116,7 @@ static inline socklen_t ol_udp_address_length(const union ol_sockaddr *address)
 
 /* socket.c */
 
-/* Opens and binds `watch.fd`, and sets `address`, `datagram_max` and `offload`. */
+/* Opens and binds `handler.fd`, and sets `address`, `datagram_max` and `offload`. */
 int ol_udp_bind(struct ol_udp *udp, const union ol_sockaddr *address);
 
 /* For IPv4: whether a datagram that is too long for its path is fragmented, or else refused. */

@@ -7,7 +7,7 @@
 #include "base/system.h"
 #include "link/udp/internal.h"
 
-/* The link's bytes of an offer. */
+/* The link's part of the connection parameters. */
 struct param {
 	uint16_t serial;
 	uint16_t frame_max;
@@ -63,7 +63,10 @@ static int send_cm_msg(struct ol_link *link, const struct ol_name *to, const voi
 
 	if (!address_of(udp, to, &address))
 		return -FI_EADDRNOTAVAIL;
-	/* A full name was made after its port was bound; a bare address may still be to come. */
+	/*
+	 * An opaque name's port is known to have been bound, so a closed port means death. A bare
+	 * address may belong to a server that has not started.
+	 */
 	if (!(to->flags & OL_NAME_SOCKET)) {
 		const bool refused = recent->refused && recent->incarnation == to->incarnation;
 
@@ -142,7 +145,7 @@ static int join(struct ol_channel *channel, const struct ol_conn_param *param,
 
 	memcpy(&theirs, param->bytes, sizeof(theirs));
 	if (!param->token || theirs.frame_max < OL_UDP_FRAME_MIN || theirs.frame_max % 4)
-		return ol_fail(FI_EINVAL, "a peer's udp offer is malformed");
+		return ol_fail(FI_EINVAL, "a peer's udp parameters are malformed");
 	ol_udp_channel_of(channel)->remote = (struct ol_udp_key){param->token, theirs.serial};
 	channel->frame_max = ol_min(channel->frame_max, theirs.frame_max);
 	channel->frame_best = channel->frame_max;

@@ -82,7 +82,10 @@ int ol_udp_receive(struct ol_udp *udp)
 	udp->receiving = false;
 	if (udp->batch.run_count)
 		ol_udp_flush(udp);
-	/* Without a lease, every datagram would wake the engine. */
+	/*
+	 * Datagrams count as urgent work, so that the caller takes a lease. Otherwise each would
+	 * wake the engine.
+	 */
 	if (udp->channels.count)
 		ol_progress_request(udp->link.host->progress, OL_URGENCY_PROMPT);
 	return count;

@@ -45,7 +45,7 @@ static int try_twice(struct ol_udp *udp, const struct msghdr *message)
 	const bool plain = message->msg_iovlen == 1 && !message->msg_controllen;
 
 	for (unsigned attempt = 0; attempt < 2; attempt++) {
-		/* The kernel has less to copy in for sendto. */
+		/* sendto is cheaper than sendmsg, where it will do. */
 		if ((plain ? sendto(udp->handler.fd, message->msg_iov->iov_base,
 				    message->msg_iov->iov_len, 0, message->msg_name,
 				    message->msg_namelen)

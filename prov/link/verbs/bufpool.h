@@ -1,4 +1,4 @@
-/* A stock of registered frame buffers, which starts small and grows by slabs in a chore. */
+/* A pool of registered frame buffers, which starts small and grows by slabs in a work item. */
 #ifndef OL_LINK_VERBS_BUFPOOL_H
 #define OL_LINK_VERBS_BUFPOOL_H
 

@@ -1,4 +1,4 @@
-/* A domain's RDMA device. Its endpoints share one task, whose baton guards the watches. */
+/* A domain's RDMA device. Its endpoints share one baton, which guards its descriptors. */
 #ifndef OL_LINK_VERBS_DEVICE_H
 #define OL_LINK_VERBS_DEVICE_H
 
@@ -23,7 +23,7 @@ struct ol_device {
 /* Makes a descriptor of libibverbs non-blocking and adopts it. */
 void ol_device_adopt(int fd);
 
-/* The device's events are served while it has a rail. `node` is the rail's. */
+/* The device's events are served while it has an iface. `node` is the iface's. */
 int ol_device_attach(struct ol_device *device, struct ol_progress *progress, struct ol_list *node);
 void ol_device_detach(struct ol_device *device, struct ol_list *node);
 

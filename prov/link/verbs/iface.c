@@ -150,7 +150,7 @@ void ol_verbs_iface_abandon(struct ol_verbs_iface *iface)
 	ol_rc_break_all(iface, "the RDMA device is gone");
 }
 
-/* Takes a rail that is open in part, too. */
+/* Takes an iface that is open in part, too. */
 static void dismantle(struct ol_verbs_iface *iface)
 {
 	ol_ud_close(iface);

@@ -1,5 +1,5 @@
 /*
- * A rail is all that one endpoint has on the device: a completion queue, its poller, the buffers,
+ * An iface is all that one endpoint has on the device: a completion queue, its poller, the buffers,
  * and the two links. Every frame carries its receiver's token as immediate data, and token 0 marks
  * a handshake message.
  */
@@ -33,8 +33,8 @@ struct ol_ud {
 	struct ol_link link;
 	struct ol_sq sq;
 	struct ol_ah_cache ah_cache;
-	uint16_t last_by_retired;    /* no later request goes by a retired route */
-	struct ol_list pending_msgs; /* handshake messages that wait for a route */
+	uint16_t last_by_retired;    /* no later request goes by a retired handle */
+	struct ol_list pending_msgs; /* handshake messages that wait for a handle */
 	unsigned pending_count;
 	struct ol_work_item resolve;
 	struct ol_timer repair;
@@ -68,7 +68,7 @@ struct ol_verbs_iface {
 	struct ol_rc rc;
 };
 
-/* Frames are delivered to a lane from the first of these calls to the second. */
+/* Frames are delivered to a channel from the first of these calls to the second. */
 int ol_verbs_iface_add(struct ol_verbs_channel *common);
 void ol_verbs_iface_remove(struct ol_verbs_channel *common);
 

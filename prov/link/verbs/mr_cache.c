@@ -30,7 +30,7 @@ static struct cache {
 	/* Taken first, and held while doomed entries are deregistered, so that closing can wait. */
 	pthread_mutex_t reaping;
 	unsigned users;
-	int news; /* the watcher's descriptor; negative while it does not run */
+	int news; /* uffd's descriptor; negative while it does not run */
 	size_t idle_limit;
 	size_t idle_bytes;
 	struct ol_list idle;	/* oldest first */

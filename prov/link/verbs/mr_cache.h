@@ -23,10 +23,10 @@ struct ibv_mr *ol_reg_mr(const struct ol_reg *reg);
  */
 int ol_mr_cache_open(size_t bytes);
 
-/* Counts a user out. All its pins have been dropped. */
+/* Counts a user out. All its registrations have been dropped. */
 void ol_mr_cache_close(struct ibv_pd *pd);
 
-/* As find_pin, make_pin and drop_pin of a link. The last deregisters nothing, and returns true if
+/* As find_reg, make_reg and drop_reg of a link. The last deregisters nothing, and returns true if
  * ol_mr_cache_purge has work. */
 struct ol_reg *ol_mr_cache_find(struct ibv_pd *pd, const void *memory, size_t length,
 				unsigned access);

@@ -17,7 +17,7 @@ struct ol_mw_pool {
 	struct ol_mw_entry *shut;
 };
 
-/* Makes an endpoint's windows in a chore, one at a time: each is a command to the adapter. */
+/* Makes an endpoint's windows in a work item, one at a time: each is a command to the adapter. */
 struct ol_mw_maker {
 	struct ol_progress *progress;
 	struct ibv_pd *pd;
@@ -37,7 +37,7 @@ unsigned ol_verbs_release(void);
 
 bool ol_mw_is_supported(const struct ibv_device_attr *device, unsigned release);
 
-/* As grant and revoke of a link. */
+/* As bind_mw and invalidate_mw of a link. */
 int ol_mw_bind(struct ol_mw_pool *mws, struct ol_mw_maker *maker, struct ol_sq *sq,
 	       const struct ol_reg *reg, struct iovec memory, unsigned access, struct ol_mw **mw);
 int ol_mw_invalidate(struct ol_mw_pool *mws, struct ol_sq *sq, struct ol_mw *mw,

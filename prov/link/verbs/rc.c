@@ -25,7 +25,7 @@ struct rc_conn_param {
 	uint8_t reserved[3];
 };
 
-_Static_assert(sizeof(struct rc_conn_param) == 24, "offers are part of the wire format");
+_Static_assert(sizeof(struct rc_conn_param) == 24, "the parameters are part of the wire format");
 
 struct rc_channel {
 	struct ol_verbs_channel common;
@@ -220,7 +220,7 @@ static int join(struct ol_channel *base, const struct ol_conn_param *param,
 
 	memcpy(&theirs, param->bytes, sizeof(theirs));
 	if (!param->token || !ol_qpn_valid(theirs.qpn) || !theirs.reads_served)
-		return ol_fail(FI_EINVAL, "a peer's rc offer is malformed");
+		return ol_fail(FI_EINVAL, "a peer's rc parameters are malformed");
 	/* Sequence numbers start from the tokens, so an earlier connection's packets do not fit. */
 	struct ibv_qp_attr attributes = {
 		.qp_state = IBV_QPS_RTR,
@@ -285,7 +285,7 @@ static void reap_later(struct ol_verbs_iface *iface)
 			     ol_now() + REAP_DELAY);
 }
 
-/* A command to the adapter, so a chore gives it outside the baton. */
+/* A command to the adapter, so a work item gives it outside the baton. */
 static void move_to_error(struct rc_channel *channel)
 {
 	struct ol_progress *progress = channel->common.iface->host->progress;
@@ -384,7 +384,7 @@ void ol_rc_break_all(struct ol_verbs_iface *iface, const char *cause)
 		ol_sq_break(&ol_container_of(node, struct rc_channel, node)->sq, FI_EIO, cause);
 }
 
-/* Whether a pin's remote access must end before its registration does. */
+/* Whether a peer's access must end before the registration does. */
 static bool must_revoke(const struct ol_link *link, unsigned access)
 {
 	return (access & (OL_REG_REMOTE_READ | OL_REG_REMOTE_WRITE)) &&
@@ -460,7 +460,7 @@ static int invalidate(struct ol_channel *base, struct ol_mw *given, struct ol_rd
 	return ol_mw_invalidate(&channel->mws, &channel->sq, given, notice);
 }
 
-/* What is left goes with the rail, when ud closes. */
+/* What is left goes with the iface, when ud closes. */
 static void close_link(struct ol_link *link)
 {
 }

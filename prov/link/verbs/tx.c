@@ -8,7 +8,7 @@
 
 #define BUFFERS_FIRST 32
 #define BUFFERS_MAX 1024
-#define SPARE 2 /* entries of a queue that are kept for a nudge and a flush */
+#define SPARE 2 /* entries of a queue that are kept for a forced signal and a flush */
 #define SWEEP_DELAY (50 * OL_MS)
 #define BULK_RDMA (64 * OL_KIB)
 
@@ -218,7 +218,7 @@ void ol_verbs_tx_catch_up(struct ol_verbs_tx *tx)
 		ol_verbs_tx_post_chain(tx);
 }
 
-/* Frames and copies */
+/* Frames and RDMA */
 
 /* No queue may hold more than twice what is still free, so a stalled peer stalls no other. */
 OL_INLINE bool admits(struct ol_sq *sq, bool with_buffer)
@@ -356,7 +356,7 @@ static OL_NOINLINE int rdma_slow(struct ol_sq *sq, struct ol_rdma_req *rdma)
 	return 0;
 }
 
-/* For a small copy that has room and joins no chain. */
+/* For a small RDMA request that has room and joins no chain. */
 OL_INLINE int rdma_short(struct ol_sq *sq, struct ol_rdma_req *rdma, bool with_buffer)
 {
 	struct ol_verbs_tx *tx = sq->tx;

@@ -20,7 +20,7 @@
 #define OL_SERIAL_SHIFT 48
 #define OL_ID_SEND UINT64_C(1)
 
-/* What a request holds until it has finished: a buffer, a copy, or both. */
+/* What a request holds until it has finished: a buffer, an RDMA request, or both. */
 struct ol_wr_ctx {
 	struct ol_wr_ctx *next;
 	struct ol_rdma_req *rdma;
@@ -94,7 +94,7 @@ struct ol_verbs_tx {
 	struct ol_pool wr_ctxs;
 	struct ol_bufpool bufpool;
 	struct ol_progress *progress;
-	/* Armed when room or buffers run low. Its owner nudges idle queues. */
+	/* Armed when room or buffers run low. Its owner forces signals on idle queues. */
 	struct ol_timer sweep;
 	/* Peers flush by reading this, and what this side reads of theirs lands here: always 0. */
 	uint64_t word;
@@ -124,11 +124,11 @@ int ol_sq_open(struct ol_sq *sq, struct ol_verbs_tx *tx, const struct ibv_qp_ini
 
 /*
  * Calls `fail`, unless it is broken already. It then takes no requests. The adapter may still be
- * running its copies, so they are not reported: they end when the queue pair is destroyed.
+ * running its RDMA requests, so they are not reported: they end when the queue pair is destroyed.
  */
 void ol_sq_break(struct ol_sq *sq, int error, const char *cause);
 
-/* Breaks it without a call, and forgets its copies. */
+/* Breaks it without a call, and forgets its RDMA requests. */
 void ol_sq_silence(struct ol_sq *sq);
 
 /* Takes back all that a broken queue holds, once no completion of its can come. */

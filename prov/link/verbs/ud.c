@@ -90,13 +90,14 @@ static void bound_ah_cache(struct ol_ud *ud)
 	if (ud->ah_cache.retired && ol_sq_passed(&ud->sq, ud->last_by_retired))
 		ol_ah_cache_trim(&ud->ah_cache);
 	if (ol_ah_cache_retire(&ud->ah_cache)) {
-		/* Now, because a nudge goes by the latest frame's route. */
+		/* Signal now, because an empty send uses the latest frame's handle. */
 		ol_sq_force_signal(&ud->sq);
 		ud->last_by_retired = ol_sq_serial(&ud->sq);
 	}
 }
 
-/* Makes the route for the oldest letter, and sends that. If it cannot, the letter is lost. */
+/* Makes the address handle for the oldest pending message, and sends that. If it cannot, the
+ * message is lost. */
 static void resolve(struct ol_work_item *work_item)
 {
 	struct ol_verbs_iface *iface =
@@ -155,7 +156,7 @@ static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 	return ol_hca_port_reaches(&iface_of(link)->device->port, peer);
 }
 
-/* The names hold all that the two ends need, so an offer is only its token. */
+/* The names hold all that the two ends need, so the parameters are only the token. */
 static int create(struct ol_link *link, const struct ol_name *peer, struct ol_conn_param *param,
 		  struct ol_conn_fds *fds, struct ol_channel **made)
 {
@@ -192,7 +193,7 @@ static int join(struct ol_channel *channel, const struct ol_conn_param *param,
 		const struct ol_conn_fds *fds)
 {
 	if (!param->token)
-		return ol_fail(FI_EINVAL, "a peer's ud offer has no token");
+		return ol_fail(FI_EINVAL, "a peer's ud parameters have no token");
 	channel_of(channel)->common.peer_token = param->token;
 	return 0;
 }

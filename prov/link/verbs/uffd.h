@@ -1,6 +1,6 @@
 /*
  * Learns, through userfaultfd, which of the process's pages were unmapped, moved or discarded.
- * There is one watcher in a process, and the cache's lock serialises all these calls but
+ * There is one monitor in a process, and the cache's lock serialises all these calls but
  * ol_uffd_cover.
  */
 #ifndef OL_LINK_VERBS_UFFD_H

@@ -40,11 +40,11 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 		   struct ol_reason *reason);
 void ol_device_close(struct ol_device *device);
 
-/* A registration of exactly this range, outside the cache; NULL if it cannot be pinned. */
+/* A registration of exactly this range, outside the cache; NULL if it cannot be registered. */
 struct ol_reg *ol_device_expose(struct ol_device *device, void *memory, size_t length,
 				unsigned access);
 
-/* Ends all access through the pin before it returns. */
+/* Ends all access through the registration before it returns. */
 void ol_device_withdraw(struct ol_device *device, struct ol_reg *reg);
 
 /*

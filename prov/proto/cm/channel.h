@@ -11,7 +11,9 @@ void ol_conn_close_pipe(struct ol_conn *conn);
 void ol_conn_destroy_channel(struct ol_conn *conn);
 void ol_conn_close_stats(struct ol_conn *conn);
 
-/* All four, for a handshake that goes on with another channel. The peer keeps its operations. */
+/*
+ * Does all four, for a handshake that goes on with another channel. The peer keeps its operations.
+ */
 void ol_conn_drop_channel(struct ol_conn *conn);
 
 #endif

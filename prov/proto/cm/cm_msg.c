@@ -10,10 +10,10 @@
 _Static_assert(sizeof(((struct ol_proto_ep *)0)->cm.cookie_secret) == crypto_shorthash_KEYBYTES,
 	       "size");
 
-/* No sodium_init, which aborts without randomness. The hashes need it only to pick faster code. */
+/* sodium_init is not called, because it aborts without randomness. The hashes work without it. */
 bool ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE])
 {
-	/* Not a libfabric parameter, because those are printed and logged. */
+	/* The key is not a libfabric parameter, because those are printed and logged. */
 	const char *text = secure_getenv("FI_ONLOAD_JOB_KEY");
 
 	memset(key, 0, OL_JOB_KEY_SIZE);
@@ -75,7 +75,10 @@ static const struct ol_secret *secret_of(const struct ol_proto_ep *ep, const str
 int ol_cm_msg_send(const struct ol_proto_ep *ep, struct ol_link *cm_link, const struct ol_name *to,
 		   struct ol_cm_msg *msg, const struct ol_conn_fds *fds)
 {
-	/* A refusal may go to anyone, who should get nothing to try guesses of the key against. */
+	/*
+	 * A refusal carries no proof: it may go to anyone, who could test guesses of the key
+	 * against it.
+	 */
 	if (msg->type != OL_CM_REFUSE) {
 		const struct ol_secret *theirs = secret_of(ep, to);
 

@@ -1,4 +1,4 @@
-/* Writes, proves and checks handshake messages. What they mean is in connect.h. */
+/* Writes, proves and checks CM messages. cm.h says what they mean. */
 #ifndef OL_PROTO_CM_CM_MSG_H
 #define OL_PROTO_CM_CM_MSG_H
 
@@ -7,11 +7,11 @@
 /* Derives the key from FI_ONLOAD_JOB_KEY; all zero, and false, without one. */
 bool ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
 
-/* One with the sender's fields filled in. */
+/* A message with the sender's fields filled in. */
 struct ol_cm_msg ol_cm_msg_make(const struct ol_proto_ep *ep, enum ol_cm_msg_type type,
 				const struct ol_name *to, uint64_t nonce);
 
-/* Likewise for one to a known peer, with what this side remembers of their last connection. */
+/* The same for a known peer, with what this side remembers of their last connection. */
 struct ol_cm_msg ol_cm_msg_for(const struct ol_peer *peer, enum ol_cm_msg_type type,
 			       uint64_t nonce);
 

@@ -11,15 +11,21 @@
 #include "proto/core/trust.h"
 #include "stats/stats.h"
 
-/* Further ones are dropped, and come again. Those that hold descriptors count for the process. */
+/*
+ * CM messages that may wait for the work item; further ones are dropped, and are sent again. For
+ * those that hold a descriptor, the limit is shared by the process's endpoints.
+ */
 #define QUEUED_MAX 128
 #define QUEUED_MIN 16
 #define EAGER_MAX (16 * OL_KIB)
-/* A peer that answers this often and for this long, but not over the link, cannot be reached so. */
+/*
+ * A link counts as broken once the peer has sent this many ACCEPTs, over this long, without
+ * answering the probe.
+ */
 #define BROKEN_ACCEPTS 8
 #define BROKEN_TIME (3 * OL_SECOND)
 
-/* A message that waits for the chore, because acting on it may take slow calls. */
+/* A message that waits for the work item, because acting on it may take slow calls. */
 struct received {
 	struct ol_list node;
 	struct ol_link *cm_link;
@@ -74,7 +80,7 @@ static void challenge(struct ol_proto_ep *ep, const struct received *message,
 
 	answer.cookie = ol_cookie_make(ep, question, epoch_of(conn));
 	answer.links = (uint8_t)usable_links(ep, message);
-	/* A half that exists already does not count against a link's limits again. */
+	/* A link at its limit of channels is still usable if this connection already has one. */
 	if (conn && conn->bottom)
 		answer.links |= 1U << conn->link->kind;
 	ol_cm_msg_send(ep, message->cm_link, &question->from, &answer, &OL_NO_FDS);
@@ -90,7 +96,7 @@ static void channel_failed(void *owner, int error, const char *cause)
 		ol_conn_fail(conn, error, "%s", cause);
 }
 
-/* These two step out of the baton. Meanwhile the peer can fail, but not go away. */
+/* These two leave the baton. Meanwhile the connection can fail, but the peer is not freed. */
 
 static bool create_half(struct ol_conn *conn, enum ol_link_kind kind)
 {
@@ -102,8 +108,8 @@ static bool create_half(struct ol_conn *conn, enum ol_link_kind kind)
 	bool was_engine;
 
 	/*
-	 * Out of the idle state, in which a post would dial and an address's removal
-	 * would free it.
+	 * Leave the idle state first: in it, a post would start a handshake and fi_av_remove would
+	 * free the peer.
 	 */
 	if (conn->state != OL_CONN_FAILING)
 		ol_conn_set_state(conn, OL_CONN_HELLO_SENT);
@@ -137,7 +143,7 @@ static int open_stats(struct ol_conn *conn, const struct ol_cm_msg *msg)
 	conn->stats->rank = msg->rank;
 	conn->stats->lid = msg->from.lid;
 	memcpy(conn->stats->gid, msg->from.gid, sizeof(conn->stats->gid));
-	/* The host's name ends up in messages. */
+	/* The host name is printed in messages, so only plain characters are kept. */
 	for (size_t i = 0; i + 1 < sizeof(msg->host) && msg->host[i]; i++)
 		conn->stats->host[i] =
 			msg->host[i] > ' ' && msg->host[i] <= '~' ? msg->host[i] : '?';
@@ -220,7 +226,7 @@ static void on_challenge(struct ol_conn *conn, struct received *message)
 
 	handshake->refused_links = (uint8_t)~message->msg.links;
 
-	/* With no descriptor left for the reply socket, shared memory cannot be offered. */
+	/* shm passes its memory through the reply socket, so it cannot be used without one. */
 	if (handshake->fds.reply < 0 && message->cm_link->attr.local)
 		handshake->refused_links |= 1U << message->cm_link->kind;
 
@@ -258,7 +264,10 @@ static void accept_again(struct ol_conn *conn, const struct received *message)
 	ol_cm_msg_send(ol_conn_ep(conn), message->cm_link, &message->msg.from, &answer, &fds);
 }
 
-/* Clears away what stands in the way of a fresh offer. False if ours is to be used instead. */
+/*
+ * Clears away an older connection or channel, so that the peer's CONFIRM can be accepted. False if
+ * both sides are connecting and this side's choice of link wins.
+ */
 static bool make_way(struct ol_conn *conn, const struct ol_cm_msg *msg)
 {
 	if (conn->state == OL_CONN_READY) {
@@ -317,7 +326,10 @@ static void on_confirm(struct ol_proto_ep *ep, struct ol_conn *conn, struct rece
 		refuse(ep, message, OL_REFUSE_LINK);
 }
 
-/* A late probe is no reason to give up the last link, nor one over which the peer is answering. */
+/*
+ * How long a probe may go unanswered before another link is tried. It is the whole peer timeout if
+ * no other link is left, or if the peer's CM messages do arrive over this one.
+ */
 static uint64_t probe_patience(const struct ol_conn *conn, const struct received *message)
 {
 	const unsigned others = usable_links(ol_conn_ep(conn), message) &
@@ -341,7 +353,7 @@ static void on_accept(struct ol_conn *conn, struct received *message)
 	if (conn->state == OL_CONN_CONFIRM_SENT && !join_half(conn, message))
 		return;
 	if (conn->remote_token != msg->param.token) {
-		/* We joined an offer that it has since withdrawn. */
+		/* The peer has destroyed the half that this side joined, so start again. */
 		ol_progress_defer(&ol_conn_ep(conn)->domain->progress, &handshake->switch_link);
 	} else if (conn->state != OL_CONN_PROBING) {
 		handshake->probed_at = ol_now();
@@ -468,7 +480,7 @@ static void process_next(struct ol_work_item *work_item)
 		ol_work_item_cancel(work_item);
 }
 
-/* Deals with all that needs no state. True if the message must be queued. */
+/* Answers or drops a message where that needs no state. True if it must be queued. */
 static bool screen(struct ol_proto_ep *ep, const struct received *message)
 {
 	const struct ol_cm_msg *msg = &message->msg;
@@ -524,7 +536,7 @@ static void cm_msg_arrived(struct ol_link_host *host, struct ol_link *link, cons
 
 	if (fds)
 		message.fds = *fds;
-	/* A later version's may be longer. */
+	/* A later version's message may be longer. */
 	if (length >= sizeof(message.msg)) {
 		memcpy(&message.msg, bytes, sizeof(message.msg));
 		if (screen(ep, &message) && ep->cm.queue_length < queue_limit(&message))

@@ -14,17 +14,25 @@
 #define CONNECTS_MAX 16
 #define PROCESS_CONNECTS_MAX 64
 #define TURN_TIME (500 * OL_MS) /* of silence, after which a peer stops holding up the others */
-#define FABRIC_ONLY_TRIES 4	/* after which first contact is also tried over UDP */
+#define FABRIC_ONLY_TRIES 4	/* tries before first contact is also tried over IP */
 #define RETRY_MIN (4 * OL_MS)
-#define RETRY_LOCAL (64 * OL_MS) /* the kernel has queued it, so it is most likely just waiting */
+#define RETRY_LOCAL (64 * OL_MS) /* a local socket loses nothing, so repeats can be slow */
 #define RETRY_MAX (250 * OL_MS)
 #define RETRY_CONGESTED (500 * OL_US)
-/* An interface that was reset has its routes back by then. */
+/*
+ * How long a missing route is waited for: an interface that was reset has its routes back by then.
+ */
 #define NO_ROUTE_TIME (3 * OL_SECOND)
 
-#define VISITS 4 /* buckets: all have been seen before the peers have grown by half */
+/*
+ * Buckets that visit_others looks at. With 4, it has seen all before the peers have grown by half.
+ */
+#define VISITS 4
 
-/* In the process. Waits grow with their number, or in a storm the repeats crowd out the answers. */
+/*
+ * Handshakes in flight in this process. Retry times grow with it, so that repeats do not crowd out
+ * the answers when many peers connect at once.
+ */
 static atomic_uint handshakes;
 
 static uint64_t stretched(uint64_t time, uint64_t for_each)
@@ -77,7 +85,10 @@ static void end_handshake(struct ol_conn *conn)
 	conn->handshake = NULL;
 }
 
-/* It would answer on the shm link if it lived: its name says so, and gives this very host. */
+/*
+ * Whether the peer's name says that it has shm and is on this host. If its shm socket then refuses,
+ * it is dead.
+ */
 static bool must_be_local(const struct ol_proto_ep *ep, const struct ol_name *name)
 {
 	const struct ol_name *own = &ep->host.name;
@@ -148,7 +159,10 @@ static int send_step(struct ol_conn *conn)
 	if (conn->state == OL_CONN_PROBING) {
 		if (!handshake->tries || !(conn->channel->gives & OL_RELIABLE))
 			ol_send_control(conn->peer, OL_PING, 0, 0);
-		/* Repeating CONFIRM tells a peer that is away from a link that is broken. */
+		/*
+		 * CONFIRM is repeated beside the probe. If only CONFIRM is answered, the link is
+		 * broken; if neither, the peer is away.
+		 */
 		if (!handshake->tries)
 			return 0;
 	}
@@ -199,7 +213,10 @@ static void repeat(struct ol_timer *timer)
 	struct ol_conn *conn = handshake->conn;
 	const uint64_t timeout = ol_conn_ep(conn)->domain->settings.peer_timeout;
 	const uint64_t now = ol_now();
-	/* The kernel vouches for a local peer, and one with no engine may be computing. */
+	/*
+	 * Two kinds of peer may be silent past the timeout while work waits for them: a local one,
+	 * whose death the kernel would report, and one without an engine, which may be computing.
+	 */
 	const bool may_be_away =
 		(handshake->local || (conn->peer->name.flags & OL_NAME_CALLER)) &&
 		(!ol_list_empty(&conn->peer->sendq.requests) || handshake->awaited ||
@@ -214,7 +231,7 @@ static void repeat(struct ol_timer *timer)
 		give_up(conn, FI_ETIMEDOUT, "no answer to the handshake", timeout);
 		return;
 	}
-	/* First, since the route may have come while this process was away. */
+	/* Send before giving up, since a route may have appeared while this process was away. */
 	send_and_wait(conn);
 	if (handshake->unrouted_since && now > handshake->unrouted_since + NO_ROUTE_TIME)
 		give_up(conn, FI_EHOSTUNREACH, "no route to it", NO_ROUTE_TIME);
@@ -315,8 +332,8 @@ void ol_cm_connect(struct ol_conn *conn)
 }
 
 /*
- * Finds peers that left without a word, and takes back what the others no longer have a right to.
- * A few with each new connection: all at once would hold a packet for every peer.
+ * Looks at a few other peers with each new connection: reviews their eager credits, and probes idle
+ * ones to find those that died. Probing all at once would hold a packet for every peer.
  */
 static void visit_others(const struct ol_conn *newcomer)
 {

@@ -64,7 +64,7 @@ static void add_loss_to_cause(struct ol_peer *peer)
 	peer->conn.cause = ol_err_data_make(text, strlen(text) + 1);
 }
 
-/* What the operations that fail with a connection amount to. */
+/* What the loss of a connection's operations means for delivery. */
 struct failed_ops {
 	bool unsent_message;
 	bool silent_inject; /* the application counts it as sent, and its failure makes no entry */
@@ -118,7 +118,7 @@ bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
 	}
 	if (lost)
 		delivery->state = OL_DELIVERY_LOST;
-	/* When both ends close, neither wanted what was still on its way. */
+	/* If both ends are closing, nobody wanted the messages that were still on their way. */
 	if (!(lost || found.silent_inject) || (ep->closing && peer->conn.error == FI_ENOTCONN))
 		return false;
 	add_loss_to_cause(peer);
@@ -139,7 +139,9 @@ void ol_delivery_report(struct ol_peer *peer)
 		const struct ol_request lost = {
 			.kind = FI_SEND, .cq = tx->cq, .counter = tx->sends};
 
-		/* Open MPI before 4.1.7 crashes on an entry with no context, so none is spent idly.
+		/*
+		 * A context whose operation failed has been told already. It gets no second entry,
+		 * because Open MPI before 4.1.7 crashes on an entry with no context.
 		 */
 		if (!tx->told)
 			ol_report_transmit_error(peer, &lost, peer->conn.error);
@@ -166,7 +168,10 @@ bool ol_delivery_settle(struct ol_peer *peer, const struct ol_cm_msg *msg)
 		ol_conn_fail(&peer->conn, FI_ECONNRESET,
 			     "the connection broke with messages on their way");
 	} else {
-		/* The loss was its predecessor's, and must not bar it. */
+		/*
+		 * The lost messages were for the process that had this address before, so the new
+		 * one is not barred.
+		 */
 		peer->name = ol_name_socket_form(&peer->name);
 		ol_conn_fail(&peer->conn, FI_ECONNRESET, "another process has taken its address");
 	}

@@ -21,7 +21,7 @@ static inline uint32_t ol_delivery_connection(const struct ol_peer *peer)
 /* The messages that have come from the peer over the present connection. */
 uint32_t ol_delivery_received(const struct ol_peer *peer);
 
-/* The peer is ending the connection, and has received so many. Call it before ol_peer_fail. */
+/* The peer is ending the connection, and has received so many. Call it before ol_conn_fail. */
 void ol_delivery_acknowledge(struct ol_peer *peer, uint32_t received);
 
 /*
@@ -30,13 +30,15 @@ void ol_delivery_acknowledge(struct ol_peer *peer, uint32_t received);
  */
 bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed);
 
-/* In place of that, when a handshake gives up its channel and goes on with another. */
+/* Takes the place of ol_delivery_assess when a handshake gives up its channel for another. */
 void ol_delivery_abandon(struct ol_peer *peer);
 
 /* Reports the loss to each transmit context that no failed operation has told. */
 void ol_delivery_report(struct ol_peer *peer);
 
-/* Compares the counts when the peer's offer comes. False if the peer has now failed. */
+/*
+ * Compares the counts when the peer's connection parameters come. False if the peer has now failed.
+ */
 bool ol_delivery_settle(struct ol_peer *peer, const struct ol_cm_msg *msg);
 
 /* Whether messages to the endpoint of this name were lost. `peer` may be NULL. */

@@ -5,7 +5,7 @@
 #include "proto/cm/cm_msg.h"
 #include "proto/core/sendq.h"
 
-#define ASK_EVERY 16 /* sweeps, at the rarest */
+#define ASK_EVERY 16 /* ticks, at the rarest */
 
 void ol_keepalive_discount_absence(const struct ol_proto_ep *ep, const struct ol_timer *timer,
 				   uint64_t now, uint64_t *heard_at)
@@ -14,17 +14,26 @@ void ol_keepalive_discount_absence(const struct ol_proto_ep *ep, const struct ol
 
 	if (now <= missed_at)
 		return;
-	/* A caller may be this late each time, so some counts, unless an answer may lie unread. */
+	/*
+	 * If everything that arrived has been read, only the excess lateness is discounted: a
+	 * caller that always polls rarely must still time out. Otherwise an answer may be waiting,
+	 * so the silence starts anew.
+	 */
 	*heard_at = ep->domain->progress.caught_up ? ol_min(now, *heard_at + now - missed_at) : now;
 }
 
-/* A peer that holds us back owes us the word to go on. */
+/*
+ * Whether this side waits for the peer: for an operation, or for flow control to let it send again.
+ */
 static bool is_awaited(const struct ol_conn *conn)
 {
 	return !ol_list_empty(&conn->peer->ops) || conn->peer->tx_flow.level == OL_FLOW_HOLD;
 }
 
-/* A process that has taken the address over drops our frames unseen, but it refuses this. */
+/*
+ * Sends HELLO to find out whether another process has taken the address over. That process would
+ * drop frames in silence, but it refuses a CM message.
+ */
 static void ask_who_is_there(const struct ol_conn *conn)
 {
 	struct ol_cm_msg hello =
@@ -33,7 +42,10 @@ static void ask_who_is_there(const struct ol_conn *conn)
 	ol_cm_msg_send(ol_conn_ep(conn), conn->link, &conn->peer->name, &hello, NULL);
 }
 
-/* The stages' acknowledgements do not count as being heard. One ping that they resend will do. */
+/*
+ * Only a frame counts as hearing the peer; an acknowledgement of the stages does not. On a reliable
+ * channel one PING is enough, since it is resent.
+ */
 static bool needs_ping(struct ol_conn *conn, bool silence_counts)
 {
 	if (conn->link->attr.local || !ol_list_empty(&conn->peer->sendq.replies))
@@ -44,7 +56,9 @@ static bool needs_ping(struct ol_conn *conn, bool silence_counts)
 	       (silence_counts || is_awaited(conn));
 }
 
-/* Ever more rarely, since a peer that is only overwhelmed is slowed further by each. */
+/*
+ * True at ever longer intervals, since each question adds to the load of a peer that is only busy.
+ */
 static bool is_time_to_ask(struct ol_conn *conn)
 {
 	const unsigned ticks = ++conn->keepalive.silent_ticks;
@@ -62,7 +76,7 @@ static bool read_backlog(const struct ol_conn *conn, struct ol_pipe_backlog *bac
 }
 
 /*
- * Whether the same packet has been the oldest unacknowledged one for a whole sweep. Frames from the
+ * Whether the same packet has been the oldest unacknowledged one for a whole tick. Frames from the
  * peer then do not show that ours reach it: a path may drop only long packets, or only one way.
  */
 static bool is_stuck(struct ol_conn *conn)
@@ -128,7 +142,10 @@ static void keepalive_tick(struct ol_timer *timer)
 			ol_keepalive_discount_absence(ep, timer, now, &conn->keepalive.heard_at);
 			check(conn, now);
 		}
-		/* Over an unreliable link the next send would only start the watch again. */
+		/*
+		 * A connection that needs keep-alives stays watched while it is in use, or the next
+		 * send would leave the short path only to start the watch again.
+		 */
 		if (conn->state == OL_CONN_READY && !is_awaited(conn) &&
 		    (!conn->heard || conn->link->attr.detects_death) &&
 		    conn->channel->drained(conn->channel)) {

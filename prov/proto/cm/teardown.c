@@ -26,7 +26,7 @@ static void fail_doomed(struct ol_list *doomed, int error)
 	while (!ol_list_empty(doomed)) {
 		struct ol_op *op = ol_list_first(doomed, struct ol_op, held);
 
-		/* Any RDMA of its has ended with the channel. */
+		/* The channel is destroyed, so no RDMA is using the operation's memory. */
 		op->busy = false;
 		ol_op_finish(op, error);
 	}

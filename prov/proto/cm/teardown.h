@@ -7,10 +7,10 @@
 /* In a work item, or while the endpoint closes. The connection is idle afterwards. */
 void ol_conn_tear_down(struct ol_conn *conn);
 
-/* Then: reconnects if operations or unconfirmed messages wait, or else releases the peer. */
+/* After a teardown: reconnects if operations or unconfirmed messages wait, or releases the peer. */
 void ol_conn_resume(struct ol_conn *conn);
 
-/* Both, as a connection's `teardown`. */
+/* Does both, as a connection's `teardown`. */
 void ol_conn_run_teardown(struct ol_work_item *teardown);
 
 #endif

@@ -39,7 +39,10 @@ struct ol_proto_ep {
 	struct ol_peer **by_address; /* filled in on first use */
 	size_t address_count;
 	struct ol_stats_endpoint *stats;
-	/* Bytes that may be sent before the next poll: a sender must hear that it is throttled. */
+	/*
+	 * Bytes that may be sent before the next poll. A caller that only sends must still hear of
+	 * flow control.
+	 */
 	int64_t poll_budget;
 	struct ol_rx *contexts[OL_CONTEXTS_MAX];
 	struct ol_ep_options options;

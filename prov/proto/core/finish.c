@@ -52,7 +52,7 @@ bool ol_op_close_split(struct ol_op *op)
 	return true;
 }
 
-/* A `send` step that sends nothing: the outbox repeats it until the peer's write has ended. */
+/* A `send` step that sends nothing: the send queue repeats it until the peer's write has ended. */
 static bool await_split_close(struct ol_op *op)
 {
 	if (!ol_op_close_split(op))
@@ -111,7 +111,10 @@ static OL_NOINLINE void finish_slow(struct ol_op *op, int error)
 		ol_sendq_reply(op, await_split_close);
 		return;
 	}
-	/* A teardown has destroyed the channel, and cannot wait for another chore. */
+	/*
+	 * The window is then invalidated when the channel is destroyed, so the operation waits for
+	 * that.
+	 */
 	if (ol_unlikely(has_exclusive_reg(op)) && peer->conn.bottom) {
 		op->work_item.run = deregister;
 		ol_progress_defer(&domain->progress, &op->work_item);
@@ -133,7 +136,10 @@ static OL_NOINLINE void finish_slow(struct ol_op *op, int error)
 		ol_sendq_request_ended(op);
 	domain->progress.backlog -= op->backlog;
 	ol_op_release(op, domain);
-	/* The operation is free, so an answer that must wait finds room to wait in. */
+	/*
+	 * The operation is freed first, so that an answer that has to be queued can have its place
+	 * in the pool.
+	 */
 	if (op->answers)
 		ol_send_done(peer, op->remote_id, op->error);
 }
@@ -149,7 +155,9 @@ void ol_op_finish(struct ol_op *op, int error)
 	}
 	peer->sendq.open_requests--;
 	ol_op_release(op, peer->ep->domain);
-	/* Nothing takes it from the pool meanwhile: a counter's triggers start in a chore. */
+	/*
+	 * The freed operation is still intact here: nothing allocates one before a work item runs.
+	 */
 	report_success(&op->request);
 }
 

@@ -4,7 +4,10 @@
 
 #include "proto/core/sendq.h"
 
-/* Reports, answers and frees it; not before its memory is out of everyone's reach. */
+/*
+ * Reports the operation, answers the peer and frees it. It waits until no peer or adapter can reach
+ * its memory.
+ */
 void ol_op_finish(struct ol_op *op, int error);
 
 /* Clears `busy`. False if the operation had ended meanwhile, and is now gone. */
@@ -12,10 +15,13 @@ bool ol_op_resume(struct ol_op *op);
 
 void ol_op_drop_regs(struct ol_op *op);
 
-/* The same in its chore, outside the baton where that is slow. Returns as ol_op_resume. */
+/*
+ * Drops its registrations from its work item, outside the baton where that is slow. Returns as
+ * ol_op_resume does.
+ */
 bool ol_op_drop_regs_slow(struct ol_op *op);
 
-/* Ends its invitation, if it has one. False while the peer is still writing a piece. */
+/* Closes its split copy, if it has one. False while the peer is still writing a piece. */
 bool ol_op_close_split(struct ol_op *op);
 
 /* The `report` of a posted operation. */

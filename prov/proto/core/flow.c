@@ -60,7 +60,10 @@ static uint8_t share_of(const struct ol_peer *peer)
 	return ol_min(peer->ep->flow.share_log, window_of(peer));
 }
 
-/* Less than its share while others have yet to give theirs back, so that some is always left. */
+/*
+ * The eager credit that a peer can have now. It is less than a fair share while other peers have
+ * yet to give theirs back, so that some is always left.
+ */
 static uint8_t affordable(const struct ol_peer *peer)
 {
 	const struct ol_proto_ep *ep = peer->ep;
@@ -93,8 +96,9 @@ void ol_flow_credit_reclaimed(struct ol_peer *peer)
 }
 
 /*
- * The shares come to half the budget, which leaves room for newcomers. They grow only by two steps
- * or more, so that a peer that comes and goes costs the rest nothing.
+ * Sets each peer's fair share. The shares add up to half the budget, which leaves room for new
+ * peers. They grow only by a factor of four or more, so that one peer that comes and goes does not
+ * change them.
  */
 static void share_out(struct ol_proto_ep *ep)
 {
@@ -157,7 +161,7 @@ void ol_flow_loosen(struct ol_proto_ep *ep)
 		return;
 	ep->flow.level = flow_level;
 	ol_for_each_peer(peer, ep) {
-		/* One that came meanwhile was allowed next to nothing. */
+		/* A peer that connected while credit was scarce may now get more. */
 		ol_flow_review(peer);
 		if (peer->rx_flow.told_level > flow_level)
 			tell(peer);
@@ -171,7 +175,7 @@ void ol_credit_set(struct ol_peer *peer, uint8_t log)
 
 void ol_flow_arrive(struct ol_peer *peer, const struct ol_wire_control *control)
 {
-	/* An unordered channel may bring an older one later. */
+	/* An unordered channel may deliver an older OL_FLOW after a newer one. */
 	if ((int32_t)(control->header.id - peer->tx_flow.serial) <= 0)
 		return;
 	peer->tx_flow.serial = control->header.id;
@@ -182,7 +186,10 @@ void ol_flow_arrive(struct ol_peer *peer, const struct ol_wire_control *control)
 	ol_sendq_update_short_limit(peer);
 }
 
-/* The answer follows any throttle that the messages before it have earned. */
+/*
+ * Renews the eager credit with a PING. Its answer comes after any OL_FLOW that the earlier messages
+ * caused.
+ */
 static void ask_for_more(struct ol_peer *peer)
 {
 	if (peer->tx_flow.spent_when_asked)

@@ -1,19 +1,22 @@
 /*
- * Keeps what a receiver holds for messages with no receive within its limits. From half the limit
- * on payload it has senders offer their messages. The other half is for what is on its way by
- * then: the links' windows, or if the peers are too many for that, an allowance for each.
+ * Flow control, which bounds the memory that unexpected messages take at a receiver.
  *
- * A peer may act on an allowance until it has heard of a lower one, so the difference goes to no
- * other peer until it has answered.
+ * When they fill half the limit, the receiver tells its senders to use rendezvous. The other half
+ * is for eager messages that are already on their way. The links' windows bound those; with too
+ * many peers for that, each peer gets an eager credit: the bytes that it may send before it must
+ * ask again.
+ *
+ * A peer may use its old credit until it hears of a lower one, so the difference goes to no other
+ * peer until it has answered.
  */
 #ifndef OL_PROTO_CORE_FLOW_H
 #define OL_PROTO_CORE_FLOW_H
 
 #include "proto/core/peer.h"
 
-/* The ids of pings, which no operation has. */
+/* Ids for PINGs of flow control. No operation has them. */
 enum {
-	OL_CREDIT_RENEW_ID = 1, /* its answer renews an allowance */
+	OL_CREDIT_RENEW_ID = 1, /* its answer renews an eager credit */
 	OL_CREDIT_RECLAIM_ID,	/* its answer shows that a lower one was heard */
 };
 
@@ -22,10 +25,12 @@ void ol_flow_open(struct ol_peer *peer);
 void ol_flow_start(struct ol_peer *peer);
 void ol_flow_close(struct ol_peer *peer);
 uint8_t ol_flow_credit_log(const struct ol_peer *peer);
-/* Moves its allowance towards its share. Call it on any sign that it could use more. */
+/*
+ * Moves the peer's eager credit towards its fair share. Call it on any sign that it could use more.
+ */
 void ol_flow_review(struct ol_peer *peer);
 void ol_flow_credit_reclaimed(struct ol_peer *peer);
-/* When a message was kept, and when one was let go. */
+/* Call the first when an unexpected message is stored, and the second when one is released. */
 void ol_flow_tighten(struct ol_peer *peer);
 void ol_flow_loosen(struct ol_proto_ep *ep);
 
@@ -37,7 +42,7 @@ void ol_credit_renew(struct ol_peer *peer);
 bool ol_credit_covers(struct ol_peer *peer, size_t length);
 void ol_credit_spend(struct ol_peer *peer, size_t length);
 
-/* The longest message that may be sent whole. */
+/* The longest message that may be eager. */
 static inline size_t ol_eager_limit(const struct ol_peer *peer)
 {
 	if (peer->tx_flow.level)
@@ -47,7 +52,7 @@ static inline size_t ol_eager_limit(const struct ol_peer *peer)
 		       : peer->conn.eager_max;
 }
 
-/* For the short path: spends from an allowance, unless it is time to ask for more. */
+/* For the short path: spends from an eager credit, unless it is time to ask for more. */
 OL_INLINE bool ol_credit_spend_short(struct ol_peer *peer, size_t length)
 {
 	if (!peer->short_limit || peer->tx_flow.level || !peer->tx_flow.credit_log ||

@@ -129,7 +129,10 @@ void ol_op_pool_init(struct ol_pool *pool);
 /* NULL if memory or ids have run out. */
 struct ol_op *ol_op_new(struct ol_peer *peer);
 
-/* The first half of that: only its id is set. A short path sends its frame between the two. */
+/*
+ * ol_op_new in two halves, for a short path that sends its frame between them. This one sets only
+ * the id.
+ */
 OL_INLINE struct ol_op *ol_op_take(struct ol_proto_domain *domain)
 {
 	struct ol_op *op = domain->op_count < OL_OPS_MAX ? ol_pool_get(&domain->ops) : NULL;
@@ -145,7 +148,10 @@ OL_INLINE struct ol_op *ol_op_take(struct ol_proto_domain *domain)
 
 OL_INLINE void ol_op_set_up(struct ol_op *op, struct ol_peer *peer)
 {
-	/* In two parts, or the compiler picks `rep stos`, which takes longer to start than this. */
+	/*
+	 * Two memsets, because for one the compiler picks `rep stos`, which is slower at this
+	 * length.
+	 */
 	memset(&op->remote_id, 0,
 	       offsetof(struct ol_op, error) - offsetof(struct ol_op, remote_id));
 	__asm__ volatile("" ::: "memory");
@@ -158,16 +164,16 @@ OL_INLINE void ol_op_set_up(struct ol_op *op, struct ol_peer *peer)
 	ol_list_append(&peer->ops, &op->held);
 }
 
-/* Whether a post may take another; the rest are kept for serving peers. */
+/* Whether a post may take another operation. Half of them are kept for serving peers. */
 OL_INLINE bool ol_op_may_post(const struct ol_proto_domain *domain)
 {
 	return domain->op_count < OL_OPS_MAX / 2;
 }
 
-/* For a peer's request that cannot be put off: without memory, the connection fails. */
+/* ol_op_new for a peer's request, which cannot be refused: without memory, the connection fails. */
 struct ol_op *ol_op_new_for_peer(struct ol_peer *peer);
 
-/* NULL if there is no such operation now, which a late frame may well find. */
+/* NULL if there is no such operation now, which is normal for a late frame. */
 static inline struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsigned awaits)
 {
 	struct ol_op *op = ol_pool_at(&peer->ep->domain->ops, id % OL_OPS_MAX);

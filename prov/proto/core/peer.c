@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-/* With so many older peers probed for each new one, at most about half are dead and unnoticed. */
+/* Older peers to probe for each new one. With 2, at most about half are dead and unnoticed. */
 #define PROBES_FOR_EACH 2
-#define PROBED_FROM 32 /* peers */
+#define PROBED_FROM 32 /* peers; no probing below this */
 
 _Static_assert(sizeof(struct ol_peer) <= 424, "an active peer has 1 KiB, with its stages and link");
 
@@ -39,7 +39,10 @@ struct ol_peer *ol_peer_get(struct ol_proto_ep *ep, const struct ol_name *name, 
 	ol_list_init(&peer->sendq.node);
 	ol_conn_init(&peer->conn, peer, ep);
 	ol_table_add(&ep->peers, &peer->entry);
-	/* Those that we call in a burst count as one, or every all-to-all would be slowed. */
+	/*
+	 * A burst of outgoing connections counts as one new peer, or the probes would slow every
+	 * all-to-all.
+	 */
 	if (ep->peers.count > PROBED_FROM)
 		ep->cm.probes_owed = ol_min(incoming ? ep->cm.probes_owed + PROBES_FOR_EACH
 						     : ol_max(ep->cm.probes_owed, PROBES_FOR_EACH),
@@ -83,7 +86,10 @@ void ol_peer_free(struct ol_peer *peer)
 
 void ol_peer_release(struct ol_peer *peer)
 {
-	/* After FI_ENOMEM only our count can show the sender that its message was dropped here. */
+	/*
+	 * A peer whose message was dropped here for lack of memory is kept: only its count of
+	 * messages can tell the sender of the loss.
+	 */
 	if (peer->conn.state == OL_CONN_IDLE && peer->address == FI_ADDR_NOTAVAIL &&
 	    peer->conn.error != FI_ENOMEM)
 		ol_peer_free(peer);

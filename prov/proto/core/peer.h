@@ -23,7 +23,7 @@ struct ol_sendq {
 	bool stalled;		/* the channel has no room */
 };
 
-/* Rendezvous receives that may read the peer's memory by CMA. rndv/cma.c has the rest. */
+/* Rendezvous receives that may read the peer's memory by CMA. rndv/cma_recv.c has the rest. */
 struct ol_cma_queue {
 	struct ol_list ops;
 	int (*poll)(struct ol_peer *peer); /* the send queue calls it on each pass */

@@ -19,7 +19,7 @@ struct ol_tx {
 	struct ol_counter *writes;
 	bool selective;
 	bool told;	     /* one of its operations fails in the teardown that is running */
-	struct ol_list node; /* in its port's transmitters, while it is enabled */
+	struct ol_list node; /* in its endpoint's transmitters, while it is enabled */
 };
 
 struct ol_request {

@@ -84,7 +84,10 @@ void ol_sendq_retry_later(struct ol_proto_ep *ep)
 			     ol_now() + ep->sendq.retry_delay);
 }
 
-/* Nothing tells us of new room, so a stalled peer listens for every frame and runs a timer. */
+/*
+ * No event announces room in a channel, so while a peer is stalled every frame wakes the engine and
+ * a timer retries.
+ */
 static void set_stalled(struct ol_peer *peer, bool stalled)
 {
 	struct ol_proto_ep *ep = peer->ep;
@@ -144,7 +147,7 @@ static int work(struct ol_poller *poller)
 	return done;
 }
 
-/* The wake-up is all that is wanted: the pass that follows does the work. */
+/* The timer only has to cause a pass, which does the work. */
 static void retry(struct ol_timer *timer)
 {
 	struct ol_proto_ep *ep = ol_container_of(timer, struct ol_proto_ep, sendq.retry);

@@ -17,19 +17,22 @@ void ol_sendq_init(struct ol_proto_ep *ep);
 /* Sends a posted operation now, or in its turn. */
 void ol_sendq_request(struct ol_op *op);
 
-/* Likewise for a step that waits only for room. It leaves any list that it is in. */
+/*
+ * Sends a step that needs only room in the channel, now or ahead of the requests. The operation
+ * leaves any list that it is in.
+ */
 void ol_sendq_reply(struct ol_op *op, bool (*send)(struct ol_op *op));
 
-/* For bulk data, which yields to all else. */
+/* Queues bulk data, which is sent after replies and requests. */
 void ol_sendq_stream(struct ol_op *op, bool (*send)(struct ol_op *op));
 
-/* Has the peer's outbox and sinks looked at on every pass, until they are empty. */
+/* Has every pass look at the peer's send queue and CMA queue, until they are empty. */
 void ol_sendq_wake(struct ol_peer *peer);
 
-/* Sees to it that passes go on, ever more rarely, while any peer is awake. */
+/* Arms a timer, with back-off, so that passes go on while any peer has something queued. */
 void ol_sendq_retry_later(struct ol_proto_ep *ep);
 
-/* When the connection ends. The operations stay in their lists. */
+/* Stops sending, when the connection ends. The operations stay in their lists. */
 void ol_sendq_stop(struct ol_peer *peer);
 
 /* Recomputes `short_limit`. */

@@ -5,7 +5,7 @@
 #include "proto/msg/receive.h"
 #include "proto/rndv/rndv.h"
 
-/* Fetches an offered message into a receive. If `peer` is NULL, the receive fails. */
+/* Fetches a rendezvous message into a receive. If `peer` is NULL, the receive fails. */
 void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
 		      const struct ol_envelope *envelope, const struct ol_rts *rts);
 

@@ -5,7 +5,7 @@
 #include "base/log.h"
 
 #define FIRST_BUCKETS 128
-#define SHORT_QUEUE 8 /* is searched faster than it is indexed */
+#define SHORT_QUEUE 8 /* a queue this short is faster to search than to index */
 
 static struct ol_shape shape_of(const struct ol_pattern *pattern)
 {
@@ -21,7 +21,7 @@ static struct ol_list *bucket_of(const struct ol_buckets *buckets, struct ol_sha
 				 uint64_t tag, uint64_t source)
 {
 	tag &= shape.tag_mask;
-	/* Runs of consecutive tags get neighbouring buckets, which caches reward. */
+	/* Consecutive tags get neighbouring buckets, which keeps them in the same cache lines. */
 	uint64_t rest = (tag >> 6) ^ (source & shape.source_mask);
 
 	rest ^= rest >> 32;
@@ -29,7 +29,10 @@ static struct ol_list *bucket_of(const struct ol_buckets *buckets, struct ol_sha
 	return &buckets->heads[((rest * 0x9e3779b97f4a7c15 >> 32) + tag) & buckets->mask];
 }
 
-/* At least twice as many buckets as entries. On failure the old ones stay, which is only slower. */
+/*
+ * Makes at least twice as many buckets as entries. On failure the old ones stay, which is only
+ * slower.
+ */
 static bool resize(struct ol_buckets *buckets, size_t entries)
 {
 	size_t count = FIRST_BUCKETS;
@@ -67,7 +70,7 @@ void ol_matcher_destroy(struct ol_matcher *matcher)
 	free(matcher->buckets.heads);
 }
 
-/* OL_POSTED_SHAPES if it has no place and gets none. */
+/* The shape's index among the posted shapes; OL_POSTED_SHAPES if there is no room for it. */
 static unsigned place_of_shape(struct ol_matcher *matcher, struct ol_shape shape)
 {
 	unsigned index = 0;

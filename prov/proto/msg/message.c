@@ -15,7 +15,10 @@ static bool wants_answer(const struct ol_op *op)
 
 	if (peer->ep->options.datagram)
 		return false;
-	/* A frame in shared memory no longer depends on its sender. */
+	/*
+	 * FI_TRANSMIT_COMPLETE needs no answer on a local link: a frame in shared memory outlives
+	 * its sender.
+	 */
 	return (op->request.flags & FI_DELIVERY_COMPLETE) ||
 	       ((op->request.flags & FI_TRANSMIT_COMPLETE) &&
 		(!peer->conn.link->attr.local || peer->conn.channel != peer->conn.bottom));
@@ -58,8 +61,8 @@ static bool send_rts(struct ol_op *op)
 			 OL_AWAITS_DONE | OL_AWAITS_CTS))
 		return false;
 	/*
-	 * It is fetched from its copy, so neither its completion nor a fence waits for
-	 * a receive.
+	 * An inject that goes by rendezvous is fetched from a copy, so it completes now, and no
+	 * fence waits for it.
 	 */
 	if (ol_message_is_owed(op) && !wants_answer(op)) {
 		if (op->report)
@@ -170,7 +173,9 @@ void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		open_envelope(peer, header.flags, tag, data, reader.left);
 	struct ol_receive *receive = peer->ep->closing ? NULL : find_receive(rx, &envelope);
 
-	/* With a copy of the envelope, so that the short path's stays in registers. */
+	/*
+	 * The general path gets a copy of the envelope, so that the original can stay in registers.
+	 */
 	if (ol_unlikely(!receive || header.id || !fill_short(rx, receive, &envelope, reader.at)))
 		arrive_slow(peer, rx, header.id, receive,
 			    &(struct ol_envelope){envelope.kind, envelope.tag, envelope.data,
@@ -188,7 +193,7 @@ void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	if (!ol_unpack(&reader, &message, sizeof(message)) ||
 	    !ol_unpack(&reader, &total, sizeof(total)) ||
 	    !ol_rts_unpack(&reader, message.header.id, total, &rts)) {
-		ol_conn_reject(&peer->conn, "a malformed offer of a message");
+		ol_conn_reject(&peer->conn, "a malformed RTS");
 		return;
 	}
 	struct ol_rx *rx = ol_rx_for(peer, message.header.context);

@@ -1,4 +1,4 @@
-/* Tagged and untagged messages: whole in one frame, or offered and then fetched. */
+/* Tagged and untagged messages: eager in one frame, or by rendezvous. */
 #ifndef OL_PROTO_MSG_MESSAGE_H
 #define OL_PROTO_MSG_MESSAGE_H
 
@@ -11,7 +11,7 @@
 /* An operation's `send`. */
 bool ol_message_send(struct ol_op *op);
 
-/* Whether it is an inject, which the application counts as sent even while it is on offer. */
+/* Whether it is an inject, which the application counts as sent even while its RTS waits. */
 static inline bool ol_message_is_owed(const struct ol_op *op)
 {
 	return op->inject_copy && (op->request.kind & FI_SEND) &&
@@ -21,7 +21,8 @@ static inline bool ol_message_is_owed(const struct ol_op *op)
 void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
-/* The short path, for a message that wants no answer. False if it must go through the outbox. */
+/* The short path, for a message that wants no answer. False if it must go through the send queue.
+ */
 OL_INLINE bool ol_message_send_short(struct ol_peer *peer, uint8_t flags, uint64_t tag,
 				     uint64_t data, const void *payload, size_t length,
 				     unsigned frame_flags)

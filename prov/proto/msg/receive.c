@@ -117,7 +117,9 @@ void ol_receive_complete(struct ol_rx *rx, struct ol_receive *receive,
 			 int error, struct ol_err_data *err_data)
 {
 	const bool multi = receive->flags & FI_MULTI_RECV;
-	/* Large messages may finish out of order, and the release must follow them all. */
+	/*
+	 * The buffer is released with the last completion, and rendezvous may finish out of order.
+	 */
 	const bool last = !multi || (!--receive->pieces && receive->exhausted);
 	const uint64_t release = multi && last ? FI_MULTI_RECV : 0;
 	struct ol_cqe cqe = {

@@ -14,7 +14,7 @@ struct ol_receive_queue {
 	size_t min_multi_recv;
 };
 
-/* A receive context: where a port's messages are matched and reported. */
+/* A receive context: where an endpoint's messages are matched and reported. */
 struct ol_rx {
 	struct ol_receive_queue *queue;
 	struct ol_proto_ep *ep; /* NULL for a shared queue's own context */
@@ -52,7 +52,7 @@ int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_proto_domain
 /* Drops the posted receives without completions. */
 void ol_receive_queue_clear(struct ol_receive_queue *queue);
 
-/* Likewise, for good. Its ports have closed. */
+/* The same, and frees the queue. Its endpoints have closed. */
 void ol_receive_queue_destroy(struct ol_receive_queue *queue);
 
 /* True if a receive with this context was unmatched, and has now failed with FI_ECANCELED. */
@@ -73,14 +73,14 @@ void ol_receive_complete(struct ol_rx *rx, struct ol_receive *receive,
 			 const struct ol_envelope *envelope, const struct ol_vector *place,
 			 int error, struct ol_err_data *err_data);
 
-/* Takes, copies and completes. */
+/* ol_receive_take, a copy of the payload, and ol_receive_complete. */
 void ol_receive_fill(struct ol_rx *rx, struct ol_receive *receive,
 		     const struct ol_envelope *envelope, const void *payload);
 
 /* Queues an entry for something that came from `source`, with its address if that is wanted. */
 void ol_rx_push(struct ol_rx *rx, struct ol_cqe cqe, uint64_t source);
 
-/* NULL, and the connection fails, if the port has no such context. */
+/* NULL, and the connection fails, if the endpoint has no such context. */
 OL_INLINE struct ol_rx *ol_rx_for(struct ol_peer *peer, unsigned context)
 {
 	struct ol_rx *rx = context < OL_CONTEXTS_MAX ? peer->ep->contexts[context] : NULL;

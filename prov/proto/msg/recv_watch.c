@@ -13,7 +13,10 @@ static void check_peer(struct ol_peer *peer, uint64_t now)
 {
 	const struct ol_proto_ep *ep = peer->ep;
 
-	/* At a socket address, receives that were posted since the failure are for a successor. */
+	/*
+	 * If peers are known by socket address, a receive that was posted since the failure is for
+	 * the next process there.
+	 */
 	if (peer->conn.state == OL_CONN_IDLE && !peer->said_goodbye && !ep->options.socket_names)
 		ol_cm_connect(&peer->conn);
 	if (peer->conn.handshake)
@@ -45,7 +48,7 @@ static void check_sources(struct ol_proto_ep *ep, struct ol_matcher *matcher, ui
 	}
 }
 
-/* Steps through the port's matchers that hold a directed receive. `at` starts out as 0. */
+/* Steps through the endpoint's matchers that hold a directed receive. `at` starts out as 0. */
 static struct ol_matcher *next_directed(const struct ol_proto_ep *ep, size_t *at)
 {
 	for (; *at < 2 * OL_CONTEXTS_MAX; ++*at) {
@@ -83,7 +86,10 @@ void ol_recv_watch_arm(struct ol_proto_ep *ep)
 		return;
 	for (const struct ol_matcher *matcher; (matcher = next_directed(ep, &at));)
 		receives += matcher->posted_count;
-	/* While one thread is blocked, another may post one and never wait. */
+	/*
+	 * The timer keeps running while a thread is blocked, since another may post a directed
+	 * receive and never wait.
+	 */
 	if (receives ||
 	    (domain->progress.sleepers && !domain->one_caller && domain->settings.engine))
 		ol_timer_arm(
@@ -101,7 +107,9 @@ void ol_recv_watch_peer_lost(struct ol_peer *peer, bool lost)
 		if (ep->contexts[i])
 			ol_receive_fail_from(ep->contexts[i], peer);
 
-	/* With an address the peer is remembered, so that later receives can find out too. */
+	/*
+	 * Resolving the address keeps the peer in memory, so that later receives from it fail too.
+	 */
 	const fi_addr_t address = ol_av_table_find(ep->av_table, peer->entry.key);
 	if (address != FI_ADDR_NOTAVAIL)
 		ol_peer_resolve(ep, address, &peer);

@@ -1,9 +1,10 @@
 /*
- * Ends the receives that are directed at a dead peer. Posting one tells nobody, to keep that path
- * short; instead the queues are looked through while the application waits.
+ * Fails the receives that are directed at a dead peer. To keep posting short, it starts no
+ * keep-alive; instead a timer looks through the posted receives while the application waits.
  *
- * A peer that has said goodbye is not dead in this sense: programs keep receives posted to the end,
- * and then cancel them. Nor is one that was never connected, which may not have started yet.
+ * A peer that has closed its endpoint does not count as dead here: programs keep receives posted to
+ * the end, and then cancel them. Nor does one that was never connected, which may not have started
+ * yet.
  */
 #ifndef OL_PROTO_MSG_RECV_WATCH_H
 #define OL_PROTO_MSG_RECV_WATCH_H
@@ -12,7 +13,7 @@
 
 void ol_recv_watch_init(struct ol_proto_ep *ep);
 
-/* Call it now and then, and before a sleep. */
+/* Starts the timer. Call it now and then while the application waits, and before a sleep. */
 void ol_recv_watch_arm(struct ol_proto_ep *ep);
 
 /* In a teardown, after the last frames. `lost`: the peer has failed, not just the connection. */

@@ -16,7 +16,7 @@ struct arrival {
 	void *claimant;
 	uint32_t kind;
 	uint32_t stored; /* bytes in `body` */
-	uint32_t token;	 /* of the connection on which it was offered; 0: it came whole */
+	uint32_t token;	 /* of the connection that brought its RTS; 0: it is eager */
 	_Alignas(8) char body[];
 };
 
@@ -33,7 +33,10 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 	struct ol_proto_ep *ep = peer->ep;
 	const size_t stored = rts ? ol_rts_size(rts) : envelope->length;
 
-	/* Its sender may be closing too, and waiting for it to be fetched. */
+	/*
+	 * A closing endpoint answers an RTS at once: its sender may be closing too, and waiting for
+	 * that.
+	 */
 	if (ep->closing && rts)
 		ol_send_done(peer, rts->id, FI_ENOTCONN);
 	if (ep->closing || (ep->options.datagram && ep->flow.level))
@@ -41,7 +44,7 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 	struct arrival *arrival = stored <= POOLED_BYTES ? ol_pool_get(&ep->domain->arrivals)
 							 : malloc(sizeof(*arrival) + stored);
 	if (!arrival) {
-		/* The sender learns of the loss from this count. */
+		/* The message is not counted, which is how its sender learns of the loss. */
 		peer->conn.stats->rx[ol_class_of(envelope->kind)].messages--;
 		ol_conn_fail(&peer->conn,
 			     -ol_fail_system(ENOMEM, "keep a message that has no receive"),
@@ -65,7 +68,7 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 	return true;
 }
 
-/* It is in no list. */
+/* Frees an arrival that is in no list. */
 static void release(struct arrival *arrival)
 {
 	struct ol_proto_ep *ep = arrival->rx->ep;
@@ -86,7 +89,7 @@ static struct ol_envelope envelope_of(const struct arrival *arrival)
 				    arrival->length, arrival->match.source};
 }
 
-/* The peer whose offer this is, or NULL if that connection has ended. */
+/* The peer that sent this RTS, or NULL if that connection has ended. */
 static struct ol_peer *rts_sender(const struct arrival *arrival, struct ol_rts *rts)
 {
 	struct ol_peer *peer = ol_peer_find(arrival->rx->ep, arrival->match.source);
@@ -123,7 +126,7 @@ void ol_unexpected_feed(struct ol_receive_queue *queue, struct ol_receive *recei
 {
 	struct ol_matcher *matcher = ol_matcher_for(queue, receive->flags);
 	const struct ol_pattern pattern = receive->match.pattern;
-	/* While this holds, the receive is still posted. */
+	/* The receive is still posted for as long as this count has not changed. */
 	const size_t posted = matcher->posted_count;
 
 	for (struct ol_unexpected *message;

@@ -7,7 +7,7 @@
 
 void ol_unexpected_pool_init(struct ol_pool *pool);
 
-/* Keeps a message's payload, or else its offer. False if there was no memory. */
+/* Stores an eager message's payload, or else its RTS. False if there was no memory. */
 bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_envelope *envelope,
 			const void *payload, const struct ol_rts *rts);
 

@@ -14,7 +14,7 @@ void ol_av_table_destroy(struct ol_av_table *av_table)
 
 static uint32_t *bucket_of(const struct ol_av_table *av_table, uint64_t incarnation)
 {
-	/* The top of the product, which every bit of the incarnation reaches. */
+	/* Takes the top bits of the product, since those depend on every bit of the incarnation. */
 	return &av_table->buckets[incarnation * 0x9e3779b97f4a7c15 >>
 				  (64 - __builtin_ctz(av_table->capacity))];
 }
@@ -27,7 +27,7 @@ static void link_entry(struct ol_av_table *av_table, uint32_t index)
 	*bucket = index + 1;
 }
 
-/* Only when there is no vacancy. */
+/* Doubles the table, which has no vacant entry. */
 static int grow(struct ol_av_table *av_table)
 {
 	const uint32_t capacity = av_table->capacity ? 2 * av_table->capacity : 64;
@@ -81,7 +81,9 @@ int ol_av_table_insert(struct ol_av_table *av_table, const struct ol_name *name,
 	*address = ol_av_table_find(av_table, entry.name.incarnation);
 	if (*address != FI_ADDR_NOTAVAIL) {
 		av_table->entries[*address].insertions++;
-		/* The first insertion may have been of a name from FI_SOURCE_ERR, which has none.
+		/*
+		 * A name that was first inserted from FI_SOURCE_ERR has no secret, so a later
+		 * insertion may add it.
 		 */
 		if (entry.secret.start)
 			av_table->entries[*address].secret = entry.secret;

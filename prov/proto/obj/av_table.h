@@ -6,7 +6,9 @@
 
 #include "link/name.h"
 
-/* Not uthash, whose handle alone would double the cost of an address. */
+/*
+ * The table has its own hashing, because uthash's handle alone would double the size of an entry.
+ */
 struct ol_av_table_entry {
 	struct ol_name name; /* without its secret */
 	struct ol_secret secret;
@@ -38,7 +40,7 @@ bool ol_av_table_remove(struct ol_av_table *av_table, fi_addr_t address);
 /* FI_ADDR_NOTAVAIL if there is none. */
 fi_addr_t ol_av_table_find(const struct ol_av_table *av_table, uint64_t incarnation);
 
-/* As that, but refreshes the directory before it gives up. NULL if there is none. */
+/* Finds an entry, and refreshes the table before it gives up. NULL if there is none. */
 const struct ol_av_table_entry *ol_av_table_search(struct ol_av_table *av_table,
 						   uint64_t incarnation);
 

@@ -25,7 +25,7 @@ void ol_counter_changed(struct ol_counter *counter);
 
 void ol_counter_await(struct ol_counter *counter, struct ol_trigger *trigger);
 
-/* Takes back a trigger whose chore has not run. */
+/* Takes back a trigger whose work item has not run. */
 void ol_counter_withdraw(struct ol_counter *counter, struct ol_trigger *trigger);
 
 /* `counter` may be NULL. */

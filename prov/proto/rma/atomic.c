@@ -1,6 +1,7 @@
 /*
- * Atomics are run by the target's baton holder. A long one travels as pieces that each name the
- * whole range, so that a wrong range changes nothing, and that keep their place in the order.
+ * The target's baton holder runs atomics. A long one travels in pieces, which keep their place in
+ * the order of frames. Each piece names the whole range, so a wrong range is refused before
+ * anything has changed.
  */
 #include <stdlib.h>
 
@@ -120,7 +121,7 @@ static bool send_old_values(struct ol_op *op)
 	return true;
 }
 
-/* It takes effect now even if its answer must wait, since that is its place in the order. */
+/* Runs a fetching piece at once, to keep the order, even if its answer has to wait for room. */
 static void fetch(struct ol_peer *peer, const struct ol_access *access,
 		  const struct ol_wire_atomic *piece)
 {

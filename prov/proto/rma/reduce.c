@@ -7,7 +7,7 @@
 
 #define LONG_RUN 1024 /* from here on, asking the kernel costs less than swapping each word */
 
-/* In `value`, `t` is the target's element, `o` the operand's and `c` the one to compare. */
+/* bytes from which checking that memory is private costs less than atomic instructions */
 #define EACH(value)                                                                                \
 	for (size_t at = 0; at < count * sizeof(element); at += sizeof(element)) {                 \
 		element t;                                                                         \
@@ -110,10 +110,10 @@ const struct ol_datatype ol_datatypes[OL_DATATYPES] = {
 	[FI_LONG_DOUBLE_COMPLEX] = {on_long_double_complex, 2 * sizeof(long double), NUMBER},
 };
 
-/* Keeps plain stores apart from all else. One for the process, since regions may overlap. */
+/* Held around plain stores to a target. There is one for the process, since regions may overlap. */
 static pthread_mutex_t exclusion = PTHREAD_MUTEX_INITIALIZER;
 
-/* Its holder does not exist in a forked child. */
+/* A forked child gets a new mutex, since the thread that held the old one does not exist there. */
 static void renew_exclusion(void)
 {
 	pthread_mutex_init(&exclusion, NULL);

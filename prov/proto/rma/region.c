@@ -65,7 +65,10 @@ int ol_region_open(struct ol_proto_domain *domain, struct ol_region *region)
 	return error;
 }
 
-/* Returns how many it found. One may outlast the call, while a copy uses the memory. */
+/*
+ * Ends the operations that are using a region, and returns how many it found. One that is busy
+ * outlasts the call.
+ */
 static unsigned end_users(struct ol_proto_domain *domain, const struct ol_region *region)
 {
 	unsigned found = 0;

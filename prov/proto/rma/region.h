@@ -16,7 +16,7 @@ struct ol_region {
 	UT_hash_handle hh;
 };
 
-/* What a peer's ranges stand for here. */
+/* The local memory that a peer's ranges name. */
 struct ol_target {
 	struct ol_vector memory;
 	unsigned region_count;

@@ -5,7 +5,9 @@
 #include "proto/rndv/rndv.h"
 #include "stats/stats.h"
 
-/* Up to this length the target streams a read even where it could write it with RDMA. */
+/*
+ * A read of up to this length is answered in frames, even where the target could use an RDMA write.
+ */
 #define STREAMED_READ_MAX (16 * OL_KIB)
 
 /* Hands the operation to the adapter if the target need take no part in it. */
@@ -39,7 +41,7 @@ static bool send_write_eager(struct ol_op *op)
 	struct ol_access_header header;
 	const size_t header_length = ol_access_header_make(op, OL_WRITE, &header);
 
-	/* Only a datagram's path can be this narrow. */
+	/* Only a datagram endpoint's frames can be too short for this. */
 	if (header_length + op->length > op->peer->conn.channel->frame_max) {
 		ol_op_finish(op, FI_EMSGSIZE);
 		return true;
@@ -218,7 +220,7 @@ static void report_served(struct ol_op *op, int error)
 				 &target);
 }
 
-/* Takes on a request that is served over time. NULL if it has been dealt with. */
+/* Makes the operation that serves a long request. NULL if the request has been answered already. */
 static struct ol_op *begin_serving(struct ol_peer *peer, struct ol_access *access, uint64_t kind,
 				   struct ol_rts *rts)
 {
@@ -266,7 +268,10 @@ void ol_read_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	if (!op->length) {
 		ol_op_finish(op, 0);
 	} else if (rts.remote_count && peer->conn.link->rdma) {
-		/* The answer follows the writes on their queue pair, which makes them visible. */
+		/*
+		 * OL_DONE follows the RDMA writes on the same queue pair, so they are visible when
+		 * it arrives.
+		 */
 		ol_keepalive_watch(&peer->conn);
 		ol_zcopy_prepare(op, rts.remote_iov, rts.remote_count, OL_RDMA_WRITE);
 		ol_sendq_reply(op, ol_zcopy_send);

@@ -7,7 +7,7 @@
 #include "proto/rndv/rndv.h"
 #include "stats/stats.h"
 
-/* Operations' `send`. */
+/* The `send` steps of operations. */
 bool ol_write_send(struct ol_op *op);
 bool ol_read_send(struct ol_op *op);
 bool ol_atomic_send(struct ol_op *op);

@@ -28,7 +28,7 @@ static bool any_memory_may_be_shared(void)
 
 static atomic_int pagemap = UNOPENED;
 
-/* The child has closed its copy, which would show the parent's pages. */
+/* A forked child must open pagemap anew: the parent's descriptor shows the parent's pages. */
 static void forget_pagemap(void)
 {
 	atomic_store(&pagemap, UNOPENED);
@@ -139,7 +139,7 @@ static int await_range(int fd, struct flock *range, uint64_t patience)
 		const uint64_t before = ol_now();
 
 		usleep(RETRY_US);
-		/* If this process was stopped, the delay was its own. */
+		/* Time for which this process was stopped does not count. */
 		waited += ol_min(ol_now() - before, 10 * OL_MS);
 	}
 	return 0;
@@ -172,7 +172,10 @@ int ol_memory_lock(const struct ol_vector *memory, uint64_t patience, int *lock)
 
 void ol_memory_unlock(int *lock)
 {
-	/* Closing would not do while a child that is being started still has a copy. */
+	/*
+	 * Unlock before closing: a child that is being started may still hold a copy of the
+	 * descriptor.
+	 */
 	if (*lock >= 0)
 		fcntl(*lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
 	ol_fd_close(lock);

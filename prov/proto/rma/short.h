@@ -10,9 +10,9 @@
 #define OL_SHORT_HEADER (sizeof(struct ol_wire_access) + sizeof(struct ol_range))
 
 /*
- * At the origin, towards a peer with nothing queued. Each sends first, and keeps its books while
- * the frame travels. The caller then says in the operation's request where it is reported. NULL
- * means that it must be posted instead.
+ * The origin's side, for a peer with nothing queued. Each function sends its frame first and sets
+ * the operation up afterwards, while the frame travels. The caller then fills in where the
+ * operation is reported. NULL means that the request must take the general path.
  */
 
 OL_INLINE void ol_short_begin(struct ol_op *op, struct ol_peer *peer, enum ol_stats_class class,
@@ -42,7 +42,7 @@ static inline void ol_short_rdma_done(struct ol_rdma_req *rdma, int error)
 	ol_op_finish(op, error);
 }
 
-/* A read or write of such a range, with the given OL_COPY_* flags. */
+/* A read or write of such a range, with the given OL_RDMA_* flags. */
 OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct ol_range remote,
 				      unsigned flags)
 {
@@ -143,7 +143,7 @@ OL_INLINE struct ol_op *ol_short_atomic(struct ol_peer *peer, struct ol_wire_ato
 	return op;
 }
 
-/* At the target. Whatever is unusual or wrong is left, untouched, to the general path. */
+/* The target's side. Anything unusual or wrong is left untouched, for the general path. */
 
 struct ol_short_access {
 	struct ol_wire_header header;

@@ -84,15 +84,18 @@ static void open_split(struct ol_op *op)
 	}
 }
 
-/* Leaves all that has not been read to a stream, whose copies are the two sides' own. */
+/* Gives CMA up for this operation, and asks for all that is left in frames. */
 static void stream_instead(struct ol_op *op)
 {
 	ol_sendq_remove(op);
-	/* A piece that is still being written holds the same bytes, and the op's end awaits it. */
+	/*
+	 * The sender may still be writing a piece. That stores the same bytes, and ol_op_finish
+	 * waits for it.
+	 */
 	ol_op_close_split(op);
 	if (!op->fetch.streaming)
 		ol_sendq_reply(op, ol_cts_send);
-	else /* The earlier request may not have roused the sender's engine. */
+	else /* The earlier CTS may not have woken the sender's engine. */
 		ol_send_control(op->peer, OL_PING, 0, 0);
 }
 
@@ -113,7 +116,7 @@ static uint64_t last_split_piece(const struct ol_op *op)
 	return (op->fetch.tail - 1) / ol_split_piece(op->length);
 }
 
-/* The longest piece that ends at `cursor` and is contiguous on both sides. */
+/* Where the longest piece starts that ends at `fetch.tail` and is contiguous on both sides. */
 static uint64_t tail_start(const struct ol_op *op)
 {
 	uint64_t start = ol_max(op->moved, op->fetch.tail - ol_min(op->fetch.tail, OL_CMA_PIECE));
@@ -162,13 +165,17 @@ static void read_tail(struct ol_work_item *work_item)
 	ol_progress_request(progress, OL_URGENCY_PROMPT);
 }
 
-/* Whether the sender has a part in it, so that later ones are worth asking for ahead. */
+/* Whether the sender takes part in the transfer, with frames or a split copy. */
 static bool is_helped(const struct ol_op *op)
 {
 	return op->fetch.streaming || op->split_id;
 }
 
-/* Asks ahead only for more of the same, so that each can be timed when it ends first in line. */
+/*
+ * Chooses between frames and CMA for the queued operations. One that is not yet first is started
+ * early only if it goes the same way as the first, since cma_select times each from the end of the
+ * one before.
+ */
 static void decide_new_ops(struct ol_peer *peer, bool caller_polls)
 {
 	const struct ol_op *first = op_of(peer->cma->ops.next);
@@ -204,7 +211,10 @@ static void decide_new_ops(struct ol_peer *peer, bool caller_polls)
 	}
 }
 
-/* Nothing announces the end of a write, so one who would sleep watches briefly, then on a timer. */
+/*
+ * Waits for the sender to finish writing a piece. No event announces that, so a thread that would
+ * sleep spins briefly, and then retries on a timer.
+ */
 static int await_writer(struct ol_peer *peer, bool caller_polls)
 {
 	const uint64_t now = ol_now();
@@ -219,7 +229,10 @@ static int poll_queue(struct ol_peer *peer)
 {
 	struct ol_op *op = op_of(peer->cma->ops.next);
 	struct ol_progress *progress = ol_op_progress(op);
-	/* Anyone else sleeps when a pass finds no work, so for them waiting counts as work. */
+	/*
+	 * The engine and a blocking caller sleep when a pass finds no work, so for them waiting is
+	 * reported as work.
+	 */
 	const bool caller_polls = !progress->engine_holds && !progress->before_sleep;
 
 	ol_progress_request(progress, ol_op_urgency(op));

@@ -1,7 +1,7 @@
 /*
- * Whether a same-node peer's transfers are faster streamed, or copied straight across (here called
- * "read"). Between cores that share a cache a stream is faster, and between distant ones slower.
- * The kernel may move either process, and a guest is not told where it runs, so the two are timed.
+ * Chooses between frames (a stream) and CMA (a read) for the rendezvous from one peer. Between
+ * cores that share a cache a stream is faster, and between distant ones slower. The kernel may move
+ * either process, and a guest is not told where it runs, so both ways are timed.
  */
 #ifndef OL_PROTO_RNDV_CMA_SELECT_H
 #define OL_PROTO_RNDV_CMA_SELECT_H
@@ -10,7 +10,7 @@
 
 #define OL_CMA_SELECT_TRIALS 4 /* in a row, of the way that seems slower */
 
-/* From here two cores that copy across gain more than their system calls cost. */
+/* From this length a split copy gains more than its system calls cost. */
 #define OL_SPLIT_MIN (128 * OL_KIB)
 
 struct ol_cma_select {
@@ -31,8 +31,8 @@ static inline bool ol_cma_select_prefers_stream(struct ol_cma_select *select, ui
 	struct ol_cma_select_class *class = ol_cma_select_class(select, length);
 	const bool shared = length >= OL_SPLIT_MIN;
 	/*
-	 * A shared copy is never much the slower, so a stream is tried late and seldom
-	 * against it.
+	 * A split copy is never much slower than a stream, so a stream is tried against it late and
+	 * seldom.
 	 */
 	const unsigned first_trial = shared ? 8 : 1;
 	const bool stream =
@@ -55,7 +55,10 @@ static inline void ol_cma_select_record(struct ol_cma_select *select, bool strea
 	uint16_t *cost = &ol_cma_select_class(select, length)->cost[streamed];
 	const uint64_t sample = ol_min(duration * OL_KIB / length + 1, UINT16_MAX);
 
-	/* Page faults and preemption only ever add time, so bad news is believed more slowly. */
+	/*
+	 * A slower sample moves the estimate only a little, since it may come from a page fault or
+	 * preemption.
+	 */
 	if (!*cost || sample <= *cost / 2)
 		*cost = (uint16_t)sample;
 	else if (sample <= *cost)

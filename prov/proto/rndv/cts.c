@@ -34,7 +34,7 @@ struct ol_op *ol_cts_unpack(struct ol_peer *peer, const void *frame, size_t leng
 	}
 	struct ol_op *op = ol_op_find(peer, request->header.id, OL_AWAITS_CTS);
 	if (op && request->bytes > op->length) {
-		ol_conn_reject(&peer->conn, "a request for more than was offered");
+		ol_conn_reject(&peer->conn, "a CTS for more than the RTS had");
 		return NULL;
 	}
 	return op;

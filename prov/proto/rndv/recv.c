@@ -52,14 +52,20 @@ void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		return;
 	}
 	struct ol_op *op = ol_op_find(peer, piece.header.id, OL_AWAITS_DATA);
-	/* A stream may outlast a sink that read the rest itself, so both ids must fit. */
+	/*
+	 * Frames may still come after the receiver has finished by CMA and reused its id, so the
+	 * sender's id must match too.
+	 */
 	if (!op || (op->answers && op->remote_id != piece.sender_id))
 		return;
 	if (piece.bytes > op->length || reader.left > op->length - piece.bytes) {
 		ol_conn_reject(&peer->conn, "data that lies outside its buffer");
 		return;
 	}
-	/* A read of these very bytes may be under way, but it may yet fail. */
+	/*
+	 * A CMA read of the same bytes may be under way. They are stored anyway, since that read
+	 * may fail.
+	 */
 	ol_duplicate_stores_begin(op->busy);
 	store(op, piece.bytes, reader.at, reader.left);
 	ol_duplicate_stores_end(op->busy);

@@ -1,7 +1,9 @@
 /*
- * Moves what does not fit a frame. The source offers its memory; the sink fetches it with the
- * link's remote copy, or asks for a stream of frames, and answers OL_DONE. Large messages, writes
- * and reads all go this way. `request.local` is an operation's memory, and `length` how much moves.
+ * Rendezvous, which moves what does not fit a frame: long messages, writes and reads.
+ *
+ * The sender describes its memory in an RTS (ready to send). The receiver reads it by RDMA or CMA,
+ * or asks for it in frames with a CTS, and then answers OL_DONE. On both sides `request.local` is
+ * the operation's memory, and `length` is how much moves.
  */
 #ifndef OL_PROTO_RNDV_RNDV_H
 #define OL_PROTO_RNDV_RNDV_H
@@ -19,11 +21,11 @@ static inline size_t ol_rts_size(const struct ol_rts *rts)
 	return offsetof(struct ol_rts, remote_iov) + rts->remote_count * sizeof(*rts->remote_iov);
 }
 
-/* source.c */
+/* send.c */
 
 /*
- * A `send` step: sends `header` and the spans of the operation's memory, pinned for `access`, and
- * then awaits the given frames.
+ * A `send` step: sends `header` and the spans of the operation's memory, registered for `access`,
+ * and then awaits the given frames.
  */
 bool ol_rts_send(struct ol_op *op, const void *header, size_t header_length, unsigned access,
 		 unsigned awaits);
@@ -31,7 +33,10 @@ bool ol_rts_send(struct ol_op *op, const void *header, size_t header_length, uns
 /* Takes the rest of a frame as spans that add up to `length`. False if they do not. */
 bool ol_rts_unpack(struct ol_reader *reader, uint32_t id, uint64_t length, struct ol_rts *rts);
 
-/* Streams to the operation `remote_id`. One that awaits nothing then finishes. */
+/*
+ * Streams the data to the peer's operation `remote_id`. An operation that awaits nothing then
+ * finishes.
+ */
 void ol_rndv_send_data(struct ol_op *op);
 
 void ol_cts_arrive(struct ol_peer *peer, const void *frame, size_t length);
@@ -40,12 +45,12 @@ void ol_cts_arrive(struct ol_peer *peer, const void *frame, size_t length);
 char *ol_data_reserve(struct ol_peer *peer, uint32_t id, uint32_t sender_id, uint64_t offset,
 		      size_t length);
 
-/* sink.c */
+/* recv.c */
 
 void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts);
 void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
-/* mover.c */
+/* zcopy.c */
 
 /* Readies an operation to copy between its memory and `remote_iov`, with flags as in ol_rdma_req.
  */
@@ -55,7 +60,7 @@ void ol_zcopy_prepare(struct ol_op *op, const struct ol_range *remote_iov, unsig
 /* A `send` step. It finishes the operation when all is copied. */
 bool ol_zcopy_send(struct ol_op *op);
 
-/* The `done` of an operation's copy. */
+/* The `done` of an operation's RDMA request. */
 void ol_zcopy_done(struct ol_rdma_req *rdma, int error);
 
 /* The span that holds `offset`, from there on. */
@@ -66,7 +71,9 @@ static inline struct ol_range ol_remote_iov_at(const struct ol_range *remote, ui
 	return (struct ol_range){remote->address + offset, remote->length - offset, remote->key};
 }
 
-/* In an operation's chore: pins memory outside the baton. False if the operation has gone. */
+/*
+ * In an operation's work item: registers memory outside the baton. False if the operation has gone.
+ */
 bool ol_op_register(struct ol_op *op, struct iovec memory, struct ol_reg **reg);
 
 #endif

@@ -1,4 +1,4 @@
-/* The offering side of a transfer. */
+/* The sender of a rendezvous: sends the RTS, and the data frames if a CTS asks for them. */
 #include "base/checkers.h"
 #include "proto/core/trust.h"
 #include "proto/rndv/cts.h"
@@ -16,7 +16,7 @@ static void reg_next_part(struct ol_work_item *work_item)
 		ol_sendq_wake(op->peer);
 }
 
-/* False while a chore is at it. */
+/* Registers the operation's memory. False while its work item is still doing so. */
 static bool reg_parts(struct ol_op *op, unsigned access)
 {
 	struct ol_link *link = op->peer->conn.link;
@@ -144,13 +144,19 @@ static size_t piece_size(const struct ol_op *op)
 	return ol_min(even, ol_round_up((op->length + 3) / 4, 4 * OL_KIB));
 }
 
-/* A sink that can read our memory needs no engine here. */
+/*
+ * If the receiver can use CMA, it finishes without this side's engine, so the engine need not
+ * hurry.
+ */
 static enum ol_urgency data_urgency(const struct ol_op *op)
 {
 	return op->awaits && op->peer->conn.link->cma ? OL_URGENCY_PROMPT : ol_op_urgency(op);
 }
 
-/* Spares a copy where the operation lasts until the peer has the data anyway. */
+/*
+ * Lets the pipe send from the operation's memory instead of a copy. That is safe if the operation
+ * lasts until the peer has answered.
+ */
 static bool lend_piece(struct ol_op *op, size_t length)
 {
 	const struct ol_peer *peer = op->peer;
@@ -172,7 +178,10 @@ static bool send_data(struct ol_op *op)
 	const uint64_t start = op->sent;
 	const size_t piece = piece_size(op);
 	const size_t batch = peer->conn.link->attr.data_batch;
-	/* A sink that awaits a whole read has left nothing for its engine to do. */
+	/*
+	 * One frame that answers a read need not wake the peer's engine: nothing is left to do
+	 * after it.
+	 */
 	const unsigned flags = op->length > piece ? OL_FRAME_URGENT : OL_FRAME_REPLY;
 
 	while (op->sent < op->length && op->sent - start < batch) {

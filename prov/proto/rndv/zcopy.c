@@ -1,7 +1,7 @@
 /* Copies between an operation's memory and a peer's with the link's RDMA, one piece at a time. */
 #include "proto/rndv/rndv.h"
 
-/* Memory that cannot be pinned is tried in smaller pieces, down to what the link stages. */
+/* Memory that cannot be registered is tried in smaller pieces, down to the link's `staged_max`. */
 #define SHRINK 4
 
 bool ol_op_register(struct ol_op *op, struct iovec memory, struct ol_reg **reg)

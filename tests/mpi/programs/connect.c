@@ -24,7 +24,8 @@ int main(int count, char **arguments)
 		fclose(file);
 		MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other);
 	}
-	MPI_Sendrecv(&serves, 1, MPI_INT, 0, 0, &theirs, 1, MPI_INT, 0, 0, other, MPI_STATUS_IGNORE);
+	MPI_Sendrecv(&serves, 1, MPI_INT, 0, 0, &theirs, 1, MPI_INT, 0, 0, other,
+		     MPI_STATUS_IGNORE);
 	MPI_Comm_disconnect(&other);
 	MPI_Finalize();
 	return serves + theirs != 1;

@@ -1,5 +1,5 @@
 /*
- * Invitations to write another process's memory. The owner is this process, the writer
+ * Split copies to write another process's memory. The owner is this process, the writer
  * its child.
  */
 #include <signal.h>
@@ -62,7 +62,7 @@ static void the_two_ends_meet(void **state)
 	assert_memory_equal(target[3], blank, (PIECES - 3) * PIECE);
 }
 
-static void an_old_ticket_opens_nothing(void **state)
+static void an_old_split_id_opens_nothing(void **state)
 {
 	const uint32_t old = ol_shm_split_open(&owner.base, target, PIECES);
 
@@ -170,7 +170,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(the_two_ends_meet, set_up),
-		cmocka_unit_test_setup(an_old_ticket_opens_nothing, set_up),
+		cmocka_unit_test_setup(an_old_split_id_opens_nothing, set_up),
 		cmocka_unit_test_setup(a_process_without_the_proof_is_not_written_to, set_up),
 		cmocka_unit_test_setup(a_failed_write_gives_its_piece_back, set_up),
 		cmocka_unit_test_setup(a_claim_that_is_never_written_spoils_only_its_place, set_up),

@@ -1,6 +1,6 @@
-/* A port over mock links that send nothing anywhere, with a clock and dice of its own. */
-#ifndef FUZZ_PORT_H
-#define FUZZ_PORT_H
+/* An endpoint over mock links that send nothing anywhere, with a clock and dice of its own. */
+#ifndef FUZZ_ENDPOINT_H
+#define FUZZ_ENDPOINT_H
 
 #include "proto/cm/cm.h"
 #include "proto/rma/rma.h"
@@ -54,15 +54,15 @@ extern const struct ol_name strangers[2];
 void world_open(unsigned traits);
 void world_close(void);
 
-/* NULL if the port knows nothing of it. */
+/* NULL if the endpoint knows nothing of it. */
 struct ol_peer *world_peer(const struct ol_name *name);
 
-/* Lets the port work, once so much time has passed, and takes its completions. */
+/* Lets the endpoint work, once so much time has passed, and takes its completions. */
 void world_run(uint64_t time);
 
-/* A greeting from this peer that would be valid now, but for its proof. */
-struct ol_cm_msg world_greeting(const struct ol_name *from, enum ol_cm_msg_type type,
-				enum ol_link_kind link);
+/* A CM message from this peer that would be valid now, but for its proof. */
+struct ol_cm_msg world_cm_msg(const struct ol_name *from, enum ol_cm_msg_type type,
+			      enum ol_link_kind link);
 
 /* Adds the proof, as a peer that has the key would. */
 void world_prove(struct ol_cm_msg *msg);

@@ -1,4 +1,4 @@
-#include "tests/fuzz/port.h"
+#include "tests/fuzz/endpoint.h"
 
 #include <rdma/fi_domain.h>
 
@@ -72,8 +72,8 @@ void world_run(uint64_t time)
 	take_completions();
 }
 
-struct ol_cm_msg world_greeting(const struct ol_name *from, enum ol_cm_msg_type type,
-				enum ol_link_kind link)
+struct ol_cm_msg world_cm_msg(const struct ol_name *from, enum ol_cm_msg_type type,
+			      enum ol_link_kind link)
 {
 	const struct ol_peer *peer = world_peer(from);
 	struct ol_cm_msg msg = ol_cm_msg_make(&world.ep, type, &world.ep.host.name, 1);

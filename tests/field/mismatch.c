@@ -86,7 +86,7 @@ TEST(no_common_link_is_named, ALONE | NOT_VERBS)
 /* A loopback socket that plays an endpoint of a later release. */
 struct mock {
 	int socket;
-	struct ol_cm_msg greeting;
+	struct ol_cm_msg cm_msg;
 };
 
 static struct mock open_mock(void)
@@ -114,7 +114,7 @@ TEST(another_wire_version_is_named, ALONE | NOT_VERBS | NOT_SHM)
 
 	setenv("FI_ONLOAD_JOB_KEY", SECRET, 1);
 	PAIR(a, c);
-	POST(try_send(a->ep, insert_name(a->av, &mock.greeting.from), MESSAGE(.tag = 0)));
+	POST(try_send(a->ep, insert_name(a->av, &mock.cm_msg.from), MESSAGE(.tag = 0)));
 	UNTIL(poll(&(struct pollfd){mock.socket, POLLIN, 0}, 1, 1) == 1);
 	const ssize_t length = recvfrom(mock.socket, packet, sizeof(packet), 0, (void *)&address,
 					&(socklen_t){sizeof(address)});
@@ -123,12 +123,12 @@ TEST(another_wire_version_is_named, ALONE | NOT_VERBS | NOT_SHM)
 	assert_non_null(body);
 	assert_null(memmem(packet, (size_t)length, SECRET, 8));
 	memcpy(&heard, body, sizeof(heard));
-	mock.greeting.nonce = heard.nonce;
+	mock.cm_msg.nonce = heard.nonce;
 
 	/* First as one that connects, and then as one that answers. */
 	for (int step = 0; step < 2; step++) {
-		mock.greeting.type = step ? OL_CM_REFUSE : OL_CM_HELLO;
-		memcpy(body, &mock.greeting, sizeof(mock.greeting));
+		mock.cm_msg.type = step ? OL_CM_REFUSE : OL_CM_HELLO;
+		memcpy(body, &mock.cm_msg, sizeof(mock.cm_msg));
 		GIVES(sendto(mock.socket, packet, (size_t)length, 0, (void *)&address,
 			     sizeof(address)),
 		      length);

@@ -204,6 +204,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		for (size_t i = 0; i < ol_count_of(peers); i++)
 			ring_fds[i] = ol_memfd_create("ring", OL_SHM_RING_FILE_SIZE);
 		error = ol_progress_open(&progress, &settings, true, NULL);
+		ol_baton_take(&progress.baton);
 	}
 	error = error ? error : ol_shm_open(&host, &shm);
 	assert(!error);

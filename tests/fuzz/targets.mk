@@ -11,7 +11,7 @@ targets := handshake frames stages datagram shm verbs settings
 all: $(targets)
 
 handshake frames: $(call objects_of,tests/fuzz/endpoint.c tests/fuzz/links.c prov/proto/*.c prov/proto/*/*.c \
-	prov/link/links.c prov/engine/baton.c prov/engine/progress.c prov/stage/config.c prov/base/copy.c prov/base/vector.c)
+	prov/link/links.c prov/stage/config.c prov/base/copy.c prov/base/vector.c)
 handshake frames: wraps := -Wl,--wrap=clock_gettime,--wrap=ol_random
 stages: $(call objects_of,tests/stage/world.c prov/stage/*.c)
 datagram: $(call objects_of,tests/stage/station.c prov/link/udp/receive.c)
@@ -21,7 +21,7 @@ verbs: $(call objects_of,tests/verbs/adapter.c tests/verbs/rig.c \
 settings: $(call objects_of,prov/base/parse.c prov/base/settings.c prov/stage/config.c \
 	prov/link/udp/iface.c)
 
-$(targets): %: objects/tests/fuzz/%.o
+$(targets): %: objects/tests/fuzz/%.o objects/prov/engine/baton.o objects/prov/engine/progress.o
 	clang $(flags) -fsanitize=fuzzer $(wraps) -o $@ $^ $(ONLOAD_BUILD)/prov/.libs/libprov.a \
 		$(shell pkg-config --libs $(modules))
 

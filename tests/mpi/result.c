@@ -122,7 +122,7 @@ static void test_dynamic_size(void)
 
 static void test_graph(void)
 {
-	for (int round = 0; round < 20; round++) {
+	for (int round = 0; round < 200; round++) {
 		const int weights[] = {1, 1, 1};
 		MPI_Comm graph;
 		int in, out, weighted;

@@ -54,10 +54,13 @@ int station_open(struct station *station, const char *ip)
 	error = ol_progress_open(&station->progress, &station->settings, true, NULL);
 	if (error)
 		return error;
+	ol_baton_take(&station->progress.baton);
 	station->progress.timers.clock = still_clock;
 	error = ol_udp_open(&station->host, &address, &station->link);
-	if (error)
+	if (error) {
+		ol_baton_give(&station->progress.baton);
 		ol_progress_close(&station->progress);
+	}
 	return error;
 }
 
@@ -70,6 +73,7 @@ void station_close(struct station *station)
 		station->link->ops->destroy(station->channel);
 	}
 	station->link->ops->close(station->link);
+	ol_baton_give(&station->progress.baton);
 	ol_progress_close(&station->progress);
 	station->link = NULL;
 }

@@ -321,6 +321,7 @@ static void prepare_end(struct world *world, unsigned side, const char *text)
 	end->arrivals = calloc(FRAMES_MAX / 8, 1);
 	ol_list_init(&end->inbound);
 	ol_list_init(&end->lent);
+	end->progress.baton.holder = pthread_self();
 	ol_list_init(&end->progress.pollers);
 	ol_list_init(&end->progress.work_items);
 	ol_timers_init(&end->progress.timers, read_clock);

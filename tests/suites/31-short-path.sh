@@ -14,8 +14,8 @@ stays_short() {
 	((instructions / count > 100 && instructions / count <= $4)) || return
 	# Some are left for a visit by an engine that was descheduled when the count began.
 	((${atomics:-0} < count * $5 + count / 10)) || return
-	lacks ':(malloc|calloc|realloc|aligned_alloc|[a-z_]*printf[a-z_]*|sendmsg) ' \
-		"$(callgrind_annotate --auto=no --threshold=100 profile | grep -E '^ *[1-9]')"
+	lacks '^ *[1-9].*:(malloc|calloc|realloc|aligned_alloc|[a-z_]*printf[a-z_]*|sendmsg) ' \
+		callgrind_annotate --auto=no --threshold=100 profile
 }
 
 guard() {

@@ -69,6 +69,7 @@ static void send_filled(struct ol_channel *channel, char filling)
 static int set_up(void **state)
 {
 	assert_int_equal(ol_progress_open(&progress, &settings, true, NULL), 0);
+	ol_baton_take(&progress.baton);
 	for (size_t i = 0; i < ol_count_of(links); i++) {
 		hosts[i] = (struct ol_link_host){.progress = &progress,
 						 .settings = &settings,
@@ -89,6 +90,7 @@ static int tear_down(void **state)
 	drop(&other.in);
 	for (size_t i = 0; i < ol_count_of(links); i++)
 		links[i]->ops->close(links[i]);
+	ol_baton_give(&progress.baton);
 	ol_progress_close(&progress);
 	return 0;
 }

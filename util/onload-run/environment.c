@@ -34,6 +34,8 @@ static const struct setting {
 	/* Windows go to osc/sm where it can serve, then to version 4's osc/pt2pt, then osc/rdma. */
 	{OPEN_MPI, false, "OMPI_MCA_osc", "^ucx"},
 	{OPEN_MPI, false, "OMPI_MCA_osc_rdma_priority", "5"},
+	/* topo/treematch hangs now and then in MPI_Dist_graph_create, depending on timing. */
+	{OPEN_MPI, false, "OMPI_MCA_topo", "basic"},
 	/* These two have transports of their own. */
 	{OPEN_MPI, false, "OMPI_MCA_coll_hcoll_enable", "0"},
 	{OPEN_MPI, false, "OMPI_MCA_coll_ucc_enable", "0"},
@@ -124,14 +126,20 @@ char *profile_preload(void)
 	return in_front(library, "LD_PRELOAD");
 }
 
+/*
+ * Open MPI takes a parameter under a short name and under a long one. The long one is set, because
+ * version 5's launcher passes the short one on to PMIx, which complains of files that are not its
+ * own.
+ */
 static void add_open_mpi_components(const struct options *options)
 {
-	static const char variable[] = "OMPI_MCA_mca_base_component_path";
+	static const char long_name[] = "OMPI_MCA_opal_mca_base_component_path";
+	const char *variable = getenv(long_name) ? long_name : "OMPI_MCA_mca_base_component_path";
 	const char *folder = dirname(find_installed("onload-mpi/mca_hook_onload.so"));
 	const char *given = getenv(variable);
 
 	/* A path replaces Open MPI's own folders, for which it has these two names. */
-	set_variable(options, variable,
+	set_variable(options, long_name,
 		     given && *given ? in_front(folder, variable)
 				     : text_of("%s:SYSTEM_DEFAULT:USER_DEFAULT", folder));
 }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "mpi/openmpi/mca.h"
 
@@ -40,6 +41,11 @@ static void fit_version_4(void)
 /* With pml/cm the provider matches messages, so they move while the program computes. */
 static void fit_version_5(void)
 {
+	/* Only pml/ob1 can revoke a communicator. The launcher tells all ranks alike. */
+	if (is_set_to("OMPI_MCA_mpi_ft_enable", "1")) {
+		overrule("OMPI_MCA_pml", "ob1", "has no fault tolerance");
+		return;
+	}
 	setenv("OMPI_MCA_pml", "cm", 1);
 	setenv("OMPI_MCA_btl_ofi_mode", "0", 1);
 }
@@ -75,7 +81,27 @@ static void skip_closing_sleep(void)
 		btl->close = close_common;
 }
 
+static int refuse_to_revoke(void *communicator, bool collectives_only)
+{
+	if (collectives_only)
+		return MCA_NOT_AVAILABLE;
+	fprintf(stderr, "onload: MPIX_Comm_revoke needs Open MPI's fault tolerance; start the job "
+			"with --with-ft ulfm\n");
+	_exit(EXIT_FAILURE);
+}
+
+/* Under pml/cm, MPIX_Comm_revoke would report success and do nothing. */
+static void guard_revocation(int argc, char **argv, int requested, int *provided)
+{
+	struct pml_module_5 *pml = open_mpi_symbol("mca_pml");
+
+	if (open_mpi_major_version() == 5 && pml &&
+	    (void *)pml->revoke == open_mpi_symbol("mca_pml_base_revoke_comm"))
+		pml->revoke = refuse_to_revoke;
+}
+
 MCA_EXPORT struct hook_component mca_hook_onload_component = {
 	.base = {MCA_COMPONENT("hook", 1), .register_parameters = fit_settings},
+	.init_bottom = guard_revocation,
 	.finalize_top = skip_closing_sleep,
 };

@@ -44,7 +44,9 @@ struct mca_metadata {
 struct hook_component {
 	struct mca_component base;
 	struct mca_metadata metadata;
-	void (*around_initialization[10])(void);
+	void (*earlier[8])(void);
+	void (*init_bottom)(int argc, char **argv, int requested, int *provided);
+	void (*init_error)(void);
 	void (*finalize_top)(void);
 	void (*finalize_bottom)(void);
 };
@@ -83,6 +85,12 @@ struct pml_module {
 	int (*isend)(const void *data, size_t count, void *type, int to, int tag, int mode,
 		     void *communicator, void **request);
 	pml_send_function *send;
+};
+
+/* The start of version 5's. */
+struct pml_module_5 {
+	void (*earlier[6])(void);
+	int (*revoke)(void *communicator, bool collectives_only);
 };
 
 /* A symbol of the process's Open MPI or of a component that it has loaded; NULL if it has none. */

@@ -51,6 +51,12 @@ shows() {
 	done
 }
 
+revokes() {
+	mpi_compile openmpi5 revoke "$ONLOAD_SOURCE/tests/mpi/programs/revoke.c" &&
+		prints '^revoked' mpi_run openmpi5 2 --with-ft ulfm ./revoke &&
+		mpi_refuses 'start the job with --with-ft ulfm' openmpi5 2 ./revoke
+}
+
 without_network() {
 	OMPI_MCA_ess_singleton_isolated=1 unshare --net unprivileged onload-run --report \
 		"$(mpi_program "$1" mpi-test)" --largest 70000 point-expected
@@ -66,6 +72,7 @@ for mpi in openmpi4 openmpi5; do
 	mpi_check "$mpi" "onload-info --mpi" shows "$mpi" 'Open MPI v' 'yes +messages +the provider, over shm' \
 		'yes +MPI_Win_create' 'no +MPI_Win_allocate'
 done
+mpi_check openmpi5 "a communicator is revoked, or the job is told what that needs" revokes
 mpi_check mpich "onload-info --mpi" shows mpich 'MPICH Version' 'no +messages'
 mpi_check intel "onload-info --mpi" shows intel 'Intel' 'yes +messages' 'yes +collectives'
 mpi_check mpich "two jobs connect" two_jobs_talk mpich

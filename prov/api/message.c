@@ -39,11 +39,12 @@ int ol_describe_message(struct ol_request *request, const struct fi_msg_tagged *
 }
 
 static OL_NOINLINE ssize_t submit(struct ol_endpoint *endpoint, const struct fi_msg_tagged *message,
-				  uint64_t kind, uint64_t flags)
+				  void *descriptor, uint64_t kind, uint64_t flags)
 {
 	struct ol_request request;
 	const int error = ol_describe_message(&request, message, kind, flags);
 
+	request.descriptor = (uintptr_t)descriptor;
 	return error ? ol_refuse(endpoint, error) : ol_submit(endpoint, &request);
 }
 
@@ -69,9 +70,9 @@ OL_INLINE bool send_short(struct ol_endpoint *endpoint, const void *buffer, size
 	return true;
 }
 
-OL_INLINE ssize_t send_one(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t address,
-			   uint64_t tag, uint64_t data, void *context, uint64_t class,
-			   uint64_t flags)
+OL_INLINE ssize_t send_one(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
+			   fi_addr_t address, uint64_t tag, uint64_t data, void *context,
+			   uint64_t class, uint64_t flags)
 {
 	struct ol_endpoint *endpoint = ol_ep(fid)->endpoint;
 	const size_t limit = flags & FI_INJECT ? endpoint->inject_limit : endpoint->send_limit;
@@ -89,12 +90,12 @@ OL_INLINE ssize_t send_one(struct fid_ep *fid, const void *buffer, size_t length
 	const struct iovec part = {(void *)buffer, length};
 	const struct fi_msg_tagged message = {&part, NULL, 1, address, tag, 0, context, data};
 
-	return submit(endpoint, &message, class | FI_SEND, flags);
+	return submit(endpoint, &message, descriptor, class | FI_SEND, flags);
 }
 
 OL_INLINE bool receive_short(struct ol_endpoint *endpoint, void *buffer, size_t length,
-			     fi_addr_t address, uint64_t tag, uint64_t ignore, void *context,
-			     uint64_t flags)
+			     void *descriptor, fi_addr_t address, uint64_t tag, uint64_t ignore,
+			     void *context, uint64_t flags)
 {
 	struct ol_pattern pattern = {tag, ignore, OL_ANY_SOURCE};
 
@@ -105,12 +106,13 @@ OL_INLINE bool receive_short(struct ol_endpoint *endpoint, void *buffer, size_t 
 			return false;
 		pattern.source = name->incarnation;
 	}
-	return ol_receive_post_short(endpoint->rx.queue, buffer, length, pattern, flags, context);
+	return ol_receive_post_short(endpoint->rx.queue, buffer, length, descriptor, pattern, flags,
+				     context);
 }
 
-OL_INLINE ssize_t receive_one(struct fid_ep *fid, void *buffer, size_t length, fi_addr_t address,
-			      uint64_t tag, uint64_t ignore, void *context, uint64_t class,
-			      uint64_t flags)
+OL_INLINE ssize_t receive_one(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
+			      fi_addr_t address, uint64_t tag, uint64_t ignore, void *context,
+			      uint64_t class, uint64_t flags)
 {
 	struct ol_endpoint *endpoint = ol_ep(fid)->endpoint;
 
@@ -119,8 +121,8 @@ OL_INLINE ssize_t receive_one(struct fid_ep *fid, void *buffer, size_t length, f
 		struct ol_baton *baton = &endpoint->domain->proto.progress.baton;
 
 		ol_baton_take(baton);
-		const bool posted = receive_short(endpoint, buffer, length, address, tag, ignore,
-						  context, flags | class);
+		const bool posted = receive_short(endpoint, buffer, length, descriptor, address,
+						  tag, ignore, context, flags | class);
 		ol_baton_give(baton);
 		if (ol_likely(posted))
 			return 0;
@@ -128,22 +130,23 @@ OL_INLINE ssize_t receive_one(struct fid_ep *fid, void *buffer, size_t length, f
 	const struct iovec part = {buffer, length};
 	const struct fi_msg_tagged message = {&part, NULL, 1, address, tag, ignore, context, 0};
 
-	return submit(endpoint, &message, class | FI_RECV, flags);
+	return submit(endpoint, &message, descriptor, class | FI_RECV, flags);
 }
 
 static ssize_t post_vector(struct fid_ep *fid, const struct fi_msg_tagged *message, uint64_t kind,
 			   uint64_t flags)
 {
 	const struct iovec *part = message->msg_iov;
+	void *descriptor = ol_first_descriptor(fid, part, message->desc, message->iov_count);
 
 	if (message->iov_count != 1 || !part)
-		return submit(ol_ep(fid)->endpoint, message, kind, flags);
+		return submit(ol_ep(fid)->endpoint, message, descriptor, kind, flags);
 	if (kind & FI_SEND)
-		return send_one(fid, part->iov_base, part->iov_len, message->addr, message->tag,
-				flags & FI_REMOTE_CQ_DATA ? message->data : 0, message->context,
-				kind & ~FI_SEND, flags);
-	return receive_one(fid, part->iov_base, part->iov_len, message->addr, message->tag,
-			   message->ignore, message->context, kind & ~FI_RECV, flags);
+		return send_one(fid, part->iov_base, part->iov_len, descriptor, message->addr,
+				message->tag, flags & FI_REMOTE_CQ_DATA ? message->data : 0,
+				message->context, kind & ~FI_SEND, flags);
+	return receive_one(fid, part->iov_base, part->iov_len, descriptor, message->addr,
+			   message->tag, message->ignore, message->context, kind & ~FI_RECV, flags);
 }
 
 static ssize_t post_tagged(struct fid_ep *fid, const struct fi_msg_tagged *message, uint64_t kind,
@@ -168,14 +171,14 @@ static ssize_t post_untagged(struct fid_ep *fid, const struct fi_msg *message, u
 static ssize_t msg_recv(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
 			fi_addr_t source, void *context)
 {
-	return receive_one(fid, buffer, length, source, 0, 0, context, FI_MSG,
+	return receive_one(fid, buffer, length, descriptor, source, 0, 0, context, FI_MSG,
 			   ol_ep(fid)->rx_flags);
 }
 
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *parts, void **descriptors,
 			 size_t count, fi_addr_t source, void *context)
 {
-	const struct fi_msg_tagged message = {parts, NULL, count, source, 0, 0, context, 0};
+	const struct fi_msg_tagged message = {parts, descriptors, count, source, 0, 0, context, 0};
 
 	return post_vector(fid, &message, FI_MSG | FI_RECV, ol_ep(fid)->rx_flags);
 }
@@ -188,13 +191,14 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *message, uin
 static ssize_t msg_send(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
 			fi_addr_t to, void *context)
 {
-	return send_one(fid, buffer, length, to, 0, 0, context, FI_MSG, ol_ep(fid)->tx_flags);
+	return send_one(fid, buffer, length, descriptor, to, 0, 0, context, FI_MSG,
+			ol_ep(fid)->tx_flags);
 }
 
 static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *parts, void **descriptors,
 			 size_t count, fi_addr_t to, void *context)
 {
-	const struct fi_msg_tagged message = {parts, NULL, count, to, 0, 0, context, 0};
+	const struct fi_msg_tagged message = {parts, descriptors, count, to, 0, 0, context, 0};
 
 	return post_vector(fid, &message, FI_MSG | FI_SEND, ol_ep(fid)->tx_flags);
 }
@@ -206,20 +210,20 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *message, uin
 
 static ssize_t msg_inject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t to)
 {
-	return send_one(fid, buffer, length, to, 0, 0, NULL, FI_MSG, OL_INJECT_CALL);
+	return send_one(fid, buffer, length, NULL, to, 0, 0, NULL, FI_MSG, OL_INJECT_CALL);
 }
 
 static ssize_t msg_senddata(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
 			    uint64_t data, fi_addr_t to, void *context)
 {
-	return send_one(fid, buffer, length, to, 0, data, context, FI_MSG,
+	return send_one(fid, buffer, length, descriptor, to, 0, data, context, FI_MSG,
 			ol_ep(fid)->tx_flags | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t msg_injectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
 			      fi_addr_t to)
 {
-	return send_one(fid, buffer, length, to, 0, data, NULL, FI_MSG,
+	return send_one(fid, buffer, length, NULL, to, 0, data, NULL, FI_MSG,
 			OL_INJECT_CALL | FI_REMOTE_CQ_DATA);
 }
 
@@ -239,7 +243,7 @@ struct fi_ops_msg ol_msg_ops = {
 static ssize_t tagged_recv(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
 			   fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	return receive_one(fid, buffer, length, source, tag, ignore, context, FI_TAGGED,
+	return receive_one(fid, buffer, length, descriptor, source, tag, ignore, context, FI_TAGGED,
 			   ol_ep(fid)->rx_flags & ~FI_MULTI_RECV);
 }
 
@@ -247,7 +251,8 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *parts, void 
 			    size_t count, fi_addr_t source, uint64_t tag, uint64_t ignore,
 			    void *context)
 {
-	const struct fi_msg_tagged message = {parts, NULL, count, source, tag, ignore, context, 0};
+	const struct fi_msg_tagged message = {parts, descriptors, count,   source,
+					      tag,   ignore,	  context, 0};
 
 	return post_vector(fid, &message, FI_TAGGED | FI_RECV,
 			   ol_ep(fid)->rx_flags & ~FI_MULTI_RECV);
@@ -262,13 +267,14 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *me
 static ssize_t tagged_send(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
 			   fi_addr_t to, uint64_t tag, void *context)
 {
-	return send_one(fid, buffer, length, to, tag, 0, context, FI_TAGGED, ol_ep(fid)->tx_flags);
+	return send_one(fid, buffer, length, descriptor, to, tag, 0, context, FI_TAGGED,
+			ol_ep(fid)->tx_flags);
 }
 
 static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *parts, void **descriptors,
 			    size_t count, fi_addr_t to, uint64_t tag, void *context)
 {
-	const struct fi_msg_tagged message = {parts, NULL, count, to, tag, 0, context, 0};
+	const struct fi_msg_tagged message = {parts, descriptors, count, to, tag, 0, context, 0};
 
 	return post_vector(fid, &message, FI_TAGGED | FI_SEND, ol_ep(fid)->tx_flags);
 }
@@ -282,21 +288,21 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *me
 static ssize_t tagged_inject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t to,
 			     uint64_t tag)
 {
-	return send_one(fid, buffer, length, to, tag, 0, NULL, FI_TAGGED, OL_INJECT_CALL);
+	return send_one(fid, buffer, length, NULL, to, tag, 0, NULL, FI_TAGGED, OL_INJECT_CALL);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buffer, size_t length,
 			       void *descriptor, uint64_t data, fi_addr_t to, uint64_t tag,
 			       void *context)
 {
-	return send_one(fid, buffer, length, to, tag, data, context, FI_TAGGED,
+	return send_one(fid, buffer, length, descriptor, to, tag, data, context, FI_TAGGED,
 			ol_ep(fid)->tx_flags | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buffer, size_t length,
 				 uint64_t data, fi_addr_t to, uint64_t tag)
 {
-	return send_one(fid, buffer, length, to, tag, data, NULL, FI_TAGGED,
+	return send_one(fid, buffer, length, NULL, to, tag, data, NULL, FI_TAGGED,
 			OL_INJECT_CALL | FI_REMOTE_CQ_DATA);
 }
 

@@ -1,4 +1,4 @@
-/* Memory regions. Local buffers need none, so a descriptor is never looked at. */
+/* Memory regions. Local buffers need none, but a descriptor spares a transfer its registration. */
 #include <stdlib.h>
 
 #include "api/cntr.h"
@@ -130,7 +130,9 @@ static int register_vector(struct fid *fid, const struct iovec *parts, size_t co
 		free(mr);
 		return error;
 	}
-	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, &fid_ops}, mr, mr->region.key};
+	mr->fid = (struct fid_mr){{FI_CLASS_MR, context, &fid_ops},
+				  (void *)(uintptr_t)mr->region.descriptor.entry.key,
+				  mr->region.key};
 	atomic_fetch_add(&domain->users, 1);
 	*opened = &mr->fid;
 	return 0;

@@ -49,6 +49,9 @@ static OL_NOINLINE ssize_t submit_message(struct fid_ep *fid, const struct fi_ms
 	if (!error)
 		error = message ? ol_describe_rma(&request, message, kind, flags)
 				: ol_fail(FI_EINVAL, "the message is NULL");
+	if (!error)
+		request.descriptor = (uintptr_t)ol_first_descriptor(
+			fid, message->msg_iov, message->desc, message->iov_count);
 	return error ? ol_refuse(ol_ep(fid)->endpoint, error)
 		     : ol_submit(ol_ep(fid)->endpoint, &request);
 }
@@ -67,44 +70,45 @@ OL_INLINE ssize_t post_message(struct fid_ep *fid, const struct fi_msg_rma *mess
 }
 
 /* For the calls that have one remote range, as long as their buffers. */
-static ssize_t post(struct fid_ep *fid, const struct iovec *parts, size_t count, fi_addr_t peer,
-		    uint64_t address, uint64_t key, uint64_t data, void *context, uint64_t kind,
-		    uint64_t flags)
+static ssize_t post(struct fid_ep *fid, const struct iovec *parts, void *descriptor, size_t count,
+		    fi_addr_t peer, uint64_t address, uint64_t key, uint64_t data, void *context,
+		    uint64_t kind, uint64_t flags)
 {
 	struct ol_request request;
 
 	ol_request_init(&request, FI_RMA | kind, flags, peer, context, data);
 	const int error = ol_describe_vector(&request.local, parts, count, 1);
+	request.descriptor = (uintptr_t)descriptor;
 	request.range_count = 1;
 	request.ranges[0] = (struct ol_range){address, request.local.length, key};
 	return error ? ol_refuse(ol_ep(fid)->endpoint, error)
 		     : ol_submit(ol_ep(fid)->endpoint, &request);
 }
 
-OL_INLINE ssize_t post_one(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer,
-			   uint64_t address, uint64_t key, void *context, uint64_t kind,
-			   uint64_t flags)
+OL_INLINE ssize_t post_one(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
+			   fi_addr_t peer, uint64_t address, uint64_t key, void *context,
+			   uint64_t kind, uint64_t flags)
 {
 	const struct iovec part = {(void *)buffer, length};
 
 	if (post_short(fid, part, peer, (struct ol_range){address, length, key}, context, kind,
 		       flags))
 		return 0;
-	return post(fid, &part, 1, peer, address, key, 0, context, kind, flags);
+	return post(fid, &part, descriptor, 1, peer, address, key, 0, context, kind, flags);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *parts, void **descriptors,
 			 size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
 			 void *context)
 {
-	return post(fid, parts, count, peer, address, key, 0, context, FI_READ,
-		    ol_ep(fid)->tx_flags);
+	return post(fid, parts, ol_first_descriptor(fid, parts, descriptors, count), count, peer,
+		    address, key, 0, context, FI_READ, ol_ep(fid)->tx_flags);
 }
 
 static ssize_t rma_read(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
 			fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return post_one(fid, buffer, length, peer, address, key, context, FI_READ,
+	return post_one(fid, buffer, length, descriptor, peer, address, key, context, FI_READ,
 			ol_ep(fid)->tx_flags);
 }
 
@@ -117,14 +121,14 @@ static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *parts, void **
 			  size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
 			  void *context)
 {
-	return post(fid, parts, count, peer, address, key, 0, context, FI_WRITE,
-		    ol_ep(fid)->tx_flags);
+	return post(fid, parts, ol_first_descriptor(fid, parts, descriptors, count), count, peer,
+		    address, key, 0, context, FI_WRITE, ol_ep(fid)->tx_flags);
 }
 
 static ssize_t rma_write(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
 			 fi_addr_t peer, uint64_t address, uint64_t key, void *context)
 {
-	return post_one(fid, buffer, length, peer, address, key, context, FI_WRITE,
+	return post_one(fid, buffer, length, descriptor, peer, address, key, context, FI_WRITE,
 			ol_ep(fid)->tx_flags);
 }
 
@@ -136,22 +140,23 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *message
 static ssize_t rma_inject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer,
 			  uint64_t address, uint64_t key)
 {
-	return post_one(fid, buffer, length, peer, address, key, NULL, FI_WRITE, OL_INJECT_CALL);
+	return post_one(fid, buffer, length, NULL, peer, address, key, NULL, FI_WRITE,
+			OL_INJECT_CALL);
 }
 
 static ssize_t rma_writedata(struct fid_ep *fid, const void *buffer, size_t length,
 			     void *descriptor, uint64_t data, fi_addr_t peer, uint64_t address,
 			     uint64_t key, void *context)
 {
-	return post(fid, &(struct iovec){(void *)buffer, length}, 1, peer, address, key, data,
-		    context, FI_WRITE, ol_ep(fid)->tx_flags | FI_REMOTE_CQ_DATA);
+	return post(fid, &(struct iovec){(void *)buffer, length}, descriptor, 1, peer, address, key,
+		    data, context, FI_WRITE, ol_ep(fid)->tx_flags | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
 			      fi_addr_t peer, uint64_t address, uint64_t key)
 {
-	return post(fid, &(struct iovec){(void *)buffer, length}, 1, peer, address, key, data, NULL,
-		    FI_WRITE, OL_INJECT_CALL | FI_REMOTE_CQ_DATA);
+	return post(fid, &(struct iovec){(void *)buffer, length}, NULL, 1, peer, address, key, data,
+		    NULL, FI_WRITE, OL_INJECT_CALL | FI_REMOTE_CQ_DATA);
 }
 
 struct fi_ops_rma ol_rma_ops = {

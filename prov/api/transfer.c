@@ -1,5 +1,7 @@
 #include "api/transfer.h"
 
+#include <unistd.h>
+
 #include "api/info.h"
 #include "api/trigger.h"
 #include "proto/msg/post_receive.h"
@@ -51,6 +53,16 @@ int ol_describe_ranges(struct ol_request *request, const void *ranges, size_t co
 		return ol_fail(FI_EINVAL, "the remote ranges do not add up to the local %zu bytes",
 			       length);
 	return 0;
+}
+
+/* fi_mr(3) lets a program leave the array's pointer unset, so the kernel does the reading. */
+void *ol_read_descriptor(void **descriptors)
+{
+	void *descriptor = NULL;
+
+	process_vm_readv(getpid(), &(struct iovec){&descriptor, sizeof(descriptor)}, 1,
+			 &(struct iovec){descriptors, sizeof(descriptor)}, 1, 0);
+	return descriptor;
 }
 
 int ol_check_call_flags(uint64_t flags, uint64_t kind)

@@ -36,6 +36,20 @@ static inline void ol_request_init(struct ol_request *request, uint64_t kind, ui
 	request->data = flags & FI_REMOTE_CQ_DATA ? data : 0;
 }
 
+void *ol_read_descriptor(void **descriptors);
+
+/* The descriptor of a vector's first part, where it could be of use; otherwise NULL. */
+OL_INLINE void *ol_first_descriptor(struct fid_ep *fid, const struct iovec *parts,
+				    void **descriptors, size_t count)
+{
+	return descriptors && count && parts && parts->iov_len > OL_DESCRIPTOR_USE_ABOVE &&
+			       atomic_load_explicit(
+				       &ol_ep(fid)->endpoint->domain->proto.has_descriptors,
+				       memory_order_relaxed)
+		       ? ol_read_descriptor(descriptors)
+		       : NULL;
+}
+
 /* Each part is `unit` times as long as it says; struct fi_ioc has the layout of struct iovec. */
 int ol_describe_vector(struct ol_vector *vector, const void *parts, size_t count, size_t unit);
 
@@ -80,6 +94,7 @@ OL_INLINE void ol_request_bind_short(struct ol_request *request, struct ol_tx *t
 static inline struct fi_msg_tagged ol_as_tagged(const struct fi_msg *message)
 {
 	return (struct fi_msg_tagged){.msg_iov = message->msg_iov,
+				      .desc = message->desc,
 				      .iov_count = message->iov_count,
 				      .addr = message->addr,
 				      .context = message->context,

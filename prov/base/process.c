@@ -115,3 +115,31 @@ pid_t ol_process_launcher(void)
 		ancestor = next;
 	return ancestor;
 }
+
+/* Slurm's counts look like "4(x2),3", of which the first is the largest. */
+static unsigned first_count(const char *const *variables, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		const char *text = getenv(variables[i]);
+
+		if (text && *text >= '0' && *text <= '9')
+			return (unsigned)ol_min(strtoul(text, NULL, 10), UINT16_MAX);
+	}
+	return 0;
+}
+
+unsigned ol_local_rank(void)
+{
+	static const char *const variables[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+						"PALS_LOCAL_RANKID", "SLURM_LOCALID"};
+
+	return first_count(variables, ol_count_of(variables));
+}
+
+unsigned ol_local_size(void)
+{
+	static const char *const variables[] = {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+						"PALS_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"};
+
+	return (unsigned)ol_max(first_count(variables, ol_count_of(variables)), 1);
+}

@@ -28,9 +28,11 @@ static const struct ol_settings defaults = {
 	.peer_timeout = 30 * OL_SECOND,
 	.unexpected_bytes = 64 * OL_MIB,
 	.unexpected_count = 1000000,
-	.queue_pairs = 1024,
+	.queue_pairs = SIZE_MAX,
 	.mr_cache_bytes = 4096 * OL_MIB,
 	.revoke_keys = true,
+	.direct = true,
+	.relaxed_ordering = true,
 };
 
 bool ol_settings_allow(const struct ol_settings *settings, enum ol_link_kind link)
@@ -165,6 +167,16 @@ static bool read_revoke_keys(struct ol_settings *settings, char *text)
 	return ol_parse_bool(text, &settings->revoke_keys);
 }
 
+static bool read_direct(struct ol_settings *settings, char *text)
+{
+	return ol_parse_bool(text, &settings->direct);
+}
+
+static bool read_relaxed_ordering(struct ol_settings *settings, char *text)
+{
+	return ol_parse_bool(text, &settings->relaxed_ordering);
+}
+
 static bool read_report(struct ol_settings *settings, char *text)
 {
 	return ol_parse_bool(text, &settings->report);
@@ -189,11 +201,12 @@ static const struct setting {
 	 "the best one that is up"},
 	{"ports", read_ports, "UDP ports", "a range such as 7000-7999, within 1-65535", "any"},
 	{"device", read_device, "RDMA device", "device[:port[:gid]], such as mlx5_0:1:3",
-	 "the nearest active port"},
+	 "the fastest active port"},
 	{"sl", read_service_level, "InfiniBand service level", "a number from 0 to 15", "0"},
 	{"pkey", read_pkey, "InfiniBand partition key", "a 16-bit key such as 0x8001",
-	 "the port's first"},
-	{"tclass", read_traffic_class, "RoCE traffic class", "a number from 0 to 255", "0"},
+	 "the port's first with full membership"},
+	{"tclass", read_traffic_class, "RoCE traffic class", "a number from 0 to 255",
+	 "the port's own, or 106 on RoCE v2"},
 	{"peer_timeout", read_peer_timeout, "Silence after which a peer is declared dead",
 	 "seconds, at least 0.1", "30"},
 	{"unexpected_bytes", read_unexpected_bytes,
@@ -203,11 +216,15 @@ static const struct setting {
 	 "Messages with no receive yet past which senders are held back", "a number above 0",
 	 "1000000"},
 	{"queue_pairs", read_queue_pairs, "Queue pairs of an endpoint past which peers use ud",
-	 "a number", "1024"},
+	 "a number", "a share of 16384 for the host's ranks, at most 1024"},
 	{"pin_cache", read_pin_cache, "Memory that stays registered after use; 0 for none",
 	 "a size such as 0, 256m or 1 GiB", "4 GiB"},
 	{"revoke_keys", read_revoke_keys,
 	 "End a peer's RDMA access to a buffer before its operation completes", "yes or no", "yes"},
+	{"direct", read_direct, "Post and poll on mlx5 adapters without their driver", "yes or no",
+	 "yes"},
+	{"relaxed_ordering", read_relaxed_ordering,
+	 "Register transfer buffers with PCIe relaxed ordering", "yes or no", "yes"},
 	{"report", read_report, "Print messages and bytes per link at exit", "yes or no", "no"},
 };
 

@@ -39,9 +39,12 @@ struct ol_settings {
 	uint64_t peer_timeout; /* nanoseconds */
 	size_t unexpected_bytes;
 	size_t unexpected_count;
-	size_t queue_pairs;    /* per endpoint; further peers use ud */
+	size_t queue_pairs; /* per endpoint; further peers use ud. SIZE_MAX: a share of the host's
+			     */
 	size_t mr_cache_bytes; /* registrations kept after use; 0: none */
 	bool revoke_keys;      /* a peer's access to a buffer ends with its transfer */
+	bool direct;	       /* mlx5 queues are written without the driver */
+	bool relaxed_ordering;
 	bool report;
 };
 

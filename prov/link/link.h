@@ -80,6 +80,8 @@ struct ol_link_ops {
 
 	/* Whether a new channel to this peer could be made now. */
 	bool (*reaches)(const struct ol_link *link, const struct ol_name *peer);
+	/* Optional: the peer answers over another link, but a channel of this one stayed silent. */
+	void (*unreachable)(struct ol_link *link, const struct ol_name *peer);
 
 	/*
 	 * A channel's life: create, join, start, then stop and destroy. `stop` and `destroy` may
@@ -121,6 +123,7 @@ struct ol_link_attr {
 	bool detects_death; /* a kernel or adapter answers for the peer, so silence means nothing */
 	bool needs_poll_for_room; /* a full channel has room again only after the link is polled */
 	uint8_t window_log;	  /* at most 2^this bytes are in flight to a peer */
+	uint32_t fragments_max;	  /* the longest eager message of several frames; 0: none */
 	uint32_t data_batch;	  /* bytes of a rendezvous to send in one pass */
 };
 
@@ -131,8 +134,9 @@ struct ol_link {
 	struct ol_link_host *host;
 	enum ol_link_kind kind;
 	struct ol_link_attr attr;
-	size_t rdma_max;   /* bytes in one request */
-	size_t staged_max; /* bytes in a request with no registration */
+	size_t rdma_max;	  /* bytes in one request */
+	size_t staged_max;	  /* bytes in a request with no registration */
+	bool remote_invalidation; /* a peer's frame may invalidate this side's memory windows */
 };
 
 #endif

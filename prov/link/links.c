@@ -78,6 +78,7 @@ static const struct entry {
 	 {.detects_death = true,
 	  .needs_poll_for_room = true,
 	  .window_log = 20,
+	  .fragments_max = 64 * OL_KIB,
 	  .data_batch = 64 * OL_KIB}},
 };
 

@@ -20,6 +20,7 @@ enum {
 	OL_NAME_SHM = 1 << 4,	   /* while it lives, it answers on the shm link */
 	OL_NAME_SERVER = 1 << 5,   /* peers know it by its socket address, so it has no secret */
 	OL_NAME_SECRET = 1 << 6,   /* `incarnation` and `secret_end` hold the secret */
+	OL_NAME_GLOBAL = 1 << 7,   /* packets to the verbs port need a global route header */
 };
 
 struct ol_name {

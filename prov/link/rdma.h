@@ -18,6 +18,7 @@ struct ol_reg {
 /* A memory window: one peer's access to part of a registration. The channel owns it. */
 struct ol_mw {
 	uint32_t key;
+	bool invalidated; /* by a frame from the peer */
 };
 
 /* What a registration allows, besides local reads. */
@@ -26,6 +27,11 @@ enum {
 	OL_REG_REMOTE_READ = 1 << 1,
 	OL_REG_REMOTE_WRITE = 1 << 2, /* implies OL_REG_LOCAL_WRITE */
 	OL_REG_MW_BIND = 1 << 3,      /* only inside a link: peers get in through memory windows */
+	OL_REG_RELAXED = 1 << 4,      /* likewise: PCIe may reorder the adapter's writes to it */
+	/* These two are requests to `make_reg`. */
+	OL_REG_IF_KEPT = 1 << 5, /* give none unless the cache would keep it */
+	OL_REG_OWNED =
+		1 << 6, /* for `share_reg`: the caller vouches for the memory until it drops it */
 };
 
 enum {
@@ -64,6 +70,8 @@ struct ol_rdma_ops {
 	/* Slow, and safe beside any other call. NULL if the memory cannot be registered. */
 	struct ol_reg *(*make_reg)(struct ol_link *link, const void *memory, size_t length,
 				   unsigned access);
+	/* Adds a user to a registration made with OL_REG_OWNED, if it serves such a transfer. */
+	bool (*share_reg)(struct ol_link *link, struct ol_reg *reg, size_t length, unsigned access);
 	/*
 	 * Ends peers' access through the registration, whose windows are invalid by then. For an
 	 * exclusive one it is slow, and safe beside any other call.
@@ -79,6 +87,10 @@ struct ol_rdma_ops {
 	/* As `post`, using only `notice->done`. If that gives no error, the access has ended. */
 	int (*invalidate_mw)(struct ol_channel *channel, struct ol_mw *mw,
 			     struct ol_rdma_req *notice);
+	/* Takes back a window that the peer has invalidated. */
+	void (*release_mw)(struct ol_channel *channel, struct ol_mw *mw);
+	/* Has the next frame invalidate one of the peer's windows, if it can. */
+	void (*invalidate_remote_mw)(struct ol_channel *channel, uint32_t key);
 };
 
 #endif

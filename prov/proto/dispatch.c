@@ -4,6 +4,7 @@
 #include "proto/cm/delivery.h"
 #include "proto/core/flow.h"
 #include "proto/core/trust.h"
+#include "proto/msg/fragment.h"
 #include "proto/msg/message.h"
 #include "proto/rma/rma.h"
 #include "proto/rndv/cma.h"
@@ -49,14 +50,23 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 }
 
 static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, size_t) = {
-	[OL_MESSAGE] = ol_message_arrive, [OL_MESSAGE_RTS] = ol_message_rts_arrive,
-	[OL_WRITE] = ol_write_arrive,	  [OL_WRITE_RTS] = ol_write_rts_arrive,
-	[OL_READ] = ol_read_arrive,	  [OL_ATOMIC] = ol_atomic_arrive,
-	[OL_CTS] = ol_cts_arrive,	  [OL_DATA] = ol_data_arrive,
-	[OL_DONE] = control_arrive,	  [OL_PING] = control_arrive,
-	[OL_PONG] = control_arrive,	  [OL_FLOW] = control_arrive,
-	[OL_BYE] = control_arrive,	  [OL_CMA_SPLIT] = ol_cma_split_arrive,
+	[OL_MESSAGE] = ol_message_arrive,
+	[OL_MESSAGE_RTS] = ol_message_rts_arrive,
+	[OL_WRITE] = ol_write_arrive,
+	[OL_WRITE_RTS] = ol_write_rts_arrive,
+	[OL_READ] = ol_read_arrive,
+	[OL_ATOMIC] = ol_atomic_arrive,
+	[OL_CTS] = ol_cts_arrive,
+	[OL_DATA] = ol_data_arrive,
+	[OL_DONE] = control_arrive,
+	[OL_PING] = control_arrive,
+	[OL_PONG] = control_arrive,
+	[OL_FLOW] = control_arrive,
+	[OL_BYE] = control_arrive,
+	[OL_CMA_SPLIT] = ol_cma_split_arrive,
 	[OL_PERMIT] = control_arrive,
+	[OL_MESSAGE_FIRST] = ol_fragment_first_arrive,
+	[OL_MESSAGE_NEXT] = ol_fragment_next_arrive,
 };
 
 OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame, size_t length)

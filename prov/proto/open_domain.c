@@ -55,6 +55,7 @@ int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_setting
 	ol_unexpected_pool_init(&domain->arrivals);
 	ol_list_init(&domain->eps);
 	ol_list_init(&domain->region_users);
+	ol_table_init(&domain->descriptors);
 	if (settings->report)
 		ol_stats_request_report();
 
@@ -73,6 +74,7 @@ void ol_proto_domain_close(struct ol_proto_domain *domain)
 	ol_progress_close(&domain->progress);
 	if (domain->device)
 		ol_device_close(domain->device);
+	ol_table_destroy(&domain->descriptors);
 	ol_pool_destroy(&domain->receives);
 	ol_pool_destroy(&domain->inject_copies);
 	ol_pool_destroy(&domain->ops);

@@ -5,7 +5,7 @@
 #include "link/link.h"
 #include "stage/pipe.h"
 
-#define OL_WIRE_VERSION 2
+#define OL_WIRE_VERSION 3
 #define OL_WIRE_MAGIC 0x646c6e6f /* "onld" */
 
 enum ol_cm_msg_type {
@@ -76,7 +76,9 @@ enum ol_frame_type {
 	OL_BYE,	 /* ol_wire_control: has closed, having received `value` messages */
 	/* ol_wire_piece: write the first `bytes` by CMA; `sender_id` is the split's */
 	OL_CMA_SPLIT,
-	OL_PERMIT, /* ol_wire_control: lifts OL_CONN_NO_RDMA; `value` is 1 for native keys */
+	OL_PERMIT,	  /* ol_wire_control: lifts OL_CONN_NO_RDMA; `value` is 1 for native keys */
+	OL_MESSAGE_FIRST, /* ol_wire_message, uint64_t length, the start of the payload */
+	OL_MESSAGE_NEXT,  /* ol_wire_header, more of it */
 	OL_FRAME_TYPES,
 };
 
@@ -122,6 +124,9 @@ struct ol_range {
 	uint64_t length;
 	uint64_t key;
 };
+
+/* Above the key of an RTS's first span: the answer may invalidate that memory window. */
+#define OL_KEY_INVALIDATE (UINT64_C(1) << 32)
 
 struct ol_wire_atomic {
 	uint8_t datatype;

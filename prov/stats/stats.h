@@ -42,7 +42,7 @@ OL_INLINE void ol_stats_count(struct ol_stats_flow *flow, uint64_t bytes)
 OL_INLINE void ol_stats_count_size(struct ol_stats_endpoint *endpoint, uint64_t bytes)
 {
 	/* Lengths stay below 2^63, so this is the number of significant bits, without a branch. */
-	endpoint->sizes[63 ^ __builtin_clzll(2 * bytes + 1)]++;
+	endpoint->sizes[63U ^ (unsigned)__builtin_clzll(2 * bytes + 1)]++;
 }
 
 #endif

@@ -247,6 +247,10 @@ static int invalidate(struct ol_channel *base, struct ol_mw *given, struct ol_rd
 	return error;
 }
 
+static void invalidate_remote(struct ol_channel *channel, uint32_t key)
+{
+}
+
 static bool alive(struct ol_channel *channel)
 {
 	return !(world.refusals & NO_CONTACT);
@@ -256,8 +260,16 @@ static void close_link(struct ol_link *link)
 {
 }
 
-static const struct ol_rdma_ops rdma_ops = {rdma,     start, find_reg,	make_reg,
-					    drop_reg, mw,    invalidate};
+static const struct ol_rdma_ops rdma_ops = {
+	.post = rdma,
+	.permit = start,
+	.find_reg = find_reg,
+	.make_reg = make_reg,
+	.drop_reg = drop_reg,
+	.bind_mw = mw,
+	.invalidate_mw = invalidate,
+	.invalidate_remote_mw = invalidate_remote,
+};
 static const struct ol_cma_ops cma_ops = {cma_read, split_open, split_claim, split_close,
 					  cma_write};
 

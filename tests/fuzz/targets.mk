@@ -16,8 +16,8 @@ handshake frames: wraps := -Wl,--wrap=clock_gettime,--wrap=ol_random
 stages: $(call objects_of,tests/stage/world.c prov/stage/*.c)
 datagram: $(call objects_of,tests/stage/station.c prov/link/udp/receive.c)
 shm: $(call objects_of,prov/link/shm/*.c)
-verbs: $(call objects_of,tests/verbs/adapter.c tests/verbs/rig.c \
-	$(addprefix prov/link/verbs/,iface.c rc.c ud.c srq.c completion.c ah.c))
+verbs: $(call objects_of,tests/verbs/mock.c tests/verbs/rig.c \
+	$(addprefix prov/link/verbs/,iface.c poll.c path.c mw.c rc.c ud.c srq.c completion.c ah.c))
 settings: $(call objects_of,prov/base/parse.c prov/base/settings.c prov/stage/config.c \
 	prov/link/udp/iface.c)
 

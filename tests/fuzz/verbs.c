@@ -1,6 +1,6 @@
 /* An input is a series of steps for the rc and ud links of one endpoint, on a mocked adapter. */
 #include "tests/fuzz/fuzz.h"
-#include "tests/verbs/adapter.h"
+#include "tests/verbs/mock.h"
 #include "tests/verbs/rig.h"
 
 #define PEERS 4
@@ -35,7 +35,8 @@ static void deliver(void *owner, const void *frame, size_t length)
 	const struct peer *peer = owner;
 
 	assert(peer->end.channel);
-	check_frame(frame, length, peer->end.param.token, peer->qp->pair.qp_num);
+	check_frame(frame, length, peer->qp == datagrams ? peer->end.param.token : 0,
+		    peer->qp->pair.qp_num);
 }
 
 static void take_contact(struct ol_link_host *host, struct ol_link *link, const void *message,
@@ -90,13 +91,17 @@ static void arrive(struct input *input)
 	const struct ibv_wc completion = {
 		.status = manner & 1 ? IBV_WC_LOC_PROT_ERR : IBV_WC_SUCCESS,
 		.opcode = manner & 2 ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
-		.wc_flags = manner & 4 ? 0 : IBV_WC_WITH_IMM,
+		.wc_flags = !(manner & 4) == (qp == datagrams) ? IBV_WC_WITH_IMM
+			    : manner & 8 && qp != datagrams    ? IBV_WC_WITH_INV
+							       : 0,
 		.imm_data = from == PEERS ? 0 : TOKEN + from,
 		.byte_len = take_pair(input),
 	};
 	/* One that has no right to be delivered carries a token that nobody has. */
-	const struct label label = {manner & 7 ? ~0U : completion.imm_data, qp->pair.qp_num,
-				    completion.byte_len - header};
+	const struct label label = {manner & 7	      ? ~0U
+				    : qp == datagrams ? completion.imm_data
+						      : 0,
+				    qp->pair.qp_num, completion.byte_len - header};
 	char *buffer = mock_receive(qp, completion);
 
 	if (buffer)

@@ -85,3 +85,60 @@ TEST(peers_past_the_queue_pair_limit_use_ud, RC_ONLY | ALONE)
 		assert_true(traffic(spoke->ep, link).rx_bytes >= LARGE);
 	}
 }
+
+/* Without FI_MR_LOCAL, fi_mr(3) lets a program pass anything. */
+TEST(stray_and_stale_descriptors_are_ignored, RC_ONLY)
+{
+	PAIR(a, b);
+	void *out = patterned(LARGE, 1), *into = blank(LARGE);
+	const struct region closed = expose_memory(a, out, LARGE, FI_SEND);
+	void *const descriptors[] = {(void *)8, fi_mr_desc(closed.mr),
+				     fi_mr_desc(expose(a, LARGE).mr)};
+
+	release(a, &closed.mr->fid);
+	FOR_EACH(descriptor, descriptors)
+	{
+		memset(into, 0, LARGE);
+		POST(fi_trecvv(b->ep, &(struct iovec){into, LARGE}, (void **)8, 1, FI_ADDR_UNSPEC,
+			       0, 0, RECEIVED));
+		POST(fi_tsend(a->ep, out, LARGE, *descriptor, address_of(a, b), 0, SENT));
+		DONE(b, RECEIVED);
+		DONE(a, SENT);
+		assert_pattern(into, LARGE, 1);
+	}
+	POST(fi_tsendv(a->ep, &(struct iovec){out, LARGE}, (void **)8, 1, address_of(a, b), 0,
+		       SENT));
+	RECEIVE(b, into, LARGE);
+	DONE(b, RECEIVED);
+	DONE(a, SENT);
+}
+
+TEST(a_message_of_several_frames_is_eager_and_keeps_its_place, RC_ONLY)
+{
+	static const size_t sizes[] = {8449, 3 * 8192, 65536};
+
+	PAIR(a, b);
+	FOR_EACH(size, sizes)
+	{
+		void *whole = blank(*size), *cut = blank(9000), *small = blank(SMALL);
+
+		/* These complete though no receive is posted. */
+		SEND(a, b, patterned(*size, 1), *size, .tag = 1);
+		SEND(a, b, patterned(SMALL, 2), SMALL, .tag = 1);
+		DONE(a, SENT);
+		DONE(a, SENT);
+		RECEIVE(b, whole, *size, .tag = 1);
+		RECEIVE(b, small, SMALL, .tag = 1);
+		assert_int_equal(DONE(b, RECEIVED).len, *size);
+		DONE(b, RECEIVED);
+		assert_pattern(whole, *size, 1);
+		assert_pattern(small, SMALL, 2);
+
+		RECEIVE(b, cut, 8400, .tag = 2);
+		SEND(a, b, patterned(*size, 3), *size, .tag = 2, .flags = FI_DELIVERY_COMPLETE);
+		assert_int_equal(FAILED(b, RECEIVED, FI_ETRUNC).olen, *size - 8400);
+		DONE(a, SENT);
+		assert_pattern(cut, 8400, 3);
+		assert_blank((char *)cut + 8400, 600);
+	}
+}

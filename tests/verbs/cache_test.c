@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "link/verbs/uffd.h"
-#include "tests/verbs/adapter.h"
 #include "tests/verbs/changes.h"
+#include "tests/verbs/mock.h"
 #include "tests/verbs/rig.h"
 
 #define LIMIT (128 * OL_MIB)

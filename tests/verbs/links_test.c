@@ -47,10 +47,7 @@ static void connect_over(struct ol_link *from, struct ol_link *to)
 {
 	end_close(&near);
 	end_close(&far);
-	end_create(&near, from, &b->host.name);
-	end_create(&far, to, &a->host.name);
-	end_start(&near, &far.param);
-	end_start(&far, &near.param);
+	ends_connect(&near, from, &far, to);
 }
 
 /* Returns the copy's error. */
@@ -86,9 +83,9 @@ static void first_contact_needs_only_a_name(void **state)
 		memset(message, (int)i, length);
 		assert_int_equal(
 			a->ud->ops->send_cm_msg(a->ud, &b->host.name, message, length, NULL), 0);
-		await(b->cm_targets == i);
-		assert_int_equal(b->contact_length, length);
-		assert_memory_equal(b->send_cm_msg, message, length);
+		await(b->cm_msg_count == i);
+		assert_int_equal(b->cm_msg_length, length);
+		assert_memory_equal(b->cm_msg, message, length);
 	}
 }
 
@@ -107,15 +104,32 @@ static void frames_of_every_size_arrive(void **state)
 	}
 }
 
+/* Requests of several blocks are in the queue, and as many again wait for its doorbell. */
+static void a_completion_counts_no_request_that_is_still_chained(void **state)
+{
+	connect_over(a->rc, b->rc);
+	struct ol_sq *sq = end_sq(&near);
+
+	for (unsigned i = 0; i < 3; i++)
+		end_send(&near, 100, 0);
+	ol_sq_force_signal(sq);
+	while (far.received < 3)
+		ol_progress_turn(&b->progress);
+	for (unsigned i = 0; i < 3; i++)
+		assert_true(end_try_send(&near, 8, OL_FRAME_MORE));
+	await(sq->finished);
+	assert_int_equal(sq->finished, 4);
+	await(far.received == near.sent);
+}
+
 static void a_frame_without_its_token_is_dropped(void **state)
 {
 	connect_over(a->ud, b->ud);
-	struct ol_verbs_channel *common =
-		ol_container_of(near.channel, struct ol_verbs_channel, channel);
+	struct ol_conn_param wrong = {.token = far.param.token ^ 1U << 20};
 
-	common->peer_token ^= 1U << 20;
+	assert_int_equal(a->ud->ops->join(near.channel, &wrong, NULL), 0);
 	end_send(&near, 100, 0);
-	common->peer_token ^= 1U << 20;
+	assert_int_equal(a->ud->ops->join(near.channel, &far.param, NULL), 0);
 	near.sent = 0;
 	end_send(&near, 8, 0);
 	await(far.received);
@@ -147,22 +161,36 @@ static void only_urgent_frames_wake_the_receiver(void **state)
 	assert_true(b_would_wake(60000));
 }
 
-static void the_receive_queue_wakes_its_owner_and_grows(void **state)
+static void the_receive_queue_wakes_its_owner_and_never_loses_a_frame(void **state)
 {
-	connect_over(a->rc, b->rc);
 	assert_true(b->stats.buffer_bytes < OL_MIB);
+	connect_over(a->rc, b->rc);
 	await(ol_progress_prepare_sleep(&b->progress));
-	send_unheard(OL_RECEIVES_FIRST - 4, 0);
+	const unsigned buffers = b->iface->srq.bufpool.count;
+
+	/* It warns when a quarter are left. */
+	for (unsigned i = 0; i <= buffers * 3 / 16; i++)
+		send_unheard(4, 0);
 	assert_true(b_would_wake(60000));
 	/* These find no buffer, and are sent again until they do. */
-	for (unsigned i = 0; i < 100; i++)
+	for (unsigned i = 0; i < 60; i++)
 		assert_true(end_try_send(&near, 8, 0));
-	await(far.received == near.sent && b->iface->srq.bufpool.count > OL_RECEIVES_FIRST);
+	await(far.received == near.sent);
 }
 
 static void copies_are_staged_or_pinned(void **state)
 {
-	static const size_t lengths[] = {1, 8, 220, 221, 257, 4096, OL_BUFFER_SIZE};
+	static const size_t lengths[] = {1,
+					 8,
+					 28,
+					 29,
+					 220,
+					 221,
+					 257,
+					 4096,
+					 OL_BUFFER_SIZE,
+					 OL_BUFFER_SIZE + 1,
+					 OL_STAGED_MAX};
 	char *local = map_pages(CHANGE_SIZE);
 
 	connect_over(a->rc, b->rc);
@@ -259,7 +287,7 @@ static void wrong_keys_change_no_memory(void **state)
 
 static void peers_past_the_limit_are_left_to_ud(void **state)
 {
-	a->settings.queue_pairs = 1;
+	a->iface->rc.qp_max = 1;
 	assert_true(a->rc->ops->reaches(a->rc, &b->host.name));
 	connect_over(a->rc, b->rc);
 	assert_false(a->rc->ops->reaches(a->rc, &b->host.name));
@@ -367,9 +395,10 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(first_contact_needs_only_a_name),
 		TEST(frames_of_every_size_arrive),
+		TEST(a_completion_counts_no_request_that_is_still_chained),
 		TEST(a_frame_without_its_token_is_dropped),
 		TEST(only_urgent_frames_wake_the_receiver),
-		TEST(the_receive_queue_wakes_its_owner_and_grows),
+		TEST(the_receive_queue_wakes_its_owner_and_never_loses_a_frame),
 		TEST(copies_are_staged_or_pinned),
 		TEST(new_bytes_arrive_after_every_change),
 		TEST(a_fork_leaves_the_parent_its_pages),

@@ -24,9 +24,9 @@ static void cm_msg_arrived(struct ol_link_host *host, struct ol_link *link, cons
 {
 	struct rig *rig = ol_container_of(host, struct rig, host);
 
-	rig->cm_targets++;
-	rig->contact_length = length;
-	memcpy(rig->send_cm_msg, message, length);
+	rig->cm_msg_count++;
+	rig->cm_msg_length = length;
+	memcpy(rig->cm_msg, message, length);
 }
 
 static void replace_rig(const struct rig *old, struct rig *new)
@@ -61,7 +61,8 @@ struct rig *rig_open(void)
 void rig_close(struct rig *rig)
 {
 	replace_rig(rig, NULL);
-	rig->rc->ops->close(rig->rc);
+	if (rig->rc)
+		rig->rc->ops->close(rig->rc);
 	rig->ud->ops->close(rig->ud);
 	assert_int_equal(rig->stats.buffer_bytes, 0);
 	ol_baton_give(&rig->progress.baton);
@@ -125,6 +126,38 @@ void end_close(struct end *end)
 	end->link->ops->stop(end->channel);
 	end->link->ops->destroy(end->channel);
 	end->channel = NULL;
+}
+
+struct closing {
+	struct ol_work_item work_item;
+	struct end *end;
+};
+
+static void run_closing(struct ol_work_item *work_item)
+{
+	end_close(ol_container_of(work_item, struct closing, work_item)->end);
+}
+
+void end_close_in_work_item(struct end *end)
+{
+	struct closing closing = {.end = end};
+
+	ol_work_item_init(&closing.work_item, run_closing);
+	ol_progress_defer(end->link->host->progress, &closing.work_item);
+	await(!end->channel);
+}
+
+void ends_connect(struct end *near, struct ol_link *from, struct end *far, struct ol_link *to)
+{
+	end_create(near, from, &to->host->name);
+	end_create(far, to, &from->host->name);
+	end_start(near, &far->param);
+	end_start(far, &near->param);
+}
+
+struct ol_sq *end_sq(const struct end *end)
+{
+	return &ol_container_of(end->channel, struct ol_rc_channel, common.channel)->sq;
 }
 
 bool end_try_send(struct end *end, size_t length, unsigned flags)

@@ -21,9 +21,9 @@ struct rig {
 	struct ol_link *ud;
 	struct ol_link *rc;
 	struct ol_verbs_iface *iface;
-	unsigned cm_targets;
-	char send_cm_msg[OL_CM_MSG_MAX];
-	size_t contact_length;
+	unsigned cm_msg_count;
+	char cm_msg[OL_CM_MSG_MAX];
+	size_t cm_msg_length;
 };
 
 /* One end of a channel. Frames are numbered, and checked as they arrive. */
@@ -60,6 +60,12 @@ void rig_turn(uint64_t deadline);
 void end_create(struct end *end, struct ol_link *link, const struct ol_name *peer);
 void end_start(struct end *end, const struct ol_conn_param *theirs);
 void end_close(struct end *end);
+/* As a teardown does, which may leave the baton. */
+void end_close_in_work_item(struct end *end);
+void ends_connect(struct end *near, struct ol_link *from, struct end *far, struct ol_link *to);
+
+/* Of an end on rc. */
+struct ol_sq *end_sq(const struct end *end);
 
 /* False if the channel has no room. `length` is at least 4. */
 bool end_try_send(struct end *end, size_t length, unsigned flags);

@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/verbs/adapter.h"
+#include "tests/verbs/mock.h"
 #include "tests/verbs/rig.h"
 
 #define PEERS 600
 
 static struct rig *rig;
 static struct end ends[PEERS];
-static struct mock_pair *qp_count[PEERS];
+static struct mock_pair *pairs[PEERS];
 static char memory[OL_BUFFER_SIZE];
 
 static int reset(void **state)
@@ -25,7 +25,7 @@ static void connect_peers(size_t count)
 	for (size_t i = 0; i < count; i++) {
 		end_create(&ends[i], rig->rc, &rig->host.name);
 		end_start(&ends[i], &ends[i].param);
-		qp_count[i] = mock.pairs;
+		pairs[i] = mock.pairs;
 	}
 }
 
@@ -91,7 +91,7 @@ static void stalled_peers_stall_no_other(void **state)
 	mock.lockable = OL_MIB;
 	connect_peers(41);
 	for (size_t i = 1; i <= 40; i++) {
-		qp_count[i]->stalled = true;
+		pairs[i]->stalled = true;
 		while (end_try_send(&ends[i], i <= 2 ? 4096 : 8, 0))
 			;
 		if (i == 2 || i == 30)
@@ -103,18 +103,18 @@ static void stalled_peers_stall_no_other(void **state)
 
 static void flushing_every_queue_overruns_nothing(void **state)
 {
-	mock.devices[0].limits.max_cqe = 512;
-	mock.devices[0].limits.max_qp_wr = 40;
-	mock.devices[0].limits.max_srq_wr = 100;
+	mock.limits.max_cqe = 512;
+	mock.limits.max_qp_wr = 40;
+	mock.limits.max_srq_wr = 100;
 	connect_peers(100);
 	for (size_t i = 0; i < 100; i++) {
-		qp_count[i]->stalled = true;
+		pairs[i]->stalled = true;
 		while (end_try_send(&ends[i], 8, 0))
 			;
 		ends[i].link->ops->alive(ends[i].channel);
 	}
 	for (size_t i = 0; i < 100; i++)
-		qp_count[i]->fails_with = IBV_WC_RETRY_EXC_ERR;
+		pairs[i]->fails_with = IBV_WC_RETRY_EXC_ERR;
 	await(ends[0].failures);
 	assert_int_equal(ends[0].failures, 1);
 	assert_int_equal(ends[0].error, FI_ETIMEDOUT);
@@ -133,7 +133,7 @@ static void any_inline_limit_is_respected(void **state)
 		transfer_start(&transfer, &ends[0]);
 		await(transfer.completions);
 	}
-	assert_true(qp_count[0]->cap.max_inline_data + 32 > mock.inline_max);
+	assert_true(pairs[0]->cap.max_inline_data + 32 > mock.inline_max);
 }
 
 static void visible_writes_share_a_flush(void **state)
@@ -141,15 +141,15 @@ static void visible_writes_share_a_flush(void **state)
 	struct transfer writes[20];
 
 	connect_peers(1);
-	qp_count[0]->stalled = true;
+	pairs[0]->stalled = true;
 	start_write(&writes[0], OL_RDMA_VISIBLE);
 	assert_int_equal(mock.doorbells, 1);
-	assert_int_equal(qp_count[0]->requests[1].opcode, IBV_WR_RDMA_READ);
+	assert_int_equal(pairs[0]->requests[1].opcode, IBV_WR_RDMA_READ);
 	for (size_t i = 1; i < ol_count_of(writes); i++)
 		start_write(&writes[i], OL_RDMA_VISIBLE);
 	/* A completion that is not a read's proves nothing. */
-	ol_sq_force_signal(qp_count[0]->pair.qp_context);
-	qp_count[0]->stalled = false;
+	ol_sq_force_signal(pairs[0]->pair.qp_context);
+	pairs[0]->stalled = false;
 	rig_turn(OL_NEVER);
 	assert_int_equal(writes[0].completions, 1);
 	assert_int_equal(writes[1].completions, 0);
@@ -162,11 +162,11 @@ static void each_copy_ends_once_when_one_is_denied(void **state)
 	struct transfer writes[6];
 
 	connect_peers(1);
-	qp_count[0]->stalled = true;
+	pairs[0]->stalled = true;
 	for (size_t i = 0; i < ol_count_of(writes); i++)
 		start_write(&writes[i], i < 5 ? OL_RDMA_MORE : 0);
-	qp_count[0]->executed = 2;
-	qp_count[0]->fails_with = IBV_WC_REM_ACCESS_ERR;
+	pairs[0]->executed = 2;
+	pairs[0]->fails_with = IBV_WC_REM_ACCESS_ERR;
 	await(ends[0].failures);
 	for (size_t i = 0; i < ol_count_of(writes); i++) {
 		assert_int_equal(writes[i].completions, 1);
@@ -181,7 +181,7 @@ static void a_stopped_channel_makes_no_call(void **state)
 	struct transfer write;
 
 	connect_peers(1);
-	qp_count[0]->stalled = true;
+	pairs[0]->stalled = true;
 	start_write(&write, OL_RDMA_MORE);
 	end_close(&ends[0]);
 	await(ol_list_empty(&rig->iface->rc.stopped));
@@ -218,7 +218,7 @@ static void an_awaited_send_arms_for_every_completion(void **state)
 static void a_probe_leaves_a_channel_drained(void **state)
 {
 	connect_peers(1);
-	qp_count[0]->stalled = true;
+	pairs[0]->stalled = true;
 	assert_true(rig->rc->ops->alive(ends[0].channel));
 	assert_int_equal(mock.requests, 1);
 	assert_true(ends[0].channel->drained(ends[0].channel));

@@ -45,6 +45,22 @@ static void show_port(void *context, const struct ol_hca_port_report *port)
 		finding(UNUSED, name, "%s", port->reason.text);
 }
 
+static void show_self_tests(const struct ol_settings *settings)
+{
+	struct ol_device *device;
+	struct ol_reason reason;
+
+	if (ol_device_open(settings, &device, &reason)) {
+		finding(BROKEN, "self-tests", "%s", reason.text);
+		return;
+	}
+	const struct ol_device_features features = ol_device_features(device);
+
+	finding(USED, "self-tests", "%s: %s data path, memory windows %s", features.name,
+		features.data_path, features.windows);
+	ol_device_close(device);
+}
+
 void show_devices(const struct host *host)
 {
 	struct ol_reason reason;
@@ -52,6 +68,8 @@ void show_devices(const struct host *host)
 	heading("RDMA devices");
 	if (ol_device_survey(&host->settings, show_port, NULL, &reason))
 		finding(*host->settings.device ? BROKEN : UNUSED, "none", "%s", reason.text);
+	else
+		show_self_tests(&host->settings);
 }
 
 static const char *address_text(const struct sockaddr *address, char text[NI_MAXHOST])

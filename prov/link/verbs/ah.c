@@ -3,6 +3,8 @@
 #include <errno.h>
 
 #define FAILURE_LASTS OL_SECOND
+#define SILENCE_LASTS (60 * OL_SECOND)
+#define SILENCES_NEEDED 2 /* one may be the peer's own fault */
 
 void ol_ah_cache_open(struct ol_ah_cache *ah_cache, const struct ol_device *device)
 {
@@ -62,10 +64,14 @@ static struct ol_ah *add(struct ol_ah_cache *ah_cache, const struct ol_name *pee
 static void resolve(struct ol_ah_cache *ah_cache, struct ol_ah *ah, const struct ol_name *peer)
 {
 	struct ibv_ah_attr path = ol_hca_port_path(&ah_cache->device->port, peer);
-	struct ibv_ah *handle = ibv_create_ah(ah_cache->device->pd, &path);
-	const int error = errno;
+	struct ibv_ah *handle = NULL;
 	char text[OL_NAME_TEXT_MAX];
+	int error = ETIMEDOUT;
 
+	for (unsigned tries = 0; !handle && error == ETIMEDOUT && tries < OL_ARP_TRIES; tries++) {
+		handle = ibv_create_ah(ah_cache->device->pd, &path);
+		error = errno;
+	}
 	if (!handle)
 		ol_warn("%s has no path to %s: %s; FI_ONLOAD_DEVICE selects another port or GID",
 			ah_cache->device->port.device, ol_name_text(peer, text), strerror(error));
@@ -102,6 +108,33 @@ void ol_ah_cache_put(struct ol_ah_cache *ah_cache, struct ol_ah *ah)
 	if (!--ah->users)
 		ah_cache->idle++;
 	pthread_mutex_unlock(&ah_cache->lock);
+}
+
+void ol_ah_cache_note_failure(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
+			      enum ol_link_kind link)
+{
+	const uint64_t now = ol_now();
+
+	pthread_mutex_lock(&ah_cache->lock);
+	struct ol_ah *ah = look_up(ah_cache, peer);
+	if (ah || (ah = add(ah_cache, peer))) {
+		__typeof__(*ah->silences) *silence = &ah->silences[link == OL_LINK_UD];
+
+		silence->count = now - silence->at < SILENCE_LASTS ? silence->count + 1 : 1;
+		silence->at = now;
+	}
+	pthread_mutex_unlock(&ah_cache->lock);
+}
+
+bool ol_ah_cache_has_failed(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
+			    enum ol_link_kind link)
+{
+	pthread_mutex_lock(&ah_cache->lock);
+	const struct ol_ah *ah = look_up(ah_cache, peer);
+	const bool failed = ah && ah->silences[link == OL_LINK_UD].count >= SILENCES_NEEDED &&
+			    ol_now() - ah->silences[link == OL_LINK_UD].at < SILENCE_LASTS;
+	pthread_mutex_unlock(&ah_cache->lock);
+	return failed;
 }
 
 static void retire_to(struct ol_ah_cache *ah_cache, size_t keep)

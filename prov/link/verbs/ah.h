@@ -15,6 +15,11 @@ struct ol_ah {
 	unsigned users;
 	struct ibv_ah *handle; /* NULL: making it failed */
 	uint64_t failed_at;
+	/* For rc and for ud: the peers behind the port that the link has failed, and when last. */
+	struct {
+		unsigned count;
+		uint64_t at;
+	} silences[2];
 	struct ol_ah *next_retired;
 	UT_hash_handle hh;
 };
@@ -40,6 +45,13 @@ int ol_ah_cache_find(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
 /* Slow: on Ethernet the kernel resolves the neighbour. One call at a time. NULL on failure. */
 struct ol_ah *ol_ah_cache_get(struct ol_ah_cache *ah_cache, const struct ol_name *peer);
 void ol_ah_cache_put(struct ol_ah_cache *ah_cache, struct ol_ah *ah);
+
+/* Remembers that a link does not lead to a peer, so that its neighbours need not wait to find out.
+ */
+void ol_ah_cache_note_failure(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
+			      enum ol_link_kind link);
+bool ol_ah_cache_has_failed(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
+			    enum ol_link_kind link);
 
 /* If too many are unused, takes the older half out of use and returns true. */
 bool ol_ah_cache_retire(struct ol_ah_cache *ah_cache);

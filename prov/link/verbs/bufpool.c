@@ -50,7 +50,7 @@ static int make_slab(const struct ol_bufpool *bufpool, size_t count, struct ol_s
 			madvise(slab->buffers, HUGE_PAGE, MADV_HUGEPAGE);
 		}
 		slab->reg = ol_reg_exact(bufpool->pd, slab->buffers, count * OL_BUFFER_SIZE,
-					 OL_REG_LOCAL_WRITE);
+					 OL_REG_LOCAL_WRITE | bufpool->access);
 	}
 	if (!slab->reg) {
 		const int error = errno;
@@ -91,6 +91,8 @@ static void grow(struct ol_work_item *work_item)
 	ol_progress_relock(bufpool->host->progress, was_engine);
 	if (slab) {
 		add_slab(bufpool, slab);
+		if (bufpool->count < bufpool->floor)
+			ol_progress_defer(bufpool->host->progress, work_item);
 		return;
 	}
 	if (!bufpool->retry_at)

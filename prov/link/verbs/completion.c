@@ -17,19 +17,22 @@ OL_INLINE void finish(struct ol_sq *sq, uint16_t serial, bool flushed)
 	while ((wr_ctx = sq->oldest) && (int16_t)(serial - wr_ctx->serial) >= 0 &&
 	       (flushed || !wr_ctx->needs_flush)) {
 		struct ol_rdma_req *rdma = wr_ctx->rdma;
+		const bool ends = rdma && !wr_ctx->partial;
 
 		sq->oldest = wr_ctx->next;
 		if (!wr_ctx->next)
 			sq->end = &sq->oldest;
 		if (wr_ctx->buffer) {
 			if (rdma && !(rdma->flags & OL_RDMA_WRITE))
-				memcpy(rdma->local, wr_ctx->buffer, rdma->length);
+				ol_copy_bytes(
+					(char *)rdma->local + wr_ctx->offset, wr_ctx->buffer,
+					ol_min(rdma->length - wr_ctx->offset, OL_BUFFER_SIZE));
 			sq->buffers--;
 			ol_verbs_tx_put_buffer(tx, wr_ctx);
 		} else {
 			ol_pool_put(&tx->wr_ctxs, wr_ctx);
 		}
-		if (rdma) {
+		if (ends) {
 			if (!(rdma->flags & OL_RDMA_WRITE))
 				ol_mark_initialised(rdma->local, rdma->length);
 			tx->rdma_count--;
@@ -48,9 +51,10 @@ static void shut(struct ol_sq *sq)
 	ol_list_remove(&sq->node);
 }
 
+/* Returns the RDMA request that would have ended with it, if any. */
 static struct ol_rdma_req *detach_rdma(struct ol_sq *sq, struct ol_wr_ctx *wr_ctx)
 {
-	struct ol_rdma_req *rdma = wr_ctx->rdma;
+	struct ol_rdma_req *rdma = wr_ctx->partial ? NULL : wr_ctx->rdma;
 
 	sq->tx->rdma_count -= rdma != NULL;
 	wr_ctx->rdma = NULL;
@@ -78,11 +82,15 @@ void ol_sq_break(struct ol_sq *sq, int error, const char *cause)
  */
 static void fail_rdmas(struct ol_sq *sq, int error, int denied)
 {
+	const struct ol_rdma_req *refused = NULL;
+
 	for (struct ol_wr_ctx *wr_ctx = sq->oldest; wr_ctx; wr_ctx = wr_ctx->next) {
+		if (wr_ctx->serial == denied)
+			refused = wr_ctx->rdma;
 		struct ol_rdma_req *rdma = detach_rdma(sq, wr_ctx);
 
 		if (rdma)
-			rdma->done(rdma, wr_ctx->serial == denied ? FI_EACCES : error);
+			rdma->done(rdma, rdma == refused ? FI_EACCES : error);
 	}
 }
 
@@ -102,10 +110,11 @@ static int code_of(enum ibv_wc_status status)
 	}
 }
 
-static OL_COLD void complete_in_error(struct ol_sq *sq, uint16_t serial, enum ibv_wc_status status)
+void ol_sq_complete_in_error(struct ol_sq *sq, uint16_t serial, enum ibv_wc_status status)
 {
 	char cause[128];
 
+	sq->tx->awaited = false;
 	if (sq->broken)
 		return;
 	/* Every request that fails has a completion, so those before the first succeeded. */
@@ -118,17 +127,10 @@ static OL_COLD void complete_in_error(struct ol_sq *sq, uint16_t serial, enum ib
 	sq->fail(sq, code_of(status), cause);
 }
 
-void ol_verbs_tx_complete(const struct ibv_wc *completion)
+void ol_sq_complete(struct ol_sq *sq, uint16_t serial, bool read)
 {
-	const uint64_t address_mask = (UINT64_C(1) << OL_SERIAL_SHIFT) - 1 - OL_ID_SEND;
-	struct ol_sq *sq = (struct ol_sq *)(uintptr_t)(completion->wr_id & address_mask);
-	const uint16_t serial = (uint16_t)(completion->wr_id >> OL_SERIAL_SHIFT);
-
 	sq->tx->awaited = false;
-	if (ol_unlikely(completion->status != IBV_WC_SUCCESS))
-		complete_in_error(sq, serial, completion->status);
-	else
-		finish(sq, serial, completion->opcode == IBV_WC_RDMA_READ);
+	finish(sq, serial, read);
 }
 
 void ol_sq_reclaim(struct ol_sq *sq)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -18,6 +19,13 @@ void ol_device_adopt(int fd)
 	ol_fd_adopt(fd, "use the RDMA device");
 }
 
+static void fail_ifaces(struct ol_device *device, const char *cause)
+{
+	device->failed = true;
+	ol_list_for_each(node, &device->ifaces)
+		ol_verbs_iface_fail(ol_container_of(node, struct ol_verbs_iface, node), cause);
+}
+
 static void serve_event(struct ol_device *device, const struct ibv_async_event *event)
 {
 	const char *text = ibv_event_type_str(event->event_type);
@@ -31,10 +39,19 @@ static void serve_event(struct ol_device *device, const struct ibv_async_event *
 	case IBV_EVENT_QP_ACCESS_ERR:
 		ol_sq_break(event->element.qp->qp_context, FI_ECONNRESET, text);
 		break;
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		((struct ol_sq *)event->element.qp->qp_context)->took_last_receive = true;
+		break;
 	case IBV_EVENT_DEVICE_FATAL:
+		fail_ifaces(device, text);
+		break;
 	case IBV_EVENT_CQ_ERR:
+		ol_verbs_iface_fail(event->element.cq->cq_context, text);
+		break;
 	case IBV_EVENT_SRQ_ERR:
-		ol_alert("%s failed: %s; see the kernel's log", device->port.device, text);
+		ol_verbs_iface_fail(ol_container_of(event->element.srq->srq_context,
+						    struct ol_verbs_iface, srq),
+				    text);
 		break;
 	case IBV_EVENT_PORT_ERR:
 	case IBV_EVENT_PORT_ACTIVE:
@@ -49,9 +66,8 @@ static void serve_event(struct ol_device *device, const struct ibv_async_event *
 	}
 }
 
-static void read_events(struct ol_fd_handler *handler)
+void ol_device_read_events(struct ol_device *device)
 {
-	struct ol_device *device = ol_container_of(handler, struct ol_device, events);
 	struct ibv_async_event event;
 
 	/* Until the acknowledgement, nobody can finish destroying the event's object. */
@@ -63,13 +79,20 @@ static void read_events(struct ol_fd_handler *handler)
 		ol_progress_defer(device->progress, &device->abandon);
 }
 
+static void read_events(struct ol_fd_handler *handler)
+{
+	ol_device_read_events(ol_container_of(handler, struct ol_device, events));
+}
+
 static void abandon(struct ol_work_item *work_item)
 {
 	struct ol_device *device = ol_container_of(work_item, struct ol_device, abandon);
 
 	ol_progress_remove_fd(device->progress, &device->events);
 	ol_list_for_each(node, &device->ifaces)
-		ol_verbs_iface_abandon(ol_container_of(node, struct ol_verbs_iface, node));
+		ol_progress_remove_fd(device->progress,
+				      &ol_container_of(node, struct ol_verbs_iface, node)->handler);
+	fail_ifaces(device, "the device is gone");
 }
 
 static void read_unmaps(struct ol_fd_handler *handler)
@@ -151,6 +174,70 @@ static void close_context(struct ol_device *device)
 	free(device);
 }
 
+/*
+ * From Linux 5.13 a child gets copies of pinned pages. Before that they must be withheld from it,
+ * or the parent's next write would leave the registration on the child's page. It is too late to
+ * arrange that once anything is registered.
+ */
+static bool registrations_survive_forks(void)
+{
+	return ibv_is_fork_initialized() != IBV_FORK_DISABLED || !ibv_fork_init();
+}
+
+/* Equal ports may lie on different networks, and then all ranks must keep to the first. */
+static int open_port(const struct ol_settings *settings, struct ol_device *device,
+		     struct ol_reason *reason)
+{
+	struct ol_hca_opened own;
+	struct ol_hca_opened first;
+	const int error = ol_hca_port_open(settings, &own, &first, reason);
+
+	if (error)
+		return error;
+	if (!registrations_survive_forks())
+		ol_warn("registrations are not cached, because a fork would spoil them; set "
+			"RDMAV_FORK_SAFE=1");
+	const bool apart = first.context && !ol_self_test_ports(&own, &first);
+
+	if (apart)
+		ol_info("%s does not reach %s", own.port.device, first.port.device);
+	if (first.context)
+		ibv_close_device(apart ? own.context : first.context);
+	device->port = apart ? first.port : own.port;
+	device->context = apart ? first.context : own.context;
+	return 0;
+}
+
+static void try_features(const struct ol_settings *settings, struct ol_device *device)
+{
+	const struct ol_hca_opened hca = {device->port, device->context};
+
+	device->relaxed = settings->relaxed_ordering ? OL_REG_RELAXED : 0;
+	if (!device->limits.max_srq)
+		return;
+	if (settings->direct && ol_is_mellanox(&device->limits))
+		device->mlx5 = ol_mlx5_open(device->context);
+	if (device->mlx5 && !ol_self_test_direct(&hca, device->mlx5)) {
+		ol_warn("%s failed the self-test of the direct path, so its driver posts and polls",
+			device->port.device);
+		ol_mlx5_close(device->mlx5);
+		device->mlx5 = NULL;
+	}
+	if (ol_settings_allow(settings, OL_LINK_RC) && settings->revoke_keys &&
+	    ol_mw_is_offered(&device->limits, device->mlx5 ? UINT_MAX : ol_verbs_release()))
+		device->windows = ol_self_test_windows(&hca, device->mlx5);
+}
+
+struct ol_device_features ol_device_features(const struct ol_device *device)
+{
+	static const char *const windows[] = {[OL_WINDOWS_NONE] = "not used",
+					      [OL_WINDOWS_LOCAL] = "invalidated by their owner",
+					      [OL_WINDOWS_REMOTE] = "invalidated by the answer"};
+
+	return (struct ol_device_features){device->port.device, device->mlx5 ? "direct" : "generic",
+					   windows[device->windows]};
+}
+
 int ol_device_open(const struct ol_settings *settings, struct ol_device **opened,
 		   struct ol_reason *reason)
 {
@@ -159,7 +246,7 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 
 	if (!device)
 		return ol_explain_system(reason, ENOMEM, "open an RDMA device");
-	int error = ol_hca_port_open(settings, &device->port, &device->context, reason);
+	int error = open_port(settings, device, reason);
 	if (error) {
 		free(device);
 		return error;
@@ -167,15 +254,6 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 	pthread_once(&once, handle_forks);
 	ol_fd_adopt(device->context->cmd_fd, "use the RDMA device");
 	ol_device_adopt(device->context->async_fd);
-	/*
-	 * From Linux 5.13 a child gets copies of pinned pages. Before that they must be withheld
-	 * from it, or the parent's next write would leave the registration on the child's page.
-	 */
-	const bool survives_forks =
-		ibv_is_fork_initialized() != IBV_FORK_DISABLED || !ibv_fork_init();
-	if (!survives_forks)
-		ol_warn("registrations are not cached, because a fork would spoil them; set "
-			"RDMAV_FORK_SAFE=1");
 	error = ibv_query_device(device->context, &device->limits);
 	device->pd = error ? NULL : ibv_alloc_pd(device->context);
 	if (!device->pd) {
@@ -183,7 +261,13 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 		close_context(device);
 		return error;
 	}
-	const bool caches = survives_forks && ol_settings_allow(settings, OL_LINK_RC);
+	try_features(settings, device);
+	const struct ol_device_features features = ol_device_features(device);
+	ol_info("using %s port %d, GID %d, MTU %u: %s data path, memory windows %s", features.name,
+		device->port.number, device->port.gid_index, ol_mtu_bytes(device->port.mtu),
+		features.data_path, features.windows);
+	const bool caches =
+		registrations_survive_forks() && ol_settings_allow(settings, OL_LINK_RC);
 	device->events = (struct ol_fd_handler){device->context->async_fd, read_events};
 	device->unmaps = (struct ol_fd_handler){
 		ol_mr_cache_open(caches ? settings->mr_cache_bytes : 0), read_unmaps};
@@ -198,6 +282,7 @@ void ol_device_close(struct ol_device *device)
 {
 	ol_mr_cache_close(device->pd);
 	ibv_dealloc_pd(device->pd);
+	ol_mlx5_close(device->mlx5);
 	close_context(device);
 }
 
@@ -211,5 +296,8 @@ struct ol_reg *ol_device_expose(struct ol_device *device, void *memory, size_t l
 
 void ol_device_withdraw(struct ol_device *device, struct ol_reg *reg)
 {
-	ol_reg_release(reg);
+	if (reg->exclusive)
+		ol_reg_release(reg);
+	else if (ol_mr_cache_drop(reg))
+		ol_mr_cache_purge();
 }

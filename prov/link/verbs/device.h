@@ -2,7 +2,8 @@
 #ifndef OL_LINK_VERBS_DEVICE_H
 #define OL_LINK_VERBS_DEVICE_H
 
-#include "link/verbs/hca_port.h"
+#include "link/verbs/path.h"
+#include "link/verbs/self_test.h"
 #include "link/verbs/verbs.h"
 
 struct ol_device {
@@ -10,6 +11,12 @@ struct ol_device {
 	struct ibv_pd *pd;
 	struct ol_hca_port port;
 	struct ibv_device_attr limits;
+	struct ol_mlx5 *mlx5; /* NULL: the generic path */
+	enum ol_window_support windows;
+	unsigned relaxed;    /* OL_REG_RELAXED, or 0 */
+	bool lacks_last_wqe; /* it does not tell when a failed queue pair has taken its last receive
+			      */
+	bool failed;
 
 	struct ol_progress *progress;
 	struct ol_fd_handler events;
@@ -26,5 +33,8 @@ void ol_device_adopt(int fd);
 /* The device's events are served while it has an iface. `node` is the iface's. */
 int ol_device_attach(struct ol_device *device, struct ol_progress *progress, struct ol_list *node);
 void ol_device_detach(struct ol_device *device, struct ol_list *node);
+
+/* Serves the asynchronous events that have come. */
+void ol_device_read_events(struct ol_device *device);
 
 #endif

@@ -11,12 +11,22 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "link/verbs/memlock.h"
+#include "link/verbs/sysfs.h"
 #include "link/verbs/verbs.h"
 
 #define PKEY_FULL_MEMBER 0x8000
-#define LID_MULTICAST 0xc000
-#define HOP_LIMIT 64
+#define LOSSLESS_TRAFFIC_CLASS 106 /* DSCP 26 with ECN, which sites usually make lossless */
+
+/* The parts of a candidate's merit, least first. Only MERIT_NEAR differs between a host's ranks. */
+enum {
+	MERIT_NEAR = 1 << 0,
+	MERIT_IPV4 = 1 << 1,
+	MERIT_ROCE_V2 = 1 << 2,
+	MERIT_INFINIBAND = 1 << 3,
+	MERIT_GIGABIT = 1 << 4,
+};
 
 struct candidate {
 	struct ol_hca_port_report report;
@@ -32,6 +42,7 @@ struct survey {
 	struct candidate *candidates;
 	size_t count;
 	bool out_of_memory;
+	bool whole;    /* devices that the settings exclude are examined too */
 	int numa_node; /* the caller's */
 };
 
@@ -61,17 +72,10 @@ static void record(struct survey *survey, struct candidate candidate)
 	all[survey->count++] = candidate;
 }
 
-static bool is_ipv4(const uint8_t gid[16])
-{
-	static const uint8_t mapped[12] = {[10] = 0xff, [11] = 0xff};
-
-	return !memcmp(gid, mapped, sizeof(mapped));
-}
-
 static bool is_link_local(const uint8_t gid[16])
 {
-	return is_ipv4(gid) ? gid[12] == 169 && gid[13] == 254
-			    : gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
+	return ol_gid_is_ipv4(gid) ? gid[12] == 169 && gid[13] == 254
+				   : gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
 }
 
 static void examine_gid(struct survey *survey, struct candidate candidate,
@@ -86,7 +90,15 @@ static void examine_gid(struct survey *survey, struct candidate candidate,
 	candidate.port.gid_index = (uint8_t)entry->gid_index;
 	if (candidate.port.ethernet) {
 		report->kind = routed ? "RoCE v2" : "RoCE v1";
-		candidate.merit += 2 * routed + is_ipv4(entry->gid.raw);
+		candidate.merit +=
+			MERIT_ROCE_V2 * routed + MERIT_IPV4 * ol_gid_is_ipv4(entry->gid.raw);
+		if (routed && survey->settings->traffic_class == OL_UNSET) {
+			const int set =
+				ol_sysfs_traffic_class(candidate.device, candidate.port.number);
+
+			candidate.port.traffic_class =
+				set < 0 ? LOSSLESS_TRAFFIC_CLASS : (uint8_t)set;
+		}
 		if (is_link_local(entry->gid.raw) && survey->settings->gid_index == OL_UNSET)
 			report->error = ol_explain(
 				&report->reason, FI_EADDRNOTAVAIL,
@@ -98,7 +110,10 @@ static void examine_gid(struct survey *survey, struct candidate candidate,
 	record(survey, candidate);
 }
 
-/* A full member can talk to limited ones too, so it wins if the table has both. */
+/*
+ * A full member can talk to limited ones too, so it wins if the table has both. With `wanted`
+ * unset, any partition will do.
+ */
 static int find_pkey(struct ibv_context *context, uint8_t port, unsigned table_length, int wanted)
 {
 	int limited = -1;
@@ -108,9 +123,13 @@ static int find_pkey(struct ibv_context *context, uint8_t port, unsigned table_l
 
 		if (ibv_query_pkey(context, port, index, &key))
 			break;
-		if (ntohs(key) == (wanted | PKEY_FULL_MEMBER))
+		const int partition = ntohs(key) & ~PKEY_FULL_MEMBER;
+
+		if (!partition || (wanted != OL_UNSET && partition != (wanted & ~PKEY_FULL_MEMBER)))
+			continue;
+		if (ntohs(key) & PKEY_FULL_MEMBER)
 			return index;
-		if (ntohs(key) == (wanted & ~PKEY_FULL_MEMBER) && limited < 0)
+		if (limited < 0)
 			limited = index;
 	}
 	return limited;
@@ -136,10 +155,12 @@ static int check_port(const struct ol_settings *settings, struct ibv_context *co
 		return ol_explain(reason, FI_EMSGSIZE,
 				  "%s port %d has an MTU below 512 bytes; raise it", port->device,
 				  port->number);
-	if (settings->pkey == OL_UNSET)
-		return 0;
 	const int index =
 		find_pkey(context, port->number, attributes->pkey_tbl_len, settings->pkey);
+	if (index < 0 && settings->pkey == OL_UNSET)
+		return ol_explain(reason, FI_ENETDOWN,
+				  "%s port %d is in no partition; have the subnet manager add it",
+				  port->device, port->number);
 	if (index < 0)
 		return ol_explain(reason, FI_EINVAL,
 				  "%s port %d is not in partition 0x%04x; correct FI_ONLOAD_PKEY, "
@@ -189,10 +210,13 @@ static void examine_port(struct survey *survey, const struct adapter *adapter,
 	report->mtu = ol_mtu_bytes(port->mtu);
 	report->kind = port->ethernet ? "" : "InfiniBand";
 	report->error = check_port(survey->settings, adapter->context, &attributes, &candidate);
-	/* The link layer comes first, so that all the ranks of a job land on one network. */
-	candidate.merit = (uint64_t)!port->ethernet << 33 |
-			  (uint64_t)(report->numa_node == survey->numa_node) << 32 |
-			  rate_of(&attributes) << 2;
+	/*
+	 * The fastest network is the one for jobs. InfiniBand counts double, because a site that
+	 * has both uses its Ethernet for other things.
+	 */
+	candidate.merit = rate_of(&attributes) * MERIT_GIGABIT * (port->ethernet ? 1 : 2) +
+			  MERIT_INFINIBAND * !port->ethernet +
+			  MERIT_NEAR * (report->numa_node == survey->numa_node);
 
 	const size_t before = survey->count;
 	for (ssize_t i = 0; i < adapter->gid_count && !report->error; i++)
@@ -250,12 +274,17 @@ static int explain_open(struct ol_reason *reason, struct ibv_device *device, int
 		device->name, strerror(error));
 }
 
-static int check_device(struct ibv_device *device, struct adapter *adapter,
-			struct ibv_device_attr *limits, struct ol_reason *reason)
+static int check_device(const struct ol_settings *settings, struct ibv_device *device,
+			struct adapter *adapter, struct ibv_device_attr *limits,
+			struct ol_reason *reason)
 {
 	if (device->transport_type != IBV_TRANSPORT_IB)
 		return ol_explain(reason, FI_EOPNOTSUPP,
 				  "%s is neither InfiniBand nor RoCE; use the udp link",
+				  device->name);
+	if (!*settings->device && ol_sysfs_is_management_bridge(device))
+		return ol_explain(reason, FI_EOPNOTSUPP,
+				  "%s only manages an NVSwitch; connect another adapter",
 				  device->name);
 	adapter->context = ibv_open_device(device);
 	if (!adapter->context)
@@ -266,32 +295,19 @@ static int check_device(struct ibv_device *device, struct adapter *adapter,
 	if (error)
 		return ol_explain(reason, FI_EIO, "cannot query %s: %s; see the kernel's log",
 				  device->name, strerror(error));
-	if (!limits->max_srq)
+	if (!limits->max_srq && !ol_settings_allow(settings, OL_LINK_UD))
 		return ol_explain(reason, FI_EOPNOTSUPP,
-				  "%s has no shared receive queues; use the udp link",
+				  "%s has no shared receive queues, which rc needs; add ud to "
+				  "FI_ONLOAD_LINKS",
 				  device->name);
 	return ol_memlock_check(reason);
-}
-
-static int numa_node_of(const struct ibv_device *device)
-{
-	char path[IBV_SYSFS_PATH_MAX + 32];
-	char text[16];
-
-	snprintf(path, sizeof(path), "%s/device/numa_node", device->ibdev_path);
-	FILE *file = fopen(path, "re");
-	if (!file)
-		return -1;
-	const int node = fgets(text, sizeof(text), file) ? (int)strtol(text, NULL, 10) : -1;
-	fclose(file);
-	return node;
 }
 
 static void examine_device(struct survey *survey, struct ibv_device *device)
 {
 	const struct ol_settings *settings = survey->settings;
 	struct candidate candidate = {
-		.report = {.gid_index = -1, .kind = "", .numa_node = numa_node_of(device)},
+		.report = {.gid_index = -1, .kind = "", .numa_node = ol_sysfs_numa_node(device)},
 		.device = device,
 	};
 	struct ibv_device_attr limits = {0};
@@ -303,7 +319,8 @@ static void examine_device(struct survey *survey, struct ibv_device *device)
 		candidate.port.service_level = (uint8_t)settings->service_level;
 	if (settings->traffic_class != OL_UNSET)
 		candidate.port.traffic_class = (uint8_t)settings->traffic_class;
-	candidate.report.error = check_device(device, &adapter, &limits, &candidate.report.reason);
+	candidate.report.error =
+		check_device(settings, device, &adapter, &limits, &candidate.report.reason);
 	if (candidate.report.error)
 		record(survey, candidate);
 	else
@@ -339,18 +356,61 @@ static int explain_absence(const struct survey *survey, struct ol_reason *reason
 	return -FI_EACCES;
 }
 
-/* Any that works is better than any that does not. Of equals the first wins. */
-static bool better(const struct candidate *one, const struct candidate *other)
+/* Hosts list their devices in different orders, so equals are taken by name. */
+static int by_name(const void *first, const void *second)
 {
-	if (!one->report.error != !other->report.error)
-		return !one->report.error;
-	return one->merit > other->merit;
+	const struct ol_hca_port_report *one = &((const struct candidate *)first)->report;
+	const struct ol_hca_port_report *other = &((const struct candidate *)second)->report;
+	const int order = strverscmp(one->device, other->device);
+
+	if (order)
+		return order;
+	return one->port != other->port ? one->port - other->port
+					: one->gid_index - other->gid_index;
+}
+
+/* The first of the best, without the `ignored` merit. Any that works beats any that does not. */
+static struct candidate *find_leader(const struct survey *survey, uint64_t ignored)
+{
+	struct candidate *leader = NULL;
+
+	for (size_t i = 0; i < survey->count; i++) {
+		struct candidate *one = &survey->candidates[i];
+
+		if (!one->excluded &&
+		    (!leader || (!one->report.error != !leader->report.error
+					 ? !one->report.error
+					 : (one->merit & ~ignored) > (leader->merit & ~ignored))))
+			leader = one;
+	}
+	return leader;
+}
+
+/* The next port after `one` that is as good, or NULL. */
+static struct candidate *next_equal(const struct survey *survey, struct candidate *one)
+{
+	for (struct candidate *other = one + 1; other < survey->candidates + survey->count; other++)
+		if (!other->excluded && !other->report.error && other->merit == one->merit &&
+		    (other->device != one->device || other->port.number != one->port.number))
+			return other;
+	return NULL;
+}
+
+/* A host's ranks take equal ports in turn. */
+static struct candidate *spread(const struct survey *survey, struct candidate *leader)
+{
+	unsigned equals = 0;
+
+	for (struct candidate *one = leader; one; one = next_equal(survey, one))
+		equals++;
+	for (unsigned turn = ol_local_rank() % equals; turn; turn--)
+		leader = next_equal(survey, leader);
+	return leader;
 }
 
 /* `*best` is the candidate chosen, or NULL on failure. End the survey in either case. */
 static int conduct(struct survey *survey, struct candidate **best, struct ol_reason *reason)
 {
-	struct candidate *leader = NULL;
 	unsigned node = 0;
 
 	*best = NULL;
@@ -358,21 +418,20 @@ static int conduct(struct survey *survey, struct candidate **best, struct ol_rea
 	survey->numa_node = (int)node;
 	survey->devices = ibv_get_device_list(NULL);
 	for (size_t i = 0; survey->devices && survey->devices[i]; i++)
-		examine_device(survey, survey->devices[i]);
+		if (survey->whole || !*survey->settings->device ||
+		    !strcmp(survey->settings->device, survey->devices[i]->name))
+			examine_device(survey, survey->devices[i]);
 	if (survey->out_of_memory)
 		return ol_explain_system(reason, ENOMEM, "list RDMA devices");
-	for (size_t i = 0; i < survey->count; i++) {
-		struct candidate *candidate = &survey->candidates[i];
-
-		if (!candidate->excluded && (!leader || better(candidate, leader)))
-			leader = candidate;
-	}
+	if (survey->count)
+		qsort(survey->candidates, survey->count, sizeof(*survey->candidates), by_name);
+	struct candidate *leader = find_leader(survey, 0);
 	if (!leader)
 		return explain_absence(survey, reason);
 	if (leader->report.error)
 		*reason = leader->report.reason;
 	else
-		*best = leader;
+		*best = spread(survey, leader);
 	return leader->report.error;
 }
 
@@ -387,7 +446,7 @@ int ol_device_survey(const struct ol_settings *settings,
 		     void (*report)(void *context, const struct ol_hca_port_report *finding),
 		     void *context, struct ol_reason *reason)
 {
-	struct survey survey = {.settings = settings};
+	struct survey survey = {.settings = settings, .whole = report};
 	struct candidate *best;
 	const int error = conduct(&survey, &best, reason);
 
@@ -412,53 +471,24 @@ int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason
 	return ol_device_survey(settings, NULL, NULL, reason);
 }
 
-int ol_hca_port_open(const struct ol_settings *settings, struct ol_hca_port *port,
-		     struct ibv_context **context, struct ol_reason *reason)
+int ol_hca_port_open(const struct ol_settings *settings, struct ol_hca_opened *own,
+		     struct ol_hca_opened *first, struct ol_reason *reason)
 {
 	struct survey survey = {.settings = settings};
 	struct candidate *best;
 	int error = conduct(&survey, &best, reason);
 
+	first->context = NULL;
 	if (best) {
-		*port = best->port;
-		*context = ibv_open_device(best->device);
-		if (*context)
-			ol_info("using %s port %d, GID %d (%s, %s), MTU %u", port->device,
-				port->number, port->gid_index, best->report.gid, best->report.kind,
-				best->report.mtu);
-		else
+		const struct candidate *common = find_leader(&survey, MERIT_NEAR);
+
+		*own = (struct ol_hca_opened){best->port, ibv_open_device(best->device)};
+		if (!own->context)
 			error = explain_open(reason, best->device, errno);
+		else if (common != best)
+			*first = (struct ol_hca_opened){common->port,
+							ibv_open_device(common->device)};
 	}
 	end(&survey);
 	return error;
-}
-
-bool ol_hca_port_reaches(const struct ol_hca_port *port, const struct ol_name *peer)
-{
-	if (!(peer->flags & OL_NAME_VERBS) || !(peer->flags & OL_NAME_ETHERNET) == port->ethernet ||
-	    peer->mtu < IBV_MTU_512 || peer->mtu > IBV_MTU_4096 || !ol_qpn_valid(peer->qpn))
-		return false;
-	if (port->ethernet)
-		return is_ipv4(peer->gid) == is_ipv4(port->gid.raw);
-	/* Another subnet would need a router's LID, which only a path query gives. */
-	return peer->lid && peer->lid < LID_MULTICAST &&
-	       !memcmp(peer->gid, port->gid.raw, sizeof(port->gid.global.subnet_prefix));
-}
-
-struct ibv_ah_attr ol_hca_port_path(const struct ol_hca_port *port, const struct ol_name *peer)
-{
-	struct ibv_ah_attr path = {
-		.dlid = port->ethernet ? 0 : peer->lid,
-		.sl = port->service_level,
-		.is_global = port->global,
-		.port_num = port->number,
-	};
-
-	if (port->global) {
-		memcpy(path.grh.dgid.raw, peer->gid, sizeof(path.grh.dgid.raw));
-		path.grh.sgid_index = port->gid_index;
-		path.grh.hop_limit = HOP_LIMIT;
-		path.grh.traffic_class = port->traffic_class;
-	}
-	return path;
 }

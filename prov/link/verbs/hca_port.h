@@ -1,4 +1,4 @@
-/* The port that a domain uses, and how peers are addressed from it. */
+/* The port that a domain uses. */
 #ifndef OL_LINK_VERBS_HCA_PORT_H
 #define OL_LINK_VERBS_HCA_PORT_H
 
@@ -22,34 +22,30 @@ struct ol_hca_port {
 	bool global; /* packets need a global route header */
 };
 
-/* Picks a port and opens its device. Failures are as for ol_device_probe. */
-int ol_hca_port_open(const struct ol_settings *settings, struct ol_hca_port *port,
-		     struct ibv_context **context, struct ol_reason *reason);
+/* A port whose device is open. */
+struct ol_hca_opened {
+	struct ol_hca_port port;
+	struct ibv_context *context;
+};
 
-/* Whether the name, which may come from the wire, is one that this port can address. */
-bool ol_hca_port_reaches(const struct ol_hca_port *port, const struct ol_name *peer);
-
-struct ibv_ah_attr ol_hca_port_path(const struct ol_hca_port *port, const struct ol_name *peer);
-
-/* The lesser of both ends' MTUs. */
-static inline enum ibv_mtu ol_hca_port_path_mtu(const struct ol_hca_port *port,
-						const struct ol_name *peer)
-{
-	return (enum ibv_mtu)ol_min(port->mtu, peer->mtu);
-}
+/*
+ * Picks this process's port, and opens its device. If that is not the port that every process of
+ * this host would name first, `first` is that one; otherwise its context is NULL. Failures are as
+ * for ol_device_probe.
+ */
+int ol_hca_port_open(const struct ol_settings *settings, struct ol_hca_opened *own,
+		     struct ol_hca_opened *first, struct ol_reason *reason);
 
 static inline uint32_t ol_mtu_bytes(enum ibv_mtu mtu)
 {
 	return 128U << mtu;
 }
 
-/* Queue pair numbers and packet sequence numbers have 24 bits. */
-#define OL_QPN_MASK 0xffffffU
-
-/* 0 and 1 are management queue pairs, and the last number means multicast. */
-static inline bool ol_qpn_valid(uint32_t qpn)
+static inline bool ol_gid_is_ipv4(const uint8_t gid[16])
 {
-	return qpn > 1 && qpn < OL_QPN_MASK;
+	static const uint8_t mapped[12] = {[10] = 0xff, [11] = 0xff};
+
+	return !memcmp(gid, mapped, sizeof(mapped));
 }
 
 #endif

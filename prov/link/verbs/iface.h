@@ -1,7 +1,7 @@
 /*
  * An iface is all that one endpoint has on the device: a completion queue, its poller, the buffers,
- * and the two links. Every frame carries its receiver's token as immediate data, and token 0 marks
- * a handshake message.
+ * and the two links. A frame on rc belongs to its queue pair's channel. One on ud carries its
+ * receiver's token as immediate data, and token 0 marks a handshake message.
  */
 #ifndef OL_LINK_VERBS_IFACE_H
 #define OL_LINK_VERBS_IFACE_H
@@ -20,14 +20,28 @@ struct ol_verbs_channel {
 	struct ol_channel channel;
 	struct ol_entry entry;
 	struct ol_verbs_iface *iface;
-	uint32_t peer_token;
 };
 
-/* `qpn` is where its frames arrive. */
-OL_INLINE uint64_t ol_verbs_channel_key(uint32_t token, uint32_t qpn)
+/* An rc channel's key is the number of its queue pair. */
+OL_INLINE uint64_t ol_ud_channel_key(uint32_t token)
 {
-	return (uint64_t)qpn << 32 | token;
+	return UINT64_C(1) << 32 | token;
 }
+
+struct ol_rc_channel {
+	struct ol_verbs_channel common;
+	struct ol_sq sq;
+	struct ol_mw_pool mws;
+	union {
+		struct ol_name *peer; /* until it has started */
+		struct ol_list node;
+	};
+	uint32_t token;
+	uint16_t swept;	       /* the queue's serial number at the last sweep */
+	uint16_t last_message; /* the serial number of the last frame with OL_FRAME_MESSAGE */
+	bool started;
+	atomic_bool destroyed;
+};
 
 struct ol_ud {
 	struct ol_link link;
@@ -43,6 +57,7 @@ struct ol_ud {
 struct ol_rc {
 	struct ol_link link;
 	atomic_size_t qp_count;
+	size_t qp_max;
 	struct ol_list started;
 	struct ol_list stopped; /* the completion queue may still name them */
 	struct ol_timer reap;
@@ -51,6 +66,7 @@ struct ol_rc {
 
 struct ol_verbs_iface {
 	struct ol_poller poller;
+	struct ol_mlx5_cq mlx5_cq; /* on the direct path */
 	struct ibv_cq *completions;
 	struct ol_table channels;
 	uint32_t ud_qpn;
@@ -64,6 +80,7 @@ struct ol_verbs_iface {
 	struct ibv_comp_channel *channel;
 	struct ol_fd_handler handler;
 	bool armed[OL_ARM_ALL + 1];
+	bool failed; /* its queues or its device have, for good */
 	struct ol_ud ud;
 	struct ol_rc rc;
 };
@@ -72,6 +89,8 @@ struct ol_verbs_iface {
 int ol_verbs_iface_add(struct ol_verbs_channel *common);
 void ol_verbs_iface_remove(struct ol_verbs_channel *common);
 
+/* poll.c */
+void ol_verbs_iface_init_poller(struct ol_verbs_iface *iface);
 /* Serves every completion that is there now. Not from inside the poller. */
 void ol_verbs_iface_drain(struct ol_verbs_iface *iface);
 
@@ -80,8 +99,13 @@ struct ibv_qp_init_attr ol_verbs_iface_qp_attributes(const struct ol_verbs_iface
 						     enum ibv_qp_type type, uint32_t depth,
 						     uint32_t inline_data);
 
-/* The device is gone. */
-void ol_verbs_iface_abandon(struct ol_verbs_iface *iface);
+/* Fails its rc channels, and lets neither link make another. */
+void ol_verbs_iface_fail(struct ol_verbs_iface *iface, const char *cause);
+
+/* Whether one of its links may work for a peer. */
+bool ol_verbs_iface_reaches(struct ol_verbs_iface *iface, enum ol_link_kind link,
+			    const struct ol_name *peer);
+
 void ol_verbs_iface_close(struct ol_verbs_iface *iface);
 
 /* Returns 0 or an errno value; close it in either case. */

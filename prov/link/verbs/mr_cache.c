@@ -10,9 +10,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "link/verbs/memlock.h"
 #include "link/verbs/uffd.h"
 #include "link/verbs/verbs.h"
 #include "stats/stats.h"
+
+#define UNWATCHABLE_MAX 16
+#define MERGED_MAX (256 * OL_MIB) /* registering more would hold up one transfer too long */
 
 struct entry {
 	struct ol_reg reg;
@@ -37,8 +41,16 @@ static struct cache {
 	struct ol_list forming; /* being registered, and so far unchanged */
 	struct ol_list doomed;
 	size_t count;
-	struct entry *index[OL_MR_CACHE_ENTRIES];
+	/* Memory that could not be watched lately. Finding that out takes longer than a copy. */
+	struct {
+		struct ol_interval interval;
+		uint64_t until;
+	} unwatchable[UNWATCHABLE_MAX];
+	unsigned next_unwatchable;
 } cache;
+
+/* Apart from the rest, so that only its used part is ever touched. */
+static struct entry *entries[OL_MR_CACHE_ENTRIES];
 
 static void reset(void)
 {
@@ -93,7 +105,7 @@ static size_t rank_of(const struct entry *key)
 	for (size_t high = cache.count; low < high;) {
 		const size_t middle = (low + high) / 2;
 
-		if (sorts_after(cache.index[middle], key))
+		if (sorts_after(entries[middle], key))
 			high = middle;
 		else
 			low = middle + 1;
@@ -105,15 +117,14 @@ static struct entry *look_up(const struct entry *key)
 {
 	const size_t rank = rank_of(key);
 
-	return rank && contains(cache.index[rank - 1], key) ? cache.index[rank - 1] : NULL;
+	return rank && contains(entries[rank - 1], key) ? entries[rank - 1] : NULL;
 }
 
 static void unindex(size_t at)
 {
-	struct entry *entry = cache.index[at];
+	struct entry *entry = entries[at];
 
-	memmove(&cache.index[at], &cache.index[at + 1],
-		(--cache.count - at) * sizeof(struct entry *));
+	memmove(&entries[at], &entries[at + 1], (--cache.count - at) * sizeof(struct entry *));
 	entry->indexed = false;
 	if (entry->users)
 		return;
@@ -131,18 +142,19 @@ static void insert(struct entry *entry)
 {
 	if (look_up(entry))
 		return;
-	for (size_t at = cache.count; at-- > 0;)
-		if (contains(entry, cache.index[at]))
-			unindex(at);
+	size_t first = rank_of(entry);
+
+	first -= first && contains(entry, entries[first - 1]);
+	while (first < cache.count && contains(entry, entries[first]))
+		unindex(first);
 	if (cache.count == OL_MR_CACHE_ENTRIES) {
 		if (ol_list_empty(&cache.idle))
 			return;
 		doom_oldest();
 	}
 	const size_t at = rank_of(entry);
-	memmove(&cache.index[at + 1], &cache.index[at],
-		(cache.count++ - at) * sizeof(struct entry *));
-	cache.index[at] = entry;
+	memmove(&entries[at + 1], &entries[at], (cache.count++ - at) * sizeof(struct entry *));
+	entries[at] = entry;
 	entry->indexed = true;
 }
 
@@ -157,7 +169,7 @@ static void apply_changes(void)
 
 	while (ol_uffd_take(&changed)) {
 		for (size_t at = cache.count; at-- > 0;)
-			if (overlap(cache.index[at]->interval, changed))
+			if (overlap(entries[at]->interval, changed))
 				unindex(at);
 		ol_list_for_each_safe(node, &cache.forming)
 			if (overlap(ol_container_of(node, struct entry, node)->interval, changed))
@@ -212,9 +224,10 @@ bool ol_mr_cache_evict(size_t bytes)
 	return reap() || any;
 }
 
-static int verbs_access(unsigned access)
+static unsigned verbs_access(unsigned access)
 {
 	return (access & OL_REG_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0) |
+	       (access & OL_REG_RELAXED ? IBV_ACCESS_RELAXED_ORDERING : 0) |
 	       (access & OL_REG_MW_BIND ? IBV_ACCESS_MW_BIND : 0) |
 	       (access & OL_REG_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
 	       (access & OL_REG_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE
@@ -225,9 +238,9 @@ static int verbs_access(unsigned access)
 static int enrol(struct entry *entry)
 {
 	for (;;) {
-		/* The parentheses avoid a macro that picks a newer symbol for variable flags. */
-		entry->region = (ibv_reg_mr)(entry->pd, (void *)entry->interval.start,
-					     bytes_of(entry), verbs_access(entry->access));
+		entry->region =
+			ibv_reg_mr_iova2(entry->pd, (void *)entry->interval.start, bytes_of(entry),
+					 entry->interval.start, verbs_access(entry->access));
 		if (entry->region)
 			break;
 		const int error = errno ? errno : EIO;
@@ -246,7 +259,7 @@ static struct entry key_of(struct ibv_pd *pd, const void *memory, size_t length,
 	return (struct entry){
 		.pd = pd,
 		.interval = {(uintptr_t)memory, (uintptr_t)memory + length},
-		.access = access,
+		.access = access & ~(OL_REG_IF_KEPT | OL_REG_OWNED),
 		.users = 1,
 	};
 }
@@ -296,51 +309,130 @@ struct ol_reg *ol_mr_cache_find(struct ibv_pd *pd, const void *memory, size_t le
 	return entry ? &entry->reg : NULL;
 }
 
-/* From here on, a change to the entry's pages takes it off `forming`. False: do not cache it. */
-static bool begin_forming(struct entry *entry)
+static bool was_unwatchable(const struct entry *entry)
+{
+	const uint64_t now = ol_now();
+
+	for (size_t i = 0; i < UNWATCHABLE_MAX; i++)
+		if (now < cache.unwatchable[i].until &&
+		    overlap(cache.unwatchable[i].interval, entry->interval))
+			return true;
+	return false;
+}
+
+static void note_unwatchable(struct ol_interval interval)
+{
+	const unsigned slot = cache.next_unwatchable++ % UNWATCHABLE_MAX;
+
+	cache.unwatchable[slot].interval = interval;
+	cache.unwatchable[slot].until = ol_now() + 100 * OL_MS;
+}
+
+/* Takes a neighbour in if the two touch, and it is less than twice as long. */
+static bool absorb(struct entry *entry, const struct entry *neighbour, size_t limit)
+{
+	if (!same_kind(entry, neighbour) || neighbour->interval.start > entry->interval.end ||
+	    neighbour->interval.end < entry->interval.start ||
+	    bytes_of(neighbour) / 2 >= bytes_of(entry) ||
+	    bytes_of(entry) + bytes_of(neighbour) > limit)
+		return false;
+	entry->interval.start = ol_min(entry->interval.start, neighbour->interval.start);
+	entry->interval.end = ol_max(entry->interval.end, neighbour->interval.end);
+	return true;
+}
+
+/*
+ * Widens an entry over its neighbours, which it will replace. A byte is registered again
+ * only when its entry grows by half: a buffer of n blocks ends up as about
+ * log n entries, for log n times the work.
+ */
+static void merge(struct entry *entry, size_t limit)
+{
+	size_t left = rank_of(entry);
+	size_t right = left;
+
+	for (;;) {
+		if (left && absorb(entry, entries[left - 1], limit))
+			left--;
+		else if (right < cache.count && absorb(entry, entries[right], limit))
+			right++;
+		else
+			return;
+	}
+}
+
+/*
+ * Registers an entry, and indexes it if it can be watched and its pages did not change meanwhile.
+ * Returns 0 or an errno value; or -1 if it would not be kept and `must_keep` is set.
+ */
+static int form(struct entry *entry, size_t merge_limit, bool must_keep)
 {
 	pthread_mutex_lock(&cache.lock);
-	const bool wanted = cache.news >= 0 && bytes_of(entry) <= cache.idle_limit;
 	apply_changes();
+	const bool wanted = cache.news >= 0 && bytes_of(entry) <= cache.idle_limit &&
+			    !(must_keep && was_unwatchable(entry));
+	if (wanted)
+		merge(entry, ol_min(merge_limit, cache.idle_limit / 4));
+	/* From here on, a change to its pages takes it off this list. */
 	ol_list_append(&cache.forming, &entry->node);
 	pthread_mutex_unlock(&cache.lock);
-	return wanted && ol_uffd_cover(entry->interval);
+
+	const bool watched = wanted && ol_uffd_cover(entry->interval);
+	const int error = must_keep && !watched ? -1 : enrol(entry);
+
+	pthread_mutex_lock(&cache.lock);
+	const bool unchanged = !ol_list_empty(&entry->node);
+	ol_list_remove(&entry->node);
+	if (wanted && !watched && unchanged)
+		note_unwatchable(entry->interval);
+	if (!error && watched && unchanged)
+		insert(entry);
+	pthread_mutex_unlock(&cache.lock);
+	reap();
+	return error;
 }
 
 struct ol_reg *ol_mr_cache_make(struct ibv_pd *pd, const void *memory, size_t length,
 				unsigned access)
 {
-	struct ol_reg *found = ol_mr_cache_find(pd, memory, length, access);
+	struct ol_reg *found =
+		access & OL_REG_OWNED ? NULL : ol_mr_cache_find(pd, memory, length, access);
 	struct entry *entry = found ? NULL : malloc(sizeof(*entry));
+	size_t merge_limit = 0;
 
 	if (!entry)
 		return found;
 	*entry = key_of(pd, memory, length, access);
-	/*
-	 * Whole pages serve more transfers, but a peer's key must not reach a buffer's
-	 * neighbours.
+	/* Whole pages serve more transfers, but a peer's key must not reach a buffer's neighbours.
 	 */
 	if (!(access & (OL_REG_REMOTE_READ | OL_REG_REMOTE_WRITE))) {
 		const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
 
 		entry->interval.start &= ~(page - 1);
 		entry->interval.end = ol_round_up(entry->interval.end, page);
+		merge_limit = ol_min(MERGED_MAX, ol_memlock_limit() / 8);
 	}
-	const bool watched = begin_forming(entry);
-	const int error = enrol(entry);
+	const struct ol_interval own = entry->interval;
+	int error = access & OL_REG_OWNED ? enrol(entry)
+					  : form(entry, merge_limit, access & OL_REG_IF_KEPT);
 
-	pthread_mutex_lock(&cache.lock);
-	const bool unchanged = !ol_list_empty(&entry->node);
-	ol_list_remove(&entry->node);
-	if (!error && watched && unchanged)
-		insert(entry);
-	pthread_mutex_unlock(&cache.lock);
-	reap();
+	/* A neighbour may be what cannot be registered any more. */
+	if (error > 0 && bytes_of(entry) > own.end - own.start) {
+		entry->interval = own;
+		error = form(entry, 0, access & OL_REG_IF_KEPT);
+	}
 	if (!error)
 		return &entry->reg;
 	free(entry);
-	errno = error;
+	errno = error < 0 ? 0 : error;
 	return NULL;
+}
+
+void ol_mr_cache_share(struct ol_reg *reg)
+{
+	pthread_mutex_lock(&cache.lock);
+	ol_container_of(reg, struct entry, reg)->users++;
+	pthread_mutex_unlock(&cache.lock);
 }
 
 bool ol_mr_cache_drop(struct ol_reg *reg)
@@ -391,7 +483,7 @@ void ol_mr_cache_close(struct ibv_pd *pd)
 {
 	pthread_mutex_lock(&cache.lock);
 	for (size_t at = cache.count; at-- > 0;)
-		if (cache.index[at]->pd == pd)
+		if (entries[at]->pd == pd)
 			unindex(at);
 	if (!--cache.users)
 		stop_watching();

@@ -9,7 +9,7 @@
 
 #include "link/link.h"
 
-#define OL_MR_CACHE_ENTRIES 1024
+#define OL_MR_CACHE_ENTRIES 16384
 
 /* Slow. Registers exactly this range, outside the cache. On failure NULL, with errno set. */
 struct ol_reg *ol_reg_exact(struct ibv_pd *pd, const void *memory, size_t length, unsigned access);
@@ -26,12 +26,16 @@ int ol_mr_cache_open(size_t bytes);
 /* Counts a user out. All its registrations have been dropped. */
 void ol_mr_cache_close(struct ibv_pd *pd);
 
-/* As find_reg, make_reg and drop_reg of a link. The last deregisters nothing, and returns true if
- * ol_mr_cache_purge has work. */
+/*
+ * As find_reg, make_reg, share_reg and drop_reg of a link. If the second gives NULL, errno is set;
+ * to 0 if OL_REG_IF_KEPT was the cause. The last deregisters nothing, and returns true if
+ * ol_mr_cache_purge has work.
+ */
 struct ol_reg *ol_mr_cache_find(struct ibv_pd *pd, const void *memory, size_t length,
 				unsigned access);
 struct ol_reg *ol_mr_cache_make(struct ibv_pd *pd, const void *memory, size_t length,
 				unsigned access);
+void ol_mr_cache_share(struct ol_reg *reg);
 bool ol_mr_cache_drop(struct ol_reg *reg);
 
 /* Slow. Deregisters what has been unmapped or has left the cache, which unlocks its pages. */

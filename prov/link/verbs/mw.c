@@ -19,6 +19,7 @@ struct ol_mw_entry {
 	struct ibv_mw *handle;
 	struct ol_mw_entry *next;
 	struct ol_mw_entry *next_shut;
+	struct ol_list open;
 };
 
 unsigned ol_verbs_release_of(const char *path)
@@ -50,10 +51,14 @@ unsigned ol_verbs_release(void)
 	return loaded_release;
 }
 
-bool ol_mw_is_supported(const struct ibv_device_attr *device, unsigned release)
+bool ol_is_mellanox(const struct ibv_device_attr *device)
 {
-	if ((device->vendor_id == MELLANOX_OUI || device->vendor_id == MELLANOX_PCI) &&
-	    release < MLX5_BINDS_SINCE)
+	return device->vendor_id == MELLANOX_OUI || device->vendor_id == MELLANOX_PCI;
+}
+
+bool ol_mw_is_offered(const struct ibv_device_attr *device, unsigned release)
+{
+	if (ol_is_mellanox(device) && release < MLX5_BINDS_SINCE)
 		return false;
 	return device->max_mw > 0 && (device->device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A |
 								  IBV_DEVICE_MEM_WINDOW_TYPE_2B));
@@ -92,6 +97,11 @@ void ol_mw_maker_close(struct ol_mw_maker *maker)
 	ol_mw_pool_destroy(&(struct ol_mw_pool){.all = maker->made});
 }
 
+void ol_mw_pool_init(struct ol_mw_pool *mws)
+{
+	ol_list_init(&mws->open);
+}
+
 /* Needed only when the queue pair has more transfers open than ever before. */
 static int add_window(struct ol_mw_pool *mws, struct ol_mw_maker *maker)
 {
@@ -127,29 +137,50 @@ int ol_mw_bind(struct ol_mw_pool *mws, struct ol_mw_maker *maker, struct ol_sq *
 								: IBV_ACCESS_REMOTE_READ,
 	};
 
-	window->mw.key = ibv_inc_rkey(window->handle->rkey);
+	window->mw = (struct ol_mw){.key = ibv_inc_rkey(window->handle->rkey)};
 	error = ol_sq_bind(sq, window->handle, window->mw.key, &range);
 	if (error)
 		return error;
 	mws->shut = window->next_shut;
+	ol_list_append(&mws->open, &window->open);
 	*mw = &window->mw;
 	return 0;
+}
+
+void ol_mw_release(struct ol_mw_pool *mws, struct ol_mw *mw)
+{
+	struct ol_mw_entry *window = ol_container_of(mw, struct ol_mw_entry, mw);
+
+	/* Not earlier: the driver reads the old key when the binding is posted, as it now is. */
+	window->handle->rkey = mw->key;
+	ol_list_remove(&window->open);
+	window->next_shut = mws->shut;
+	mws->shut = window;
 }
 
 int ol_mw_invalidate(struct ol_mw_pool *mws, struct ol_sq *sq, struct ol_mw *mw,
 		     struct ol_rdma_req *notice)
 {
-	struct ol_mw_entry *window = ol_container_of(mw, struct ol_mw_entry, mw);
 	const int error = ol_sq_invalidate(sq, mw->key, notice);
 
-	if (error)
-		return error;
-	/* Not earlier: the driver reads the old key when the binding is posted, as it now is. */
-	window->handle->rkey = mw->key;
 	/* Its next binding follows on the same queue, so it need not wait. */
-	window->next_shut = mws->shut;
-	mws->shut = window;
-	return 0;
+	if (!error)
+		ol_mw_release(mws, mw);
+	return error;
+}
+
+/* Transfers mostly end in the order in which they began, so the search is short. */
+void ol_mw_note_invalidated(struct ol_mw_pool *mws, uint32_t key)
+{
+	ol_list_for_each(node, &mws->open) {
+		struct ol_mw_entry *window = ol_container_of(node, struct ol_mw_entry, open);
+
+		if (window->mw.key == key) {
+			window->mw.invalidated = true;
+			ol_list_remove(node);
+			return;
+		}
+	}
 }
 
 void ol_mw_pool_destroy(struct ol_mw_pool *mws)

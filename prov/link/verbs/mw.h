@@ -11,10 +11,11 @@
 /* mlx5 binds no more than this. */
 #define OL_MW_MAX (2048 * OL_MIB)
 
-/* One queue pair's windows. All zeros at first. */
+/* One queue pair's windows. */
 struct ol_mw_pool {
 	struct ol_mw_entry *all;
 	struct ol_mw_entry *shut;
+	struct ol_list open; /* oldest first */
 };
 
 /* Makes an endpoint's windows in a work item, one at a time: each is a command to the adapter. */
@@ -35,13 +36,22 @@ unsigned ol_verbs_release_of(const char *path);
 /* That of the loaded library. */
 unsigned ol_verbs_release(void);
 
-bool ol_mw_is_supported(const struct ibv_device_attr *device, unsigned release);
+bool ol_is_mellanox(const struct ibv_device_attr *device);
 
-/* As bind_mw and invalidate_mw of a link. */
+/* Whether windows are worth a self-test, if a driver of that release posts the requests. */
+bool ol_mw_is_offered(const struct ibv_device_attr *device, unsigned release);
+
+void ol_mw_pool_init(struct ol_mw_pool *mws);
+
+/* As bind_mw, invalidate_mw and release_mw of a link. */
 int ol_mw_bind(struct ol_mw_pool *mws, struct ol_mw_maker *maker, struct ol_sq *sq,
 	       const struct ol_reg *reg, struct iovec memory, unsigned access, struct ol_mw **mw);
 int ol_mw_invalidate(struct ol_mw_pool *mws, struct ol_sq *sq, struct ol_mw *mw,
 		     struct ol_rdma_req *notice);
+void ol_mw_release(struct ol_mw_pool *mws, struct ol_mw *mw);
+
+/* A message from the peer has invalidated the window with this key. */
+void ol_mw_note_invalidated(struct ol_mw_pool *mws, uint32_t key);
 
 /* Slow. Ends all access. Call it before the queue pair is destroyed, which open windows hold. */
 void ol_mw_pool_destroy(struct ol_mw_pool *mws);

@@ -2,14 +2,19 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/process.h"
 #include "link/verbs/iface.h"
 #include "link/verbs/memlock.h"
-#include "link/verbs/mr_cache.h"
-#include "link/verbs/mw.h"
+#include "link/verbs/rc_reg.h"
 
 #define DEPTH 128
-#define INLINE_DATA 220 /* with a write's headers, four of mlx5's 64-byte blocks */
+#define MLX5_DEPTH 72 /* its driver gives each request 448 bytes, and so many fit in QP_BYTES */
+#define QP_BYTES (32 * OL_KIB)
+#define HOST_QPS 16384 /* for all the ranks of a host; more would thrash the adapter's cache */
+#define QPS_LEAST 16
+#define QPS_MOST 1024
 #define READ_DEPTH_MAX 16
 #define RDMA_MAX (1024 * OL_MIB)
 #define RETRIES 6	  /* Soft-RoCE takes 7, the most, to mean for ever */
@@ -17,6 +22,7 @@
 #define NO_BUFFER_PAUSE 8 /* the code for 0.16 ms */
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 #define REAP_DELAY (10 * OL_MS)
+#define LAST_RECEIVE_PATIENCE (200 * OL_MS)
 
 struct rc_conn_param {
 	struct ol_flush_word flush_word;
@@ -27,30 +33,16 @@ struct rc_conn_param {
 
 _Static_assert(sizeof(struct rc_conn_param) == 24, "the parameters are part of the wire format");
 
-struct rc_channel {
-	struct ol_verbs_channel common;
-	struct ol_sq sq;
-	struct ol_mw_pool mws;
-	union {
-		struct ol_name *peer; /* until it has started */
-		struct ol_list node;
-	};
-	uint16_t swept;	       /* the queue's serial number at the last sweep */
-	uint16_t last_message; /* the serial number of the last frame with OL_FRAME_MESSAGE */
-	bool started;
-	atomic_bool destroyed;
-};
-
-_Static_assert(sizeof(struct rc_channel) <= 256, "an active peer must stay small");
+_Static_assert(sizeof(struct ol_rc_channel) <= 384, "an active peer must stay small");
 
 static struct ol_verbs_iface *iface_of(const struct ol_link *link)
 {
 	return ol_container_of(link, struct ol_verbs_iface, rc.link);
 }
 
-static struct rc_channel *channel_of(struct ol_channel *channel)
+static struct ol_rc_channel *channel_of(struct ol_channel *channel)
 {
-	return ol_container_of(channel, struct rc_channel, common.channel);
+	return ol_container_of(channel, struct ol_rc_channel, common.channel);
 }
 
 static void *reserve(struct ol_channel *channel, size_t length)
@@ -58,18 +50,31 @@ static void *reserve(struct ol_channel *channel, size_t length)
 	return ol_sq_reserve(&channel_of(channel)->sq, length);
 }
 
-static void commit(struct ol_channel *base, size_t length, unsigned flags)
+static void *reserve_direct(struct ol_channel *channel, size_t length)
 {
-	struct rc_channel *channel = channel_of(base);
+	return ol_sq_reserve_direct(&channel_of(channel)->sq, length);
+}
 
+OL_INLINE struct ol_sq *note_frame(struct ol_rc_channel *channel, unsigned flags)
+{
 	if (flags & OL_FRAME_MESSAGE)
 		channel->last_message = ol_sq_serial(&channel->sq) + 1;
-	ol_sq_commit(&channel->sq, length, flags, channel->common.peer_token);
+	return &channel->sq;
+}
+
+static void commit(struct ol_channel *channel, size_t length, unsigned flags)
+{
+	ol_sq_commit(note_frame(channel_of(channel), flags), length, flags, 0);
+}
+
+static void commit_direct(struct ol_channel *channel, size_t length, unsigned flags)
+{
+	ol_sq_commit_direct(note_frame(channel_of(channel), flags), length, flags);
 }
 
 static bool unconfirmed(struct ol_channel *base)
 {
-	const struct rc_channel *channel = channel_of(base);
+	const struct ol_rc_channel *channel = channel_of(base);
 
 	return ol_sq_awaits(&channel->sq, channel->last_message);
 }
@@ -103,7 +108,7 @@ static bool alive(struct ol_channel *channel)
 
 static void fail(struct ol_sq *sq, int error, const char *cause)
 {
-	struct rc_channel *channel = ol_container_of(sq, struct rc_channel, sq);
+	struct ol_rc_channel *channel = ol_container_of(sq, struct ol_rc_channel, sq);
 
 	if (channel->started)
 		channel->common.channel.fail(channel->common.channel.owner, error, cause);
@@ -111,15 +116,20 @@ static void fail(struct ol_sq *sq, int error, const char *cause)
 
 static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 {
-	const struct ol_verbs_iface *iface = iface_of(link);
-	const struct ol_settings *settings = link->host->settings;
+	struct ol_verbs_iface *iface = iface_of(link);
 
-	if (!ol_hca_port_reaches(&iface->device->port, peer))
+	if (!ol_verbs_iface_reaches(iface, OL_LINK_RC, peer))
 		return false;
-	if (iface->rc.qp_count < settings->queue_pairs || !ol_settings_allow(settings, OL_LINK_UD))
+	if (iface->rc.qp_count < iface->rc.qp_max ||
+	    !ol_settings_allow(link->host->settings, OL_LINK_UD))
 		return true;
 	link->host->stats->fallbacks[OL_FALLBACK_QUEUE_PAIRS]++;
 	return false;
+}
+
+static void unreachable(struct ol_link *link, const struct ol_name *peer)
+{
+	ol_ah_cache_note_failure(&iface_of(link)->ud.ah_cache, peer, OL_LINK_RC);
 }
 
 static uint8_t reads_served(const struct ol_verbs_iface *iface)
@@ -129,24 +139,17 @@ static uint8_t reads_served(const struct ol_verbs_iface *iface)
 
 static int open_qp(struct ol_verbs_iface *iface, struct ol_sq *sq, unsigned access)
 {
-	const struct ibv_qp_init_attr shape =
-		ol_verbs_iface_qp_attributes(iface, IBV_QPT_RC, DEPTH, INLINE_DATA);
-	struct ibv_qp_attr attributes = {
-		.qp_state = IBV_QPS_INIT,
-		.qp_access_flags = access,
-		.pkey_index = iface->device->port.pkey_index,
-		.port_num = iface->device->port.number,
-	};
+	const struct ibv_qp_init_attr shape = ol_verbs_iface_qp_attributes(
+		iface, IBV_QPT_RC, ol_is_mellanox(&iface->device->limits) ? MLX5_DEPTH : DEPTH,
+		OL_INLINE_MAX);
 	struct ol_reason reason;
 	int error = ol_sq_open(sq, &iface->tx, &shape, fail);
 
 	if (!error) {
-		error = ibv_modify_qp(sq->qp, &attributes,
-				      IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX |
-					      IBV_QP_PORT);
+		error = ol_rc_qp_init(sq->qp, &iface->device->port, access);
 		if (!error)
 			return 0;
-		ibv_destroy_qp(sq->qp);
+		ol_sq_close(sq);
 	}
 	error = ol_explain_verbs(&reason, error, "make another queue pair");
 	ol_alert("%s; %s has at most %d, and FI_ONLOAD_QUEUE_PAIRS limits an endpoint's share",
@@ -161,7 +164,7 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_co
 
 	if (!ol_hca_port_reaches(&iface->device->port, peer))
 		return -FI_EHOSTUNREACH;
-	struct rc_channel *channel = calloc(1, sizeof(*channel));
+	struct ol_rc_channel *channel = calloc(1, sizeof(*channel));
 	struct ol_name *name = malloc(sizeof(*name));
 	const unsigned access = param->flags & OL_CONN_NO_RDMA ? 0 : REMOTE_ACCESS;
 	const int error = channel && name ? open_qp(iface, &channel->sq, access)
@@ -171,17 +174,21 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_co
 		free(channel);
 		return error;
 	}
+	const bool in_place = channel->sq.mlx5.ring && channel->sq.mlx5.bf->size;
+
 	*name = *peer;
 	channel->peer = name;
+	channel->token = param->token;
+	ol_mw_pool_init(&channel->mws);
 	channel->common = (struct ol_verbs_channel){
-		.channel = {.reserve = reserve,
-			    .commit = commit,
+		.channel = {.reserve = in_place ? reserve_direct : reserve,
+			    .commit = in_place ? commit_direct : commit,
 			    .drained = drained,
 			    .unconfirmed = unconfirmed,
 			    .frame_max = OL_BUFFER_SIZE,
 			    .frame_best = OL_BUFFER_SIZE,
 			    .gives = OL_RELIABLE | OL_NO_DUPLICATES | OL_ORDERED | OL_INTACT},
-		.entry.key = ol_verbs_channel_key(param->token, channel->sq.qp->qp_num),
+		.entry.key = channel->sq.qp->qp_num,
 		.iface = iface,
 	};
 	const struct rc_conn_param ours = {
@@ -213,7 +220,7 @@ static uint8_t acknowledgement_timeout(uint64_t peer_timeout)
 static int join(struct ol_channel *base, const struct ol_conn_param *param,
 		const struct ol_conn_fds *fds)
 {
-	struct rc_channel *channel = channel_of(base);
+	struct ol_rc_channel *channel = channel_of(base);
 	const struct ol_verbs_iface *iface = channel->common.iface;
 	const struct ol_device *device = iface->device;
 	struct rc_conn_param theirs;
@@ -222,13 +229,10 @@ static int join(struct ol_channel *base, const struct ol_conn_param *param,
 	if (!param->token || !ol_qpn_valid(theirs.qpn) || !theirs.reads_served)
 		return ol_fail(FI_EINVAL, "a peer's rc parameters are malformed");
 	/* Sequence numbers start from the tokens, so an earlier connection's packets do not fit. */
-	struct ibv_qp_attr attributes = {
-		.qp_state = IBV_QPS_RTR,
-		.path_mtu = ol_hca_port_path_mtu(&device->port, channel->peer),
+	const struct ibv_qp_attr attributes = {
 		.rq_psn = param->token & OL_QPN_MASK,
-		.sq_psn = channel->common.entry.key & OL_QPN_MASK,
+		.sq_psn = channel->token & OL_QPN_MASK,
 		.dest_qp_num = theirs.qpn,
-		.ah_attr = ol_hca_port_path(&device->port, channel->peer),
 		.max_rd_atomic =
 			(uint8_t)ol_min(theirs.reads_served, device->limits.max_qp_init_rd_atom),
 		.max_dest_rd_atomic = reads_served(iface),
@@ -237,19 +241,10 @@ static int join(struct ol_channel *base, const struct ol_conn_param *param,
 		.retry_cnt = RETRIES,
 		.rnr_retry = RETRY_FOR_EVER,
 	};
-	int error = ibv_modify_qp(channel->sq.qp, &attributes,
-				  IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-					  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-					  IBV_QP_MIN_RNR_TIMER);
-	attributes.qp_state = IBV_QPS_RTS;
-	if (!error)
-		error = ibv_modify_qp(channel->sq.qp, &attributes,
-				      IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
-					      IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-					      IBV_QP_MAX_QP_RD_ATOMIC);
+	const int error = ol_rc_qp_connect(channel->sq.qp, &device->port, channel->peer, attributes,
+					   OL_ARP_TRIES);
 	if (error)
 		return ol_fail_system(error, "connect a queue pair");
-	channel->common.peer_token = param->token;
 	channel->sq.flush_word = theirs.flush_word;
 	channel->sq.sends_only = param->flags & OL_CONN_NO_RDMA;
 	return 0;
@@ -266,15 +261,21 @@ static int permit(struct ol_channel *channel)
 
 static int start(struct ol_channel *base)
 {
-	struct rc_channel *channel = channel_of(base);
-	const int error =
-		channel->sq.broken ? -FI_ECONNRESET : ol_verbs_iface_add(&channel->common);
+	struct ol_rc_channel *channel = channel_of(base);
+	struct ol_verbs_iface *iface = channel->common.iface;
+
+	/* A destroyed queue pair may have had this one's number, and have left completions. */
+	if (!ol_list_empty(&iface->rc.stopped))
+		ol_verbs_iface_drain(iface);
+	const int error = channel->sq.broken || iface->failed
+				  ? -FI_ECONNRESET
+				  : ol_verbs_iface_add(&channel->common);
 
 	if (error)
 		return error;
 	free(channel->peer);
 	channel->started = true;
-	ol_list_append(&channel->common.iface->rc.started, &channel->node);
+	ol_list_append(&iface->rc.started, &channel->node);
 	return 0;
 }
 
@@ -286,7 +287,7 @@ static void reap_later(struct ol_verbs_iface *iface)
 }
 
 /* A command to the adapter, so a work item gives it outside the baton. */
-static void move_to_error(struct rc_channel *channel)
+static void move_to_error(struct ol_rc_channel *channel)
 {
 	struct ol_progress *progress = channel->common.iface->host->progress;
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
@@ -300,9 +301,32 @@ static void move_to_error(struct rc_channel *channel)
 		ol_progress_relock(progress, was_engine);
 }
 
+/* A message that was arriving when the queue pair failed holds a receive until the adapter says. */
+static void await_last_receive(struct ol_rc_channel *channel)
+{
+	const struct ol_verbs_iface *iface = channel->common.iface;
+	struct ol_progress *progress = iface->host->progress;
+	struct ol_device *device = iface->device;
+	const uint64_t deadline = ol_now() + LAST_RECEIVE_PATIENCE;
+	bool was_engine;
+
+	/* Outside a work item the endpoint is closing, and its receives go too. */
+	while (progress->in_work_item && !iface->failed && !device->lacks_last_wqe) {
+		const bool late = ol_now() > deadline;
+
+		ol_device_read_events(device);
+		if (channel->sq.took_last_receive)
+			return;
+		device->lacks_last_wqe = late;
+		ol_progress_unlock(progress, &was_engine);
+		usleep(100);
+		ol_progress_relock(progress, was_engine);
+	}
+}
+
 static void stop(struct ol_channel *base)
 {
-	struct rc_channel *channel = channel_of(base);
+	struct ol_rc_channel *channel = channel_of(base);
 	struct ol_verbs_iface *iface = channel->common.iface;
 
 	if (!channel->started) {
@@ -316,6 +340,7 @@ static void stop(struct ol_channel *base)
 	 * those buffers. So it is made to stop receiving now, while they can still be polled.
 	 */
 	move_to_error(channel);
+	await_last_receive(channel);
 	ol_verbs_iface_drain(iface);
 	ol_verbs_iface_remove(&channel->common);
 	ol_list_unlink(&channel->node);
@@ -325,12 +350,10 @@ static void stop(struct ol_channel *base)
 
 static void destroy(struct ol_channel *base)
 {
-	struct rc_channel *channel = channel_of(base);
+	struct ol_rc_channel *channel = channel_of(base);
 
 	ol_mw_pool_destroy(&channel->mws);
-	const int error = ibv_destroy_qp(channel->sq.qp);
-	if (error)
-		ol_fail_system(error, "destroy a queue pair");
+	ol_sq_close(&channel->sq);
 	channel->common.iface->rc.qp_count--;
 	if (channel->started) {
 		/* Hands the channel over to `reap`. */
@@ -349,7 +372,7 @@ static void reap(struct ol_timer *timer)
 
 	ol_list_init(&dead);
 	ol_list_for_each_safe(node, &iface->rc.stopped) {
-		struct rc_channel *channel = ol_container_of(node, struct rc_channel, node);
+		struct ol_rc_channel *channel = ol_container_of(node, struct ol_rc_channel, node);
 
 		if (atomic_load_explicit(&channel->destroyed, memory_order_acquire)) {
 			ol_list_unlink(node);
@@ -358,7 +381,7 @@ static void reap(struct ol_timer *timer)
 	}
 	ol_verbs_iface_drain(iface);
 	ol_list_for_each_safe(node, &dead) {
-		struct rc_channel *channel = ol_container_of(node, struct rc_channel, node);
+		struct ol_rc_channel *channel = ol_container_of(node, struct ol_rc_channel, node);
 
 		ol_sq_reclaim(&channel->sq);
 		free(channel);
@@ -370,7 +393,7 @@ static void reap(struct ol_timer *timer)
 void ol_rc_sweep(struct ol_verbs_iface *iface)
 {
 	ol_list_for_each(node, &iface->rc.started) {
-		struct rc_channel *channel = ol_container_of(node, struct rc_channel, node);
+		struct ol_rc_channel *channel = ol_container_of(node, struct ol_rc_channel, node);
 
 		if (channel->swept == ol_sq_serial(&channel->sq))
 			ol_sq_force_signal(&channel->sq);
@@ -381,73 +404,13 @@ void ol_rc_sweep(struct ol_verbs_iface *iface)
 void ol_rc_break_all(struct ol_verbs_iface *iface, const char *cause)
 {
 	ol_list_for_each(node, &iface->rc.started)
-		ol_sq_break(&ol_container_of(node, struct rc_channel, node)->sq, FI_EIO, cause);
-}
-
-/* Whether a peer's access must end before the registration does. */
-static bool must_revoke(const struct ol_link *link, unsigned access)
-{
-	return (access & (OL_REG_REMOTE_READ | OL_REG_REMOTE_WRITE)) &&
-	       link->host->settings->revoke_keys;
-}
-
-static unsigned by_window(unsigned access)
-{
-	return OL_REG_MW_BIND | (access & OL_REG_REMOTE_WRITE ? OL_REG_LOCAL_WRITE : 0);
-}
-
-static struct ol_reg *find_reg(struct ol_link *link, const void *memory, size_t length,
-			       unsigned access)
-{
-	if (must_revoke(link, access) && length > OL_MW_MAX)
-		return NULL;
-	return ol_mr_cache_find(iface_of(link)->device->pd, memory, length,
-				must_revoke(link, access) ? by_window(access) : access);
-}
-
-/* Where no window will do, as on read-only memory, the registration ends with the transfer. */
-static struct ol_reg *make_revocable(const struct ol_device *device, const void *memory,
-				     size_t length, unsigned access)
-{
-	const bool caches = device->unmaps.fd >= 0;
-	struct ol_reg *reg =
-		caches && length <= OL_MW_MAX &&
-				ol_mw_is_supported(&device->limits, ol_verbs_release())
-			? ol_mr_cache_make(device->pd, memory, length, by_window(access))
-			: NULL;
-
-	return reg ? reg : ol_reg_exact(device->pd, memory, length, access);
-}
-
-static struct ol_reg *make_reg(struct ol_link *link, const void *memory, size_t length,
-			       unsigned access)
-{
-	static atomic_flag told = ATOMIC_FLAG_INIT;
-	const struct ol_device *device = iface_of(link)->device;
-	struct ol_reg *reg = must_revoke(link, access)
-				     ? make_revocable(device, memory, length, access)
-				     : ol_mr_cache_make(device->pd, memory, length, access);
-	struct ol_reason reason;
-
-	if (!reg && !atomic_flag_test_and_set(&told)) {
-		ol_explain_verbs(&reason, errno, "register a buffer");
-		ol_warn("%zu bytes are copied in pieces: %s", length, reason.text);
-	}
-	return reg;
-}
-
-static void drop_reg(struct ol_link *link, struct ol_reg *reg)
-{
-	if (reg->exclusive)
-		ol_reg_release(reg);
-	else if (ol_mr_cache_drop(reg))
-		ol_progress_defer(link->host->progress, &iface_of(link)->device->purge);
+		ol_sq_break(&ol_container_of(node, struct ol_rc_channel, node)->sq, FI_EIO, cause);
 }
 
 static int bind_mw(struct ol_channel *base, const struct ol_reg *reg, struct iovec memory,
 		   unsigned access, struct ol_mw **made)
 {
-	struct rc_channel *channel = channel_of(base);
+	struct ol_rc_channel *channel = channel_of(base);
 
 	return ol_mw_bind(&channel->mws, &channel->common.iface->rc.windows, &channel->sq, reg,
 			  memory, access, made);
@@ -455,9 +418,22 @@ static int bind_mw(struct ol_channel *base, const struct ol_reg *reg, struct iov
 
 static int invalidate(struct ol_channel *base, struct ol_mw *given, struct ol_rdma_req *notice)
 {
-	struct rc_channel *channel = channel_of(base);
+	struct ol_rc_channel *channel = channel_of(base);
 
 	return ol_mw_invalidate(&channel->mws, &channel->sq, given, notice);
+}
+
+static void release_mw(struct ol_channel *channel, struct ol_mw *mw)
+{
+	ol_mw_release(&channel_of(channel)->mws, mw);
+}
+
+static void invalidate_remote_mw(struct ol_channel *base, uint32_t key)
+{
+	struct ol_rc_channel *channel = channel_of(base);
+
+	if (channel->common.iface->rc.link.remote_invalidation)
+		ol_sq_invalidate_remote(&channel->sq, key);
 }
 
 /* What is left goes with the iface, when ud closes. */
@@ -468,6 +444,7 @@ static void close_link(struct ol_link *link)
 static const struct ol_link_ops ops = {
 	.close = close_link,
 	.reaches = reaches,
+	.unreachable = unreachable,
 	.create = create,
 	.join = join,
 	.start = start,
@@ -479,12 +456,27 @@ static const struct ol_link_ops ops = {
 static const struct ol_rdma_ops rdma_ops = {
 	.post = post_rdma,
 	.permit = permit,
-	.find_reg = find_reg,
-	.make_reg = make_reg,
-	.drop_reg = drop_reg,
+	.find_reg = ol_rc_find_reg,
+	.make_reg = ol_rc_make_reg,
+	.share_reg = ol_rc_share_reg,
+	.drop_reg = ol_rc_drop_reg,
 	.bind_mw = bind_mw,
 	.invalidate_mw = invalidate,
+	.release_mw = release_mw,
+	.invalidate_remote_mw = invalidate_remote_mw,
 };
+
+/* Each rank gets an equal share of the host's queue pairs, as far as it can lock their memory. */
+static size_t qp_budget(const struct ol_verbs_iface *iface)
+{
+	const size_t share =
+		ol_min(HOST_QPS, (size_t)iface->device->limits.max_qp / 2) / ol_local_size();
+	const size_t lockable = ol_memlock_limit() / 4 / QP_BYTES;
+
+	if (iface->host->settings->queue_pairs != SIZE_MAX)
+		return iface->host->settings->queue_pairs;
+	return ol_min(ol_max(ol_min(share, lockable), QPS_LEAST), QPS_MOST);
+}
 
 void ol_rc_open(struct ol_verbs_iface *iface)
 {
@@ -496,8 +488,10 @@ void ol_rc_open(struct ol_verbs_iface *iface)
 		.host = iface->host,
 		.kind = OL_LINK_RC,
 		.rdma_max = ol_min(iface->device->port.message_max, RDMA_MAX),
-		.staged_max = OL_BUFFER_SIZE,
+		.staged_max = OL_STAGED_MAX,
+		.remote_invalidation = iface->device->windows == OL_WINDOWS_REMOTE,
 	};
+	rc->qp_max = qp_budget(iface);
 	ol_list_init(&rc->started);
 	ol_list_init(&rc->stopped);
 	ol_timer_init(&rc->reap, reap);
@@ -509,5 +503,5 @@ void ol_rc_close(struct ol_verbs_iface *iface)
 	ol_timer_cancel(&iface->rc.reap);
 	ol_mw_maker_close(&iface->rc.windows);
 	ol_list_for_each_safe(node, &iface->rc.stopped)
-		free(ol_container_of(node, struct rc_channel, node));
+		free(ol_container_of(node, struct ol_rc_channel, node));
 }

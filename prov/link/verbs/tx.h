@@ -10,15 +10,19 @@
 
 #include "base/pool.h"
 #include "link/verbs/bufpool.h"
+#include "link/verbs/mlx5/send.h"
 
-#define OL_CQ_CREDITS 4096
-#define OL_INLINE_MAX 256
+#define OL_CQ_CREDITS 2032 /* with the receives and a batch, they fill a queue of 4,096 */
+#define OL_INLINE_MAX 220  /* with a write's headers, the 256 bytes that BlueFlame takes */
+#define OL_STAGED_MAX (64 * OL_KIB)
 #define OL_CHAIN_MAX 16
-#define OL_SIGNAL_EVERY 32
+#define OL_SIGNAL_EVERY 60 /* or twice in each turn of a shorter queue */
 
 /* A send's wr_id: a serial number, above the address of its queue, with the lowest bit set. */
 #define OL_SERIAL_SHIFT 48
 #define OL_ID_SEND UINT64_C(1)
+
+struct ol_device;
 
 /* What a request holds until it has finished: a buffer, an RDMA request, or both. */
 struct ol_wr_ctx {
@@ -26,7 +30,9 @@ struct ol_wr_ctx {
 	struct ol_rdma_req *rdma;
 	char *buffer;
 	uint32_t key;
+	uint32_t offset; /* of the buffer's bytes in the RDMA request */
 	uint16_t serial;
+	bool partial;	  /* the RDMA request goes on in the next one */
 	bool needs_flush; /* only a later read proves it finished */
 };
 
@@ -41,8 +47,8 @@ struct ol_flush_word {
 struct ol_sq {
 	struct ol_verbs_tx *tx;
 	struct ibv_qp *qp;
-	uint64_t id;	/* of the latest request */
-	uint16_t quiet; /* unsignalled requests that may follow without another look */
+	uint16_t serial; /* of the latest request */
+	uint16_t quiet;	 /* unsignalled requests that may follow without another look */
 	uint16_t inline_max;
 	uint16_t depth;
 	uint16_t buffers;  /* held */
@@ -54,6 +60,11 @@ struct ol_sq {
 	bool owes_flush;
 	bool broken;
 	bool post_failed;
+	bool took_last_receive; /* since it failed, its adapter has said so */
+	uint8_t send_opcode;
+	uint32_t remote_mw; /* the key that the next frame invalidates; 0: none */
+	struct ol_mlx5_sq mlx5;
+	char *place; /* the request in which the reserved frame lies, if it does */
 	struct ol_wr_ctx *oldest;
 	struct ol_wr_ctx **end;
 	struct ol_flush_word flush_word;
@@ -94,6 +105,7 @@ struct ol_verbs_tx {
 	struct ol_pool wr_ctxs;
 	struct ol_bufpool bufpool;
 	struct ol_progress *progress;
+	struct ol_mlx5 *mlx5; /* NULL: the generic path */
 	/* Armed when room or buffers run low. Its owner forces signals on idle queues. */
 	struct ol_timer sweep;
 	/* Peers flush by reading this, and what this side reads of theirs lands here: always 0. */
@@ -102,8 +114,9 @@ struct ol_verbs_tx {
 };
 
 /* Returns 0 or an errno value; close it in either case, after its queue pairs. */
-int ol_verbs_tx_open(struct ol_verbs_tx *tx, struct ol_link_host *host, struct ibv_pd *pd,
-		     unsigned cq_credits, void (*sweep)(struct ol_timer *timer));
+int ol_verbs_tx_open(struct ol_verbs_tx *tx, struct ol_link_host *host,
+		     const struct ol_device *device, unsigned cq_credits,
+		     void (*sweep)(struct ol_timer *timer));
 void ol_verbs_tx_close(struct ol_verbs_tx *tx);
 
 /* Posts the chain, which is not empty. */
@@ -112,8 +125,9 @@ void ol_verbs_tx_post_chain(struct ol_verbs_tx *tx);
 /* Posts what was put off until the next pass. */
 void ol_verbs_tx_catch_up(struct ol_verbs_tx *tx);
 
-/* For a completion whose wr_id has OL_ID_SEND. */
-void ol_verbs_tx_complete(const struct ibv_wc *completion);
+/* Serves the completion of the request with this serial number. `read`: it was an RDMA read. */
+void ol_sq_complete(struct ol_sq *sq, uint16_t serial, bool read);
+OL_COLD void ol_sq_complete_in_error(struct ol_sq *sq, uint16_t serial, enum ibv_wc_status status);
 
 /*
  * Slow, and needs no baton. Makes a queue pair with as much inline data as the device takes, up to
@@ -121,6 +135,9 @@ void ol_verbs_tx_complete(const struct ibv_wc *completion);
  */
 int ol_sq_open(struct ol_sq *sq, struct ol_verbs_tx *tx, const struct ibv_qp_init_attr *attributes,
 	       void (*fail)(struct ol_sq *sq, int error, const char *cause));
+
+/* Slow, and needs no baton. Destroys the queue pair. */
+void ol_sq_close(struct ol_sq *sq);
 
 /*
  * Calls `fail`, unless it is broken already. It then takes no requests. The adapter may still be
@@ -145,6 +162,14 @@ bool ol_sq_passed(struct ol_sq *sq, uint16_t serial);
 
 int ol_sq_rdma(struct ol_sq *sq, struct ol_rdma_req *rdma);
 
+/* As invalidate_remote_mw of a link. */
+static inline void ol_sq_invalidate_remote(struct ol_sq *sq, uint32_t key)
+{
+	if (!sq->remote_mw)
+		sq->remote_mw = key;
+	sq->quiet = 0;
+}
+
 /* These give 0 or -FI_EAGAIN. A binding shares the next request's doorbell. */
 int ol_sq_bind(struct ol_sq *sq, struct ibv_mw *window, uint32_t key,
 	       const struct ibv_mw_bind_info *range);
@@ -152,11 +177,12 @@ int ol_sq_invalidate(struct ol_sq *sq, uint32_t key, struct ol_rdma_req *notice)
 
 void *ol_sq_reserve_slow(struct ol_sq *sq, size_t length);
 void ol_sq_commit_slow(struct ol_sq *sq, size_t length, unsigned flags, uint32_t token);
+void ol_sq_commit_aside(struct ol_sq *sq, size_t length, unsigned flags);
 OL_COLD void ol_sq_post_failed(struct ol_sq *sq, int error);
 
 static inline uint16_t ol_sq_serial(const struct ol_sq *sq)
 {
-	return (uint16_t)(sq->id >> OL_SERIAL_SHIFT);
+	return sq->serial;
 }
 
 static inline uint16_t ol_sq_outstanding(const struct ol_sq *sq)
@@ -180,11 +206,15 @@ static inline void ol_verbs_tx_put_buffer(struct ol_verbs_tx *tx, struct ol_wr_c
 OL_INLINE uint64_t ol_sq_next_id(struct ol_sq *sq)
 {
 	sq->tx->cq_credits--;
-	return sq->id += UINT64_C(1) << OL_SERIAL_SHIFT;
+	return (uint64_t)++sq->serial << OL_SERIAL_SHIFT | (uintptr_t)sq | OL_ID_SEND;
 }
 
 OL_INLINE void ol_sq_post(struct ol_sq *sq, struct ibv_send_wr *work)
 {
+	if (sq->mlx5.ring) {
+		ol_mlx5_post(&sq->mlx5, work);
+		return;
+	}
 	const int error = ibv_post_send(sq->qp, work, &sq->tx->refused);
 
 	if (ol_unlikely(error))
@@ -197,7 +227,7 @@ OL_INLINE bool ol_sq_is_short(const struct ol_sq *sq, size_t length)
 			 sq->tx->cq_credits > sq->tx->short_above);
 }
 
-/* As a channel's reserve and commit. The token travels as immediate data. */
+/* As a channel's reserve and commit. On ud the token travels as immediate data. */
 OL_INLINE void *ol_sq_reserve(struct ol_sq *sq, size_t length)
 {
 	if (ol_sq_is_short(sq, length))
@@ -221,9 +251,35 @@ OL_INLINE void ol_sq_commit(struct ol_sq *sq, size_t length, unsigned flags, uin
 	sq->quiet--;
 	tx->short_wr.wr_id = ol_sq_next_id(sq);
 	tx->short_wr.send_flags = IBV_SEND_INLINE | ol_solicited(flags);
+	tx->short_wr.opcode = sq->send_opcode;
 	tx->short_wr.imm_data = token;
 	tx->short_piece.length = (uint32_t)length;
 	ol_sq_post(sq, &tx->short_wr);
+}
+
+/*
+ * The same two for rc on the direct path with a BlueFlame register. A frame that fits one block is
+ * written straight into the send queue.
+ */
+OL_INLINE void *ol_sq_reserve_direct(struct ol_sq *sq, size_t length)
+{
+	if (ol_likely(length <= OL_MLX5_SHORT_SEND_MAX && sq->quiet &&
+		      sq->tx->cq_credits > sq->tx->short_above))
+		return (sq->place = ol_mlx5_next(&sq->mlx5)) + OL_MLX5_SEND_HEADER;
+	sq->place = NULL;
+	return ol_sq_reserve(sq, length);
+}
+
+OL_INLINE void ol_sq_commit_direct(struct ol_sq *sq, size_t length, unsigned flags)
+{
+	if (ol_unlikely(!sq->place || (flags & OL_FRAME_MORE))) {
+		ol_sq_commit_aside(sq, length, flags);
+		return;
+	}
+	sq->quiet--;
+	ol_sq_next_id(sq);
+	ol_mlx5_send_in_place(&sq->mlx5, sq->place, length,
+			      flags & OL_FRAME_URGENT ? MLX5_WQE_CTRL_SOLICITED : 0);
 }
 
 #endif

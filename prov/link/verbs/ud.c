@@ -6,7 +6,7 @@
 #include "link/verbs/iface.h"
 
 #define QKEY 0x6f6e6c64 /* "onld"; keys with the top bit set are privileged */
-#define DEPTH 256
+#define DEPTH 128
 #define INLINE_DATA 188 /* with its headers, four of mlx5's 64-byte blocks */
 #define PENDING_MAX 1024
 #define REPAIR_DELAY (10 * OL_MS)
@@ -15,6 +15,7 @@ struct ud_channel {
 	struct ol_verbs_channel common;
 	struct ol_ah *ah;
 	uint32_t peer_qpn;
+	uint32_t peer_token;
 	uint16_t latest; /* the serial number of its last frame */
 };
 
@@ -53,7 +54,7 @@ static void commit(struct ol_channel *base, size_t length, unsigned flags)
 
 	address(iface, channel->ah->handle, channel->peer_qpn);
 	channel->latest = ol_sq_serial(&iface->ud.sq) + 1;
-	ol_sq_commit(&iface->ud.sq, length, flags, channel->common.peer_token);
+	ol_sq_commit(&iface->ud.sq, length, flags, channel->peer_token);
 }
 
 static bool drained(struct ol_channel *base)
@@ -129,7 +130,7 @@ static int send_cm_msg(struct ol_link *link, const struct ol_name *to, const voi
 	struct ol_ud *ud = &iface->ud;
 	struct ibv_ah *handle;
 
-	if (!ol_hca_port_reaches(&iface->device->port, to))
+	if (iface->failed || !ol_hca_port_reaches(&iface->device->port, to))
 		return -FI_EHOSTUNREACH;
 	const int error = ol_ah_cache_find(&ud->ah_cache, to, &handle);
 	if (error != -FI_ENOENT)
@@ -153,7 +154,12 @@ static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 	/* A datagram is never segmented, and the longest does not fit a packet of 1024 bytes. */
 	if (link->host->datagram && ol_min(link->host->name.mtu, peer->mtu) <= IBV_MTU_1024)
 		return false;
-	return ol_hca_port_reaches(&iface_of(link)->device->port, peer);
+	return ol_verbs_iface_reaches(iface_of(link), OL_LINK_UD, peer);
+}
+
+static void unreachable(struct ol_link *link, const struct ol_name *peer)
+{
+	ol_ah_cache_note_failure(&iface_of(link)->ud.ah_cache, peer, OL_LINK_UD);
 }
 
 /* The names hold all that the two ends need, so the parameters are only the token. */
@@ -180,7 +186,7 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_co
 			    .frame_max = mtu,
 			    .frame_best = mtu,
 			    .gives = OL_INTACT},
-		.entry.key = ol_verbs_channel_key(param->token, iface->ud_qpn),
+		.entry.key = ol_ud_channel_key(param->token),
 		.iface = iface,
 	};
 	channel->peer_qpn = peer->qpn;
@@ -194,7 +200,7 @@ static int join(struct ol_channel *channel, const struct ol_conn_param *param,
 {
 	if (!param->token)
 		return ol_fail(FI_EINVAL, "a peer's ud parameters have no token");
-	channel_of(channel)->common.peer_token = param->token;
+	channel_of(channel)->peer_token = param->token;
 	return 0;
 }
 
@@ -220,7 +226,7 @@ static void destroy(struct ol_channel *base)
 }
 
 /* From any state. Returns 0 or an errno value. */
-static int make_ready(const struct ol_verbs_iface *iface)
+static int make_ready(struct ol_verbs_iface *iface)
 {
 	static const struct {
 		enum ibv_qp_state state;
@@ -242,6 +248,10 @@ static int make_ready(const struct ol_verbs_iface *iface)
 		attributes.qp_state = steps[i].state;
 		error = ibv_modify_qp(iface->ud.sq.qp, &attributes, IBV_QP_STATE | steps[i].fields);
 	}
+	if (!error && !iface->srq.handle) {
+		iface->srq.qp = iface->ud.sq.qp;
+		ol_srq_repost(&iface->srq);
+	}
 	return error;
 }
 
@@ -253,6 +263,8 @@ static void repair(struct ol_timer *timer)
 	/* A reset may discard completions, and their receive buffers with them. */
 	ol_verbs_iface_drain(iface);
 	const int error = make_ready(iface);
+	if (error && iface->failed)
+		return;
 	if (error) {
 		ol_fail_system(error, "reset the UD queue pair");
 		ol_timer_arm(&iface->host->progress->timers, timer, ol_now() + OL_SECOND);
@@ -260,6 +272,7 @@ static void repair(struct ol_timer *timer)
 	}
 	ol_verbs_iface_drain(iface);
 	ol_sq_reclaim(&iface->ud.sq);
+	ol_mlx5_sq_rewind(&iface->ud.sq.mlx5);
 	iface->ud.sq.broken = false;
 }
 
@@ -270,6 +283,7 @@ static void fail(struct ol_sq *sq, int error, const char *cause)
 	struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
 
 	ol_warn("ud: %s; resetting it", cause);
+	iface->srq.qp = NULL;
 	ibv_modify_qp(sq->qp, &attributes, IBV_QP_STATE);
 	ol_timer_arm(&iface->host->progress->timers, &iface->ud.repair, ol_now() + REPAIR_DELAY);
 }
@@ -283,6 +297,7 @@ static const struct ol_link_ops ops = {
 	.close = close_link,
 	.send_cm_msg = send_cm_msg,
 	.reaches = reaches,
+	.unreachable = unreachable,
 	.create = create,
 	.join = join,
 	.start = start,
@@ -319,6 +334,6 @@ void ol_ud_close(struct ol_verbs_iface *iface)
 	ol_timer_cancel(&ud->repair);
 	ol_list_for_each_safe(node, &ud->pending_msgs)
 		free(ol_container_of(node, struct pending, node));
-	ibv_destroy_qp(ud->sq.qp);
+	ol_sq_close(&ud->sq);
 	ol_ah_cache_close(&ud->ah_cache);
 }

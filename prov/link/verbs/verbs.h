@@ -40,11 +40,20 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 		   struct ol_reason *reason);
 void ol_device_close(struct ol_device *device);
 
+/* What the self-tests found, in words. */
+struct ol_device_features {
+	const char *name;
+	const char *data_path;
+	const char *windows;
+};
+
+struct ol_device_features ol_device_features(const struct ol_device *device);
+
 /* A registration of exactly this range, outside the cache; NULL if it cannot be registered. */
 struct ol_reg *ol_device_expose(struct ol_device *device, void *memory, size_t length,
 				unsigned access);
 
-/* Ends all access through the registration before it returns. */
+/* Drops one of those, which ends all access through it; or one that was made with OL_REG_OWNED. */
 void ol_device_withdraw(struct ol_device *device, struct ol_reg *reg);
 
 /*

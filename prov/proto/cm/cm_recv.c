@@ -360,6 +360,8 @@ static void on_accept(struct ol_conn *conn, struct received *message)
 		ol_handshake_step(conn, OL_CONN_PROBING);
 	} else if (++handshake->accepts >= BROKEN_ACCEPTS &&
 		   ol_now() > handshake->probed_at + probe_patience(conn, message)) {
+		if (conn->link->ops->unreachable)
+			conn->link->ops->unreachable(conn->link, &conn->peer->name);
 		ol_handshake_switch(conn, "a probe was not answered");
 	}
 }

@@ -3,12 +3,15 @@
 #define OL_PROTO_CORE_DOMAIN_H
 
 #include "base/pool.h"
+#include "base/table.h"
 #include "engine/progress.h"
 
 #define OL_INJECT_MAX 256
 #define OL_LENGTH_MAX ((size_t)INT64_MAX)
 #define OL_ATOMIC_LENGTH_MAX (1024 * OL_MIB)
 #define OL_JOB_KEY_SIZE 32
+/* Up to this length a transfer is copied even from registered memory. */
+#define OL_DESCRIPTOR_USE_ABOVE (8 * OL_KIB)
 
 struct ol_proto_domain {
 	struct ol_progress progress;
@@ -23,6 +26,9 @@ struct ol_proto_domain {
 
 	struct ol_region *regions;
 	struct ol_region *last_region;
+	struct ol_table descriptors; /* of all regions, with a device */
+	uint64_t region_serial;
+	atomic_bool has_descriptors; /* or has had; it is read without the baton */
 	struct ol_list region_users; /* operations that are still working on a region */
 	bool provider_keys;
 	bool virtual_addresses;

@@ -72,7 +72,7 @@ static void revoked(struct ol_rdma_req *notice, int error)
 {
 	struct ol_op *op = ol_container_of(notice, struct ol_op, rdma.request);
 
-	/* After an error it waits for the channel's end. */
+	/* After an error the window lasts until the channel is destroyed, and the operation too. */
 	op->mw_count -= !error;
 	ol_op_resume(op);
 }
@@ -90,6 +90,16 @@ static bool send_revocation(struct ol_op *op)
 	return true;
 }
 
+/* Gives back the windows that the peer has invalidated. False if one is left for this side. */
+static bool release_windows(struct ol_op *op)
+{
+	const struct ol_conn *conn = &op->peer->conn;
+
+	while (op->mw_count && op->memory.mws[op->mw_count - 1]->invalidated)
+		conn->link->rdma->release_mw(conn->bottom, op->memory.mws[--op->mw_count]);
+	return !op->mw_count;
+}
+
 static OL_NOINLINE void finish_slow(struct ol_op *op, int error)
 {
 	struct ol_peer *peer = op->peer;
@@ -103,7 +113,7 @@ static OL_NOINLINE void finish_slow(struct ol_op *op, int error)
 	op->ended = true;
 	if (op->busy)
 		return;
-	if (ol_unlikely(op->mw_count) && peer->conn.bottom) {
+	if (ol_unlikely(op->mw_count) && peer->conn.bottom && !release_windows(op)) {
 		ol_sendq_reply(op, send_revocation);
 		return;
 	}
@@ -111,10 +121,7 @@ static OL_NOINLINE void finish_slow(struct ol_op *op, int error)
 		ol_sendq_reply(op, await_split_close);
 		return;
 	}
-	/*
-	 * The window is then invalidated when the channel is destroyed, so the operation waits for
-	 * that.
-	 */
+	/* A teardown has destroyed the channel, and cannot wait for another work item. */
 	if (ol_unlikely(has_exclusive_reg(op)) && peer->conn.bottom) {
 		op->work_item.run = deregister;
 		ol_progress_defer(&domain->progress, &op->work_item);
@@ -140,8 +147,12 @@ static OL_NOINLINE void finish_slow(struct ol_op *op, int error)
 	 * The operation is freed first, so that an answer that has to be queued can have its place
 	 * in the pool.
 	 */
-	if (op->answers)
-		ol_send_done(peer, op->remote_id, op->error);
+	if (!op->answers)
+		return;
+	if (op->invalidates && !op->error && peer->conn.state == OL_CONN_READY)
+		peer->conn.link->rdma->invalidate_remote_mw(peer->conn.bottom,
+							    (uint32_t)op->remote.iov[0].key);
+	ol_send_done(peer, op->remote_id, op->error);
 }
 
 void ol_op_finish(struct ol_op *op, int error)

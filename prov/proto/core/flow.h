@@ -42,14 +42,12 @@ void ol_credit_renew(struct ol_peer *peer);
 bool ol_credit_covers(struct ol_peer *peer, size_t length);
 void ol_credit_spend(struct ol_peer *peer, size_t length);
 
-/* The longest message that may be eager. */
-static inline size_t ol_eager_limit(const struct ol_peer *peer)
+/* The longest message that may be eager, of those that are at most `most` bytes. */
+static inline size_t ol_eager_limit(const struct ol_peer *peer, size_t most)
 {
 	if (peer->tx_flow.level)
 		return OL_ALWAYS_EAGER_MAX;
-	return peer->tx_flow.credit_log
-		       ? ol_min(peer->conn.eager_max, 1U << peer->tx_flow.credit_log)
-		       : peer->conn.eager_max;
+	return peer->tx_flow.credit_log ? ol_min(most, 1U << peer->tx_flow.credit_log) : most;
 }
 
 /* For the short path: spends from an eager credit, unless it is time to ask for more. */

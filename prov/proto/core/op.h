@@ -16,6 +16,7 @@ enum {
 	OL_AWAITS_DONE = 1 << 0,
 	OL_AWAITS_CTS = 1 << 1,
 	OL_AWAITS_DATA = 1 << 2,
+	OL_AWAITS_FRAGMENT = 1 << 3,
 };
 
 struct ol_op {
@@ -51,8 +52,9 @@ struct ol_op {
 	bool busy;	       /* RDMA, or a work item outside the baton, is using its memory */
 	bool ended;	       /* ol_op_finish has been called, and has had to wait */
 	bool answers;	       /* when it finishes, the peer gets OL_DONE */
-	bool no_reg;	       /* its memory could not be registered */
-	bool writes_split;     /* `split_write` is in use */
+	bool invalidates;  /* and the frame that brings it ends this side's access to `remote` */
+	bool no_reg;	   /* its memory could not be registered */
+	bool writes_split; /* `split_write` is in use */
 
 	/* What it holds, and gives back when it finishes. */
 	bool lends; /* the pipe may be reading its memory */

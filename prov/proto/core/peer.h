@@ -79,7 +79,8 @@ struct ol_peer {
 	uint64_t failed_after; /* the serial number of the last operation before a failure */
 	fi_addr_t address;     /* FI_ADDR_NOTAVAIL until an address has been resolved to it */
 	struct ol_name name;
-	bool gone; /* its process or endpoint has ended */
+	uint32_t fragmented; /* the id of the operation that its OL_MESSAGE_NEXT frames go to */
+	bool gone;	     /* its process or endpoint has ended */
 	bool said_goodbye;
 };
 

@@ -31,9 +31,10 @@ struct ol_request {
 	uint64_t tag;
 	uint64_t ignore;
 	uint64_t data;
-	struct ol_tx *sender;		     /* of a transmit */
-	struct ol_cq *cq;		     /* of a transmit; may be NULL */
-	struct ol_counter *counter;	     /* of a transmit; may be NULL */
+	uint64_t descriptor;	    /* the caller's, for its first buffer; it may be any value */
+	struct ol_tx *sender;	    /* of a transmit */
+	struct ol_cq *cq;	    /* of a transmit; may be NULL */
+	struct ol_counter *counter; /* of a transmit; may be NULL */
 	struct ol_counter *deferred_counter; /* may be NULL */
 	uint8_t receive_context;
 	uint8_t range_count;

@@ -3,10 +3,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "proto/msg/envelope.h"
+
 static void report_fetched(struct ol_op *op, int error)
 {
-	const struct ol_envelope envelope = {op->request.kind, op->request.tag, op->request.data,
-					     op->incoming.length, op->peer->entry.key};
+	const struct ol_envelope envelope = ol_op_envelope(op);
 
 	ol_receive_complete(op->incoming.rx, op->incoming.receive, &envelope, &op->request.local,
 			    error, error ? ol_error_text(op->peer, error) : NULL);
@@ -28,8 +29,8 @@ static struct ol_err_data *sender_left(const struct ol_proto_ep *ep, uint64_t so
 	return ol_announce(text);
 }
 
-void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
-		      const struct ol_envelope *envelope, const struct ol_rts *rts)
+struct ol_op *ol_message_accept(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
+				const struct ol_envelope *envelope)
 {
 	struct ol_op *op = peer ? ol_op_new_for_peer(peer) : NULL;
 	struct ol_vector place;
@@ -38,16 +39,23 @@ void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive 
 	if (!op) {
 		ol_receive_complete(rx, receive, envelope, &place, peer ? FI_ENOMEM : FI_ECONNRESET,
 				    peer ? NULL : sender_left(rx->ep, envelope->source));
-		return;
+		return NULL;
 	}
 	op->incoming.rx = rx;
 	op->incoming.receive = receive;
 	op->report = report_fetched;
-	op->request.kind = envelope->kind;
-	op->request.tag = envelope->tag;
-	op->request.data = envelope->data;
+	ol_op_keep_envelope(op, envelope);
 	op->request.local = place;
-	op->incoming.length = envelope->length;
+	op->request.descriptor = receive->descriptor;
 	op->length = ol_min(envelope->length, place.length);
-	ol_rndv_recv_start(op, rts);
+	return op;
+}
+
+void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
+		      const struct ol_envelope *envelope, const struct ol_rts *rts)
+{
+	struct ol_op *op = ol_message_accept(peer, rx, receive, envelope);
+
+	if (op)
+		ol_rndv_recv_start(op, rts);
 }

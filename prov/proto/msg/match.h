@@ -109,16 +109,22 @@ OL_INLINE void ol_match_post(struct ol_matcher *matcher, struct ol_posted *recei
 
 struct ol_posted *ol_match_lookup(struct ol_matcher *matcher, uint64_t tag, uint64_t source);
 
+/* The oldest of all receives, if it accepts a message. */
+OL_INLINE struct ol_posted *ol_match_oldest(struct ol_matcher *matcher, uint64_t tag,
+					    uint64_t source)
+{
+	struct ol_posted *oldest = ol_list_first(&matcher->posted, struct ol_posted, order);
+
+	return matcher->posted_count && ol_pattern_accepts(&oldest->pattern, tag, source) ? oldest
+											  : NULL;
+}
+
 /* The oldest receive that accepts a message; it stays posted. */
 OL_INLINE struct ol_posted *ol_match_find(struct ol_matcher *matcher, uint64_t tag, uint64_t source)
 {
-	if (!matcher->posted_count)
-		return NULL;
-	struct ol_posted *oldest = ol_list_first(&matcher->posted, struct ol_posted, order);
+	struct ol_posted *oldest = ol_match_oldest(matcher, tag, source);
 
-	return ol_pattern_accepts(&oldest->pattern, tag, source)
-		       ? oldest
-		       : ol_match_lookup(matcher, tag, source);
+	return oldest || !matcher->posted_count ? oldest : ol_match_lookup(matcher, tag, source);
 }
 
 OL_INLINE void ol_match_unpost(struct ol_matcher *matcher, struct ol_posted *receive)

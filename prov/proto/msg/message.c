@@ -1,33 +1,15 @@
 #include "proto/msg/message.h"
 
 #include "proto/core/flow.h"
+#include "proto/msg/envelope.h"
 #include "proto/msg/fetch.h"
+#include "proto/msg/fragment.h"
 #include "proto/msg/unexpected.h"
-
-static struct ol_wire_message header_of(const struct ol_op *op, enum ol_frame_type type)
-{
-	return (struct ol_wire_message){ol_op_header(op, type), op->request.tag, op->request.data};
-}
-
-static bool wants_answer(const struct ol_op *op)
-{
-	const struct ol_peer *peer = op->peer;
-
-	if (peer->ep->options.datagram)
-		return false;
-	/*
-	 * FI_TRANSMIT_COMPLETE needs no answer on a local link: a frame in shared memory outlives
-	 * its sender.
-	 */
-	return (op->request.flags & FI_DELIVERY_COMPLETE) ||
-	       ((op->request.flags & FI_TRANSMIT_COMPLETE) &&
-		(!peer->conn.link->attr.local || peer->conn.channel != peer->conn.bottom));
-}
 
 static bool send_eager(struct ol_op *op)
 {
-	struct ol_wire_message header = header_of(op, OL_MESSAGE);
-	const bool answered = wants_answer(op);
+	struct ol_wire_message header = ol_message_header(op, OL_MESSAGE);
+	const bool answered = ol_message_wants_answer(op);
 	const bool rationed = ol_credit_applies(op->peer, op->length);
 
 	if (rationed && !ol_credit_covers(op->peer, op->length))
@@ -55,7 +37,7 @@ static bool send_rts(struct ol_op *op)
 	struct {
 		struct ol_wire_message message;
 		uint64_t length;
-	} header = {header_of(op, OL_MESSAGE_RTS), op->length};
+	} header = {ol_message_header(op, OL_MESSAGE_RTS), op->length};
 
 	if (!ol_rts_send(op, &header, sizeof(header), OL_REG_REMOTE_READ,
 			 OL_AWAITS_DONE | OL_AWAITS_CTS))
@@ -64,7 +46,7 @@ static bool send_rts(struct ol_op *op)
 	 * An inject that goes by rendezvous is fetched from a copy, so it completes now, and no
 	 * fence waits for it.
 	 */
-	if (ol_message_is_owed(op) && !wants_answer(op)) {
+	if (ol_message_is_owed(op) && !ol_message_wants_answer(op)) {
 		if (op->report)
 			op->report(op, 0);
 		op->report = NULL;
@@ -84,8 +66,12 @@ bool ol_message_send(struct ol_op *op)
 		ol_op_finish(op, FI_EMSGSIZE);
 		return true;
 	}
-	if (op->length <= ol_eager_limit(peer) && !(op->request.flags & FI_MATCH_COMPLETE))
-		return send_eager(op);
+	if (!(op->request.flags & FI_MATCH_COMPLETE)) {
+		if (op->length <= ol_eager_limit(peer, peer->conn.eager_max))
+			return send_eager(op);
+		if (op->length <= ol_eager_limit(peer, ol_fragments_max(peer)))
+			return ol_fragments_send(op);
+	}
 	op->send = send_rts;
 	return send_rts(op);
 }
@@ -93,68 +79,89 @@ bool ol_message_send(struct ol_op *op)
 OL_INLINE struct ol_envelope open_envelope(struct ol_peer *peer, unsigned flags, uint64_t tag,
 					   uint64_t data, uint64_t length)
 {
-	const bool tagged = flags & OL_WIRE_TAGGED;
-	const bool has_data = flags & OL_WIRE_DATA;
-
-	ol_stats_count(&peer->conn.stats->rx[tagged], length);
-	return (struct ol_envelope){
-		.kind = FI_RECV | (tagged ? FI_TAGGED : FI_MSG) |
-			(has_data ? FI_REMOTE_CQ_DATA : 0),
-		.tag = tagged ? tag : 0,
-		.data = has_data ? data : 0,
-		.length = length,
-		.source = peer->entry.key,
-	};
+	ol_stats_count(&peer->conn.stats->rx[flags & OL_WIRE_TAGGED], length);
+	return ol_envelope_of(peer, flags, tag, data, length);
 }
 
-OL_INLINE struct ol_receive *find_receive(struct ol_rx *rx, const struct ol_envelope *envelope)
-{
-	struct ol_posted *posted = ol_match_find(ol_matcher_for(rx->queue, envelope->kind),
-						 envelope->tag, envelope->source);
-
-	return posted ? ol_container_of(posted, struct ol_receive, match) : NULL;
-}
-
-/* ol_receive_fill for the common case: a first buffer that is long enough, and one plain entry. */
-OL_INLINE bool fill_short(struct ol_rx *rx, struct ol_receive *receive,
-			  const struct ol_envelope *envelope, const void *payload)
+/* Whether a receive has a first buffer that is long enough, and makes one plain entry. */
+OL_INLINE bool is_plain(const struct ol_rx *rx, const struct ol_receive *receive, size_t length)
 {
 	const uint64_t wanted = rx->selective ? FI_COMPLETION : 0;
 
-	if (ol_unlikely((receive->flags & (FI_MULTI_RECV | OL_DEFERRED | wanted)) != wanted ||
-			!receive->buffer.count ||
-			envelope->length > receive->buffer.part[0].iov_len || !rx->cq ||
-			rx->ep->options.reports_source))
-		return false;
-	void *buffer = receive->buffer.part[0].iov_base;
-
-	ol_copy_bytes(buffer, payload, envelope->length);
-	ol_match_unpost(ol_matcher_for(rx->queue, envelope->kind), &receive->match);
-	ol_cq_complete(rx->cq, receive->context, envelope->kind, envelope->length, buffer,
-		       envelope->data, envelope->tag);
-	ol_counter_count(rx->counter, false);
-	ol_pool_put(&rx->queue->domain->receives, receive);
-	return true;
+	return (receive->flags & (FI_MULTI_RECV | OL_DEFERRED | wanted)) == wanted &&
+	       receive->buffer.count && length <= receive->buffer.part[0].iov_len && rx->cq &&
+	       !rx->ep->options.reports_source;
 }
 
-static OL_NOINLINE void arrive_slow(struct ol_peer *peer, struct ol_rx *rx, uint32_t id,
-				    struct ol_receive *receive, const struct ol_envelope *envelope,
-				    const void *payload)
+/* ol_receive_fill for such a receive. */
+OL_INLINE void fill_plain(struct ol_rx *rx, struct ol_receive *receive,
+			  const struct ol_envelope *envelope, const void *payload)
 {
-	if (receive)
-		ol_receive_fill(rx, receive, envelope, payload);
-	else if (!ol_unexpected_keep(peer, rx, envelope, payload, NULL))
+	struct ol_receive_queue *queue = rx->queue;
+	void *buffer = receive->buffer.part[0].iov_base;
+	void *context = receive->context;
+
+	ol_match_unpost(ol_matcher_for(queue, envelope->kind), &receive->match);
+	ol_pool_put(&queue->domain->receives, receive);
+	ol_copy_bytes(buffer, payload, envelope->length);
+	ol_cq_complete(rx->cq, context, envelope->kind, envelope->length, buffer, envelope->data,
+		       envelope->tag);
+	ol_counter_count(rx->counter, false);
+}
+
+static OL_NOINLINE void arrive_slow(struct ol_peer *peer, struct ol_wire_header header,
+				    uint64_t tag, uint64_t data, const void *payload, size_t length)
+{
+	struct ol_rx *rx = ol_rx_for(peer, header.context);
+
+	if (!rx)
 		return;
-	if (id) {
-		ol_send_done(peer, id, 0);
+	const struct ol_envelope envelope = open_envelope(peer, header.flags, tag, data, length);
+	struct ol_receive *receive = peer->ep->closing ? NULL : ol_receive_find(rx, &envelope);
+
+	if (receive && is_plain(rx, receive, length))
+		fill_plain(rx, receive, &envelope, payload);
+	else if (receive)
+		ol_receive_fill(rx, receive, &envelope, payload);
+	else if (!ol_unexpected_keep(peer, rx, &envelope, payload, NULL))
+		return;
+	if (header.id) {
+		ol_send_done(peer, header.id, 0);
 		ol_progress_request(&peer->ep->domain->progress, OL_URGENCY_PROMPT);
 	}
 }
 
+/*
+ * The short path: a message for the first context that wants no answer, and matches the oldest
+ * receive. `tagged` is a constant.
+ */
+OL_INLINE bool arrive_short(struct ol_peer *peer, uint8_t tagged, uint8_t has_data, uint64_t tag,
+			    uint64_t data, struct ol_reader payload)
+{
+	const struct ol_envelope envelope =
+		ol_envelope_of(peer, tagged | has_data, tag, data, payload.left);
+	struct ol_rx *rx = peer->ep->contexts[0];
+
+	if (ol_unlikely(!rx || peer->ep->closing))
+		return false;
+	struct ol_posted *oldest =
+		ol_match_oldest(&rx->queue->matchers[tagged], envelope.tag, envelope.source);
+	struct ol_receive *receive =
+		oldest ? ol_container_of(oldest, struct ol_receive, match) : NULL;
+
+	if (ol_unlikely(!receive || !is_plain(rx, receive, payload.left)))
+		return false;
+	ol_stats_count(&peer->conn.stats->rx[tagged], payload.left);
+	fill_plain(rx, receive, &envelope, payload.at);
+	return true;
+}
+
 void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
+	const unsigned flags_shift = 8 * offsetof(struct ol_wire_header, flags);
 	struct ol_reader reader = {frame, length};
 	struct ol_wire_header header;
+	uint64_t word;
 	uint64_t tag;
 	uint64_t data;
 
@@ -162,25 +169,18 @@ void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		ol_conn_reject(&peer->conn, "a message without its header");
 		return;
 	}
-	ol_unpack(&reader, &header, sizeof(header));
+	ol_unpack(&reader, &word, sizeof(word));
 	ol_unpack(&reader, &tag, sizeof(tag));
 	ol_unpack(&reader, &data, sizeof(data));
+	const uint8_t has_data = word >> flags_shift & OL_WIRE_DATA;
+	const uint64_t rest = word & ~((uint64_t)OL_WIRE_DATA << flags_shift);
 
-	struct ol_rx *rx = ol_rx_for(peer, header.context);
-	if (ol_unlikely(!rx))
+	if (ol_likely(rest == (OL_MESSAGE | OL_WIRE_TAGGED << flags_shift))
+		    ? arrive_short(peer, OL_WIRE_TAGGED, has_data, tag, data, reader)
+		    : rest == OL_MESSAGE && arrive_short(peer, 0, has_data, tag, data, reader))
 		return;
-	const struct ol_envelope envelope =
-		open_envelope(peer, header.flags, tag, data, reader.left);
-	struct ol_receive *receive = peer->ep->closing ? NULL : find_receive(rx, &envelope);
-
-	/*
-	 * The general path gets a copy of the envelope, so that the original can stay in registers.
-	 */
-	if (ol_unlikely(!receive || header.id || !fill_short(rx, receive, &envelope, reader.at)))
-		arrive_slow(peer, rx, header.id, receive,
-			    &(struct ol_envelope){envelope.kind, envelope.tag, envelope.data,
-						  envelope.length, envelope.source},
-			    reader.at);
+	memcpy(&header, &word, sizeof(header));
+	arrive_slow(peer, header, tag, data, reader.at, reader.left);
 }
 
 void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t length)
@@ -201,7 +201,7 @@ void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 		return;
 	const struct ol_envelope envelope =
 		open_envelope(peer, message.header.flags, message.tag, message.data, total);
-	struct ol_receive *receive = peer->ep->closing ? NULL : find_receive(rx, &envelope);
+	struct ol_receive *receive = peer->ep->closing ? NULL : ol_receive_find(rx, &envelope);
 
 	ol_flow_review(peer);
 	if (receive)

@@ -14,6 +14,7 @@ static struct ol_receive *make_receive(struct ol_proto_domain *domain,
 	receive->context = request->context;
 	receive->flags = request->flags | request->kind;
 	receive->deferred_counter = request->deferred_counter;
+	receive->descriptor = request->descriptor;
 	receive->buffer = request->local;
 	receive->used = receive->pieces = 0;
 	receive->exhausted = false;

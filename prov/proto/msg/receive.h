@@ -32,6 +32,7 @@ struct ol_receive {
 	uint64_t flags; /* the operation's, with FI_MSG or FI_TAGGED */
 	struct ol_counter *deferred_counter;
 	struct ol_vector buffer;
+	uint64_t descriptor; /* as in struct ol_request */
 	/* Of a multi-receive buffer. */
 	size_t used;
 	uint32_t pieces; /* messages that have a place in it and are not complete */
@@ -96,9 +97,19 @@ OL_INLINE struct ol_matcher *ol_matcher_for(struct ol_receive_queue *queue, uint
 	return &queue->matchers[!!(flags & FI_TAGGED)];
 }
 
+/* The receive that a message would match, or NULL. */
+OL_INLINE struct ol_receive *ol_receive_find(struct ol_rx *rx, const struct ol_envelope *envelope)
+{
+	struct ol_posted *posted = ol_match_find(ol_matcher_for(rx->queue, envelope->kind),
+						 envelope->tag, envelope->source);
+
+	return posted ? ol_container_of(posted, struct ol_receive, match) : NULL;
+}
+
 /* The short path of a plain receive. False if it must go through ol_receive_post. */
 OL_INLINE bool ol_receive_post_short(struct ol_receive_queue *queue, void *buffer, size_t length,
-				     struct ol_pattern pattern, uint64_t flags, void *context)
+				     void *descriptor, struct ol_pattern pattern, uint64_t flags,
+				     void *context)
 {
 	struct ol_matcher *matcher = ol_matcher_for(queue, flags);
 	struct ol_pool *pool = &queue->domain->receives;
@@ -113,6 +124,7 @@ OL_INLINE bool ol_receive_post_short(struct ol_receive_queue *queue, void *buffe
 	receive->context = context;
 	receive->flags = flags;
 	receive->deferred_counter = NULL;
+	receive->descriptor = (uintptr_t)descriptor;
 	receive->buffer.length = length;
 	receive->buffer.count = length != 0;
 	receive->buffer.part[0] = (struct iovec){buffer, length};

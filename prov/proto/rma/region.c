@@ -54,11 +54,26 @@ static int add(struct ol_proto_domain *domain, struct ol_region *region)
 	return ol_hash_added(region) ? 0 : ol_fail_system(ENOMEM, "register memory");
 }
 
+/* The factor is odd, so no two regions ever get the same value, and none gets 0. */
+static void add_descriptor(struct ol_proto_domain *domain, struct ol_region *region)
+{
+	region->descriptor = (struct ol_descriptor){
+		.entry.key = ++domain->region_serial * 0x9e3779b97f4a7c15,
+		.memory = {region->memory, region->length},
+	};
+	if (!domain->device || !region->memory || region->length <= OL_DESCRIPTOR_USE_ABOVE)
+		return;
+	ol_table_add(&domain->descriptors, &region->descriptor.entry);
+	atomic_store_explicit(&domain->has_descriptors, true, memory_order_relaxed);
+}
+
 int ol_region_open(struct ol_proto_domain *domain, struct ol_region *region)
 {
 	expose(domain, region);
 	ol_baton_take(&domain->progress.baton);
 	const int error = add(domain, region);
+	if (!error)
+		add_descriptor(domain, region);
 	ol_baton_give(&domain->progress.baton);
 	if (error && region->reg)
 		ol_device_withdraw(domain->device, region->reg);
@@ -93,12 +108,15 @@ void ol_region_close(struct ol_proto_domain *domain, struct ol_region *region)
 	if (ol_hash_added(region))
 		HASH_DEL(domain->regions, region);
 	domain->last_region = NULL;
+	ol_table_remove(&domain->descriptors, &region->descriptor.entry);
 	while (end_users(domain, region)) {
 		ol_baton_give(&domain->progress.baton);
 		ol_progress_poll(&domain->progress);
 		ol_baton_take(&domain->progress.baton);
 	}
 	ol_baton_give(&domain->progress.baton);
+	if (region->descriptor.reg)
+		ol_device_withdraw(domain->device, region->descriptor.reg);
 	if (region->reg)
 		ol_device_withdraw(domain->device, region->reg);
 }

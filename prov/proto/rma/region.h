@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "proto/core/finish.h"
+#include "proto/obj/descriptor.h"
 
 struct ol_region {
 	uint64_t key;
@@ -13,6 +14,7 @@ struct ol_region {
 	bool counted;		    /* it may get a counter, and an adapter cannot count */
 	struct ol_counter *counter; /* of remote writes; may be NULL */
 	struct ol_reg *reg;	    /* if the adapter serves it too */
+	struct ol_descriptor descriptor;
 	UT_hash_handle hh;
 };
 

@@ -5,11 +5,6 @@
 #include "proto/rndv/rndv.h"
 #include "stats/stats.h"
 
-/*
- * A read of up to this length is answered in frames, even where the target could use an RDMA write.
- */
-#define STREAMED_READ_MAX (16 * OL_KIB)
-
 /* Hands the operation to the adapter if the target need take no part in it. */
 static bool go_native(struct ol_op *op, unsigned flags)
 {
@@ -96,7 +91,6 @@ bool ol_read_send(struct ol_op *op)
 	if (go_native(op, 0))
 		return ol_zcopy_send(op);
 	hold_back_others(op);
-	op->no_reg = op->length <= STREAMED_READ_MAX;
 	op->send = send_read;
 	return send_read(op);
 }
@@ -236,6 +230,7 @@ static struct ol_op *begin_serving(struct ol_peer *peer, struct ol_access *acces
 	op->report = report_served;
 	op->request.kind = FI_RMA | kind;
 	op->request.data = access->header.access.data;
+	op->request.descriptor = 0;
 	op->remote_id = rts->id;
 	op->answers = true;
 	return op;

@@ -71,9 +71,4 @@ static inline struct ol_range ol_remote_iov_at(const struct ol_range *remote, ui
 	return (struct ol_range){remote->address + offset, remote->length - offset, remote->key};
 }
 
-/*
- * In an operation's work item: registers memory outside the baton. False if the operation has gone.
- */
-bool ol_op_register(struct ol_op *op, struct iovec memory, struct ol_reg **reg);
-
 #endif

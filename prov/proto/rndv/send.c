@@ -2,46 +2,41 @@
 #include "base/checkers.h"
 #include "proto/core/trust.h"
 #include "proto/rndv/cts.h"
+#include "proto/rndv/reg.h"
 #include "proto/rndv/rndv.h"
 
 static void reg_next_part(struct ol_work_item *work_item)
 {
 	struct ol_op *op = ol_container_of(work_item, struct ol_op, work_item);
-	struct ol_reg *reg;
+	bool registered;
 
-	if (!ol_op_register(op, op->request.local.part[op->reg_count], &reg))
+	if (!ol_op_register(op, op->request.local.part[op->reg_count], &registered))
 		return;
-	op->no_reg = !reg;
-	if (reg || ol_op_drop_regs_slow(op))
+	op->no_reg = !registered;
+	if (registered || ol_op_drop_regs_slow(op))
 		ol_sendq_wake(op->peer);
 }
 
 /* Registers the operation's memory. False while its work item is still doing so. */
 static bool reg_parts(struct ol_op *op, unsigned access)
 {
-	struct ol_link *link = op->peer->conn.link;
 	const struct ol_vector *memory = &op->request.local;
 
 	if (op->busy || !ol_list_empty(&op->work_item.node))
 		return false;
+	op->memory.access = access;
 	while (op->reg_count < memory->count && !op->no_reg) {
-		const struct iovec *part = &memory->part[op->reg_count];
-		struct ol_reg *reg =
-			link->rdma->find_reg(link, part->iov_base, part->iov_len, access);
-
-		if (!reg) {
-			op->memory.access = access;
+		if (!ol_op_find_reg(op, memory->part[op->reg_count])) {
 			op->work_item.run = reg_next_part;
 			ol_progress_defer(ol_op_progress(op), &op->work_item);
 			return false;
 		}
-		op->memory.regs[op->reg_count++] = reg;
 	}
 	return true;
 }
 
 /* Finds the keys that the peer is to use. False if there is no room now. */
-static bool open_parts(struct ol_op *op, unsigned access, uint32_t *keys)
+static bool open_parts(struct ol_op *op, unsigned access, uint64_t *keys)
 {
 	const struct ol_peer *peer = op->peer;
 	unsigned granted = 0;
@@ -62,6 +57,8 @@ static bool open_parts(struct ol_op *op, unsigned access, uint32_t *keys)
 		}
 		keys[i] = reg->needs_mw ? op->memory.mws[granted++]->key : reg->remote_key;
 	}
+	if (op->mw_count && op->memory.regs[0]->needs_mw && peer->conn.link->remote_invalidation)
+		keys[0] |= OL_KEY_INVALIDATE;
 	return true;
 }
 
@@ -71,7 +68,7 @@ bool ol_rts_send(struct ol_op *op, const void *header, size_t header_length, uns
 	struct ol_peer *peer = op->peer;
 	const struct ol_link *link = peer->conn.link;
 	const struct ol_vector *memory = &op->request.local;
-	uint32_t keys[OL_VECTOR_MAX] = {0};
+	uint64_t keys[OL_VECTOR_MAX] = {0};
 	size_t count = 0;
 
 	if (link->rdma && op->length > link->staged_max && ol_peer_may_rdma(peer)) {

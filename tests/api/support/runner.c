@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "tests/api/support/support.h"
+#include "tests/connectx/control.h"
 
 #define TESTS_MAX 512
 
@@ -109,6 +110,8 @@ void assert_code(long result, long code)
 
 static bool applies(unsigned traits, bool light)
 {
+	if ((traits & CONNECTX) && (geteuid() || access(CX_SOCKET, F_OK)))
+		return false;
 	return !(traits & (NOT_SHM << configuration.link)) && !(light && (traits & HEAVY)) &&
 	       !(traits & (configuration.engine ? CALLER : ENGINE | SILENT));
 }

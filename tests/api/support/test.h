@@ -27,6 +27,8 @@ enum {
 	NOT_UDP = 1 << 8,
 	HEAVY = 1 << 9,	   /* too slow for a sanitizer, or to run under each libfabric */
 	NO_LINK = 1 << 10, /* under both progress settings, yet this process may use no link */
+	CONNECTX =
+		1 << 11, /* only on the software ConnectX, and as root, who may lock any amount */
 	NOT_VERBS = NOT_RC | NOT_UD,
 	RC_ONLY = NOT_SHM | NOT_UD | NOT_UDP,
 	PACKETS = NOT_SHM | NOT_RC,

@@ -1,8 +1,6 @@
-#include "tests/verbs/adapter.h"
+#include "tests/verbs/mock.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -11,7 +9,6 @@
 #include "tests/verbs/rig.h"
 
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 struct mock_queue {
 	struct ibv_cq queue;
@@ -36,13 +33,12 @@ struct mock_receives {
 
 struct mock mock;
 
-struct mock_device *mock_add_device(const char *name, uint8_t link_layer)
+void mock_reset(void)
 {
-	struct mock_device *device = &mock.devices[mock.device_count++];
-
-	*device = (struct mock_device){
-		.device.transport_type = IBV_TRANSPORT_IB,
+	mock = (struct mock){
+		.device = {.name = "mock0", .transport_type = IBV_TRANSPORT_IB},
 		.limits = {.max_mr_size = UINT64_MAX,
+			   .max_qp = 1 << 17,
 			   .max_qp_wr = 32768,
 			   .max_cqe = 1 << 22,
 			   .max_qp_rd_atom = 16,
@@ -51,36 +47,9 @@ struct mock_device *mock_add_device(const char *name, uint8_t link_layer)
 			   .max_srq = 1024,
 			   .max_srq_wr = 32767,
 			   .phys_port_cnt = 1},
-		.port = {.state = IBV_PORT_ACTIVE,
-			 .active_mtu = IBV_MTU_4096,
-			 .gid_tbl_len = 8,
-			 .max_msg_sz = 1 << 30,
-			 .pkey_tbl_len = 4,
-			 .lid = link_layer == IBV_LINK_LAYER_INFINIBAND ? 7 : 0,
-			 .active_width = 2,
-			 .active_speed = 32,
-			 .link_layer = link_layer},
-		.pkeys = {0xffff},
+		.inline_max = 512,
+		.lockable = SIZE_MAX,
 	};
-	snprintf(device->device.name, sizeof(device->device.name), "%s", name);
-	if (link_layer == IBV_LINK_LAYER_INFINIBAND)
-		mock_add_gid(device, "fe80::2:c903:0:1", IBV_GID_TYPE_IB);
-	return device;
-}
-
-void mock_add_gid(struct mock_device *device, const char *text, enum ibv_gid_type type)
-{
-	struct ibv_gid_entry *entry = &device->gids[device->gid_count];
-
-	*entry = (struct ibv_gid_entry){
-		.gid_index = (uint32_t)device->gid_count++, .port_num = 1, .gid_type = type};
-	assert_int_equal(inet_pton(AF_INET6, text, entry->gid.raw), 1);
-}
-
-void mock_reset(void)
-{
-	mock = (struct mock){.inline_max = 512, .lockable = SIZE_MAX};
-	mock_add_device("mlx5_0", IBV_LINK_LAYER_INFINIBAND);
 }
 
 static void complete(struct mock_pair *pair, struct ibv_wc completion, unsigned frees)
@@ -114,7 +83,7 @@ void *mock_receive(struct mock_pair *pair, struct ibv_wc completion)
 {
 	struct mock_receives *receives = (struct mock_receives *)pair->pair.srq;
 
-	if (!receives->count || pair->fails_with || pair->attributes.qp_state < IBV_QPS_RTR)
+	if (!receives->count || pair->fails_with || pair->state < IBV_QPS_RTR)
 		return NULL;
 	const struct mock_receive *receive = &receives->posted[--receives->count];
 	completion.wr_id = receive->id;
@@ -195,11 +164,6 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 	return 0;
 }
 
-static struct mock_device *device_of(struct ibv_context *context)
-{
-	return (struct mock_device *)context->device;
-}
-
 static int release(void *object)
 {
 	free(object);
@@ -208,10 +172,9 @@ static int release(void *object)
 
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-	struct ibv_device **list = calloc(mock.device_count + 1, sizeof(struct ibv_device *));
+	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
 
-	for (size_t i = 0; i < mock.device_count; i++)
-		list[i] = &mock.devices[i].device;
+	*list = &mock.device;
 	return list;
 }
 
@@ -222,9 +185,6 @@ void ibv_free_device_list(struct ibv_device **list)
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	errno = ((struct mock_device *)device)->open_error;
-	if (errno)
-		return NULL;
 	struct ibv_context *context = malloc(sizeof(*context));
 	*context = (struct ibv_context){
 		.device = device,
@@ -252,29 +212,34 @@ enum ibv_fork_status ibv_is_fork_initialized(void)
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	*device_attr = device_of(context)->limits;
+	*device_attr = mock.limits;
 	return 0;
 }
 
 int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 		   struct _compat_ibv_port_attr *port_attr)
 {
-	memcpy(port_attr, &device_of(context)->port, sizeof(struct ibv_port_attr));
+	*(struct ibv_port_attr *)port_attr =
+		(struct ibv_port_attr){.state = IBV_PORT_ACTIVE,
+				       .active_mtu = IBV_MTU_4096,
+				       .gid_tbl_len = 1,
+				       .max_msg_sz = 1 << 30,
+				       .pkey_tbl_len = 1,
+				       .lid = 7,
+				       .link_layer = IBV_LINK_LAYER_INFINIBAND};
 	return 0;
 }
 
 ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 			     size_t max_entries, uint32_t flags, size_t entry_size)
 {
-	const struct mock_device *device = device_of(context);
-
-	memcpy(entries, device->gids, device->gid_count * entry_size);
-	return (ssize_t)device->gid_count;
+	*entries = (struct ibv_gid_entry){.gid.raw = {0xfe, 0x80, [15] = 1}, .port_num = 1};
+	return 1;
 }
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	*pkey = htons(device_of(context)->pkeys[index]);
+	*pkey = 0xffff;
 	return 0;
 }
 
@@ -293,7 +258,8 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 }
 
 /* A protection domain's handle counts its regions. */
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				unsigned access)
 {
 	assert_true(!(access & IBV_ACCESS_REMOTE_WRITE) || (access & IBV_ACCESS_LOCAL_WRITE));
 	if (length > mock.lockable - mock.locked) {
@@ -337,7 +303,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 {
 	struct mock_queue *queue = calloc(1, sizeof(*queue) + cqe * sizeof(queue->entries[0]));
 
-	assert_true(cqe <= device_of(context)->limits.max_cqe);
+	assert_true(cqe <= mock.limits.max_cqe);
 	queue->queue.context = context;
 	queue->queue.cqe = cqe;
 	return &queue->queue;
@@ -352,7 +318,7 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
 {
 	const uint32_t capacity = srq_init_attr->attr.max_wr;
 
-	assert_true((int)capacity <= device_of(pd->context)->limits.max_srq_wr);
+	assert_true((int)capacity <= mock.limits.max_srq_wr);
 	struct mock_receives *receives =
 		calloc(1, sizeof(*receives) + capacity * sizeof(receives->posted[0]));
 	receives->queue.context = pd->context;
@@ -372,8 +338,7 @@ int ibv_destroy_srq(struct ibv_srq *srq)
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
-	assert_true((int)++mock.handles <= device_of(pd->context)->limits.max_ah);
-	mock.path = *attr;
+	assert_true((int)++mock.handles <= mock.limits.max_ah);
 	return calloc(1, sizeof(struct ibv_ah));
 }
 
@@ -387,7 +352,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 {
 	static uint32_t number = 100;
 
-	assert_true((int)qp_init_attr->cap.max_send_wr <= device_of(pd->context)->limits.max_qp_wr);
+	assert_true((int)qp_init_attr->cap.max_send_wr <= mock.limits.max_qp_wr);
 	if (qp_init_attr->cap.max_inline_data > mock.inline_max) {
 		errno = EINVAL;
 		return NULL;
@@ -417,7 +382,6 @@ static void discard_completions(const struct mock_pair *pair)
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
 	struct mock_pair *pair = (struct mock_pair *)qp;
-	const uint16_t pkey_index = pair->attributes.pkey_index;
 
 	if (attr->qp_state == IBV_QPS_ERR) {
 		pair->fails_with = IBV_WC_WR_FLUSH_ERR;
@@ -428,11 +392,9 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 		pair->fails_with = IBV_WC_SUCCESS;
 		pair->freed = pair->executed = pair->posted;
 	} else {
-		assert_int_equal(attr->qp_state, pair->attributes.qp_state + 1);
+		assert_int_equal(attr->qp_state, pair->state + 1);
 	}
-	pair->attributes = *attr;
-	if (!(attr_mask & IBV_QP_PKEY_INDEX))
-		pair->attributes.pkey_index = pkey_index;
+	pair->state = attr->qp_state;
 	return 0;
 }
 

@@ -111,6 +111,7 @@ TEST(another_wire_version_is_named, ALONE | NOT_VERBS | NOT_SHM)
 	char packet[OL_CM_MSG_MAX + 64];
 	struct sockaddr_in address;
 	struct ol_cm_msg heard;
+	char cause[32];
 
 	setenv("FI_ONLOAD_JOB_KEY", SECRET, 1);
 	PAIR(a, c);
@@ -139,7 +140,8 @@ TEST(another_wire_version_is_named, ALONE | NOT_VERBS | NOT_SHM)
 		}
 	}
 	assert_int_equal(heard.refusal, OL_REFUSE_VERSION);
-	assert_refused(a, FI_ECONNREFUSED, "wire version 3");
+	snprintf(cause, sizeof(cause), "wire version %u,", OL_WIRE_VERSION + 1);
+	assert_refused(a, FI_ECONNREFUSED, cause);
 	HERE(exchange(c, a, LARGE));
 	close(mock.socket);
 }

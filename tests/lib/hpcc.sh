@@ -16,7 +16,7 @@ hpcc_passed() {
 		MPIRandomAccess_LCG_Errors=0 PTRANS_residual=0 'MPIFFT_maxErr=[0-9.]+e-1[3-9]'; do
 		contains "^$line\$" "$results" || return
 	done
-	contains '^\|\|Ax-b\|\|.*PASSED' "$results" && lacks 'FAILED|\(failed\)' "$results"
+	contains '^\|\|Ax-b\|\|.*PASSED' "$results" && lacks 'FAILED|\(failed\)' cat <<<"$results"
 }
 
 # hpcc_over LINK RANKS ORDER

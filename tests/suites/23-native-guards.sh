@@ -38,7 +38,7 @@ fi
 
 check "the plugin imports nothing that ends a process or handles signals" lacks \
 	' (_?_?exit|_Exit|quick_exit|abort|__assert\w*|v?errx?|error|raise|kill|sigaction|\w*signal|sodium_init|randombytes\w*)(@|$)' \
-	"$(nm -D --undefined-only "$ONLOAD_PREFIX/lib/libfabric/libonload-fi.so" || echo ' abort')"
+	nm -D --undefined-only "$ONLOAD_PREFIX/lib/libfabric/libonload-fi.so"
 
 key=a-key-that-must-stay-unseen
 
@@ -46,7 +46,7 @@ key=a-key-that-must-stay-unseen
 keeps_secret() {
 	local output
 	output=$(FI_ONLOAD_JOB_KEY=$key FI_LOG_LEVEL=debug FI_ONLOAD_REPORT=yes "${@:2}" 2>&1)
-	contains "$1" "$output" && lacks "$key" "$output"
+	contains "$1" "$output" && lacks "$key" cat <<<"$output"
 }
 
 check "fi_info does not show the job key" keeps_secret 'prov_name: onload' fi_info -p onload -v

@@ -57,7 +57,6 @@ static int close_cache(void **state)
 	return mock.locked != 0;
 }
 
-/* Returns the key, which is new for each registration. */
 /* As the rc link does, in a work item. */
 static void drop(struct ol_reg *reg)
 {
@@ -65,6 +64,7 @@ static void drop(struct ol_reg *reg)
 		ol_mr_cache_purge();
 }
 
+/* Returns the key, which is new for each registration. */
 static uint32_t use_as(struct ibv_pd *domain, const char *start, size_t length, unsigned access)
 {
 	await(ol_uffd_settled());
@@ -214,13 +214,15 @@ static void watching_a_part_leaves_the_mapping_whole(void **state)
 
 static void bytes_and_entries_are_bounded(void **state)
 {
-	const uint32_t favourite = use(memory, UNIT);
+	const size_t page = (size_t)getpagesize();
+	const uint32_t favourite = use(memory, page);
 
-	for (size_t i = 1; i < OL_MR_CACHE_ENTRIES + 100; i++) {
-		use(memory + i * UNIT, UNIT);
-		assert_int_equal(use(memory, UNIT), favourite);
+	/* With gaps between them, so that none are merged. */
+	for (size_t i = 1; i < ol_min(OL_MR_CACHE_ENTRIES + 100, LIMIT / page); i++) {
+		use(memory + 2 * i * page, page);
+		assert_int_equal(use(memory, page), favourite);
 	}
-	assert_int_equal(mock.locked, OL_MR_CACHE_ENTRIES * UNIT);
+	assert_int_equal(mock.locked, ol_min(OL_MR_CACHE_ENTRIES * page, LIMIT));
 	use(memory + LIMIT, LIMIT - UNIT);
 	assert_int_equal(mock.locked, LIMIT);
 	use(memory, 2 * LIMIT);

@@ -35,7 +35,8 @@ static int open_device(void **state)
 	connectx("add mlx5_0 %s", *state ? (const char *)*state : "");
 	rig = rig_open();
 	cq = ibv_create_cq(rig->device->context, 1024, NULL, NULL, 0);
-	srq = ibv_create_srq(rig->device->pd, &(struct ibv_srq_init_attr){.attr = {63, 1}});
+	srq = ibv_create_srq(rig->device->pd,
+			     &(struct ibv_srq_init_attr){.attr = {.max_wr = 63, .max_sge = 1}});
 	for (size_t i = 0; i < sizeof(data); i++)
 		data[i] = (char)(i + 1);
 	connectx("set mlx5_0 hold");

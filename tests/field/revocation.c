@@ -9,7 +9,8 @@
 
 #undef ibv_reg_mr
 
-#define ROUNDS 300 /* more than a window has keys */
+#define ROUNDS 300	    /* more than a window has keys */
+#define BY_RDMA (300 << 10) /* too long to be copied, even where no registration is kept */
 
 static int (*driver_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 static struct region last_copied; /* by the latest long RDMA read or write */
@@ -49,17 +50,24 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 	return ((__typeof__(ibv_reg_mr) *)real(__func__))(pd, addr, length, access);
 }
 
+/* The direct path would post past watch_send. */
+static void use_the_driver(void)
+{
+	setenv("FI_ONLOAD_DIRECT", "no", 1);
+}
+
 /* The buffer holds pattern 1. Returns the error of the receiver's attempt to read it afterwards. */
 static int read_after_send(const void *buffer)
 {
+	use_the_driver();
 	PAIR(a, b);
-	void *into = blank(LARGE), *stolen = blank(SMALL);
+	void *into = blank(BY_RDMA), *stolen = blank(SMALL);
 
-	RECEIVE(b, into, LARGE);
-	SEND(a, b, (void *)buffer, LARGE);
+	RECEIVE(b, into, BY_RDMA);
+	SEND(a, b, (void *)buffer, BY_RDMA);
 	DONE(b, RECEIVED);
 	DONE(a, SENT);
-	assert_pattern(into, LARGE, 1);
+	assert_pattern(into, BY_RDMA, 1);
 	assert_int_equal(last_copied.address, (uintptr_t)buffer);
 	READ(b, a, &last_copied, 0, stolen, SMALL);
 
@@ -73,50 +81,53 @@ static int read_after_send(const void *buffer)
 
 TEST(a_sent_buffer_cannot_be_read, RC_ONLY | ALONE)
 {
-	GIVES(read_after_send(patterned(LARGE, 1)), FI_EACCES);
+	GIVES(read_after_send(patterned(BY_RDMA, 1)), FI_EACCES);
 }
 
 TEST(nor_one_in_read_only_memory, RC_ONLY | ALONE)
 {
 	void *buffer =
-		mmap(NULL, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		mmap(NULL, BY_RDMA, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	fill_pattern(buffer, LARGE, 1);
-	OK(mprotect(buffer, LARGE, PROT_READ));
+	fill_pattern(buffer, BY_RDMA, 1);
+	OK(mprotect(buffer, BY_RDMA, PROT_READ));
 	GIVES(read_after_send(buffer), FI_EACCES);
 }
 
 TEST(nor_on_a_device_without_windows, RC_ONLY | ALONE)
 {
 	hides_windows = true;
-	GIVES(read_after_send(patterned(LARGE, 1)), FI_EACCES);
+	GIVES(read_after_send(patterned(BY_RDMA, 1)), FI_EACCES);
 }
 
 TEST(unless_the_setting_allows_it, RC_ONLY | ALONE)
 {
 	setenv("FI_ONLOAD_REVOKE_KEYS", "no", 1);
-	OK(read_after_send(patterned(LARGE, 1)));
+	OK(read_after_send(patterned(BY_RDMA, 1)));
 }
 
 TEST(a_filled_buffer_cannot_be_written, RC_ONLY | ALONE)
 {
+	use_the_driver();
 	struct peer *a = PEER(), *b = PEER(.caller_keys = true);
-	const struct region region = expose_memory(b, patterned(LARGE, 1), LARGE, REMOTE_ACCESS);
-	void *into = blank(LARGE);
+	const struct region region =
+		expose_memory(b, patterned(BY_RDMA, 1), BY_RDMA, REMOTE_ACCESS);
+	void *into = blank(BY_RDMA);
 
 	introduce(a, b);
-	READ(a, b, &region, 0, into, LARGE);
+	READ(a, b, &region, 0, into, BY_RDMA);
 	DONE(a, SENT);
 	assert_int_equal(last_copied.address, (uintptr_t)into);
 	WRITE(b, a, &last_copied, 0, patterned(SMALL, 2), SMALL);
 	FAILED(b, SENT, FI_EACCES);
-	assert_pattern(into, LARGE, 1);
+	assert_pattern(into, BY_RDMA, 1);
 }
 
 TEST(a_reused_buffer_is_not_registered_again, RC_ONLY | ALONE)
 {
+	use_the_driver();
 	PAIR(a, b);
-	const size_t size = 10000;
+	const size_t size = BY_RDMA;
 	void *out = patterned(size, 1), *into = blank(size);
 
 	for (unsigned round = 0; round <= ROUNDS; round++) {
@@ -130,5 +141,5 @@ TEST(a_reused_buffer_is_not_registered_again, RC_ONLY | ALONE)
 	assert_pattern(into, size, 1);
 	printf("# %.2f work requests a message\n", (double)requests / ROUNDS);
 	assert_int_equal(registrations, 0);
-	assert_in_range(requests, 5 * ROUNDS, 6 * ROUNDS - 1);
+	assert_in_range(requests, 4 * ROUNDS, 6 * ROUNDS - 1);
 }

@@ -11,7 +11,7 @@ across() {
 }
 
 chooses_links() {
-	across 2 --largest 70000 && used_links job.log 4 shm rc
+	MPIR_CVAR_NOLOCAL=1 across 2 --largest 70000 && used_links job.log 4 shm rc
 }
 
 survives_loss() {

@@ -24,36 +24,66 @@
 #define PSN_MASK 0xffffffU
 
 /* docs/connectx.md describes each of these, with its default. */
-#define SETTINGS(X)                                                                                \
-	X(roce, 0)                                                                                 \
-	X(iwarp, 0)                                                                                \
-	X(state, IBV_PORT_ACTIVE)                                                                  \
-	X(lid, 0)                                                                                  \
-	X(mtu, 4096)                                                                               \
-	X(speed, 64)                                                                               \
-	X(numa, 0)                                                                                 \
-	X(grh, 0)                                                                                  \
-	X(fabric, 0)                                                                               \
-	X(tclass, 0) X(management, 0) X(vendor, 0x2c9) X(denied, 0) X(max_qp, 131072)              \
-		X(max_qp_wr, 32768) X(max_cqe, 4194303) X(max_srq, 1 << 23) X(max_srq_wr, 32767)   \
-			X(max_ah, 1 << 30) X(max_reads, 16) X(max_mw, 1 << 24) X(mw_refused, 0)    \
-				X(bind_fails, 0) X(send_inv_fails, 0) X(scatter_fails, 0)          \
-					X(arp_timeouts, 0) X(flush_ms, 0) X(loss_out, 0)           \
-						X(loss_in, 0) X(rate, 0) X(hold, 0) X(fatal, 0)    \
-							X(any_memlock, 0)
-#define COUNTERS(X)                                                                                \
-	X(opens)                                                                                   \
-	X(requests)                                                                                \
-	X(blocks)                                                                                  \
-	X(reads)                                                                                   \
-	X(writes)                                                                                  \
-	X(binds)                                                                                   \
-	X(invalidations)                                                                           \
-	X(remote_invalidations)                                                                    \
-	X(receives)                                                                                \
-	X(completions) X(scattered) X(rnr) X(dropped) X(bytes) X(registrations) X(regions)         \
-		X(relaxed) X(locked) X(queue_pairs) X(queue_pair_bytes) X(handles) X(last_sl)      \
-			X(last_tclass)
+/* clang-format off */
+#define SETTINGS(X) \
+	X(roce, 0) \
+	X(iwarp, 0) \
+	X(state, IBV_PORT_ACTIVE) \
+	X(lid, 0) \
+	X(mtu, 4096) \
+	X(speed, 64) \
+	X(numa, 0) \
+	X(grh, 0) \
+	X(fabric, 0) \
+	X(tclass, 0) \
+	X(management, 0) \
+	X(vendor, 0x2c9) \
+	X(denied, 0) \
+	X(max_qp, 131072) \
+	X(max_qp_wr, 32768) \
+	X(max_cqe, 4194303) \
+	X(max_srq, 1 << 23) \
+	X(max_srq_wr, 32767) \
+	X(max_ah, 1 << 30) \
+	X(max_reads, 16) \
+	X(max_mw, 1 << 24) \
+	X(mw_refused, 0) \
+	X(bind_fails, 0) \
+	X(send_inv_fails, 0) \
+	X(scatter_fails, 0) \
+	X(arp_timeouts, 0) \
+	X(flush_ms, 0) \
+	X(loss_out, 0) \
+	X(loss_in, 0) \
+	X(rate, 0) \
+	X(hold, 0) \
+	X(fatal, 0) \
+	X(any_memlock, 0)
+#define COUNTERS(X) \
+	X(opens) \
+	X(requests) \
+	X(blocks) \
+	X(reads) \
+	X(writes) \
+	X(binds) \
+	X(invalidations) \
+	X(remote_invalidations) \
+	X(receives) \
+	X(completions) \
+	X(scattered) \
+	X(rnr) \
+	X(dropped) \
+	X(bytes) \
+	X(registrations) \
+	X(regions) \
+	X(relaxed) \
+	X(locked) \
+	X(queue_pairs) \
+	X(queue_pair_bytes) \
+	X(handles) \
+	X(last_sl) \
+	X(last_tclass)
+/* clang-format on */
 
 #define SETTING_FIELD(name, value) uint64_t name;
 #define COUNTER_FIELD(name) uint64_t name;

@@ -87,7 +87,7 @@ uint32_t object_free(struct object *object)
 	context->locked -= object->locked;
 	context->device->count.locked -= object->locked;
 	ol_list_remove(&object->node);
-	HASH_DEL(objects, object);
+	HASH_DEL(objects, object); /* NOLINT(clang-analyzer-core.NullDereference): it is in there */
 	free(object);
 	return events;
 }

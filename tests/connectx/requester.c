@@ -483,6 +483,7 @@ static void flush(struct qp *qp)
 		request->syndrome = MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
 		complete(qp, request);
 	}
+	ol_list_init(&qp->requests);
 	if (qp->flush_at)
 		responder_flush(qp);
 	qp->flush_at = 0;

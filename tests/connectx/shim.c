@@ -138,6 +138,7 @@ static int run_method(int fd, struct ib_uverbs_ioctl_hdr *header)
 	return error;
 }
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 HOOK int ioctl(int fd, unsigned long request, ...)
 {
 	va_list arguments;
@@ -264,3 +265,4 @@ HOOK enum ibv_fork_status ibv_is_fork_initialized(void)
 {
 	return IBV_FORK_UNNEEDED;
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -20,6 +20,7 @@ fake_launcher() {
 	chmod +x fake/mpirun
 }
 
+# shellcheck disable=SC2120 # `lacks` passes it arguments.
 evaluated() {
 	eval "$(onload-run --env "$@")" && env
 }

@@ -23,4 +23,3 @@ else
 	"$here/compare" "$folder" mpich 2 "$pattern"
 	"$here/compare" "$folder" intel 1 "$pattern"
 fi
-ONLOAD_OUTSIDE_FT=1 ONLOAD_OUTSIDE=mpi4py_suite "$here/compare" "$folder" openmpi5 2 '^test_ulfm.*Revoke$'

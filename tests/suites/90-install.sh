@@ -58,6 +58,7 @@ configure_with() {
 
 # pkg_config_without MODULE: the path of a pkg-config that does not know it.
 pkg_config_without() {
+	# shellcheck disable=SC2016 # The script expands them.
 	printf '#!/bin/sh\nexec pkg-config $(echo "$@" | sed s/%s/absent/)\n' "$1" |
 		install /dev/stdin "$scratch/pkg-config" && echo "$scratch/pkg-config"
 }

@@ -16,11 +16,11 @@ int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
 {
 	const bool only_plain_rma =
 		!(endpoint->caps & (FI_MSG | FI_TAGGED | FI_ATOMIC | FI_RMA_EVENT));
-	const unsigned usual = endpoint->proto->options.datagram ? OL_DATAGRAM
-			       : endpoint->order		 ? OL_IN_ORDER
-								 : OL_EXACTLY_ONCE;
-	const unsigned least =
-		usual == OL_EXACTLY_ONCE && only_plain_rma ? OL_AT_LEAST_ONCE : usual;
+	/* Replay needs order, so even an endpoint that promises none gets it by default. */
+	const unsigned usual = endpoint->proto->options.datagram ? OL_DATAGRAM : OL_IN_ORDER;
+	const unsigned least = endpoint->proto->options.datagram || endpoint->order ? usual
+			       : only_plain_rma ? OL_AT_LEAST_ONCE
+						: OL_EXACTLY_ONCE;
 	struct ol_pipeline_config config;
 	const int error = ol_pipeline_config_make(&config, text, usual, least, reason);
 

@@ -290,7 +290,7 @@ static int answer(uint32_t version, const char *node, const char *service, uint6
 		return ol_fail(FI_ENODATA, "domain_attr->data_progress asks for FI_PROGRESS_AUTO, "
 					   "which FI_ONLOAD_PROGRESS=caller rules out");
 	if (ol_route_find(&settings, node, service, flags, hints, &route, &reason)) {
-		if (settings.iface[0] && !node && !service)
+		if (settings.iface_count && !node && !service)
 			ol_alert("%s", reason.text);
 		else
 			ol_warn("%s", reason.text);

@@ -75,6 +75,17 @@ void ol_alert(const char *format, ...)
 	errno = saved_errno;
 }
 
+void ol_notice(const char *format, ...)
+{
+	char text[OL_LINE_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	fprintf(stderr, "onload: %s\n", text);
+}
+
 void ol_startup_begin(struct ol_startup *startup)
 {
 	*startup = (struct ol_startup){0};

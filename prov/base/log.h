@@ -25,6 +25,9 @@ OL_COLD OL_PRINTF(4, 5) void ol_log(enum fi_log_level level, const char *functio
 /* For what a user must see whatever the log level: goes to stderr, each text once a process. */
 OL_COLD OL_PRINTF(1, 2) void ol_alert(const char *format, ...);
 
+/* Likewise, for an event that may happen again. The caller sees to it that it is rare. */
+OL_COLD OL_PRINTF(1, 2) void ol_notice(const char *format, ...);
+
 /* Whether an errno value means that memory or descriptors have run out. */
 bool ol_ran_out(int error);
 

@@ -20,12 +20,10 @@ static const struct ol_settings defaults = {
 	.links = {OL_LINK_SHM, OL_LINK_RC, OL_LINK_UD, OL_LINK_UDP},
 	.link_count = OL_LINK_KINDS,
 	.engine = true,
-	.device_port = OL_UNSET,
-	.gid_index = OL_UNSET,
 	.service_level = OL_UNSET,
 	.pkey = OL_UNSET,
 	.traffic_class = OL_UNSET,
-	.peer_timeout = 30 * OL_SECOND,
+	.peer_timeout = 900 * OL_SECOND,
 	.unexpected_bytes = 64 * OL_MIB,
 	.unexpected_count = 1000000,
 	.queue_pairs = SIZE_MAX,
@@ -95,7 +93,12 @@ static bool read_pipeline(struct ol_settings *settings, char *text)
 
 static bool read_iface(struct ol_settings *settings, char *text)
 {
-	return copy_text(settings->iface, sizeof(settings->iface), text);
+	while (text)
+		if (settings->iface_count == OL_RAILS_MAX ||
+		    !copy_text(settings->ifaces[settings->iface_count++], sizeof(*settings->ifaces),
+			       ol_trim(strsep(&text, ","))))
+			return false;
+	return true;
 }
 
 static bool read_ports(struct ol_settings *settings, char *text)
@@ -110,14 +113,25 @@ static bool read_ports(struct ol_settings *settings, char *text)
 	return true;
 }
 
-static bool read_device(struct ol_settings *settings, char *text)
+static bool read_device_choice(struct ol_device_choice *choice, char *text)
 {
 	const char *name = ol_trim(strsep(&text, ":"));
 	const char *port = strsep(&text, ":");
 
-	return copy_text(settings->device, sizeof(settings->device), name) &&
-	       (!port || parse_int(port, 1, UINT8_MAX, &settings->device_port)) &&
-	       (!text || parse_int(text, 0, UINT8_MAX, &settings->gid_index));
+	choice->port = choice->gid_index = OL_UNSET;
+	return copy_text(choice->name, sizeof(choice->name), name) &&
+	       (!port || parse_int(port, 1, UINT8_MAX, &choice->port)) &&
+	       (!text || parse_int(text, 0, UINT8_MAX, &choice->gid_index));
+}
+
+static bool read_device(struct ol_settings *settings, char *text)
+{
+	while (text)
+		if (settings->device_count == OL_RAILS_MAX ||
+		    !read_device_choice(&settings->devices[settings->device_count++],
+					strsep(&text, ",")))
+			return false;
+	return true;
 }
 
 static bool read_service_level(struct ol_settings *settings, char *text)
@@ -197,18 +211,20 @@ static const struct setting {
 	{"cores", read_cores, "Dedicated onload cores", "a CPU list such as 0-3,8", "none"},
 	{"pipeline", read_pipeline, "Protocol stages",
 	 "an assembly's name or a list of stages, of at most 255 characters", "derived"},
-	{"iface", read_iface, "IP interface", "a name or a subnet such as 10.1.0.0/16",
-	 "the best one that is up"},
+	{"iface", read_iface, "IP interfaces",
+	 "up to 4 names or subnets such as 10.1.0.0/16, with commas",
+	 "the best one that is up, and its equals"},
 	{"ports", read_ports, "UDP ports", "a range such as 7000-7999, within 1-65535", "any"},
-	{"device", read_device, "RDMA device", "device[:port[:gid]], such as mlx5_0:1:3",
-	 "the fastest active port"},
+	{"device", read_device, "RDMA ports",
+	 "up to 4 of device[:port[:gid]], such as mlx5_0:1:3, with commas",
+	 "the fastest active ports nearby"},
 	{"sl", read_service_level, "InfiniBand service level", "a number from 0 to 15", "0"},
 	{"pkey", read_pkey, "InfiniBand partition key", "a 16-bit key such as 0x8001",
 	 "the port's first with full membership"},
 	{"tclass", read_traffic_class, "RoCE traffic class", "a number from 0 to 255",
 	 "the port's own, or 106 on RoCE v2"},
-	{"peer_timeout", read_peer_timeout, "Silence after which a peer is declared dead",
-	 "seconds, at least 0.1", "30"},
+	{"peer_timeout", read_peer_timeout, "How long a peer may be silent on every path",
+	 "seconds, at least 0.1", "900"},
 	{"unexpected_bytes", read_unexpected_bytes,
 	 "Payload that an endpoint keeps for messages with no receive yet",
 	 "a size such as 4096, 64k or 1 GiB", "64 MiB"},
@@ -356,5 +372,5 @@ void ol_settings_check_names(void)
 bool ol_settings_require(const struct ol_settings *settings, enum ol_link_kind link)
 {
 	return (settings->links_given && ol_settings_allow(settings, link)) ||
-	       (link == OL_LINK_UDP && (*settings->iface || settings->port_low));
+	       (link == OL_LINK_UDP && (settings->iface_count || settings->port_low));
 }

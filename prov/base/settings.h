@@ -19,6 +19,14 @@ extern const char *const ol_link_names[OL_LINK_KINDS];
 
 #define OL_UNSET (-1)
 #define OL_PIPELINE_TEXT_MAX 256
+#define OL_RAILS_MAX 4 /* of adapter ports, and of IP interfaces */
+
+/* One item of FI_ONLOAD_DEVICE. The numbers may be OL_UNSET. */
+struct ol_device_choice {
+	char name[64];
+	int port;
+	int gid_index;
+};
 
 struct ol_settings {
 	enum ol_link_kind links[OL_LINK_KINDS]; /* allowed, best first */
@@ -27,13 +35,13 @@ struct ol_settings {
 	bool engine;
 	cpu_set_t cores;		     /* empty: no dedicated onload cores */
 	char pipeline[OL_PIPELINE_TEXT_MAX]; /* empty: derived; stage/ parses it */
-	char iface[64];			     /* empty: chosen; link/udp parses it */
+	char ifaces[OL_RAILS_MAX][64];	     /* link/udp parses them */
+	unsigned iface_count;		     /* 0: chosen */
 	uint16_t port_low;		     /* both 0: any port */
 	uint16_t port_high;
-	char device[64]; /* empty: the nearest */
-	int device_port; /* this and the next four may be OL_UNSET */
-	int gid_index;
-	int service_level;
+	struct ol_device_choice devices[OL_RAILS_MAX];
+	unsigned device_count; /* 0: the nearest */
+	int service_level;     /* this and the next two may be OL_UNSET */
 	int pkey;
 	int traffic_class;
 	uint64_t peer_timeout; /* nanoseconds */

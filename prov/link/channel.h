@@ -31,6 +31,9 @@ enum {
 /* The protocols need channels that take a frame of this size. */
 #define OL_FRAME_MIN (8 * OL_KIB + 128)
 
+/* A reliable link that does not pace itself lets so many bytes of any room be read. */
+#define OL_ROOM_MIN 44
+
 #define OL_LEND_MARGIN 8
 
 struct ol_channel {

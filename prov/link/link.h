@@ -1,7 +1,7 @@
 /*
- * A link is one way for an endpoint to reach peers. It makes a channel for each, and may also carry
- * CM messages and offer RDMA or CMA. It adds its own pollers and descriptors to the domain. Unless
- * a function says otherwise, its caller holds the baton.
+ * A link is one way for an endpoint to reach peers, on one rail. It makes a channel for each, and
+ * may also carry CM messages and offer RDMA or CMA. It adds its own pollers and descriptors to the
+ * domain. Unless a function says otherwise, its caller holds the baton.
  */
 #ifndef OL_LINK_LINK_H
 #define OL_LINK_LINK_H
@@ -10,17 +10,20 @@
 #include "engine/progress.h"
 #include "link/channel.h"
 #include "link/cma.h"
-#include "link/name.h"
+#include "link/rail.h"
 #include "link/rdma.h"
 #include "stats/layout.h"
 
-#define OL_CM_MSG_MAX 384 /* bytes of a handshake message */
+#define OL_CM_MSG_MAX 512 /* bytes of a handshake message */
 #define OL_CONN_FDS 2
+#define OL_FRAGMENTS_MAX (64 * OL_KIB) /* no link has a greater `fragments_max` */
 
 struct ol_link;
 
 enum {
 	OL_CONN_NO_RDMA = 1 << 0, /* the sender's adapter refuses RDMA, until `permit` */
+	OL_CONN_REPLACEABLE =
+		1 << 1, /* another channel can carry on, so this one may give up early */
 };
 
 /* Connection parameters: what one end of a channel tells the other in the handshake. */
@@ -60,6 +63,12 @@ struct ol_link_host {
 	bool closing;  /* nothing more will be sent */
 	bool datagram; /* an FI_EP_DGRAM endpoint, whose frames are never segmented */
 	struct ol_name name; /* links fill in their parts as they open, udp first */
+	struct ol_rails rails;
+	/*
+	 * Optional: the rail of this link, which carries CM messages, has gone down, come up or got
+	 * another address. `cause` is NULL if its channels may still work.
+	 */
+	void (*rail_changed)(struct ol_link_host *host, struct ol_link *link, const char *cause);
 	/* A handshake message came, unchecked. `fds` may be NULL; if not, the callee owns them. */
 	void (*cm_msg_arrived)(struct ol_link_host *host, struct ol_link *link, const void *message,
 			       size_t length, const struct ol_conn_fds *fds);
@@ -77,6 +86,9 @@ struct ol_link_ops {
 	 */
 	int (*send_cm_msg)(struct ol_link *link, const struct ol_name *to, const void *message,
 			   size_t length, const struct ol_conn_fds *fds);
+
+	/* Optional: false if a CM message to this name is sure not to arrive over this rail. */
+	bool (*leads_to)(const struct ol_link *link, const struct ol_name *to);
 
 	/* Whether a new channel to this peer could be made now. */
 	bool (*reaches)(const struct ol_link *link, const struct ol_name *peer);
@@ -132,11 +144,29 @@ struct ol_link {
 	const struct ol_rdma_ops *rdma; /* NULL if it has none */
 	const struct ol_cma_ops *cma;	/* likewise */
 	struct ol_link_host *host;
+	struct ol_link *cm_link; /* the one that carries CM messages on the same rail */
 	enum ol_link_kind kind;
+	uint8_t rail;
+	bool serves_regions; /* its device is the one with which regions are registered */
 	struct ol_link_attr attr;
 	size_t rdma_max;	  /* bytes in one request */
 	size_t staged_max;	  /* bytes in a request with no registration */
 	bool remote_invalidation; /* a peer's frame may invalidate this side's memory windows */
 };
+
+/* Not for a local link. */
+static inline enum ol_rail_family ol_link_family(const struct ol_link *link)
+{
+	return link->attr.by_ip ? OL_RAIL_IP : OL_RAIL_FABRIC;
+}
+
+/* Where a rail's name and counters are published. */
+static inline struct ol_stats_rail *ol_host_rail_stats(const struct ol_link_host *host,
+						       enum ol_rail_family family, unsigned rail)
+{
+	return &host->stats->rails[family * OL_RAILS_MAX + rail];
+}
+
+_Static_assert(OL_STATS_RAILS == OL_RAIL_FAMILIES * OL_RAILS_MAX, "each rail has its counters");
 
 #endif

@@ -7,16 +7,28 @@
 /* What the links need from outside the endpoint. */
 struct ol_link_resources {
 	const union ol_sockaddr *address; /* AF_UNSPEC if the host has no IP address */
-	struct ol_device *device;	  /* NULL without one */
+	struct ol_device *const *devices; /* one for each rail; NULL where there is none */
+};
+
+/* By kind and rail; NULL where the endpoint goes without. */
+struct ol_links {
+	struct ol_link *of[OL_LINK_KINDS][OL_RAILS_MAX];
 };
 
 /*
- * Fills `links`, by kind, leaving NULL where the endpoint goes without. A link that the user has
- * asked for must open; of the default list, any one will do. Close them after a failure too.
+ * A link that the user has asked for must open on its first rail; of the default list, any one will
+ * do. Close them after a failure too.
  */
 int ol_links_open(struct ol_link_host *host, const struct ol_link_resources *resources,
-		  struct ol_link *links[OL_LINK_KINDS]);
-void ol_links_close(struct ol_link *const links[OL_LINK_KINDS]);
+		  struct ol_links *links);
+void ol_links_close(struct ol_links *links);
+
+/* These two replace a rail's device. The links that are closed have no channel left. */
+void ol_links_close_device(struct ol_links *links, unsigned rail);
+void ol_links_open_device(struct ol_link_host *host, struct ol_device *device, unsigned rail,
+			  struct ol_links *links);
+
+const struct ol_link_attr *ol_link_attr_of(enum ol_link_kind kind);
 
 /* Whether the settings allow a link that uses an RDMA device. */
 bool ol_links_want_device(const struct ol_settings *settings);

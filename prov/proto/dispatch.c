@@ -8,6 +8,7 @@
 #include "proto/msg/message.h"
 #include "proto/rma/rma.h"
 #include "proto/rndv/cma.h"
+#include "proto/rndv/stripe.h"
 
 static void on_done(struct ol_peer *peer, const struct ol_wire_control *control)
 {
@@ -41,12 +42,21 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	} else if (control.header.type == OL_FLOW) {
 		ol_flow_arrive(peer, &control);
 	} else if (control.header.type == OL_PERMIT) {
-		ol_trust_take_native_keys(peer, control.value);
+		if (control.header.id == peer->conn.remote_token)
+			ol_trust_take_native_keys(peer, control.value);
 	} else if (control.header.type == OL_BYE) {
 		ol_delivery_acknowledge(peer, control.value);
 		peer->gone = peer->said_goodbye = true;
 		ol_conn_fail(&peer->conn, FI_ENOTCONN, "it has closed its endpoint");
 	}
+}
+
+static void piece_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	if (peer->parent)
+		ol_piece_arrive(peer, frame, length);
+	else
+		ol_conn_reject(&peer->conn, "a request for a piece outside a lane");
 }
 
 static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, size_t) = {
@@ -67,6 +77,8 @@ static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, si
 	[OL_PERMIT] = control_arrive,
 	[OL_MESSAGE_FIRST] = ol_fragment_first_arrive,
 	[OL_MESSAGE_NEXT] = ol_fragment_next_arrive,
+	[OL_READ_RTS] = ol_read_rts_arrive,
+	[OL_PIECE] = piece_arrive,
 };
 
 OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame, size_t length)
@@ -92,9 +104,11 @@ static OL_NOINLINE void deliver_unready(struct ol_peer *peer, unsigned type, con
 	 * A failing connection's last frames are still delivered: they may be a dead process's last
 	 * messages.
 	 */
-	if (peer->conn.state == OL_CONN_READY ||
+	if (peer->conn.state == OL_CONN_READY || peer->conn.state == OL_CONN_BROKEN ||
 	    (peer->conn.state == OL_CONN_FAILING && !peer->conn.discards))
 		deliver_other(peer, type, frame, length);
+	else if (peer->session.replays)
+		ol_conn_reject(&peer->conn, "a frame before the handshake had ended");
 }
 
 void ol_peer_deliver(void *owner, const void *frame, size_t length)
@@ -110,4 +124,21 @@ void ol_peer_deliver(void *owner, const void *frame, size_t length)
 		ol_message_arrive(peer, frame, length);
 	else
 		deliver_other(peer, type, frame, length);
+}
+
+void ol_lane_deliver(void *owner, const void *frame, size_t length)
+{
+	const unsigned carried =
+		1U << OL_PIECE | 1U << OL_DATA | 1U << OL_DONE | 1U << OL_PING | 1U << OL_PONG;
+	const unsigned type = length ? *(const uint8_t *)frame : OL_FRAME_TYPES;
+	struct ol_peer *lane = owner;
+
+	if (type >= OL_FRAME_TYPES || !(carried & 1U << type)) {
+		ol_conn_reject(&lane->conn, "a frame that no lane carries");
+		return;
+	}
+	ol_peer_deliver(lane, frame, length);
+	/* Its owner may give it up unheard, and the stages would then resend the answer for ever.
+	 */
+	ol_keepalive_watch(&lane->conn);
 }

@@ -6,5 +6,6 @@
 
 /* A channel's `deliver`; the owner is the peer. */
 void ol_peer_deliver(void *owner, const void *frame, size_t length);
+void ol_lane_deliver(void *owner, const void *frame, size_t length);
 
 #endif

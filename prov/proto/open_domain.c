@@ -6,6 +6,7 @@
 #include "proto/cm/cm_msg.h"
 #include "proto/msg/recv_watch.h"
 #include "proto/msg/unexpected.h"
+#include "proto/reopen.h"
 #include "proto/snapshot.h"
 #include "stats/stats.h"
 
@@ -15,18 +16,27 @@ static int open_device(struct ol_proto_domain *domain)
 
 	if (!ol_links_want_device(&domain->settings))
 		return 0;
-	const int error = ol_device_open(&domain->settings, &domain->device, &reason);
+	const int error =
+		ol_devices_open(&domain->settings, domain->devices, OL_RAILS_MAX, &reason);
 
+	domain->device = domain->devices[0];
 	domain->has_adapter = error != -FI_ENODEV;
 	if (!error)
 		return 0;
-	domain->device = NULL;
 	if (ol_links_need_device(&domain->settings)) {
 		ol_alert("%s", reason.text);
 		return error;
 	}
 	ol_info("without RDMA: %s", reason.text);
 	return 0;
+}
+
+static void close_devices(struct ol_proto_domain *domain)
+{
+	if (domain->device != domain->devices[0])
+		ol_device_close(domain->device);
+	for (unsigned rail = 0; rail < OL_RAILS_MAX && domain->devices[rail]; rail++)
+		ol_device_close(domain->devices[rail]);
 }
 
 static void waiting(struct ol_progress *progress)
@@ -56,6 +66,7 @@ int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_setting
 	ol_list_init(&domain->eps);
 	ol_list_init(&domain->region_users);
 	ol_table_init(&domain->descriptors);
+	ol_reopen_init(domain);
 	if (settings->report)
 		ol_stats_request_report();
 
@@ -64,16 +75,15 @@ int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_setting
 	if (!error)
 		error = ol_progress_open(&domain->progress, settings, one_caller, waiting);
 	domain->progress.all_awake = all_awake;
-	if (error && domain->device)
-		ol_device_close(domain->device);
+	if (error)
+		close_devices(domain);
 	return error;
 }
 
 void ol_proto_domain_close(struct ol_proto_domain *domain)
 {
 	ol_progress_close(&domain->progress);
-	if (domain->device)
-		ol_device_close(domain->device);
+	close_devices(domain);
 	ol_table_destroy(&domain->descriptors);
 	ol_pool_destroy(&domain->receives);
 	ol_pool_destroy(&domain->inject_copies);

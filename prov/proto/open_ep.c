@@ -6,12 +6,16 @@
 #include "link/links.h"
 #include "proto/cm/cm.h"
 #include "proto/cm/delivery.h"
+#include "proto/cm/failover.h"
 #include "proto/cm/keepalive.h"
+#include "proto/cm/session.h"
 #include "proto/cm/teardown.h"
 #include "proto/dispatch.h"
 #include "proto/msg/message.h"
 #include "proto/msg/recv_watch.h"
 #include "proto/msg/unexpected.h"
+#include "proto/reopen.h"
+#include "proto/restart.h"
 #include "stats/stats.h"
 
 #define BYE_TIME (50 * OL_MS) /* short, since without BYE the peer finds out by itself */
@@ -19,9 +23,19 @@
 
 static const struct ol_ep_upcalls upcalls = {
 	.deliver = ol_peer_deliver,
+	.deliver_on_lane = ol_lane_deliver,
 	.tear_down = ol_conn_run_teardown,
+	.restart = ol_peer_restart_ops,
 	.lost = ol_recv_watch_peer_lost,
 };
+
+static void rail_changed(struct ol_link_host *host, struct ol_link *link, const char *cause)
+{
+	struct ol_proto_ep *ep = ol_container_of(host, struct ol_proto_ep, host);
+
+	ol_failover_rail_changed(ep, link, cause);
+	ol_reopen_arm(ep->domain);
+}
 
 int ol_ep_open(struct ol_proto_ep *ep, struct ol_proto_domain *domain,
 	       const struct ol_ep_options *options)
@@ -42,6 +56,7 @@ int ol_ep_open(struct ol_proto_ep *ep, struct ol_proto_domain *domain,
 		.progress = &domain->progress,
 		.settings = &domain->settings,
 		.stats = ep->stats,
+		.rail_changed = rail_changed,
 		.datagram = options->datagram,
 		.name = {.version = OL_NAME_VERSION,
 			 .flags = (domain->settings.engine ? 0 : OL_NAME_CALLER) |
@@ -54,19 +69,21 @@ int ol_ep_open(struct ol_proto_ep *ep, struct ol_proto_domain *domain,
 	ol_keepalive_init(ep);
 	ol_recv_watch_init(ep);
 	ol_cm_init(ep);
+	ol_failover_init(ep);
 	ol_progress_await_work_item(&domain->progress);
 
-	const struct ol_link_resources resources = {&options->address, domain->device};
-	const int error = ol_links_open(&ep->host, &resources, ep->links);
+	const struct ol_link_resources resources = {&options->address, domain->devices};
+	const int error = ol_links_open(&ep->host, &resources, &ep->links);
 
 	if (error) {
-		ol_links_close(ep->links);
+		ol_links_close(&ep->links);
 		ol_stats_close_endpoint(ep->stats);
 		return error;
 	}
 	ol_cm_choose_links(ep);
 	ol_list_append(&domain->eps, &ep->node);
 	ol_ep_count(1);
+	ol_reopen_arm(domain);
 	return 0;
 }
 
@@ -102,9 +119,9 @@ static bool owes(struct ol_peer *peer)
 		return false;
 	/* A failing peer's teardown is waited for, since it finds out what was lost. */
 	if (!ol_list_empty(&peer->sendq.requests) || peer->conn.state == OL_CONN_FAILING ||
-	    peer->delivery.state == OL_DELIVERY_UNCONFIRMED)
+	    peer->conn.state == OL_CONN_BROKEN || peer->delivery.state == OL_DELIVERY_UNCONFIRMED)
 		return true;
-	if (peer->conn.state != OL_CONN_READY)
+	if (!peer->session.established)
 		return false;
 	ol_list_for_each(node, &peer->ops) {
 		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
@@ -113,7 +130,9 @@ static bool owes(struct ol_peer *peer)
 		if (op->busy || ol_message_is_owed(op))
 			return true;
 	}
-	return !ol_sendq_empty(peer) || !peer->conn.channel->drained(peer->conn.channel);
+	if (!ol_sendq_empty(peer) || ol_session_owes(peer))
+		return true;
+	return peer->conn.channel && !peer->conn.channel->drained(peer->conn.channel);
 }
 
 /* Returns a peer that is still owed something at the deadline, or NULL. */
@@ -219,15 +238,18 @@ int ol_ep_close(struct ol_proto_ep *ep)
 		ol_peer_free(peer);
 	}
 	ol_table_destroy(&ep->peers);
-	ol_links_close(ep->links);
+	ol_links_close(&ep->links);
 	ol_cm_stop(ep);
 	ol_timer_cancel(&ep->keepalive.tick);
 	ol_timer_cancel(&ep->recv_watch);
+	ol_timer_cancel(&ep->failover.probe);
 	ol_timer_cancel(&ep->sendq.retry);
 	ol_progress_remove_poller(&ep->sendq.poller);
 	if (ep->pipeline)
 		ol_pipeline_close(ep->pipeline);
 	ol_list_remove(&ep->node);
+	if (ol_list_empty(&ep->domain->eps))
+		ol_reopen_stop(ep->domain);
 	ol_ep_count(-1);
 	ol_stats_close_endpoint(ep->stats);
 	free(ep->by_address);

@@ -116,7 +116,7 @@ int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request)
 	struct ol_op *op = make_op(peer, request);
 	if (!op)
 		return -FI_ENOMEM;
-	if ((request->kind & FI_SEND) && peer->conn.link &&
+	if ((request->kind & FI_SEND) && peer->conn.state == OL_CONN_READY &&
 	    op->length <= ol_max(peer->conn.eager_max, peer->conn.link->attr.fragments_max))
 		ep->poll_budget -= (int64_t)op->length + OL_SEND_OVERHEAD;
 	ol_sendq_request(op);

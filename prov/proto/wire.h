@@ -5,7 +5,7 @@
 #include "link/link.h"
 #include "stage/pipe.h"
 
-#define OL_WIRE_VERSION 3
+#define OL_WIRE_VERSION 4
 #define OL_WIRE_MAGIC 0x646c6e6f /* "onld" */
 
 enum ol_cm_msg_type {
@@ -31,9 +31,11 @@ enum ol_refusal {
 enum {
 	OL_CM_NATIVE_KEYS = 1 << 0, /* the sender's region keys may carry the adapter's */
 	OL_CM_DATAGRAM = 1 << 1,    /* the sender is an FI_EP_DGRAM endpoint */
+	OL_CM_RETURNING = 1 << 2,   /* it has left a path that worked, for a better one */
+	OL_CM_SWITCHED = 1 << 3,    /* it has tried another link in this handshake */
 };
 
-/* Every handshake message has this one size, so an answer is never larger than its question. */
+/* An endpoint with one rail of each family leaves out `rails.others`. */
 struct ol_cm_msg {
 	/* The fields up to `nonce` keep their place in every version. */
 	uint32_t magic;
@@ -54,11 +56,26 @@ struct ol_cm_msg {
 	/* Of the last connection between the two: its number, and the messages that it brought. */
 	uint32_t last_connection;
 	uint32_t last_received;
+	/* The ids of the sender's session and of the receiver's, as far as it knows them; else 0.
+	 */
+	uint32_t session;
+	uint32_t remote_session;
+	uint32_t frames_taken; /* in that session, over earlier connections */
+	uint8_t rail;	       /* the sender's, from which this message comes */
+	uint8_t link_rail;     /* with `param`: the sender's rail for the channel */
+	uint8_t remote_rail;   /* and the receiver's */
+	uint8_t lane;	       /* 0, or one more than the lane's index at the sender */
+	uint8_t allowed;       /* a bit for each link that the sender's settings allow */
+	uint8_t reserved[3];
 	struct ol_pipeline_wire wire;
 	struct ol_conn_param param;
 	char host[OL_STATS_HOST_MAX];
-	uint8_t proof[32]; /* BLAKE2b of all the above, keyed with the job key and a secret */
+	uint8_t proof[32]; /* BLAKE2b of the rest, keyed with the job key and a secret */
+	struct ol_rails rails;
 };
+
+#define OL_CM_MSG_MIN offsetof(struct ol_cm_msg, rails.others)
+#define OL_CM_MSG_OLDEST 264 /* no version has had a shorter one */
 
 enum ol_frame_type {
 	OL_MESSAGE,	/* ol_wire_message, payload */
@@ -76,17 +93,21 @@ enum ol_frame_type {
 	OL_BYE,	 /* ol_wire_control: has closed, having received `value` messages */
 	/* ol_wire_piece: write the first `bytes` by CMA; `sender_id` is the split's */
 	OL_CMA_SPLIT,
-	OL_PERMIT,	  /* ol_wire_control: lifts OL_CONN_NO_RDMA; `value` is 1 for native keys */
+	OL_PERMIT, /* ol_wire_control: lifts OL_CONN_NO_RDMA for the token `id`; `value`: native
+		      keys */
 	OL_MESSAGE_FIRST, /* ol_wire_message, uint64_t length, the start of the payload */
 	OL_MESSAGE_NEXT,  /* ol_wire_header, more of it */
+	OL_READ_RTS,	  /* ol_wire_piece: answers OL_WIRE_STRIPED, and begins a rendezvous */
+	OL_PIECE, /* ol_wire_piece, spans: as OL_READ, for a part of the rendezvous `sender_id` */
 	OL_FRAME_TYPES,
 };
 
 enum {
 	OL_WIRE_TAGGED = 1 << 0,
-	OL_WIRE_DATA = 1 << 1,	/* `data` is remote CQ data */
-	OL_WIRE_FETCH = 1 << 2, /* of an atomic: return the old values */
-	OL_WIRE_LAST = 1 << 3,	/* of an atomic: the last piece */
+	OL_WIRE_DATA = 1 << 1,	  /* `data` is remote CQ data */
+	OL_WIRE_FETCH = 1 << 2,	  /* of an atomic: return the old values */
+	OL_WIRE_LAST = 1 << 3,	  /* of an atomic: the last piece */
+	OL_WIRE_STRIPED = 1 << 4, /* of a read: its origin will fetch the data itself */
 };
 
 enum ol_flow_level {
@@ -139,7 +160,7 @@ struct ol_wire_piece {
 	struct ol_wire_header header;
 	uint64_t bytes;
 	uint32_t sender_id;
-	uint32_t reserved;
+	uint32_t length; /* of an OL_PIECE; otherwise 0 */
 };
 
 struct ol_wire_control {
@@ -150,7 +171,7 @@ struct ol_wire_control {
 /* No frame has more than this before its payload. */
 #define OL_WIRE_HEADER_MAX 128
 
-_Static_assert(sizeof(struct ol_cm_msg) == 264, "part of the wire format");
+_Static_assert(sizeof(struct ol_cm_msg) == 432 && OL_CM_MSG_MIN == 288, "part of the wire format");
 _Static_assert(sizeof(struct ol_cm_msg) <= OL_CM_MSG_MAX, "links must carry it");
 _Static_assert(sizeof(struct ol_wire_message) == 24, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_access) == 16, "part of the wire format");

@@ -69,5 +69,8 @@ unsigned ol_assembly_derive(const struct ol_pipeline_wire *ours,
 		    frame_max < OL_FRAME_MIN + ol_assembly_header_bytes(stages))
 			stages |= OL_SEGMENT;
 	} while (stages != before);
+	/* Only shared memory paces itself, and that cannot break while both ends live. */
+	if ((needs & OL_IN_ORDER) == OL_IN_ORDER && !(link_gives & OL_PACED))
+		stages |= OL_REPLAY;
 	return stages;
 }

@@ -7,8 +7,12 @@
 #define OL_BUFFER_LEAST_BITS 8
 #define OL_BUFFER_CLASSES 10 /* each twice as large as the one before */
 #define OL_BUFFER_SPARE_MAX (8 * OL_MIB)
+#define OL_BUFFER_BUDGET (64 * OL_MIB) /* in use; past this, each peer gets one frame at a time */
 
-/* The fields before `size_class` are for the stage that holds the buffer. */
+/*
+ * The fields before `kept` are for the stage that holds the buffer. replay may hold it beside that
+ * stage, and has `kept` to itself.
+ */
 struct ol_buffer {
 	struct ol_list node;
 	uint8_t *data;
@@ -28,6 +32,13 @@ struct ol_buffer {
 	uint16_t flags;
 	bool waiting;
 	uint8_t size_class;
+	struct {
+		struct ol_buffer *next;
+		uint32_t number;
+		uint16_t length; /* of the frame, without the stages' headers */
+		uint8_t flags;
+		bool shared; /* with a stage below, so it is free once both have put it back */
+	} kept;
 	_Alignas(16) uint8_t bytes[];
 };
 
@@ -69,6 +80,7 @@ static inline struct ol_buffer *ol_buffer_get(struct ol_buffers *buffers, size_t
 	struct ol_buffer *buffer = ol_buffer_of(spare->next);
 	ol_list_unlink(&buffer->node);
 	buffer->tail_bytes = 0;
+	buffer->kept.shared = false;
 	buffers->in_use += ol_buffer_class_bytes(size_class);
 	return buffer;
 }
@@ -76,6 +88,10 @@ static inline struct ol_buffer *ol_buffer_get(struct ol_buffers *buffers, size_t
 /* The buffer is on no list. The last one put back is used first, while it is still cached. */
 static inline void ol_buffer_put(struct ol_buffers *buffers, struct ol_buffer *buffer)
 {
+	if (buffer->kept.shared) {
+		buffer->kept.shared = false;
+		return;
+	}
 	ol_list_prepend(&buffers->spare[buffer->size_class], &buffer->node);
 	buffers->in_use -= ol_buffer_class_bytes(buffer->size_class);
 	if (ol_unlikely(buffers->allocated - buffers->in_use > OL_BUFFER_SPARE_MAX))

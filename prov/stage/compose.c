@@ -10,6 +10,7 @@
 #include "stage/dedup.h"
 #include "stage/fault.h"
 #include "stage/reorder.h"
+#include "stage/replay.h"
 #include "stage/resend.h"
 #include "stage/segment.h"
 #include "stage/sequence.h"
@@ -17,6 +18,7 @@
 
 /* From the protocols down to the link. The order is part of the wire format. */
 const struct ol_stage *const ol_stages[OL_STAGES_MAX + 1] = {
+	&replay_stage,	 /* sees each frame once, in order */
 	&segment_stage,	 /* sees frames */
 	&reorder_stage,	 /* sees each number once */
 	&dedup_stage,	 /* sees numbers */
@@ -239,14 +241,18 @@ SPECIALISED(ordered, RELIABLE_STAGES | OL_DEDUP | OL_REORDER);
 SPECIALISED(at_least_once_cut, OL_SEGMENT | RELIABLE_STAGES);
 SPECIALISED(exactly_once_cut, OL_SEGMENT | RELIABLE_STAGES | OL_DEDUP);
 SPECIALISED(ordered_cut, OL_SEGMENT | RELIABLE_STAGES | OL_DEDUP | OL_REORDER);
+SPECIALISED(paced_replayed, OL_REPLAY | OL_WINDOW);
+SPECIALISED(replayed, OL_REPLAY | RELIABLE_STAGES | OL_DEDUP | OL_REORDER);
+SPECIALISED(replayed_cut, OL_REPLAY | OL_SEGMENT | RELIABLE_STAGES | OL_DEDUP | OL_REORDER);
 VARIANT(general, 0, pipe->stages);
 
 static const struct variant *variant_for(unsigned stages)
 {
 	static const struct variant *const specialised[] = {
-		&paced,	      &at_least_once,	  &exactly_once,
-		&ordered,     &at_least_once_cut, &exactly_once_cut,
-		&ordered_cut,
+		&paced,	       &at_least_once,	   &exactly_once,
+		&ordered,      &at_least_once_cut, &exactly_once_cut,
+		&ordered_cut,  &paced_replayed,	   &replayed,
+		&replayed_cut,
 	};
 
 	for (size_t i = 0; i < ol_count_of(specialised); i++)
@@ -255,10 +261,24 @@ static const struct variant *variant_for(unsigned stages)
 	return &general;
 }
 
+void *ol_pipe_state(struct ol_pipe *pipe, const struct ol_stage *stage)
+{
+	return state_of(pipe, stage, pipe->stages);
+}
+
 OL_NOINLINE void ol_pipe_down(struct ol_pipe *pipe, unsigned from, struct ol_packet packet)
 {
 	if (go_down(pipe, pipe->stages, pipe->stages & stages_below(from), &packet))
 		emit(pipe, &packet);
+}
+
+OL_NOINLINE void ol_pipe_commit(struct ol_pipe *pipe, unsigned from, struct ol_packet packet)
+{
+	/* Most frames over rc come this way, so its usual stages are known here too. */
+	if (pipe->stages == (OL_REPLAY | OL_WINDOW)
+		    ? go_down(pipe, OL_REPLAY | OL_WINDOW, OL_WINDOW, &packet)
+		    : go_down(pipe, pipe->stages, pipe->stages & stages_below(from), &packet))
+		pipe->bottom->commit(pipe->bottom, packet.length, packet.flags);
 }
 
 OL_NOINLINE void ol_pipe_up(struct ol_pipe *pipe, unsigned from, struct ol_arrival arrival)
@@ -293,10 +313,39 @@ static void timer_expired(struct ol_timer *timer)
 	ol_pipe_serve(ol_container_of(timer, struct ol_pipe, timer));
 }
 
+bool ol_pipe_replays(struct ol_channel *top)
+{
+	return pipe_of(top)->stages & OL_REPLAY;
+}
+
+static struct replay *replay_of(struct ol_channel *top)
+{
+	return ol_pipe_state(pipe_of(top), &replay_stage);
+}
+
+void ol_pipe_resume(struct ol_channel *top)
+{
+	replay_of(top)->may_send = true;
+	if (replay_of(top)->reserve)
+		ol_pipe_schedule(pipe_of(top));
+}
+
+bool ol_pipe_save(struct ol_channel *top)
+{
+	return replay_save(pipe_of(top), replay_of(top));
+}
+
+static bool keeps_frames_out(const struct ol_channel *top)
+{
+	return top->reserve == replay_refuse;
+}
+
 static bool drained(struct ol_channel *top)
 {
 	struct ol_pipe *pipe = pipe_of(top);
 
+	if (keeps_frames_out(top))
+		return false;
 	/* A stage with acknowledgements knows better than the link what has arrived. */
 	ol_for_each_stage(stage)
 		if (pipe->stages & stage->bit && stage->drained)
@@ -322,6 +371,8 @@ static bool unconfirmed(struct ol_channel *top)
 	struct ol_channel *bottom = pipe_of(top)->bottom;
 	struct ol_pipe_backlog backlog;
 
+	if (keeps_frames_out(top) && ol_replay_has_message(replay_of(top)->saved))
+		return true;
 	return ol_pipe_backlog(top, &backlog) ? backlog.has_message : bottom->unconfirmed(bottom);
 }
 
@@ -368,14 +419,16 @@ static uint32_t agreed_frames(uint32_t ours, uint32_t theirs)
 
 int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
 		 const struct ol_pipeline_wire *theirs, uint32_t local_token, uint32_t remote_token,
-		 struct ol_channel **top)
+		 struct ol_replay *replay, struct ol_channel **top)
 {
 	const struct ol_pipeline_wire *ours = &pipeline->config.wire;
-	const unsigned stages = ol_assembly_derive(ours, theirs, bottom->gives, bottom->frame_max);
+	const unsigned stages = ol_assembly_derive(ours, theirs, bottom->gives, bottom->frame_max) &
+				(replay ? ~0U : ~(unsigned)OL_REPLAY);
 	const struct variant *variant = variant_for(stages);
 	const struct ol_pipe_start start = {
 		local_token, remote_token,
-		agreed_frames(ol_pipeline_wire_frames(ours), ol_pipeline_wire_frames(theirs))};
+		agreed_frames(ol_pipeline_wire_frames(ours), ol_pipeline_wire_frames(theirs)),
+		replay};
 
 	if (!stages) {
 		*top = bottom;

@@ -143,6 +143,9 @@ static int read_item(struct ol_pipeline_config *config, const char *name, char *
 
 		if (strcasecmp(name, stage->name) != 0)
 			continue;
+		if (stage->bit == OL_REPLAY)
+			return ol_explain(reason, FI_EINVAL,
+					  "replay is not named; it comes with \"ordered\"");
 		config->wire.stages |= stage->bit;
 		while (!error && parameters && *ol_trim(parameters))
 			error = read_parameter(config, stage, strsep(&parameters, ","), reason);
@@ -150,7 +153,7 @@ static int read_item(struct ol_pipeline_config *config, const char *name, char *
 	}
 	return ol_explain(reason, FI_EINVAL,
 			  "\"%.40s\" is neither an assembly (%s) nor a stage (%s)", name,
-			  assemblies.text, names_of(~0U).text);
+			  assemblies.text, names_of(~OL_REPLAY).text);
 }
 
 static int read_list(struct ol_pipeline_config *config, char *text, struct ol_reason *reason)
@@ -232,7 +235,7 @@ int ol_pipeline_config_agree(const struct ol_pipeline_config *config,
 	unsigned unknown = theirs->stages;
 
 	ol_for_each_stage(stage)
-		unknown &= ~stage->bit;
+		unknown &= ~stage->bit | OL_REPLAY;
 	if (unknown || theirs->needs & ~OL_IN_ORDER)
 		return ol_explain(reason, FI_EINVAL,
 				  "the peer asks for stages (%#x) or guarantees (%#x) that this "

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "engine/progress.h"
 #include "link/channel.h"
+#include "stage/saved.h"
 #include "stats/layout.h"
 
 /* The guarantees of the named assemblies. */
@@ -54,10 +55,27 @@ int ol_pipeline_config_agree(const struct ol_pipeline_config *config,
  * Wraps a link's channel, which is joined but not started, in the stages that both ends derive from
  * what they asked for. If none is needed, `*top` is `bottom` itself. The caller then sets the owner
  * of `*top`. Sequence numbers start from the tokens. A reliable `*top` takes OL_FRAME_MIN bytes.
+ * With no `replay`, that stage is left out.
  */
 int ol_pipe_open(struct ol_pipeline *pipeline, struct ol_channel *bottom,
 		 const struct ol_pipeline_wire *theirs, uint32_t local_token, uint32_t remote_token,
-		 struct ol_channel **top);
+		 struct ol_replay *replay, struct ol_channel **top);
+
+/* These three are for a `top` that is not its `bottom`. */
+
+bool ol_pipe_replays(struct ol_channel *top);
+
+/*
+ * If it replays: the peer has started its end, so the saved frames may go. Until the last has, the
+ * pipe has no room for new ones.
+ */
+void ol_pipe_resume(struct ol_channel *top);
+
+/*
+ * If it replays, just before ol_pipe_close: saves what the next pipe needs. False without memory,
+ * and frames are then lost.
+ */
+bool ol_pipe_save(struct ol_channel *top);
 
 /* For a `top` that is not its `bottom`, after that has stopped. Sends any acknowledgement owed. */
 void ol_pipe_close(struct ol_channel *top);

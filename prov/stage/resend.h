@@ -17,9 +17,8 @@ enum {
 	RESEND_AFTER
 };
 
-#define RESEND_ACK_DELAY (500 * OL_US)	    /* an ACK waits this long for a packet to ride on */
-#define RESEND_PACKET_COST 128		    /* what a packet counts in flight, beyond its length */
-#define RESEND_ENDPOINT_BYTES (64 * OL_MIB) /* past this, each peer gets one frame at a time */
+#define RESEND_ACK_DELAY (500 * OL_US) /* an ACK waits this long for a packet to ride on */
+#define RESEND_PACKET_COST 128	       /* what a packet counts in flight, beyond its length */
 #define RESEND_BACKOFF_MAX 20
 #define RESEND_SILENT_AFTER 3	/* unanswered probes */
 #define RESEND_SILENT_SHARE 256 /* so many silent pipes may each probe once in `max` */
@@ -176,7 +175,7 @@ static inline bool resend_admit(struct ol_pipe *pipe, void *state, unsigned stag
 	const struct resend *resend = state;
 
 	return !resend->waiting && resend_may_fly(record, record->next) &&
-	       (pipe->pipeline->buffers.in_use < RESEND_ENDPOINT_BYTES || !record->in_flight);
+	       (pipe->pipeline->buffers.in_use < OL_BUFFER_BUDGET || !record->in_flight);
 }
 
 static inline bool resend_down(struct ol_pipe *pipe, void *state, unsigned stages,

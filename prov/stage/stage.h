@@ -23,6 +23,7 @@ enum {
 	OL_WINDOW = 1 << 5,
 	OL_CHECKSUM = 1 << 6,
 	OL_FAULT = 1 << 7,
+	OL_REPLAY = 1 << 8, /* but this one is only ever derived */
 };
 
 /* A packet is built in a buffer if one of these is present, and otherwise in the link's room. */
@@ -91,6 +92,7 @@ struct ol_pipe_start {
 	uint32_t local_token;
 	uint32_t remote_token;
 	uint32_t frames; /* the agreed window; 0: the default */
+	struct ol_replay *replay;
 };
 
 enum ol_parameter_kind {
@@ -145,9 +147,15 @@ struct ol_stage {
 /* From the top down, ending with NULL. */
 extern const struct ol_stage *const ol_stages[OL_STAGES_MAX + 1];
 
+/* For a stage that works with another. It is too slow for the path of a frame. */
+void *ol_pipe_state(struct ol_pipe *pipe, const struct ol_stage *stage);
+
 /* Carry a packet on from the stage `from`, unspecialised: for one that it held back or made. */
 void ol_pipe_down(struct ol_pipe *pipe, unsigned from, struct ol_packet packet);
 void ol_pipe_up(struct ol_pipe *pipe, unsigned from, struct ol_arrival arrival);
+
+/* As ol_pipe_down, for a packet that lies in the link's room. */
+void ol_pipe_commit(struct ol_pipe *pipe, unsigned from, struct ol_packet packet);
 
 /* Sends a stage's own short packet: its header and whatever follows. False if there is no room. */
 bool ol_pipe_send_own(struct ol_pipe *pipe, unsigned from, const void *bytes, size_t length,
@@ -190,15 +198,20 @@ static inline uint32_t ol_pipe_frame_best(const struct ol_pipe *pipe)
 	return ol_min(pipe->packet_max, pipe->bottom->frame_best) - pipe->header_bytes;
 }
 
+/* Where a frame starts in one of this pipe's buffers, so that its headers fit before it. */
+static inline uint8_t *ol_pipe_frame_in(const struct ol_pipe *pipe, struct ol_buffer *buffer)
+{
+	return buffer->bytes + OL_LEND_MARGIN + pipe->header_bytes;
+}
+
 /* A buffer with `data` set to room for `length` bytes, around which a packet can be built. */
 static inline struct ol_buffer *ol_pipe_buffer(struct ol_pipe *pipe, size_t length)
 {
-	const size_t before = OL_LEND_MARGIN + pipe->header_bytes;
-	struct ol_buffer *buffer =
-		ol_buffer_get(&pipe->pipeline->buffers, before + length + OL_LEND_MARGIN);
+	struct ol_buffer *buffer = ol_buffer_get(&pipe->pipeline->buffers,
+						 pipe->header_bytes + length + 2 * OL_LEND_MARGIN);
 
 	if (ol_likely(buffer))
-		buffer->data = buffer->bytes + before;
+		buffer->data = ol_pipe_frame_in(pipe, buffer);
 	return buffer;
 }
 

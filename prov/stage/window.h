@@ -21,8 +21,10 @@ enum {
 #define WINDOW_GROWTH_PACKETS 2 /* each round trip, after the first loss */
 
 enum {
-	WINDOW_EMPTY = 1 << 0, /* no frame follows, and it takes no credit */
-	WINDOW_LOW = 1 << 1,   /* the sender is about to run out */
+	WINDOW_EMPTY = 1 << 0,	/* no frame follows, and it takes no credit */
+	WINDOW_LOW = 1 << 1,	/* the sender is about to run out */
+	WINDOW_ASK = 1 << 2,	/* with WINDOW_EMPTY: return the credits at once */
+	WINDOW_ANSWER = 1 << 3, /* with WINDOW_EMPTY: it does so */
 };
 
 struct window_header {
@@ -40,6 +42,7 @@ union window {
 		uint16_t taken;
 		uint16_t reported;
 		bool peer_low;
+		bool peer_asks;
 	};
 	struct {
 		uint32_t threshold; /* of bytes allowed: below it they double each round trip */
@@ -118,12 +121,32 @@ static inline bool window_owes(const union window *window)
 
 static void window_return(struct ol_pipe *pipe, union window *window)
 {
-	const struct window_header header = {window->taken, WINDOW_EMPTY};
+	const struct window_header header = {
+		window->taken, WINDOW_EMPTY | (window->peer_asks ? WINDOW_ANSWER : 0)};
 
 	if (ol_pipe_send_own(pipe, OL_WINDOW, &header, sizeof(header),
-			     window->peer_low ? OL_FRAME_URGENT : 0)) {
+			     window->peer_low || window->peer_asks ? OL_FRAME_URGENT : 0)) {
 		window->reported = window->taken;
-		window->peer_low = false;
+		window->peer_low = window->peer_asks = false;
+	}
+}
+
+/* False if the link has no room for the question. */
+static bool window_ask(struct ol_pipe *pipe, const union window *window)
+{
+	const struct window_header header = {window->taken, WINDOW_EMPTY | WINDOW_ASK};
+
+	return ol_pipe_send_own(pipe, OL_WINDOW, &header, sizeof(header), OL_FRAME_URGENT);
+}
+
+/* The stage that asked looks at the credits when it is next served. */
+static OL_NOINLINE void window_converse(struct ol_pipe *pipe, union window *window, unsigned flags)
+{
+	if (flags & WINDOW_ANSWER)
+		ol_pipe_schedule(pipe);
+	if (flags & WINDOW_ASK) {
+		window->peer_asks = true;
+		window_return(pipe, window);
 	}
 }
 
@@ -165,8 +188,11 @@ static inline bool window_up(struct ol_pipe *pipe, void *state, unsigned stages,
 	if (!ol_arrival_pull(arrival, &header, sizeof(header)))
 		return false;
 	window->returned = header.taken;
-	if (ol_unlikely(header.flags & WINDOW_EMPTY))
+	if (ol_unlikely(header.flags & WINDOW_EMPTY)) {
+		if (header.flags != WINDOW_EMPTY)
+			window_converse(pipe, window, header.flags);
 		return false;
+	}
 	window->taken++;
 	if (ol_likely(!header.flags && !window_owes(window)))
 		return true;
@@ -176,7 +202,9 @@ static inline bool window_up(struct ol_pipe *pipe, void *state, unsigned stages,
 
 static void window_serve(struct ol_pipe *pipe, void *state, uint64_t now)
 {
-	if (!(pipe->stages & OL_RESEND) && window_owes(state))
+	const union window *window = state;
+
+	if (!(pipe->stages & OL_RESEND) && (window_owes(window) || window->peer_asks))
 		window_return(pipe, state);
 }
 

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 #define OL_STATS_MAGIC UINT64_C(0x74617473646c6e6f)
-#define OL_STATS_VERSION 1
+#define OL_STATS_VERSION 2
 #define OL_STATS_LINKS 4 /* indexed by enum ol_link_kind */
 #define OL_STATS_LINK_NAMES                                                                        \
 	{                                                                                          \
@@ -19,6 +19,7 @@
 	}
 #define OL_STATS_SIZES 65 /* bucket n: lengths of n significant bits */
 #define OL_STATS_WAITING 8
+#define OL_STATS_RAILS 8 /* adapter ports, and then IP interfaces */
 #define OL_STATS_HOST_MAX 64
 #define OL_STATS_NAME_MAX 64
 #define OL_STATS_ENDPOINTS 512
@@ -38,6 +39,8 @@ enum ol_stats_fallback {
 	OL_FALLBACK_NO_CMA,	 /* process_vm_readv was denied */
 	OL_FALLBACK_NO_REG,	 /* memory could not be registered, so data was staged */
 	OL_FALLBACK_QUEUE_PAIRS, /* past the limit, a peer uses ud */
+	OL_FALLBACK_FAIL_OVER,	 /* a peer's traffic moved off a path that had broken */
+	OL_FALLBACK_RETURN,	 /* and moved back to a better one */
 	OL_FALLBACKS,
 };
 
@@ -74,6 +77,12 @@ struct ol_stats_totals {
 	uint64_t rdma_operations;
 };
 
+struct ol_stats_rail {
+	char name[48];		/* a device and port, or an IP address; empty: unused */
+	uint64_t connections;	/* that were made over it for peers' frames */
+	uint64_t striped_bytes; /* of long transfers, sent and received */
+};
+
 /* An operation that has not completed. */
 struct ol_stats_waiting {
 	uint64_t since; /* CLOCK_MONOTONIC nanoseconds when it was first seen waiting; 0: unused */
@@ -103,6 +112,7 @@ struct ol_stats_endpoint {
 	uint8_t device_port; /* 0: no RDMA device */
 	uint8_t reserved[5];
 	char device[64];
+	struct ol_stats_rail rails[OL_STATS_RAILS];
 
 	/* Refreshed while the application waits. */
 	/* UINT64_MAX while it is blocked, so that what follows stays valid. */
@@ -159,8 +169,8 @@ struct ol_stats_area {
 	struct ol_stats_peer peers[OL_STATS_PEERS];
 };
 
-_Static_assert(sizeof(struct ol_stats_peer) == 320 && sizeof(struct ol_stats_endpoint) == 1920 &&
-		       sizeof(struct ol_stats_process) == 2880,
+_Static_assert(sizeof(struct ol_stats_peer) == 320 && sizeof(struct ol_stats_endpoint) == 2432 &&
+		       sizeof(struct ol_stats_process) == 3392,
 	       "other programs read these: change OL_STATS_VERSION with them");
 
 #endif

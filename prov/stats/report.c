@@ -19,10 +19,39 @@ static size_t format_line(char *line, const char *link, const struct fi_onload_t
 		traffic->rx_messages, traffic->rx_bytes, traffic->rdma_operations);
 }
 
-/* One write, so that the lines of ranks that share stderr do not mix. */
-void ol_stats_report(const struct fi_onload_traffic traffic[OL_STATS_LINKS])
+/* Rails are shown if more than one was used, and moves if there were any. */
+static size_t format_paths(char *text, const struct ol_stats_endpoint *sum)
 {
-	char text[OL_STATS_LINKS * REPORT_LINE_MAX];
+	size_t length = 0;
+	unsigned used = 0;
+
+	for (const struct ol_stats_rail *rail = sum->rails; rail < sum->rails + OL_STATS_RAILS;
+	     rail++) {
+		if (!rail->connections && !rail->striped_bytes)
+			continue;
+		used++;
+		length += (size_t)snprintf(text + length, REPORT_LINE_MAX,
+					   "onload: rank=%d pid=%d rail=%s connections=%" PRIu64
+					   " striped_bytes=%" PRIu64 "\n",
+					   ol_stats_identity()->rank, getpid(), rail->name,
+					   rail->connections, rail->striped_bytes);
+	}
+	if (used == 1)
+		length = 0;
+	if (sum->fallbacks[OL_FALLBACK_FAIL_OVER] || sum->fallbacks[OL_FALLBACK_RETURN])
+		length += (size_t)snprintf(
+			text + length, REPORT_LINE_MAX,
+			"onload: rank=%d pid=%d fail_overs=%" PRIu64 " returns=%" PRIu64 "\n",
+			ol_stats_identity()->rank, getpid(), sum->fallbacks[OL_FALLBACK_FAIL_OVER],
+			sum->fallbacks[OL_FALLBACK_RETURN]);
+	return length;
+}
+
+/* One write, so that the lines of ranks that share stderr do not mix. */
+void ol_stats_report(const struct fi_onload_traffic traffic[OL_STATS_LINKS],
+		     const struct ol_stats_endpoint *sum)
+{
+	char text[(OL_STATS_LINKS + OL_STATS_RAILS + 1) * REPORT_LINE_MAX];
 	size_t length = 0;
 
 	for (unsigned link = 0; link < OL_STATS_LINKS; link++)
@@ -30,6 +59,7 @@ void ol_stats_report(const struct fi_onload_traffic traffic[OL_STATS_LINKS])
 			length += format_line(text + length, ol_link_names[link], &traffic[link]);
 	if (!length)
 		length = format_line(text, "none", &(struct fi_onload_traffic){0});
+	length += format_paths(text + length, sum);
 	const ssize_t written = write(STDERR_FILENO, text, length);
 	(void)written;
 }

@@ -4,6 +4,7 @@
 
 #include "stats/stats.h"
 
-void ol_stats_report(const struct fi_onload_traffic traffic[OL_STATS_LINKS]);
+void ol_stats_report(const struct fi_onload_traffic traffic[OL_STATS_LINKS],
+		     const struct ol_stats_endpoint *sum);
 
 #endif

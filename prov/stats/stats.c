@@ -330,9 +330,14 @@ void ol_stats_print_report(void)
 	take_lock();
 	if (report_requested && (area || !is_forked_child)) {
 		struct fi_onload_traffic traffic[OL_STATS_LINKS];
+		struct ol_stats_endpoint sum = {0};
 
 		sum_traffic(NULL, traffic);
-		ol_stats_report(traffic);
+		if (area)
+			sum = area->process.closed_endpoints;
+		for (uint32_t slot = 0; area && slot < area->process.endpoint_slots; slot++)
+			ol_stats_add_endpoint(&sum, &area->endpoints[slot]);
+		ol_stats_report(traffic, &sum);
 	}
 	report_requested = false;
 	drop_lock();

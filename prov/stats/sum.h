@@ -41,6 +41,20 @@ static inline void ol_stats_add_peer(struct ol_stats_totals *sum, const struct o
 	ol_stats_add_totals(sum, &totals);
 }
 
+/* Rails are told apart by name, since endpoints may have them in different places. */
+static inline void ol_stats_add_rail(struct ol_stats_rail sums[OL_STATS_RAILS],
+				     const struct ol_stats_rail *rail)
+{
+	for (struct ol_stats_rail *sum = sums; *rail->name && sum < sums + OL_STATS_RAILS; sum++) {
+		if (*sum->name && strncmp(sum->name, rail->name, sizeof(sum->name)) != 0)
+			continue;
+		memcpy(sum->name, rail->name, sizeof(sum->name));
+		sum->connections += rail->connections;
+		sum->striped_bytes += rail->striped_bytes;
+		return;
+	}
+}
+
 /* The counters, which only grow, and the device; not the depths, which end with the endpoint. */
 static inline void ol_stats_add_endpoint(struct ol_stats_endpoint *sum,
 					 const struct ol_stats_endpoint *endpoint)
@@ -49,6 +63,8 @@ static inline void ol_stats_add_endpoint(struct ol_stats_endpoint *sum,
 		sum->sizes[i] += endpoint->sizes[i];
 	for (unsigned i = 0; i < OL_FALLBACKS; i++)
 		sum->fallbacks[i] += endpoint->fallbacks[i];
+	for (unsigned i = 0; i < OL_STATS_RAILS; i++)
+		ol_stats_add_rail(sum->rails, &endpoint->rails[i]);
 	sum->resends += endpoint->resends;
 	sum->stalls += endpoint->stalls;
 	sum->peer_failures += endpoint->peer_failures;

@@ -79,7 +79,7 @@ static void the_best_link_is_found(void)
 
 static void a_missing_route_is_named(void)
 {
-	setenv("FI_ONLOAD_PEER_TIMEOUT", "60 min", 1);
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "4", 1);
 	struct peer *peer = PEER(.links = "");
 	const struct remote other = join_other_side(peer);
 	const uint64_t start = now_ms();
@@ -88,6 +88,8 @@ static void a_missing_route_is_named(void)
 	const char *text = FAILED(peer, SENT, FI_EHOSTUNREACH).err_data;
 
 	report_time(text, start);
+	assert_true(was_alerted("waiting for peer"));
+	assert_non_null(strstr(text, "no route"));
 	assert_non_null(strstr(text, "udp from "));
 	assert_non_null(strstr(text, "FI_ONLOAD_IFACE"));
 	meet(other.child.socket);

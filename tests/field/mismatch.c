@@ -65,7 +65,7 @@ TEST(the_last_link_is_probed_for_the_whole_timeout, ALONE | NOT_SHM | NOT_UD | E
 
 	introduce(a, b);
 	SEND(a, b);
-	assert_refused(a, FI_EHOSTUNREACH, "every link to it has failed");
+	assert_refused(a, FI_EHOSTUNREACH, "a probe was not answered");
 	assert_true(now_ms() - start >= 3600);
 	unsetenv("FI_ONLOAD_PIPELINE");
 	PAIR(c, d);

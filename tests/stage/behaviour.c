@@ -177,9 +177,10 @@ static void credits_are_rare_cheap_and_rouse_a_sleeper(void **state)
 	sender->sleeps = receiver->sleeps = true;
 	assert_true(world_run(world, PATIENCE));
 	assert_int_equal(sender->sent, 70000);
-	assert_int_equal(sender->packet_bytes, 70000 * (8 + 4));
+	/* Once idle, it asks for the last credits, so that replay can free its frames. */
+	assert_int_equal(sender->packet_bytes, 70000 * (8 + 4) + 4);
 	assert_int_equal(receiver->most_backlog, 96);
-	assert_in_range(receiver->packets, 1, 70000 / 48);
+	assert_in_range(receiver->packets, 1, 70000 / 48 + 1);
 	assert_int_equal(sender->progress.timers.next, OL_NEVER);
 	assert_int_equal(receiver->progress.timers.next, OL_NEVER);
 }

@@ -13,6 +13,7 @@
 struct side {
 	struct ol_channel link;
 	struct ol_channel *top;
+	struct ol_replay replay;
 	size_t length;
 	uint64_t received;
 	_Alignas(8) uint8_t packet[256];
@@ -93,7 +94,9 @@ int main(int argc, char **argv)
 						 .frame_max = links[link].frame_max,
 						 .frame_best = links[link].frame_max,
 						 .gives = links[link].gives};
-		if (ol_pipe_open(pipeline, &side->link, &config.wire, 1 + i, 2 - i, &side->top))
+		ol_replay_init(&side->replay);
+		if (ol_pipe_open(pipeline, &side->link, &config.wire, 1 + i, 2 - i, &side->replay,
+				 &side->top))
 			return 1;
 		side->top->owner = side;
 		side->top->deliver = count;

@@ -56,7 +56,7 @@ int station_open(struct station *station, const char *ip)
 		return error;
 	ol_baton_take(&station->progress.baton);
 	station->progress.timers.clock = still_clock;
-	error = ol_udp_open(&station->host, &address, &station->link);
+	error = ol_udp_open(&station->host, &address, 0, &station->link);
 	if (error) {
 		ol_baton_give(&station->progress.baton);
 		ol_progress_close(&station->progress);

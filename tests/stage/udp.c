@@ -277,7 +277,8 @@ static const char *choose(const char *setting, int family, const char *toward)
 	union ol_sockaddr target = {.in = {.sin_family = AF_INET}};
 	struct ol_settings settings = {0};
 
-	snprintf(settings.iface, sizeof(settings.iface), "%s", setting);
+	snprintf(settings.ifaces[0], sizeof(settings.ifaces[0]), "%s", setting);
+	settings.iface_count = *setting != 0;
 	if (toward)
 		inet_pton(AF_INET, toward, &target.in.sin_addr);
 	if (ol_iface_choose(&settings, family, toward ? &target : NULL, &iface, &reason))

@@ -364,8 +364,9 @@ struct world *world_open(uint64_t seed, const struct path *path, const char *fir
 	for (unsigned side = 0; side < 2; side++) {
 		struct end *end = &world->ends[side];
 
+		ol_replay_init(&end->replay);
 		if (ol_pipe_open(end->pipeline, &end->link, &end->peer->config.wire, tokens[side],
-				 tokens[!side], &end->top))
+				 tokens[!side], &end->replay, &end->top))
 			abort();
 		end->top->owner = end;
 		end->top->deliver = take_frame;

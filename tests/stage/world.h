@@ -39,6 +39,7 @@ struct end {
 	struct ol_pipeline *pipeline;
 	struct ol_channel link;
 	struct ol_channel *top;
+	struct ol_replay replay;
 	int failure;
 
 	/* Set by a test. */

@@ -36,8 +36,9 @@ guard() {
 }
 
 profile message 16
-guard "an inject" 200 origin_inject
-guard "an inject with the polls that follow it" 215 origin_
+# Without replay an inject takes 200, and replay may add 25 to it and its receive together.
+guard "an inject" 220 origin_inject
+guard "an inject with the polls that follow it" 230 origin_
 guard "a receive among 16, posted and completed," 400 target_
 profile message 1
 guard "a lone receive" 560 target_

@@ -51,7 +51,7 @@ struct rig *rig_open(void)
 	assert_int_equal(ol_progress_open(&rig->progress, &rig->settings, true, NULL), 0);
 	ol_baton_take(&rig->progress.baton);
 	replace_rig(NULL, rig);
-	if (ol_device_open(&rig->settings, &rig->device, &reason) ||
+	if (ol_devices_open(&rig->settings, &rig->device, 1, &reason) ||
 	    ol_verbs_open(&rig->host, rig->device, &rig->ud, &rig->rc, &reason))
 		fail_msg("%s", reason.text);
 	rig->iface = ol_container_of(rig->ud, struct ol_verbs_iface, ud.link);

@@ -12,7 +12,7 @@ static void note_mtu(void *context, const struct ol_hca_port_report *port)
 {
 	struct host *host = context;
 
-	if (port->chosen)
+	if (port->chosen && !port->rail)
 		host->device_mtu = port->mtu;
 }
 
@@ -37,8 +37,8 @@ static void show_port(void *context, const struct ol_hca_port_report *port)
 		snprintf(name, sizeof(name), "%s:%d:%d", port->device, port->port, port->gid_index);
 
 	if (port->chosen)
-		finding(USED, name, "%s, GID %s, LID %u, MTU %u, NUMA node %d", port->kind,
-			port->gid, port->lid, port->mtu, port->numa_node);
+		finding(USED, name, "%s, GID %s, LID %u, MTU %u, NUMA node %d, rail %u", port->kind,
+			port->gid, port->lid, port->mtu, port->numa_node, port->rail);
 	else if (port->gid_index >= 0)
 		finding(UNUSED, name, "%s, GID %s: %s", port->kind, port->gid, port->reason.text);
 	else
@@ -47,18 +47,20 @@ static void show_port(void *context, const struct ol_hca_port_report *port)
 
 static void show_self_tests(const struct ol_settings *settings)
 {
-	struct ol_device *device;
+	struct ol_device *devices[OL_RAILS_MAX] = {0};
 	struct ol_reason reason;
 
-	if (ol_device_open(settings, &device, &reason)) {
+	if (ol_devices_open(settings, devices, OL_RAILS_MAX, &reason)) {
 		finding(BROKEN, "self-tests", "%s", reason.text);
 		return;
 	}
-	const struct ol_device_features features = ol_device_features(device);
+	for (unsigned rail = 0; rail < OL_RAILS_MAX && devices[rail]; rail++) {
+		const struct ol_device_features features = ol_device_features(devices[rail]);
 
-	finding(USED, "self-tests", "%s: %s data path, memory windows %s", features.name,
-		features.data_path, features.windows);
-	ol_device_close(device);
+		finding(USED, "self-tests", "%s: %s data path, memory windows %s", features.name,
+			features.data_path, features.windows);
+		ol_device_close(devices[rail]);
+	}
 }
 
 void show_devices(const struct host *host)
@@ -67,7 +69,7 @@ void show_devices(const struct host *host)
 
 	heading("RDMA devices");
 	if (ol_device_survey(&host->settings, show_port, NULL, &reason))
-		finding(*host->settings.device ? BROKEN : UNUSED, "none", "%s", reason.text);
+		finding(host->settings.device_count ? BROKEN : UNUSED, "none", "%s", reason.text);
 	else
 		show_self_tests(&host->settings);
 }
@@ -107,13 +109,27 @@ static void show_unused_interface(const struct host *host, const struct ifaddrs 
 	else
 		finding(UNUSED, name, "%s: %s; FI_ONLOAD_IFACE=%s would select it",
 			address_text(found->ifa_addr, text),
-			*host->settings.iface ? "not the one asked for" : "another ranks higher",
+			host->settings.iface_count ? "not the one asked for"
+						   : "another ranks higher",
 			name);
+}
+
+static bool is_among(const char *name, const struct ol_iface *rails, unsigned count)
+{
+	for (unsigned rail = 0; rail < count; rail++)
+		if (!strcmp(name, rails[rail].name))
+			return true;
+	return false;
 }
 
 void show_interfaces(const struct host *host)
 {
 	struct if_nameindex *names = if_nameindex();
+	struct ol_iface rails[OL_RAILS_MAX] = {host->iface};
+	const unsigned count =
+		host->iface_error ? 0
+				  : 1 + ol_iface_choose_others(&host->settings,
+							       &host->iface.address, rails + 1);
 	struct ifaddrs *entries;
 	char text[NI_MAXHOST];
 
@@ -121,14 +137,14 @@ void show_interfaces(const struct host *host)
 	if (host->iface_error)
 		finding(ol_settings_require(&host->settings, OL_LINK_UDP) ? BROKEN : UNUSED, "none",
 			"%s", host->iface_reason.text);
-	else
-		finding(USED, host->iface.name, "%s, MTU %u",
-			address_text(&host->iface.address.any, text), host->iface.mtu);
+	for (unsigned rail = 0; rail < count; rail++)
+		finding(USED, rails[rail].name, "%s, MTU %u, rail %u",
+			address_text(&rails[rail].address.any, text), rails[rail].mtu, rail);
 	if (!names)
 		return;
 	if (!getifaddrs(&entries)) {
 		for (const struct if_nameindex *name = names; name->if_name; name++)
-			if (host->iface_error || strcmp(name->if_name, host->iface.name) != 0)
+			if (!is_among(name->if_name, rails, count))
 				show_unused_interface(host, entries, name->if_name);
 		freeifaddrs(entries);
 	}

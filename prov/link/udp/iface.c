@@ -35,12 +35,6 @@ enum {
 	MERIT_CARRIER = 1 << 8,
 };
 
-static const uint8_t *ip_of(const union ol_sockaddr *address)
-{
-	return address->any.sa_family == AF_INET ? (const uint8_t *)&address->in.sin_addr
-						 : address->in6.sin6_addr.s6_addr;
-}
-
 /* An address without a prefix length is a subnet of one. Any other word is a name. */
 static bool parse_wish(const char *text, struct wish *wish)
 {
@@ -67,7 +61,7 @@ static bool fulfils(const char *name, const union ol_sockaddr *address, const st
 	if (address->any.sa_family != wish->family)
 		return false;
 	for (unsigned bit = 0; bit < wish->bits; bit++)
-		if ((ip_of(address)[bit / 8] ^ wish->subnet[bit / 8]) & 0x80 >> bit % 8)
+		if ((ol_udp_ip_of(address)[bit / 8] ^ wish->subnet[bit / 8]) & 0x80 >> bit % 8)
 			return false;
 	return true;
 }
@@ -95,7 +89,7 @@ static bool is_local_bridge(const char *name)
 static bool is_link_local(const union ol_sockaddr *address)
 {
 	if (address->any.sa_family == AF_INET)
-		return ip_of(address)[0] == 169 && ip_of(address)[1] == 254;
+		return ol_udp_ip_of(address)[0] == 169 && ol_udp_ip_of(address)[1] == 254;
 	return IN6_IS_ADDR_LINKLOCAL(&address->in6.sin6_addr);
 }
 
@@ -146,26 +140,31 @@ static int read_mtu(struct ol_iface *iface, struct ol_reason *reason)
 		     : 0;
 }
 
-/* False if none fits. `seen` then names the interfaces that are up and have an address. */
-static bool pick(const struct ifaddrs *entries, const struct wish *wish, int family,
-		 struct ol_iface *iface, char *seen, size_t seen_size)
+/* False unless the entry is an IP address of this family on an interface that is up. */
+static bool read_address(const struct ifaddrs *entry, int family, union ol_sockaddr *address)
+{
+	const int has = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+
+	if (!(entry->ifa_flags & IFF_UP) || (has != AF_INET && has != AF_INET6) ||
+	    (family != AF_UNSPEC && has != family))
+		return false;
+	*address = (union ol_sockaddr){.any.sa_family = has};
+	memcpy(address, entry->ifa_addr, ol_udp_address_length(address));
+	return true;
+}
+
+/* Returns the merit of the best that fits, or 0 if none does. */
+static unsigned pick(const struct ifaddrs *entries, const struct wish *wish, int family,
+		     struct ol_iface *iface)
 {
 	char default_route[IF_NAMESIZE];
+	union ol_sockaddr address;
 	unsigned best = 0;
 
 	read_default_route(default_route);
+	*iface = (struct ol_iface){0};
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-		const int has = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-		const size_t used = strlen(seen);
-		union ol_sockaddr address = {.any.sa_family = has};
-		char ip[INET6_ADDRSTRLEN];
-
-		if (!(entry->ifa_flags & IFF_UP) || (has != AF_INET && has != AF_INET6))
-			continue;
-		memcpy(&address, entry->ifa_addr, ol_udp_address_length(&address));
-		snprintf(seen + used, seen_size - used, "%s%s %s", used ? ", " : "",
-			 entry->ifa_name, inet_ntop(has, ip_of(&address), ip, sizeof(ip)));
-		if ((family != AF_UNSPEC && has != family) ||
+		if (!read_address(entry, family, &address) ||
 		    !fulfils(entry->ifa_name, &address, wish))
 			continue;
 		const unsigned merit = merit_of(entry, &address, default_route);
@@ -178,41 +177,168 @@ static bool pick(const struct ifaddrs *entries, const struct wish *wish, int fam
 	return best;
 }
 
-int ol_iface_choose(const struct ol_settings *settings, int family, const union ol_sockaddr *toward,
-		    struct ol_iface *iface, struct ol_reason *reason)
+/* One wish for each item of FI_ONLOAD_IFACE. Those past the last are for anything. */
+static int parse_wishes(const struct ol_settings *settings, struct wish wishes[OL_RAILS_MAX],
+			struct ol_reason *reason)
 {
-	struct wish wish = {0};
-	struct ifaddrs *entries;
-	union ol_sockaddr source;
+	memset(wishes, 0, OL_RAILS_MAX * sizeof(*wishes));
+	for (unsigned i = 0; i < settings->iface_count; i++)
+		if (!parse_wish(settings->ifaces[i], &wishes[i]))
+			return ol_explain(reason, FI_EINVAL,
+					  "FI_ONLOAD_IFACE=%s is neither a name nor a subnet such "
+					  "as 10.1.0.0/16",
+					  settings->ifaces[i]);
+	return 0;
+}
+
+/* As `pick`, for the first wish that can be met. */
+static unsigned pick_first(const struct ol_settings *settings, const struct ifaddrs *entries,
+			   const struct wish *wishes, int family, struct ol_iface *iface)
+{
+	unsigned merit = pick(entries, wishes, family, iface);
+
+	for (unsigned i = 1; !merit && i < settings->iface_count; i++)
+		merit = pick(entries, &wishes[i], family, iface);
+	return merit;
+}
+
+static int explain_absence(const struct ol_settings *settings, const struct ifaddrs *entries,
+			   int family, struct ol_reason *reason)
+{
+	union ol_sockaddr address;
 	char seen[128] = "";
 
-	if (*settings->iface && !parse_wish(settings->iface, &wish))
-		return ol_explain(reason, FI_EINVAL,
-				  "FI_ONLOAD_IFACE=%s is neither a name nor a subnet such as "
-				  "10.1.0.0/16",
-				  settings->iface);
-	if (toward && family == AF_UNSPEC)
-		family = toward->any.sa_family;
-	if (!*settings->iface && toward && toward->any.sa_family == family &&
-	    !ol_udp_is_wildcard(toward) && !ol_udp_route(toward, &source, NULL)) {
-		wish = (struct wish){.family = family, .bits = family == AF_INET ? 32 : 128};
-		memcpy(wish.subnet, ip_of(&source), wish.bits / 8);
-	}
-	if (getifaddrs(&entries)) {
-		const int error = errno;
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		const size_t used = strlen(seen);
+		char ip[INET6_ADDRSTRLEN];
 
-		return ol_explain(reason, -ol_fail_system(error, "list the IP interfaces"),
-				  "cannot list the IP interfaces: %s", strerror(error));
+		if (read_address(entry, AF_UNSPEC, &address))
+			snprintf(seen + used, sizeof(seen) - used, "%s%s %s", used ? ", " : "",
+				 entry->ifa_name,
+				 inet_ntop(address.any.sa_family, ol_udp_ip_of(&address), ip,
+					   sizeof(ip)));
 	}
-	*iface = (struct ol_iface){0};
-	const bool found = pick(entries, &wish, family, iface, seen, sizeof(seen));
-	freeifaddrs(entries);
-	if (found)
-		return read_mtu(iface, reason);
-	return ol_explain(reason, FI_ENODATA, "no interface that is up has an %s address%s%s; %s%s",
+	return ol_explain(reason, FI_ENODATA,
+			  "no interface that is up has an %s address%s%s%s; %s%s",
 			  family == AF_UNSPEC ? "IP"
 			  : family == AF_INET ? "IPv4"
 					      : "IPv6",
-			  *settings->iface ? " and matches FI_ONLOAD_IFACE=" : "", settings->iface,
+			  settings->iface_count ? " and matches FI_ONLOAD_IFACE=" : "",
+			  settings->ifaces[0], settings->iface_count > 1 ? ",..." : "",
 			  *seen ? "there are: " : "try `ip link set lo up`", seen);
+}
+
+int ol_iface_choose(const struct ol_settings *settings, int family, const union ol_sockaddr *toward,
+		    struct ol_iface *iface, struct ol_reason *reason)
+{
+	struct wish wishes[OL_RAILS_MAX];
+	struct ifaddrs *entries;
+	union ol_sockaddr source;
+	int error = parse_wishes(settings, wishes, reason);
+
+	if (error)
+		return error;
+	if (toward && family == AF_UNSPEC)
+		family = toward->any.sa_family;
+	if (!settings->iface_count && toward && toward->any.sa_family == family &&
+	    !ol_udp_is_wildcard(toward) && !ol_udp_route(toward, &source, NULL)) {
+		*wishes = (struct wish){.family = family, .bits = family == AF_INET ? 32 : 128};
+		memcpy(wishes->subnet, ol_udp_ip_of(&source), wishes->bits / 8);
+	}
+	if (getifaddrs(&entries)) {
+		error = errno;
+		return ol_explain(reason, -ol_fail_system(error, "list the IP interfaces"),
+				  "cannot list the IP interfaces: %s", strerror(error));
+	}
+	error = pick_first(settings, entries, wishes, family, iface)
+			? read_mtu(iface, reason)
+			: explain_absence(settings, entries, family, reason);
+	freeifaddrs(entries);
+	return error;
+}
+
+/* In Mb/s; 0 if the interface does not tell. */
+static uint64_t speed_of(const char *name)
+{
+	char path[64];
+	char text[16] = "";
+	uint64_t speed;
+
+	snprintf(path, sizeof(path), "/sys/class/net/%s/speed", name);
+	FILE *file = fopen(path, "re");
+	const bool read = file && fgets(text, sizeof(text), file);
+
+	if (file)
+		fclose(file);
+	return read && ol_parse_number(ol_trim(text), UINT32_MAX, &speed) ? speed : 0;
+}
+
+struct rails {
+	struct ol_iface ifaces[OL_RAILS_MAX];
+	unsigned count;
+};
+
+static void add_rail(struct rails *rails, const struct ol_iface *iface)
+{
+	for (unsigned i = 0; i < rails->count; i++)
+		if (!strcmp(rails->ifaces[i].name, iface->name))
+			return;
+	if (rails->count < OL_RAILS_MAX)
+		rails->ifaces[rails->count++] = *iface;
+}
+
+static void add_listed(struct rails *rails, const struct ol_settings *settings,
+		       const struct ifaddrs *entries, const struct wish *wishes)
+{
+	struct ol_iface iface;
+
+	for (unsigned i = 0; i < settings->iface_count; i++) {
+		if (pick(entries, &wishes[i], rails->ifaces->address.any.sa_family, &iface))
+			add_rail(rails, &iface);
+		else
+			ol_alert("going on without %s of FI_ONLOAD_IFACE: no interface that is up "
+				 "matches it with an address like that of %s; see onload-info",
+				 settings->ifaces[i], rails->ifaces->name);
+	}
+}
+
+static void add_equals(struct rails *rails, const struct ifaddrs *entries, unsigned merit)
+{
+	struct ol_iface iface = {0};
+
+	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
+		if (!read_address(entry, rails->ifaces->address.any.sa_family, &iface.address) ||
+		    merit_of(entry, &iface.address, "") != (merit & ~MERIT_DEFAULT_ROUTE) ||
+		    !strcmp(entry->ifa_name, rails->ifaces->name) ||
+		    speed_of(entry->ifa_name) != speed_of(rails->ifaces->name))
+			continue;
+		snprintf(iface.name, sizeof(iface.name), "%s", entry->ifa_name);
+		add_rail(rails, &iface);
+	}
+}
+
+unsigned ol_iface_choose_others(const struct ol_settings *settings, const union ol_sockaddr *first,
+				struct ol_iface others[OL_RAILS_MAX - 1])
+{
+	struct wish wishes[OL_RAILS_MAX];
+	struct rails rails = {.count = 1};
+	struct ifaddrs *entries;
+	struct ol_reason reason;
+
+	if (parse_wishes(settings, wishes, &reason) || getifaddrs(&entries))
+		return 0;
+	const unsigned merit =
+		pick_first(settings, entries, wishes, first->any.sa_family, rails.ifaces);
+
+	if (merit && ol_udp_same_host(first, &rails.ifaces->address)) {
+		if (settings->iface_count)
+			add_listed(&rails, settings, entries, wishes);
+		else
+			add_equals(&rails, entries, merit);
+	}
+	freeifaddrs(entries);
+	for (unsigned i = 1; i < rails.count; i++)
+		read_mtu(&rails.ifaces[i], &reason);
+	memcpy(others, rails.ifaces + 1, (rails.count - 1) * sizeof(*others));
+	return rails.count - 1;
 }

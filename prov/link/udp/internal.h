@@ -114,6 +114,12 @@ static inline socklen_t ol_udp_address_length(const union ol_sockaddr *address)
 	return address->any.sa_family == AF_INET ? sizeof(address->in) : sizeof(address->in6);
 }
 
+static inline const uint8_t *ol_udp_ip_of(const union ol_sockaddr *address)
+{
+	return address->any.sa_family == AF_INET ? (const uint8_t *)&address->in.sin_addr
+						 : address->in6.sin6_addr.s6_addr;
+}
+
 /* socket.c */
 
 /* Opens and binds `handler.fd`, and sets `address`, `datagram_max` and `offload`. */

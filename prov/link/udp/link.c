@@ -1,4 +1,5 @@
-/* The udp link's life and its channels'. All share the endpoint's one socket. */
+/* The udp link's life and its channels'. All share the rail's one socket. */
+#include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,6 +90,24 @@ static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 	union ol_sockaddr address;
 
 	return address_of(udp_of(link), peer, &address);
+}
+
+/*
+ * The kernel picks the interface by the destination alone. With several rails, a name whose route
+ * leaves by another one is not this rail's. Nor is one with this host's own address, which the
+ * peer's host may have too.
+ */
+static bool leads_to(const struct ol_link *link, const struct ol_name *to)
+{
+	const struct ol_udp *udp = udp_of(link);
+	union ol_sockaddr address;
+	union ol_sockaddr source;
+
+	if (!address_of(udp, to, &address))
+		return false;
+	return !link->host->rails.further[OL_RAIL_IP] ||
+	       (!ol_udp_route(&address, &source, NULL) &&
+		ol_udp_same_host(&source, &udp->address) && !ol_udp_same_host(&source, &address));
 }
 
 static bool drained(struct ol_channel *channel)
@@ -205,6 +224,7 @@ static void close_link(struct ol_link *link)
 static const struct ol_link_ops ops = {
 	.close = close_link,
 	.send_cm_msg = send_cm_msg,
+	.leads_to = leads_to,
 	.reaches = reaches,
 	.create = create,
 	.join = join,
@@ -214,7 +234,7 @@ static const struct ol_link_ops ops = {
 };
 
 /* A socket that listens on every address goes by the best of them. */
-static int set_name(const struct ol_udp *udp, struct ol_link_host *host)
+static int publish(const struct ol_udp *udp, struct ol_link_host *host, unsigned rail)
 {
 	union ol_sockaddr address = udp->address;
 	struct ol_name name;
@@ -230,12 +250,15 @@ static int set_name(const struct ol_udp *udp, struct ol_link_host *host)
 		address = iface.address;
 	}
 	ol_name_from_sockaddr(&name, &address);
-	memcpy(host->name.ip, name.ip, sizeof(name.ip));
-	host->name.port = ntohs(udp->address.in.sin_port);
+	name.port = ntohs(udp->address.in.sin_port);
+	ol_rails_set(&host->name, &host->rails, OL_RAIL_IP, rail, ol_rail_of(&name, OL_RAIL_IP));
+	inet_ntop(address.any.sa_family, ol_udp_ip_of(&address),
+		  ol_host_rail_stats(host, OL_RAIL_IP, rail)->name, INET6_ADDRSTRLEN);
 	return 0;
 }
 
-int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, struct ol_link **link)
+int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, unsigned rail,
+		struct ol_link **link)
 {
 	/* Mapped, so that the buffers take no memory until they are used. */
 	struct ol_udp *udp = mmap(NULL, sizeof(*udp), PROT_READ | PROT_WRITE,
@@ -251,9 +274,9 @@ int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, str
 
 	int error = ol_udp_bind(udp, address);
 	if (!error)
-		error = set_name(udp, host);
-	if (!error)
 		error = ol_progress_add_fd(host->progress, &udp->handler);
+	if (!error && (error = publish(udp, host, rail)))
+		ol_progress_remove_fd(host->progress, &udp->handler);
 	if (error) {
 		release(udp);
 		return error;

@@ -25,10 +25,19 @@ struct ol_iface {
 int ol_iface_choose(const struct ol_settings *settings, int family, const union ol_sockaddr *toward,
 		    struct ol_iface *iface, struct ol_reason *reason);
 
+/*
+ * The further rails of an endpoint at `first`: the others that FI_ONLOAD_IFACE lists, or else those
+ * that are as good. There are none unless `first` is what ol_iface_choose picks. Returns how many.
+ */
+unsigned ol_iface_choose_others(const struct ol_settings *settings, const union ol_sockaddr *first,
+				struct ol_iface others[OL_RAILS_MAX - 1]);
+
 /* The longest frame that fits one packet of this MTU; never less than OL_UDP_FRAME_MIN. */
 uint32_t ol_udp_frame_max(int family, unsigned mtu);
 
-/* Binds `address`, within FI_ONLOAD_PORTS if its port is 0, and sets the name's ip and port. */
-int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, struct ol_link **link);
+/* Binds `address`, within FI_ONLOAD_PORTS if its port is 0, and makes it one of the host's rails.
+ */
+int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, unsigned rail,
+		struct ol_link **link);
 
 #endif

@@ -2,7 +2,10 @@
 
 #include <errno.h>
 
+/* A failure may block the work items for a second, so each lasts twice as long as the one before.
+ */
 #define FAILURE_LASTS OL_SECOND
+#define FAILURE_DOUBLINGS 3
 #define SILENCE_LASTS (60 * OL_SECOND)
 #define SILENCES_NEEDED 2 /* one may be the peer's own fault */
 
@@ -11,9 +14,10 @@ void ol_ah_cache_open(struct ol_ah_cache *ah_cache, const struct ol_device *devi
 	*ah_cache = (struct ol_ah_cache){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-static struct ol_ah_key key_of(const struct ol_name *peer)
+static struct ol_ah_key key_of(const struct ol_ah_cache *ah_cache, const struct ol_name *peer)
 {
-	struct ol_ah_key key = {.lid = peer->lid};
+	struct ol_ah_key key = {.lid = peer->lid,
+				.own_gid_index = ah_cache->device->port.gid_index};
 
 	memcpy(key.gid, peer->gid, sizeof(key.gid));
 	return key;
@@ -21,7 +25,7 @@ static struct ol_ah_key key_of(const struct ol_name *peer)
 
 static struct ol_ah *look_up(const struct ol_ah_cache *ah_cache, const struct ol_name *peer)
 {
-	const struct ol_ah_key key = key_of(peer);
+	const struct ol_ah_key key = key_of(ah_cache, peer);
 	struct ol_ah *ah;
 
 	HASH_FIND(hh, ah_cache->table, &key, sizeof(key), ah);
@@ -38,7 +42,9 @@ int ol_ah_cache_find(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
 	if (ah && ah->handle) {
 		*handle = ah->handle;
 		error = 0;
-	} else if (ah && ah->failed_at && ol_now() - ah->failed_at < FAILURE_LASTS) {
+	} else if (ah && ah->failures &&
+		   ol_now() - ah->failed_at <
+			   FAILURE_LASTS << ol_min(ah->failures - 1, FAILURE_DOUBLINGS)) {
 		error = -FI_EHOSTUNREACH;
 	}
 	pthread_mutex_unlock(&ah_cache->lock);
@@ -51,7 +57,7 @@ static struct ol_ah *add(struct ol_ah_cache *ah_cache, const struct ol_name *pee
 
 	if (!ah)
 		return NULL;
-	ah->key = key_of(peer);
+	ah->key = key_of(ah_cache, peer);
 	HASH_ADD(hh, ah_cache->table, key, sizeof(ah->key), ah);
 	if (!ol_hash_added(ah)) {
 		free(ah);
@@ -68,7 +74,8 @@ static void resolve(struct ol_ah_cache *ah_cache, struct ol_ah *ah, const struct
 	char text[OL_NAME_TEXT_MAX];
 	int error = ETIMEDOUT;
 
-	for (unsigned tries = 0; !handle && error == ETIMEDOUT && tries < OL_ARP_TRIES; tries++) {
+	for (unsigned left = ah->failures ? 1 : OL_ARP_TRIES; !handle && error == ETIMEDOUT && left;
+	     left--) {
 		handle = ibv_create_ah(ah_cache->device->pd, &path);
 		error = errno;
 	}
@@ -77,7 +84,8 @@ static void resolve(struct ol_ah_cache *ah_cache, struct ol_ah *ah, const struct
 			ah_cache->device->port.device, ol_name_text(peer, text), strerror(error));
 	pthread_mutex_lock(&ah_cache->lock);
 	ah->handle = handle;
-	ah->failed_at = handle ? 0 : ol_now();
+	ah->failed_at = ol_now();
+	ah->failures = handle ? 0 : ah->failures + (!ah->failures || error == ETIMEDOUT);
 	pthread_mutex_unlock(&ah_cache->lock);
 }
 

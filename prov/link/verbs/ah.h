@@ -11,10 +11,12 @@ struct ol_ah {
 	struct ol_ah_key {
 		uint8_t gid[16];
 		uint16_t lid;
+		uint16_t own_gid_index; /* a handle is of no use once that has changed */
 	} key;
 	unsigned users;
 	struct ibv_ah *handle; /* NULL: making it failed */
 	uint64_t failed_at;
+	unsigned failures; /* in a row */
 	/* For rc and for ud: the peers behind the port that the link has failed, and when last. */
 	struct {
 		unsigned count;

@@ -106,7 +106,7 @@ static int code_of(enum ibv_wc_status status)
 	case IBV_WC_REM_OP_ERR:
 		return FI_ECONNRESET;
 	default:
-		return FI_EIO;
+		return FI_ENETDOWN;
 	}
 }
 

@@ -58,8 +58,10 @@ static void serve_event(struct ol_device *device, const struct ibv_async_event *
 	case IBV_EVENT_LID_CHANGE:
 	case IBV_EVENT_PKEY_CHANGE:
 	case IBV_EVENT_GID_CHANGE:
-		if (event->element.port_num == device->port.number)
-			ol_warn("%s port %d: %s", device->port.device, device->port.number, text);
+		if (event->element.port_num != device->port.number)
+			break;
+		ol_warn("%s port %d: %s", device->port.device, device->port.number, text);
+		ol_progress_defer(device->progress, &device->refresh);
 		break;
 	default:
 		break;
@@ -93,6 +95,31 @@ static void abandon(struct ol_work_item *work_item)
 		ol_progress_remove_fd(device->progress,
 				      &ol_container_of(node, struct ol_verbs_iface, node)->handler);
 	fail_ifaces(device, "the device is gone");
+}
+
+/* Other work items read the port outside the baton, so only a work item may change it. */
+static void refresh(struct ol_work_item *work_item)
+{
+	struct ol_device *device = ol_container_of(work_item, struct ol_device, refresh);
+	struct ol_hca_port port = device->port;
+	bool was_engine;
+
+	ol_progress_unlock(device->progress, &was_engine);
+	const bool down = !ol_hca_port_refresh(device->context, &port);
+	ol_progress_relock(device->progress, was_engine);
+	const bool moved = port.lid != device->port.lid || port.gid_index != device->port.gid_index || memcmp(&port.gid, &device->port.gid, sizeof(port.gid)) != 0;
+
+	if (down == device->down && !moved)
+		return;
+	device->down = down;
+	device->port.lid = port.lid;
+	device->port.gid = port.gid;
+	device->port.gid_index = port.gid_index;
+	ol_list_for_each(node, &device->ifaces)
+		ol_verbs_iface_announce(ol_container_of(node, struct ol_verbs_iface, node),
+					down	? "the port is down"
+					: moved ? "the port has a new address"
+						: NULL);
 }
 
 static void read_unmaps(struct ol_fd_handler *handler)
@@ -144,6 +171,7 @@ void ol_device_detach(struct ol_device *device, struct ol_list *node)
 	if (!ol_list_empty(&device->purge.node))
 		ol_mr_cache_purge();
 	ol_work_item_cancel(&device->purge);
+	ol_work_item_cancel(&device->refresh);
 	ol_work_item_cancel(&device->abandon);
 }
 
@@ -184,28 +212,33 @@ static bool registrations_survive_forks(void)
 	return ibv_is_fork_initialized() != IBV_FORK_DISABLED || !ibv_fork_init();
 }
 
-/* Equal ports may lie on different networks, and then all ranks must keep to the first. */
-static int open_port(const struct ol_settings *settings, struct ol_device *device,
-		     struct ol_reason *reason)
+/* Equal ports may lie on different networks, and then all ranks must make first contact on one. */
+static void put_common_first_if_apart(struct ol_hca_ports *ports)
 {
-	struct ol_hca_opened own;
-	struct ol_hca_opened first;
-	const int error = ol_hca_port_open(settings, &own, &first, reason);
+	struct ol_hca_opened own = {0};
+	struct ol_hca_opened common = {0};
+	struct ol_reason reason;
+	unsigned at = 0;
 
-	if (error)
-		return error;
-	if (!registrations_survive_forks())
-		ol_warn("registrations are not cached, because a fork would spoil them; set "
-			"RDMAV_FORK_SAFE=1");
-	const bool apart = first.context && !ol_self_test_ports(&own, &first);
+	if (ol_hca_port_same(ports->rails, &ports->common))
+		return;
+	const bool apart = !ol_hca_port_open(ports->rails, &own, &reason) &&
+			   !ol_hca_port_open(&ports->common, &common, &reason) &&
+			   !ol_self_test_ports(&own, &common);
 
-	if (apart)
-		ol_info("%s does not reach %s", own.port.device, first.port.device);
-	if (first.context)
-		ibv_close_device(apart ? own.context : first.context);
-	device->port = apart ? first.port : own.port;
-	device->context = apart ? first.context : own.context;
-	return 0;
+	if (own.context)
+		ibv_close_device(own.context);
+	if (common.context)
+		ibv_close_device(common.context);
+	if (!apart)
+		return;
+	ol_info("%s does not reach %s", own.port.device, common.port.device);
+	while (at < ports->count && !ol_hca_port_same(&ports->rails[at], &ports->common))
+		at++;
+	if (at == ports->count && at < OL_RAILS_MAX)
+		ports->count++;
+	ports->rails[ol_min(at, OL_RAILS_MAX - 1)] = ports->rails[0];
+	ports->rails[0] = ports->common;
 }
 
 static void try_features(const struct ol_settings *settings, struct ol_device *device)
@@ -238,23 +271,23 @@ struct ol_device_features ol_device_features(const struct ol_device *device)
 					   windows[device->windows]};
 }
 
-int ol_device_open(const struct ol_settings *settings, struct ol_device **opened,
-		   struct ol_reason *reason)
+/* Takes the context over, whether or not it succeeds. */
+static int open_device(const struct ol_settings *settings, const struct ol_hca_opened *hca,
+		       unsigned rail, struct ol_device **opened, struct ol_reason *reason)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct ol_device *device = calloc(1, sizeof(*device));
+	struct ol_device *device = malloc(sizeof(*device));
 
-	if (!device)
+	if (!device) {
+		ibv_close_device(hca->context);
 		return ol_explain_system(reason, ENOMEM, "open an RDMA device");
-	int error = open_port(settings, device, reason);
-	if (error) {
-		free(device);
-		return error;
 	}
+	*device = (struct ol_device){
+		.context = hca->context, .port = hca->port, .rail = (uint8_t)rail};
 	pthread_once(&once, handle_forks);
 	ol_fd_adopt(device->context->cmd_fd, "use the RDMA device");
 	ol_device_adopt(device->context->async_fd);
-	error = ibv_query_device(device->context, &device->limits);
+	int error = ibv_query_device(device->context, &device->limits);
 	device->pd = error ? NULL : ibv_alloc_pd(device->context);
 	if (!device->pd) {
 		error = ol_explain_verbs(reason, error ? error : errno, "make a protection domain");
@@ -269,13 +302,64 @@ int ol_device_open(const struct ol_settings *settings, struct ol_device **opened
 	const bool caches =
 		registrations_survive_forks() && ol_settings_allow(settings, OL_LINK_RC);
 	device->events = (struct ol_fd_handler){device->context->async_fd, read_events};
-	device->unmaps = (struct ol_fd_handler){
-		ol_mr_cache_open(caches ? settings->mr_cache_bytes : 0), read_unmaps};
+	const int unmaps = ol_mr_cache_open(caches ? settings->mr_cache_bytes : 0);
+
+	/* The cache has one descriptor for all devices. */
+	device->unmaps = (struct ol_fd_handler){rail ? -1 : unmaps, read_unmaps};
+	ol_work_item_init(&device->refresh, refresh);
 	ol_work_item_init(&device->purge, purge);
 	ol_work_item_init(&device->abandon, abandon);
 	ol_list_init(&device->ifaces);
 	*opened = device;
 	return 0;
+}
+
+int ol_devices_open(const struct ol_settings *settings, struct ol_device **devices, unsigned most,
+		    struct ol_reason *reason)
+{
+	struct ol_hca_ports ports;
+	struct ol_hca_opened hca;
+	unsigned rail = 0;
+	int error = ol_hca_ports_choose(settings, &ports, reason);
+
+	if (error)
+		return error;
+	if (!registrations_survive_forks())
+		ol_warn("registrations are not cached, because a fork would spoil them; set "
+			"RDMAV_FORK_SAFE=1");
+	put_common_first_if_apart(&ports);
+	for (unsigned i = 0; i < ports.count && rail < most; i++) {
+		error = ol_hca_port_open(&ports.rails[i], &hca, reason);
+		if (!error)
+			error = open_device(settings, &hca, rail, &devices[rail], reason);
+		if (error && !rail)
+			return error;
+		if (error)
+			ol_alert("going on without %s: %s", ports.rails[i].device, reason->text);
+		rail += !error;
+	}
+	return 0;
+}
+
+bool ol_device_has_failed(const struct ol_device *device)
+{
+	return device->failed;
+}
+
+struct ol_device *ol_device_reopen(const struct ol_settings *settings,
+				   const struct ol_device *failed)
+{
+	struct ol_device *device = NULL;
+	struct ol_hca_opened hca;
+	struct ol_reason reason;
+
+	if (ol_hca_port_open(&failed->port, &hca, &reason))
+		return NULL;
+	if (!ol_hca_port_refresh(hca.context, &hca.port))
+		ibv_close_device(hca.context);
+	else if (!open_device(settings, &hca, failed->rail, &device, &reason))
+		device->reopened = true;
+	return device;
 }
 
 void ol_device_close(struct ol_device *device)

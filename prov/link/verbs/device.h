@@ -1,4 +1,5 @@
-/* A domain's RDMA device. Its endpoints share one baton, which guards its descriptors. */
+/* The RDMA device of one of a domain's rails. Its endpoints share one baton, which guards its
+ * descriptors. */
 #ifndef OL_LINK_VERBS_DEVICE_H
 #define OL_LINK_VERBS_DEVICE_H
 
@@ -17,11 +18,15 @@ struct ol_device {
 	bool lacks_last_wqe; /* it does not tell when a failed queue pair has taken its last receive
 			      */
 	bool failed;
+	bool down; /* its port is */
+	bool reopened;
+	uint8_t rail;
 
 	struct ol_progress *progress;
 	struct ol_fd_handler events;
 	struct ol_fd_handler unmaps; /* the cache's descriptor, or -1 */
 	struct ol_work_item purge;
+	struct ol_work_item refresh;
 	/* After a fatal error the device's descriptors stay readable, so they are not watched. */
 	struct ol_work_item abandon;
 	struct ol_list ifaces;

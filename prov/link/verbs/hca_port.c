@@ -44,6 +44,8 @@ struct survey {
 	bool out_of_memory;
 	bool whole;    /* devices that the settings exclude are examined too */
 	int numa_node; /* the caller's */
+	struct candidate *rails[OL_RAILS_MAX];
+	unsigned rail_count;
 };
 
 /* An open device under examination. */
@@ -53,21 +55,39 @@ struct adapter {
 	ssize_t gid_count;
 };
 
+static bool is_chosen_by(const struct ol_device_choice *choice,
+			 const struct ol_hca_port_report *report)
+{
+	return !strcmp(choice->name, report->device) &&
+	       (choice->port == OL_UNSET || !report->port || choice->port == report->port) &&
+	       (choice->gid_index == OL_UNSET || report->gid_index < 0 ||
+		choice->gid_index == report->gid_index);
+}
+
+/* The item of FI_ONLOAD_DEVICE that names this device, port or GID, or NULL. */
+static const struct ol_device_choice *choice_of(const struct ol_settings *settings,
+						const struct ol_hca_port_report *report)
+{
+	for (unsigned i = 0; i < settings->device_count; i++)
+		if (is_chosen_by(&settings->devices[i], report))
+			return &settings->devices[i];
+	return NULL;
+}
+
+static bool is_excluded(const struct ol_settings *settings, const struct ol_hca_port_report *report)
+{
+	return settings->device_count && !choice_of(settings, report);
+}
+
 static void record(struct survey *survey, struct candidate candidate)
 {
-	const struct ol_settings *settings = survey->settings;
-	struct ol_hca_port_report *report = &candidate.report;
 	struct candidate *all = realloc(survey->candidates, (survey->count + 1) * sizeof(*all));
 
 	if (!all) {
 		survey->out_of_memory = true;
 		return;
 	}
-	candidate.excluded = (*settings->device && strcmp(settings->device, report->device) != 0) ||
-			     (settings->device_port != OL_UNSET && report->port &&
-			      settings->device_port != report->port) ||
-			     (settings->gid_index != OL_UNSET && report->gid_index >= 0 &&
-			      settings->gid_index != report->gid_index);
+	candidate.excluded = is_excluded(survey->settings, &candidate.report);
 	survey->candidates = all;
 	all[survey->count++] = candidate;
 }
@@ -88,6 +108,7 @@ static void examine_gid(struct survey *survey, struct candidate candidate,
 	inet_ntop(AF_INET6, entry->gid.raw, report->gid, sizeof(report->gid));
 	candidate.port.gid = entry->gid;
 	candidate.port.gid_index = (uint8_t)entry->gid_index;
+	candidate.port.gid_type = (uint8_t)entry->gid_type;
 	if (candidate.port.ethernet) {
 		report->kind = routed ? "RoCE v2" : "RoCE v1";
 		candidate.merit +=
@@ -99,7 +120,9 @@ static void examine_gid(struct survey *survey, struct candidate candidate,
 			candidate.port.traffic_class =
 				set < 0 ? LOSSLESS_TRAFFIC_CLASS : (uint8_t)set;
 		}
-		if (is_link_local(entry->gid.raw) && survey->settings->gid_index == OL_UNSET)
+		const struct ol_device_choice *choice = choice_of(survey->settings, report);
+
+		if (is_link_local(entry->gid.raw) && (!choice || choice->gid_index == OL_UNSET))
 			report->error = ol_explain(
 				&report->reason, FI_EADDRNOTAVAIL,
 				"GID %d of %s port %d is link-local; give its interface an IP "
@@ -262,7 +285,7 @@ static bool descriptors_ran_out(void)
 	return spare < 0 && errno == EMFILE;
 }
 
-static int explain_open(struct ol_reason *reason, struct ibv_device *device, int error)
+static int explain_open(struct ol_reason *reason, const char *device, int error)
 {
 	if (descriptors_ran_out())
 		error = EMFILE;
@@ -270,8 +293,8 @@ static int explain_open(struct ol_reason *reason, struct ibv_device *device, int
 		return ol_explain_verbs(reason, error, "open an RDMA device");
 	return ol_explain(
 		reason, FI_EACCES,
-		"cannot open %s: %s; let this user read and write /dev/infiniband/uverbs*",
-		device->name, strerror(error));
+		"cannot open %s: %s; let this user read and write /dev/infiniband/uverbs*", device,
+		strerror(error));
 }
 
 static int check_device(const struct ol_settings *settings, struct ibv_device *device,
@@ -282,13 +305,13 @@ static int check_device(const struct ol_settings *settings, struct ibv_device *d
 		return ol_explain(reason, FI_EOPNOTSUPP,
 				  "%s is neither InfiniBand nor RoCE; use the udp link",
 				  device->name);
-	if (!*settings->device && ol_sysfs_is_management_bridge(device))
+	if (!settings->device_count && ol_sysfs_is_management_bridge(device))
 		return ol_explain(reason, FI_EOPNOTSUPP,
 				  "%s only manages an NVSwitch; connect another adapter",
 				  device->name);
 	adapter->context = ibv_open_device(device);
 	if (!adapter->context)
-		return explain_open(reason, device, errno);
+		return explain_open(reason, device->name, errno);
 	const int error = read_adapter(adapter, limits);
 	if (error == EMFILE || error == ENOMEM)
 		return ol_explain_verbs(reason, error, "query an RDMA device");
@@ -315,6 +338,8 @@ static void examine_device(struct survey *survey, struct ibv_device *device)
 
 	memcpy(candidate.port.device, device->name, sizeof(candidate.port.device));
 	memcpy(candidate.report.device, device->name, sizeof(candidate.report.device));
+	if (!survey->whole && is_excluded(settings, &candidate.report))
+		return;
 	if (settings->service_level != OL_UNSET)
 		candidate.port.service_level = (uint8_t)settings->service_level;
 	if (settings->traffic_class != OL_UNSET)
@@ -333,19 +358,19 @@ static void examine_device(struct survey *survey, struct ibv_device *device)
 
 static int explain_absence(const struct survey *survey, struct ol_reason *reason)
 {
-	const struct ol_settings *settings = survey->settings;
+	const struct ol_device_choice *choice = survey->settings->devices;
 	glob_t known;
 
 	if (descriptors_ran_out())
 		return ol_explain_system(reason, EMFILE, "list RDMA devices");
-	if (*settings->device)
+	if (survey->settings->device_count)
 		return ol_explain(reason, FI_EINVAL,
 				  "FI_ONLOAD_DEVICE names a %s that this host lacks (device %s); "
 				  "onload-info lists those it has",
-				  settings->gid_index != OL_UNSET     ? "device, port or GID"
-				  : settings->device_port != OL_UNSET ? "device or port"
-								      : "device",
-				  settings->device);
+				  choice->gid_index != OL_UNSET ? "device, port or GID"
+				  : choice->port != OL_UNSET	? "device or port"
+								: "device",
+				  choice->name);
 	if (glob("/sys/class/infiniband/*", GLOB_NOSORT, NULL, &known))
 		return ol_explain(reason, FI_ENODEV, "this host has no RDMA device");
 	ol_explain(reason, FI_EACCES,
@@ -399,28 +424,60 @@ static struct candidate *next_equal(const struct survey *survey, struct candidat
 /* A host's ranks take equal ports in turn. */
 static struct candidate *spread(const struct survey *survey, struct candidate *leader)
 {
-	unsigned equals = 0;
+	unsigned equals = 1;
 
-	for (struct candidate *one = leader; one; one = next_equal(survey, one))
+	for (struct candidate *one = leader; (one = next_equal(survey, one));)
 		equals++;
 	for (unsigned turn = ol_local_rank() % equals; turn; turn--)
 		leader = next_equal(survey, leader);
 	return leader;
 }
 
-/* `*best` is the candidate chosen, or NULL on failure. End the survey in either case. */
-static int conduct(struct survey *survey, struct candidate **best, struct ol_reason *reason)
+/* Of the GIDs of one port, a rail has the best. */
+static void add_rail(struct survey *survey, struct candidate *one, unsigned most)
+{
+	for (unsigned i = 0; i < survey->rail_count; i++) {
+		if (!ol_hca_port_same(&survey->rails[i]->port, &one->port))
+			continue;
+		if (one->merit > survey->rails[i]->merit ||
+		    (one->merit == survey->rails[i]->merit && one < survey->rails[i]))
+			survey->rails[i] = one;
+		return;
+	}
+	if (survey->rail_count < most)
+		survey->rails[survey->rail_count++] = one;
+}
+
+/*
+ * The rails are `own` and the ports after it that are listed, or else as good. Each locks memory,
+ * of which half is left for transfers.
+ */
+static void choose_rails(struct survey *survey, struct candidate *own)
+{
+	const unsigned most = (unsigned)ol_min(
+		ol_max(ol_memlock_limit() / 2 / OL_MEMLOCK_ENDPOINT, 1), OL_RAILS_MAX);
+
+	for (size_t i = 0; i < survey->count; i++) {
+		struct candidate *one =
+			&survey->candidates[((size_t)(own - survey->candidates) + i) %
+					    survey->count];
+
+		if (!one->excluded && !one->report.error &&
+		    (survey->settings->device_count || one->merit == own->merit))
+			add_rail(survey, one, most);
+	}
+}
+
+/* End the survey whether or not it succeeds. */
+static int conduct(struct survey *survey, struct ol_reason *reason)
 {
 	unsigned node = 0;
 
-	*best = NULL;
 	syscall(SYS_getcpu, NULL, &node, NULL);
 	survey->numa_node = (int)node;
 	survey->devices = ibv_get_device_list(NULL);
 	for (size_t i = 0; survey->devices && survey->devices[i]; i++)
-		if (survey->whole || !*survey->settings->device ||
-		    !strcmp(survey->settings->device, survey->devices[i]->name))
-			examine_device(survey, survey->devices[i]);
+		examine_device(survey, survey->devices[i]);
 	if (survey->out_of_memory)
 		return ol_explain_system(reason, ENOMEM, "list RDMA devices");
 	if (survey->count)
@@ -431,7 +488,7 @@ static int conduct(struct survey *survey, struct candidate **best, struct ol_rea
 	if (leader->report.error)
 		*reason = leader->report.reason;
 	else
-		*best = spread(survey, leader);
+		choose_rails(survey, spread(survey, leader));
 	return leader->report.error;
 }
 
@@ -447,14 +504,18 @@ int ol_device_survey(const struct ol_settings *settings,
 		     void *context, struct ol_reason *reason)
 {
 	struct survey survey = {.settings = settings, .whole = report};
-	struct candidate *best;
-	const int error = conduct(&survey, &best, reason);
+	const int error = conduct(&survey, reason);
 
 	for (size_t i = 0; report && i < survey.count; i++) {
 		struct candidate *candidate = &survey.candidates[i];
 		struct ol_hca_port_report *finding = &candidate->report;
 
-		finding->chosen = candidate == best;
+		for (unsigned rail = 0; rail < survey.rail_count; rail++) {
+			if (survey.rails[rail] == candidate) {
+				finding->chosen = true;
+				finding->rail = rail;
+			}
+		}
 		if (!finding->chosen && !finding->error)
 			ol_explain(&finding->reason, 0, "%s; FI_ONLOAD_DEVICE=%s:%d:%d selects it",
 				   candidate->excluded ? "FI_ONLOAD_DEVICE names another"
@@ -471,24 +532,90 @@ int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason
 	return ol_device_survey(settings, NULL, NULL, reason);
 }
 
-int ol_hca_port_open(const struct ol_settings *settings, struct ol_hca_opened *own,
-		     struct ol_hca_opened *first, struct ol_reason *reason)
+/* A listed port that cannot be used is no error while another can. */
+static void name_missing_choices(const struct survey *survey)
+{
+	const struct ol_settings *settings = survey->settings;
+
+	for (const struct ol_device_choice *choice = settings->devices;
+	     choice < settings->devices + settings->device_count; choice++) {
+		const char *cause = "this host lacks it; onload-info lists those it has";
+
+		for (size_t i = 0; cause && i < survey->count; i++) {
+			const struct ol_hca_port_report *report = &survey->candidates[i].report;
+
+			if (is_chosen_by(choice, report))
+				cause = report->error ? report->reason.text : NULL;
+		}
+		if (cause)
+			ol_alert("going on without %s of FI_ONLOAD_DEVICE: %s", choice->name,
+				 cause);
+	}
+}
+
+int ol_hca_ports_choose(const struct ol_settings *settings, struct ol_hca_ports *ports,
+			struct ol_reason *reason)
 {
 	struct survey survey = {.settings = settings};
-	struct candidate *best;
-	int error = conduct(&survey, &best, reason);
+	const int error = conduct(&survey, reason);
 
-	first->context = NULL;
-	if (best) {
-		const struct candidate *common = find_leader(&survey, MERIT_NEAR);
-
-		*own = (struct ol_hca_opened){best->port, ibv_open_device(best->device)};
-		if (!own->context)
-			error = explain_open(reason, best->device, errno);
-		else if (common != best)
-			*first = (struct ol_hca_opened){common->port,
-							ibv_open_device(common->device)};
+	if (!error) {
+		name_missing_choices(&survey);
+		ports->common = find_leader(&survey, MERIT_NEAR)->port;
+		for (ports->count = 0; ports->count < survey.rail_count; ports->count++)
+			ports->rails[ports->count] = survey.rails[ports->count]->port;
 	}
 	end(&survey);
 	return error;
+}
+
+int ol_hca_port_open(const struct ol_hca_port *port, struct ol_hca_opened *opened,
+		     struct ol_reason *reason)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ibv_context *context = NULL;
+	int error = devices ? ENODEV : errno;
+
+	for (size_t i = 0; devices && devices[i] && !context; i++) {
+		if (!strcmp(devices[i]->name, port->device)) {
+			context = ibv_open_device(devices[i]);
+			error = errno;
+		}
+	}
+	if (devices)
+		ibv_free_device_list(devices);
+	*opened = (struct ol_hca_opened){*port, context};
+	return context ? 0 : explain_open(reason, port->device, error);
+}
+
+static bool is_gid_of(const struct ol_hca_port *port, struct ibv_context *context, unsigned index)
+{
+	struct ibv_gid_entry entry;
+
+	return !ibv_query_gid_ex(context, port->number, index, &entry, 0) &&
+	       entry.gid_type == port->gid_type &&
+	       !memcmp(&entry.gid, &port->gid, sizeof(entry.gid));
+}
+
+bool ol_hca_port_refresh(struct ibv_context *context, struct ol_hca_port *port)
+{
+	struct ibv_port_attr attributes;
+
+	if (ibv_query_port(context, port->number, &attributes) ||
+	    attributes.state != IBV_PORT_ACTIVE)
+		return false;
+	if (!port->ethernet) {
+		port->lid = attributes.lid;
+		return !ibv_query_gid(context, port->number, port->gid_index, &port->gid);
+	}
+	if (is_gid_of(port, context, port->gid_index))
+		return true;
+	/* After a flap, a RoCE port's GID may return at another index. */
+	for (int index = 0; index < (int)ol_min(attributes.gid_tbl_len, UINT8_MAX + 1); index++) {
+		if (is_gid_of(port, context, (unsigned)index)) {
+			port->gid_index = (uint8_t)index;
+			return true;
+		}
+	}
+	return false;
 }

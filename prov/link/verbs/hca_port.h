@@ -1,8 +1,9 @@
-/* The port that a domain uses. */
+/* The ports that a domain uses. */
 #ifndef OL_LINK_VERBS_HCA_PORT_H
 #define OL_LINK_VERBS_HCA_PORT_H
 
 #include <infiniband/verbs.h>
+#include <string.h>
 
 #include "base/settings.h"
 #include "link/name.h"
@@ -16,6 +17,7 @@ struct ol_hca_port {
 	uint16_t pkey_index;
 	uint8_t number;
 	uint8_t gid_index;
+	uint8_t gid_type;
 	uint8_t service_level;
 	uint8_t traffic_class;
 	bool ethernet;
@@ -28,13 +30,28 @@ struct ol_hca_opened {
 	struct ibv_context *context;
 };
 
-/*
- * Picks this process's port, and opens its device. If that is not the port that every process of
- * this host would name first, `first` is that one; otherwise its context is NULL. Failures are as
- * for ol_device_probe.
- */
-int ol_hca_port_open(const struct ol_settings *settings, struct ol_hca_opened *own,
-		     struct ol_hca_opened *first, struct ol_reason *reason);
+/* This process's rails, its own choice first. */
+struct ol_hca_ports {
+	struct ol_hca_port rails[OL_RAILS_MAX];
+	unsigned count;
+	struct ol_hca_port common; /* the one that every process of this host would name first */
+};
+
+/* Failures are as for ol_device_probe. */
+int ol_hca_ports_choose(const struct ol_settings *settings, struct ol_hca_ports *ports,
+			struct ol_reason *reason);
+
+/* Opens the port's device. */
+int ol_hca_port_open(const struct ol_hca_port *port, struct ol_hca_opened *opened,
+		     struct ol_reason *reason);
+
+/* Slow. Reads the port's addresses again. False if it cannot be used now. */
+bool ol_hca_port_refresh(struct ibv_context *context, struct ol_hca_port *port);
+
+static inline bool ol_hca_port_same(const struct ol_hca_port *one, const struct ol_hca_port *other)
+{
+	return one->number == other->number && !strcmp(one->device, other->device);
+}
 
 static inline uint32_t ol_mtu_bytes(enum ibv_mtu mtu)
 {

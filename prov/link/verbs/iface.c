@@ -17,6 +17,7 @@ int ol_verbs_iface_add(struct ol_verbs_channel *common)
 		return ol_fail(FI_EADDRINUSE, "two connections drew the same token");
 	ol_table_add(&iface->channels, &common->entry);
 	ol_srq_set_peers(&iface->srq, iface->channels.count);
+	ol_verbs_iface_wake(iface);
 	return 0;
 }
 
@@ -63,12 +64,13 @@ void ol_verbs_iface_fail(struct ol_verbs_iface *iface, const char *cause)
 	snprintf(text, sizeof(text), "%s failed: %s", iface->device->port.device, cause);
 	ol_alert("%s; see the kernel's log", text);
 	ol_rc_break_all(iface, text);
+	ol_verbs_iface_announce(iface, text);
 }
 
 bool ol_verbs_iface_reaches(struct ol_verbs_iface *iface, enum ol_link_kind link,
 			    const struct ol_name *peer)
 {
-	return !iface->failed && ol_hca_port_reaches(&iface->device->port, peer) &&
+	return ol_verbs_iface_is_up(iface) && ol_hca_port_reaches(&iface->device->port, peer) &&
 	       !ol_ah_cache_has_failed(&iface->ud.ah_cache, peer, link);
 }
 
@@ -165,18 +167,29 @@ static int connect_to_progress(struct ol_verbs_iface *iface)
 	return 0;
 }
 
-static void publish(const struct ol_verbs_iface *iface)
+void ol_verbs_iface_announce(struct ol_verbs_iface *iface, const char *cause)
 {
 	const struct ol_hca_port *port = &iface->device->port;
-	struct ol_stats_endpoint *stats = iface->host->stats;
-	struct ol_name *name = &iface->host->name;
+	const unsigned rail = iface->device->rail;
+	struct ol_link_host *host = iface->host;
+	struct ol_stats_rail *named = ol_host_rail_stats(host, OL_RAIL_FABRIC, rail);
+	struct ol_name name = {.qpn = iface->ud_qpn};
 
-	ol_hca_port_describe(port, name);
-	name->qpn = iface->ud_qpn;
-	stats->lid = port->lid;
-	memcpy(stats->gid, port->gid.raw, sizeof(stats->gid));
-	memcpy(stats->device, port->device, sizeof(stats->device));
-	stats->device_port = port->number;
+	ol_hca_port_describe(port, &name);
+	ol_rails_set(&host->name, &host->rails, OL_RAIL_FABRIC, rail,
+		     ol_rail_of(&name, OL_RAIL_FABRIC));
+	if (!ol_verbs_iface_is_up(iface))
+		host->rails.down |= ol_rail_bit(OL_RAIL_FABRIC, rail);
+	snprintf(named->name, sizeof(named->name), "%.40s:%u", port->device, port->number);
+	if (!rail) {
+		host->stats->lid = port->lid;
+		memcpy(host->stats->gid, port->gid.raw, sizeof(host->stats->gid));
+		memcpy(host->stats->device, port->device, sizeof(host->stats->device));
+		host->stats->device_port = port->number;
+	}
+	/* A link that is still being opened has no `cm_link`. */
+	if (host->rail_changed && iface->ud.link.cm_link)
+		host->rail_changed(host, &iface->ud.link, cause);
 }
 
 int ol_verbs_open(struct ol_link_host *host, struct ol_device *device, struct ol_link **ud,
@@ -204,7 +217,7 @@ int ol_verbs_open(struct ol_link_host *host, struct ol_device *device, struct ol
 		dismantle(iface);
 		return error;
 	}
-	publish(iface);
+	ol_verbs_iface_announce(iface, NULL);
 	*ud = &iface->ud.link;
 	*rc = ol_settings_allow(host->settings, OL_LINK_RC) && iface->srq.handle ? &iface->rc.link
 										 : NULL;

@@ -1,5 +1,5 @@
 /*
- * An iface is all that one endpoint has on the device: a completion queue, its poller, the buffers,
+ * An iface is all that one endpoint has on a device: a completion queue, its poller, the buffers,
  * and the two links. A frame on rc belongs to its queue pair's channel. One on ud carries its
  * receiver's token as immediate data, and token 0 marks a handshake message.
  */
@@ -91,6 +91,8 @@ void ol_verbs_iface_remove(struct ol_verbs_channel *common);
 
 /* poll.c */
 void ol_verbs_iface_init_poller(struct ol_verbs_iface *iface);
+/* The iface of a further rail is polled only while it is in use. Call this on any use. */
+void ol_verbs_iface_wake(struct ol_verbs_iface *iface);
 /* Serves every completion that is there now. Not from inside the poller. */
 void ol_verbs_iface_drain(struct ol_verbs_iface *iface);
 
@@ -101,6 +103,14 @@ struct ibv_qp_init_attr ol_verbs_iface_qp_attributes(const struct ol_verbs_iface
 
 /* Fails its rc channels, and lets neither link make another. */
 void ol_verbs_iface_fail(struct ol_verbs_iface *iface, const char *cause);
+
+static inline bool ol_verbs_iface_is_up(const struct ol_verbs_iface *iface)
+{
+	return !iface->failed && !iface->device->down;
+}
+
+/* Tells the endpoint of its rail's address and state; `cause` is as for `rail_changed`. */
+void ol_verbs_iface_announce(struct ol_verbs_iface *iface, const char *cause);
 
 /* Whether one of its links may work for a peer. */
 bool ol_verbs_iface_reaches(struct ol_verbs_iface *iface, enum ol_link_kind link,

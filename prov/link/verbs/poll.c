@@ -208,6 +208,30 @@ static void arm(struct ol_poller *poller, enum ol_arm level)
 			      !ibv_req_notify_cq(iface->completions, level == OL_ARM_URGENT);
 }
 
+/*
+ * The poller of a further rail. With no channel it gets only CM messages, and its descriptor
+ * announces those, so it leaves the domain's pollers.
+ */
+static int poll_spare(struct ol_poller *poller)
+{
+	struct ol_verbs_iface *iface = iface_of(poller);
+	int (*const poll)(struct ol_poller *) = iface->device->mlx5 ? poll_directly : poll_driver;
+	int work = poll(poller);
+
+	if (work || iface->channels.count)
+		return work;
+	arm(poller, OL_ARM_ALL);
+	work = poll(poller);
+	if (!work)
+		ol_progress_remove_poller(poller);
+	return work;
+}
+
+void ol_verbs_iface_wake(struct ol_verbs_iface *iface)
+{
+	ol_progress_add_poller(iface->host->progress, &iface->poller);
+}
+
 static void read_notices(struct ol_fd_handler *handler)
 {
 	struct ol_verbs_iface *iface = ol_container_of(handler, struct ol_verbs_iface, handler);
@@ -219,10 +243,15 @@ static void read_notices(struct ol_fd_handler *handler)
 	ibv_ack_cq_events(completions, 1);
 	iface->mlx5_cq.events++;
 	memset(iface->armed, 0, sizeof(iface->armed));
+	ol_verbs_iface_wake(iface);
 }
 
 void ol_verbs_iface_init_poller(struct ol_verbs_iface *iface)
 {
 	iface->handler = (struct ol_fd_handler){-1, read_notices};
-	ol_poller_init(&iface->poller, iface->device->mlx5 ? poll_directly : poll_driver, arm);
+	ol_poller_init(&iface->poller,
+		       iface->device->rail   ? poll_spare
+		       : iface->device->mlx5 ? poll_directly
+					     : poll_driver,
+		       arm);
 }

@@ -33,6 +33,7 @@ struct rc_conn_param {
 
 _Static_assert(sizeof(struct rc_conn_param) == 24, "the parameters are part of the wire format");
 
+_Static_assert(OL_MLX5_SHORT_SEND_MAX >= OL_ROOM_MIN, "a room in the send queue is long enough");
 _Static_assert(sizeof(struct ol_rc_channel) <= 384, "an active peer must stay small");
 
 static struct ol_verbs_iface *iface_of(const struct ol_link *link)
@@ -206,11 +207,12 @@ static int create(struct ol_link *link, const struct ol_name *peer, struct ol_co
 
 /*
  * The code for a wait of 4.096 us * 2^code, between 67 ms and 1 s. All the tries fit in the peer
- * timeout, even on an adapter that waits twice as long as it is told.
+ * timeout, even on an adapter that waits twice as long as it is told. A channel that can be
+ * replaced gives up after a second.
  */
-static uint8_t acknowledgement_timeout(uint64_t peer_timeout)
+static uint8_t acknowledgement_timeout(uint64_t peer_timeout, bool replaceable)
 {
-	uint8_t code = 18;
+	uint8_t code = replaceable ? 15 : 18;
 
 	while (code > 14 && (UINT64_C(4096) << code) * 2 * (RETRIES + 1) > peer_timeout)
 		code--;
@@ -237,7 +239,8 @@ static int join(struct ol_channel *base, const struct ol_conn_param *param,
 			(uint8_t)ol_min(theirs.reads_served, device->limits.max_qp_init_rd_atom),
 		.max_dest_rd_atomic = reads_served(iface),
 		.min_rnr_timer = NO_BUFFER_PAUSE,
-		.timeout = acknowledgement_timeout(iface->host->settings->peer_timeout),
+		.timeout = acknowledgement_timeout(iface->host->settings->peer_timeout,
+						   param->flags & OL_CONN_REPLACEABLE),
 		.retry_cnt = RETRIES,
 		.rnr_retry = RETRY_FOR_EVER,
 	};
@@ -404,7 +407,8 @@ void ol_rc_sweep(struct ol_verbs_iface *iface)
 void ol_rc_break_all(struct ol_verbs_iface *iface, const char *cause)
 {
 	ol_list_for_each(node, &iface->rc.started)
-		ol_sq_break(&ol_container_of(node, struct ol_rc_channel, node)->sq, FI_EIO, cause);
+		ol_sq_break(&ol_container_of(node, struct ol_rc_channel, node)->sq, FI_ENETDOWN,
+			    cause);
 }
 
 static int bind_mw(struct ol_channel *base, const struct ol_reg *reg, struct iovec memory,
@@ -487,6 +491,7 @@ void ol_rc_open(struct ol_verbs_iface *iface)
 		.rdma = &rdma_ops,
 		.host = iface->host,
 		.kind = OL_LINK_RC,
+		.serves_regions = !iface->device->rail && !iface->device->reopened,
 		.rdma_max = ol_min(iface->device->port.message_max, RDMA_MAX),
 		.staged_max = OL_STAGED_MAX,
 		.remote_invalidation = iface->device->windows == OL_WINDOWS_REMOTE,

@@ -222,7 +222,7 @@ void ol_verbs_tx_catch_up(struct ol_verbs_tx *tx)
 
 		ol_list_remove(&sq->node);
 		if (sq->post_failed)
-			ol_sq_break(sq, FI_EIO, "the adapter refused a work request");
+			ol_sq_break(sq, FI_ENETDOWN, "the adapter refused a work request");
 		else if (sq->owes_flush)
 			flush(sq);
 	}

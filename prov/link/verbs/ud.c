@@ -123,6 +123,13 @@ static void resolve(struct ol_work_item *work_item)
 		ol_progress_defer(iface->host->progress, work_item);
 }
 
+static bool leads_to(const struct ol_link *link, const struct ol_name *to)
+{
+	const struct ol_verbs_iface *iface = iface_of(link);
+
+	return ol_verbs_iface_is_up(iface) && ol_hca_port_reaches(&iface->device->port, to);
+}
+
 static int send_cm_msg(struct ol_link *link, const struct ol_name *to, const void *message,
 		       size_t length, const struct ol_conn_fds *fds)
 {
@@ -130,8 +137,9 @@ static int send_cm_msg(struct ol_link *link, const struct ol_name *to, const voi
 	struct ol_ud *ud = &iface->ud;
 	struct ibv_ah *handle;
 
-	if (iface->failed || !ol_hca_port_reaches(&iface->device->port, to))
+	if (!leads_to(link, to))
 		return -FI_EHOSTUNREACH;
+	ol_verbs_iface_wake(iface);
 	const int error = ol_ah_cache_find(&ud->ah_cache, to, &handle);
 	if (error != -FI_ENOENT)
 		return error ? error : post_message(iface, handle, to->qpn, message, length);
@@ -296,6 +304,7 @@ static void close_link(struct ol_link *link)
 static const struct ol_link_ops ops = {
 	.close = close_link,
 	.send_cm_msg = send_cm_msg,
+	.leads_to = leads_to,
 	.reaches = reaches,
 	.unreachable = unreachable,
 	.create = create,

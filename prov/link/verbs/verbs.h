@@ -1,4 +1,4 @@
-/* The rc and ud links, and the RDMA device that a domain's endpoints share. */
+/* The rc and ud links, and the RDMA devices that a domain's endpoints share. */
 #ifndef OL_LINK_VERBS_VERBS_H
 #define OL_LINK_VERBS_VERBS_H
 
@@ -7,7 +7,7 @@
 struct ol_device;
 
 /*
- * Whether ol_device_open would find a port; cheap, and starts no thread. -FI_ENODEV: the host has
+ * Whether ol_devices_open would find a port; cheap, and starts no thread. -FI_ENODEV: the host has
  * no adapter. Any other code: it has one that cannot be used, or the settings name a wrong one.
  */
 int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason);
@@ -24,6 +24,7 @@ struct ol_hca_port_report {
 	int numa_node; /* -1: unknown */
 	int error;     /* 0 if it can be used, else a negative code */
 	bool chosen;
+	unsigned rail;		 /* if chosen */
 	struct ol_reason reason; /* unless chosen: why not, and the remedy */
 };
 
@@ -35,10 +36,21 @@ int ol_device_survey(const struct ol_settings *settings,
 /* 0 if the registration cache can work in this process. Starts no thread. */
 int ol_mr_cache_probe(struct ol_reason *reason);
 
-/* These four need no baton. Failures are as for ol_device_probe. */
-int ol_device_open(const struct ol_settings *settings, struct ol_device **opened,
-		   struct ol_reason *reason);
+/*
+ * Opens a device for each of this process's rails, up to `most`, and leaves the other places as
+ * they are. Only the first must open. Failures are as for ol_device_probe. No baton is needed from
+ * here on.
+ */
+int ol_devices_open(const struct ol_settings *settings, struct ol_device **devices, unsigned most,
+		    struct ol_reason *reason);
 void ol_device_close(struct ol_device *device);
+
+/* With the baton: whether it has been reset or removed. */
+bool ol_device_has_failed(const struct ol_device *device);
+
+/* Slow. A device to take the place of one that has failed; NULL until its port works again. */
+struct ol_device *ol_device_reopen(const struct ol_settings *settings,
+				   const struct ol_device *failed);
 
 /* What the self-tests found, in words. */
 struct ol_device_features {
@@ -58,7 +70,7 @@ void ol_device_withdraw(struct ol_device *device, struct ol_reg *reg);
 
 /*
  * Opens `ud`, which carries first contact even where it may carry no data, and `rc` if the settings
- * allow it (otherwise NULL). Sets the name's verbs parts. Close `rc` first.
+ * allow it (otherwise NULL). Makes the port one of the host's rails. Close `rc` first.
  */
 int ol_verbs_open(struct ol_link_host *host, struct ol_device *device, struct ol_link **ud,
 		  struct ol_link **rc, struct ol_reason *reason);

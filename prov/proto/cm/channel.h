@@ -11,9 +11,10 @@ void ol_conn_close_pipe(struct ol_conn *conn);
 void ol_conn_destroy_channel(struct ol_conn *conn);
 void ol_conn_close_stats(struct ol_conn *conn);
 
-/*
- * Does all four, for a handshake that goes on with another channel. The peer keeps its operations.
- */
+/* For a handshake that goes on with another channel. The peer keeps its operations. */
 void ol_conn_drop_channel(struct ol_conn *conn);
+
+/* For a broken connection. The session keeps its frames, and the peer its operations. */
+void ol_conn_retire_channel(struct ol_conn *conn);
 
 #endif

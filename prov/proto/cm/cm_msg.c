@@ -3,6 +3,7 @@
 #include <sodium.h>
 #include <stdlib.h>
 
+#include "proto/core/flow.h"
 #include "stats/stats.h"
 
 #define COOKIE_PERIOD (8 * OL_SECOND)
@@ -38,8 +39,11 @@ struct ol_cm_msg ol_cm_msg_make(const struct ol_proto_ep *ep, enum ol_cm_msg_typ
 		.flags = (ol_ep_has_native_keys(ep) ? OL_CM_NATIVE_KEYS : 0) |
 			 (ep->options.datagram ? OL_CM_DATAGRAM : 0),
 		.wire = ep->config.wire,
+		.rails = ep->host.rails,
 	};
 
+	for (unsigned i = 0; i < ep->domain->settings.link_count; i++)
+		msg.allowed |= 1U << ep->domain->settings.links[i];
 	memcpy(msg.host, identity->host, sizeof(msg.host));
 	return msg;
 }
@@ -48,9 +52,32 @@ struct ol_cm_msg ol_cm_msg_for(const struct ol_peer *peer, enum ol_cm_msg_type t
 {
 	struct ol_cm_msg msg = ol_cm_msg_make(peer->ep, type, &peer->name, nonce);
 
+	const struct ol_session *session = &ol_peer_root(peer)->session;
+
+	if (!peer->conn.link || !peer->conn.link->serves_regions)
+		msg.flags &= ~OL_CM_NATIVE_KEYS;
+	if (peer->recovery && peer->recovery->planned)
+		msg.flags |= OL_CM_RETURNING;
+	msg.session = session->id;
+	msg.remote_session = session->remote_id;
+	msg.frames_taken = session->replay.taken;
+	msg.lane = peer->parent ? 1 + peer->lane : 0;
 	msg.echo = peer->conn.remote_token;
 	msg.last_connection = peer->delivery.connection;
 	msg.last_received = peer->delivery.received;
+	return msg;
+}
+
+struct ol_cm_msg ol_cm_msg_with_param(const struct ol_peer *peer, enum ol_cm_msg_type type,
+				      uint64_t nonce)
+{
+	struct ol_cm_msg msg = ol_cm_msg_for(peer, type, nonce);
+
+	msg.link = peer->conn.path.kind;
+	msg.link_rail = peer->conn.path.local;
+	msg.remote_rail = peer->conn.path.remote;
+	msg.credit_log = ol_flow_credit_log(peer);
+	msg.param.token = peer->conn.token;
 	return msg;
 }
 
@@ -58,10 +85,12 @@ static void prove(const struct ol_proto_ep *ep, const struct ol_secret *secret,
 		  const struct ol_cm_msg *msg, uint8_t *proof)
 {
 	uint8_t key[OL_JOB_KEY_SIZE + sizeof(*secret)];
+	struct ol_cm_msg proved = *msg;
 
+	memset(proved.proof, 0, sizeof(proved.proof));
 	memcpy(mempcpy(key, ep->domain->job_key, OL_JOB_KEY_SIZE), secret, sizeof(*secret));
-	crypto_generichash(proof, sizeof(msg->proof), (const uint8_t *)msg,
-			   offsetof(struct ol_cm_msg, proof), key, sizeof(key));
+	crypto_generichash(proof, sizeof(msg->proof), (const uint8_t *)&proved, sizeof(proved), key,
+			   sizeof(key));
 }
 
 /* NULL unless the application has inserted that name with its secret. */
@@ -75,6 +104,7 @@ static const struct ol_secret *secret_of(const struct ol_proto_ep *ep, const str
 int ol_cm_msg_send(const struct ol_proto_ep *ep, struct ol_link *cm_link, const struct ol_name *to,
 		   struct ol_cm_msg *msg, const struct ol_conn_fds *fds)
 {
+	msg->rail = msg->type == OL_CM_REFUSE ? 0 : cm_link->rail;
 	/*
 	 * A refusal carries no proof: it may go to anyone, who could test guesses of the key
 	 * against it.
@@ -84,7 +114,9 @@ int ol_cm_msg_send(const struct ol_proto_ep *ep, struct ol_link *cm_link, const 
 
 		prove(ep, theirs ? theirs : &ep->secret, msg, msg->proof);
 	}
-	return cm_link->ops->send_cm_msg(cm_link, to, msg, sizeof(*msg), fds);
+	return cm_link->ops->send_cm_msg(
+		cm_link, to, msg, ol_rails_are_single(&msg->rails) ? OL_CM_MSG_MIN : sizeof(*msg),
+		fds);
 }
 
 static bool is_proved_by(const struct ol_proto_ep *ep, const struct ol_secret *secret,

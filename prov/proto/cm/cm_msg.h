@@ -4,6 +4,15 @@
 
 #include "proto/core/peer.h"
 
+/* A CM message that has come. */
+struct ol_cm_arrival {
+	struct ol_list node;
+	struct ol_path path;   /* that it took, as this side sees it */
+	struct ol_name sender; /* on that path's rail */
+	struct ol_conn_fds fds;
+	struct ol_cm_msg msg;
+};
+
 /* Derives the key from FI_ONLOAD_JOB_KEY; all zero, and false, without one. */
 bool ol_job_key_read(uint8_t key[OL_JOB_KEY_SIZE]);
 
@@ -14,6 +23,10 @@ struct ol_cm_msg ol_cm_msg_make(const struct ol_proto_ep *ep, enum ol_cm_msg_typ
 /* The same for a known peer, with what this side remembers of their last connection. */
 struct ol_cm_msg ol_cm_msg_for(const struct ol_peer *peer, enum ol_cm_msg_type type,
 			       uint64_t nonce);
+
+/* The same with its connection's path and token, for CONFIRM and ACCEPT. */
+struct ol_cm_msg ol_cm_msg_with_param(const struct ol_peer *peer, enum ol_cm_msg_type type,
+				      uint64_t nonce);
 
 /* Adds the proof: of the job key, and of the receiver's secret, or else the sender's. The result is
  * that of the link's `send_cm_msg`. `fds` may be NULL. */

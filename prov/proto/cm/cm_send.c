@@ -6,7 +6,10 @@
 #include "proto/cm/cm.h"
 #include "proto/cm/cm_msg.h"
 #include "proto/cm/delivery.h"
+#include "proto/cm/failover.h"
 #include "proto/cm/keepalive.h"
+#include "proto/cm/notice.h"
+#include "proto/cm/paths.h"
 #include "proto/core/flow.h"
 #include "proto/core/sendq.h"
 
@@ -14,15 +17,18 @@
 #define CONNECTS_MAX 16
 #define PROCESS_CONNECTS_MAX 64
 #define TURN_TIME (500 * OL_MS) /* of silence, after which a peer stops holding up the others */
-#define FABRIC_ONLY_TRIES 4	/* tries before first contact is also tried over IP */
 #define RETRY_MIN (4 * OL_MS)
 #define RETRY_LOCAL (64 * OL_MS) /* a local socket loses nothing, so repeats can be slow */
 #define RETRY_MAX (250 * OL_MS)
 #define RETRY_CONGESTED (500 * OL_US)
-/*
- * How long a missing route is waited for: an interface that was reset has its routes back by then.
+/* When the user hears of a missing route: an interface that was reset has its routes back by then.
  */
 #define NO_ROUTE_TIME (3 * OL_SECOND)
+/* Of silence in a later step, after which other paths are asked. It doubles each time. */
+#define RESTART_RESUMING (750 * OL_MS)
+#define RESTART_FIRST_CONTACT (2 * OL_SECOND)
+#define RESTART_DOUBLINGS 5
+#define LANE_TIME OL_SECOND
 
 /*
  * Buckets that visit_others looks at. With 4, it has seen all before the peers have grown by half.
@@ -48,7 +54,7 @@ static bool may_connect(const struct ol_proto_ep *ep)
 static void start_connecting(struct ol_conn *conn)
 {
 	conn->handshake->holds_turn = true;
-	conn->handshake->heard_at = ol_now();
+	conn->handshake->began_at = conn->handshake->heard_at = ol_now();
 	ol_conn_ep(conn)->cm.connect_count++;
 	ol_handshake_step(conn, OL_CONN_HELLO_SENT);
 }
@@ -85,80 +91,40 @@ static void end_handshake(struct ol_conn *conn)
 	conn->handshake = NULL;
 }
 
-/*
- * Whether the peer's name says that it has shm and is on this host. If its shm socket then refuses,
- * it is dead.
- */
-static bool must_be_local(const struct ol_proto_ep *ep, const struct ol_name *name)
-{
-	const struct ol_name *own = &ep->host.name;
-
-	return (name->flags & OL_NAME_SHM) && !memcmp(name->ip, own->ip, sizeof(own->ip)) &&
-	       !memcmp(name->gid, own->gid, sizeof(own->gid));
-}
-
 bool ol_handshake_missed_shm(const struct ol_conn *conn)
 {
 	const struct ol_handshake *handshake = conn->handshake;
 
 	return ol_conn_ep(conn)->cm.local_link && !handshake->local && !handshake->remote &&
-	       must_be_local(ol_conn_ep(conn), &conn->peer->name);
+	       ol_cm_must_be_local(conn);
 }
 
 static bool may_try_fabric(const struct ol_conn *conn)
 {
-	return ol_conn_ep(conn)->cm.fabric_link && (conn->peer->name.flags & OL_NAME_VERBS) &&
-	       !(conn->peer->name.flags & OL_NAME_SERVER);
+	return (ol_conn_ep(conn)->host.name.flags & conn->peer->name.flags & OL_NAME_VERBS) &&
+	       (!(conn->peer->name.flags & OL_NAME_SERVER) || conn->peer->session.established);
 }
 
-/* Sends over the best link that might lead to the peer. */
-static int seek(struct ol_conn *conn, struct ol_cm_msg *msg, unsigned tries, bool remote)
+static void let_saved_frames_go(const struct ol_conn *conn)
 {
-	struct ol_proto_ep *ep = ol_conn_ep(conn);
-	int result;
-
-	if (ep->cm.local_link && !remote) {
-		result = ol_cm_msg_send(ep, ep->cm.local_link, &conn->peer->name, msg, NULL);
-		if (conn->handshake)
-			conn->handshake->local = result != -FI_ECONNREFUSED;
-		if (result != -FI_ECONNREFUSED)
-			return result;
-		if (must_be_local(ep, &conn->peer->name)) {
-			conn->peer->gone = true;
-			ol_conn_fail(conn, FI_ECONNREFUSED,
-				     "it has closed, or its process has ended");
-			return result;
-		}
-	}
-	const bool has_ip = ep->cm.ip_link && conn->peer->name.port;
-
-	if (may_try_fabric(conn) && (tries < FABRIC_ONLY_TRIES || tries % 2 || !has_ip)) {
-		result = ol_cm_msg_send(ep, ep->cm.fabric_link, &conn->peer->name, msg, NULL);
-		if (!result || result == -FI_EAGAIN)
-			return result;
-	}
-	if (!has_ip) {
-		ol_conn_fail(conn, FI_EHOSTUNREACH,
-			     "no link works at both ends, and %s has no IP address",
-			     conn->peer->name.port ? "this host" : "it");
-		return -FI_EHOSTUNREACH;
-	}
-	result = ol_cm_msg_send(ep, ep->cm.ip_link, &conn->peer->name, msg, NULL);
-	if (result == -FI_ECONNREFUSED)
-		ol_conn_fail(conn, FI_ECONNREFUSED, "its host says that its UDP port is closed");
-	return result;
+	if (conn->peer->session.replays)
+		ol_pipe_resume(conn->channel);
 }
 
 static int send_step(struct ol_conn *conn)
 {
 	struct ol_handshake *handshake = conn->handshake;
-	struct ol_cm_msg msg = ol_cm_msg_for(conn->peer, OL_CM_HELLO, handshake->nonce);
 
-	if (conn->state == OL_CONN_HELLO_SENT)
-		return seek(conn, &msg, handshake->tries, handshake->remote);
+	if (conn->state == OL_CONN_HELLO_SENT) {
+		struct ol_cm_msg hello = ol_cm_msg_for(conn->peer, OL_CM_HELLO, handshake->nonce);
+
+		return ol_cm_seek(conn, &hello, handshake->tries);
+	}
 	if (conn->state == OL_CONN_PROBING) {
+		/* If there are saved frames, the pipe refuses the probe, and they serve as one. */
+		let_saved_frames_go(conn);
 		if (!handshake->tries || !(conn->channel->gives & OL_RELIABLE))
-			ol_send_control(conn->peer, OL_PING, 0, 0);
+			ol_send_probe(conn->peer);
 		/*
 		 * CONFIRM is repeated beside the probe. If only CONFIRM is answered, the link is
 		 * broken; if neither, the peer is away.
@@ -166,13 +132,14 @@ static int send_step(struct ol_conn *conn)
 		if (!handshake->tries)
 			return 0;
 	}
-	msg.type = conn->state == OL_CONN_ACCEPT_SENT ? OL_CM_ACCEPT : OL_CM_CONFIRM;
+	struct ol_cm_msg msg = ol_cm_msg_with_param(
+		conn->peer, conn->state == OL_CONN_ACCEPT_SENT ? OL_CM_ACCEPT : OL_CM_CONFIRM,
+		handshake->nonce);
+
+	msg.flags |= handshake->switched ? OL_CM_SWITCHED : 0;
 	msg.cookie = handshake->cookie;
-	msg.link = conn->link->kind;
-	msg.credit_log = ol_flow_credit_log(conn->peer);
 	msg.param = handshake->param;
-	const int result = ol_cm_msg_send(ol_conn_ep(conn), handshake->cm_link, &conn->peer->name,
-					  &msg, &handshake->fds);
+	const int result = ol_path_send(conn->peer, handshake->cm_path, &msg, &handshake->fds);
 	if (result == -FI_ECONNREFUSED)
 		ol_conn_fail(conn, FI_ECONNRESET, "it went away while connecting");
 	return result;
@@ -198,43 +165,111 @@ static void send_and_wait(struct ol_conn *conn)
 		     ol_now() + delay / 2 + ol_random() % delay);
 }
 
-static void give_up(struct ol_conn *conn, int error, const char *cause, uint64_t time)
+static void describe_wait(const struct ol_conn *conn, const char *what, uint64_t time, char *cause,
+			  size_t size)
 {
+	const struct ol_peer *peer = conn->peer;
+	const char *why =
+		peer->session.established ? peer->recovery->cause : conn->handshake->last_cause;
 	char own[OL_NAME_TEXT_MAX];
 
-	ol_conn_fail(conn, error, "%s for %.1f s, trying %s from %s", cause,
-		     (double)time / OL_SECOND, may_try_fabric(conn) ? "ud and udp" : "udp",
-		     ol_name_text(&ol_conn_ep(conn)->host.name, own));
+	snprintf(cause, size, "%s for %.1f s%s%s%s, trying %s from %s", what,
+		 (double)time / OL_SECOND, *why ? " (" : "", why, *why ? ")" : "",
+		 may_try_fabric(conn) ? "ud and udp" : "udp",
+		 ol_name_text(&peer->ep->host.name, own));
+}
+
+/*
+ * Two kinds of peer may be silent past the timeout while work waits for a first connection: a local
+ * one, whose death the kernel would report, and one without an engine, which may be computing.
+ */
+static bool may_be_away(const struct ol_conn *conn)
+{
+	const struct ol_peer *peer = conn->peer;
+
+	return (conn->handshake->local || (peer->name.flags & OL_NAME_CALLER)) &&
+	       !peer->session.established &&
+	       (!ol_list_empty(&peer->sendq.requests) || conn->handshake->awaited ||
+		peer->delivery.state == OL_DELIVERY_UNCONFIRMED);
+}
+
+/* Tells the user of a long wait, and ends it at the timeout. */
+static void bear_wait(struct ol_conn *conn, uint64_t waited, uint64_t now)
+{
+	const struct ol_handshake *handshake = conn->handshake;
+	const struct ol_peer *peer = conn->peer;
+	const uint64_t timeout = peer->parent ? stretched(LANE_TIME, LANE_TIME / CONNECTS_MAX)
+					      : peer->ep->domain->settings.peer_timeout;
+	const bool unrouted = handshake->unrouted_since && !peer->session.established &&
+			      !peer->parent && now > handshake->unrouted_since + NO_ROUTE_TIME;
+	const uint64_t notice_time = unrouted ? NO_ROUTE_TIME : OL_NOTICE_TIME;
+	const int error = unrouted || handshake->outlasting ? FI_EHOSTUNREACH : FI_ETIMEDOUT;
+	const char *what = unrouted ? "no route to it"
+			   : peer->session.established || handshake->outlasting
+				   ? "no path to it has worked"
+				   : "no answer to the handshake";
+	char cause[OL_LINE_MAX / 2];
+
+	if (waited <= ol_min(timeout, notice_time) || (may_be_away(conn) && !unrouted))
+		return;
+	describe_wait(conn, what, waited > timeout ? timeout : notice_time, cause, sizeof(cause));
+	if (waited > timeout)
+		ol_conn_fail_with(conn, error, cause, ol_remedy_for(error));
+	else
+		ol_notice_outage(peer, cause, ol_remedy_for(error));
+}
+
+/* Whether the path that the peer answered on has fallen silent, and another might do. */
+static bool should_restart(const struct ol_conn *conn, uint64_t now)
+{
+	const struct ol_handshake *handshake = conn->handshake;
+	const bool resuming = conn->peer->session.established;
+	const uint64_t time = resuming ? RESTART_RESUMING : RESTART_FIRST_CONTACT;
+
+	return conn->state != OL_CONN_HELLO_SENT && !handshake->local && !conn->peer->parent &&
+	       (may_try_fabric(conn) || conn->peer->rails ||
+		ol_conn_ep(conn)->host.rails.further[OL_RAIL_IP]) &&
+	       now > handshake->heard_at + (stretched(time, time / CONNECTS_MAX)
+					    << ol_min(handshake->restarts, RESTART_DOUBLINGS));
 }
 
 static void repeat(struct ol_timer *timer)
 {
 	struct ol_handshake *handshake = ol_container_of(timer, struct ol_handshake, timer);
 	struct ol_conn *conn = handshake->conn;
-	const uint64_t timeout = ol_conn_ep(conn)->domain->settings.peer_timeout;
+	struct ol_proto_ep *ep = ol_conn_ep(conn);
 	const uint64_t now = ol_now();
-	/*
-	 * Two kinds of peer may be silent past the timeout while work waits for them: a local one,
-	 * whose death the kernel would report, and one without an engine, which may be computing.
-	 */
-	const bool may_be_away =
-		(handshake->local || (conn->peer->name.flags & OL_NAME_CALLER)) &&
-		(!ol_list_empty(&conn->peer->sendq.requests) || handshake->awaited ||
-		 conn->peer->delivery.state == OL_DELIVERY_UNCONFIRMED);
+	/* Answers keep the wait going only until it has turned out that they lead to no path. */
+	uint64_t *since = conn->peer->session.established ? &conn->peer->recovery->broken_at
+			  : conn->peer->parent || handshake->outlasting ? &handshake->began_at
+									: &handshake->heard_at;
 
 	if (conn->state == OL_CONN_FAILING)
 		return;
 	if (now > handshake->heard_at + stretched(TURN_TIME, TURN_TIME / CONNECTS_MAX))
 		give_up_turn(handshake);
-	ol_keepalive_discount_absence(ol_conn_ep(conn), timer, now, &handshake->heard_at);
-	if (now > handshake->heard_at + timeout && !may_be_away) {
-		give_up(conn, FI_ETIMEDOUT, "no answer to the handshake", timeout);
-		return;
+	ol_keepalive_discount_absence(ep, timer, now, &handshake->heard_at);
+	if (since != &handshake->heard_at)
+		ol_keepalive_discount_absence(ep, timer, now, since);
+	if (should_restart(conn, now) && ol_list_empty(&handshake->switch_link.node)) {
+		handshake->restarts++;
+		ol_progress_defer(&ep->domain->progress, &handshake->switch_link);
 	}
+	/* By now each path has been asked, and those that had failed may work again. */
+	if (conn->state == OL_CONN_HELLO_SENT &&
+	    (conn->peer->session.established || handshake->outlasting) &&
+	    handshake->tries > OL_SEEK_EVERYWHERE)
+		memset(handshake->failed, 0, sizeof(handshake->failed));
 	/* Send before giving up, since a route may have appeared while this process was away. */
 	send_and_wait(conn);
-	if (handshake->unrouted_since && now > handshake->unrouted_since + NO_ROUTE_TIME)
-		give_up(conn, FI_EHOSTUNREACH, "no route to it", NO_ROUTE_TIME);
+	if (conn->state != OL_CONN_FAILING)
+		bear_wait(conn, now - ol_min(*since, now), now);
+}
+
+void ol_handshake_repeat_from(struct ol_conn *conn, unsigned tries)
+{
+	conn->handshake->tries = tries;
+	send_and_wait(conn);
 }
 
 void ol_handshake_step(struct ol_conn *conn, enum ol_conn_state state)
@@ -246,8 +281,7 @@ void ol_handshake_step(struct ol_conn *conn, enum ol_conn_state state)
 		atomic_fetch_add(&handshakes, 1);
 	conn->handshake->counted = true;
 	ol_conn_set_state(conn, state);
-	conn->handshake->tries = 0;
-	send_and_wait(conn);
+	ol_handshake_repeat_from(conn, 0);
 }
 
 static void switch_link(struct ol_work_item *work_item)
@@ -283,13 +317,15 @@ void ol_handshake_switch(struct ol_conn *conn, const char *cause)
 	struct ol_handshake *handshake = conn->handshake;
 	char name[OL_NAME_TEXT_MAX];
 
-	if (!(handshake->failed_links & 1 << conn->link->kind)) {
+	if (!(handshake->failed[conn->path.kind] & ol_pair_of(conn->path)) &&
+	    !handshake->outlasting && !conn->peer->parent) {
 		ol_warn("the %s link does not work for peer %s: %s",
 			ol_link_names[conn->link->kind], ol_name_text(&conn->peer->name, name),
 			cause);
 		ol_conn_ep(conn)->stats->fallbacks[OL_FALLBACK_LINK]++;
 	}
-	handshake->failed_links |= 1 << conn->link->kind;
+	handshake->failed[conn->path.kind] |= ol_pair_of(conn->path);
+	handshake->switched = true;
 	snprintf(handshake->last_cause, sizeof(handshake->last_cause), "%s (%s)", cause,
 		 ol_link_names[conn->link->kind]);
 	ol_progress_defer(&ol_conn_ep(conn)->domain->progress, &handshake->switch_link);
@@ -306,8 +342,16 @@ struct ol_handshake *ol_handshake_begin(struct ol_conn *conn)
 		ol_conn_fail(conn, -ol_fail_system(ENOMEM, "connect to a peer"), "no memory");
 		return NULL;
 	}
-	*handshake = (struct ol_handshake){
-		.conn = conn, .nonce = ol_random(), .heard_at = ol_now(), .fds = OL_NO_FDS};
+	const struct ol_peer *peer = conn->peer;
+
+	*handshake = (struct ol_handshake){.conn = conn,
+					   .nonce = ol_random(),
+					   .began_at = ol_now(),
+					   .heard_at = ol_now(),
+					   .remote = peer->session.established || peer->parent,
+					   .fds = OL_NO_FDS};
+	if (peer->session.established && ol_failover_distrusts(peer))
+		handshake->failed[conn->path.kind] = ol_pair_of(conn->path);
 	ol_timer_init(&handshake->timer, repeat);
 	ol_work_item_init(&handshake->switch_link, switch_link);
 	return conn->handshake = handshake;
@@ -354,37 +398,65 @@ static void visit_others(const struct ol_conn *newcomer)
 	}
 }
 
-void ol_cm_complete(struct ol_conn *conn)
+static void begin_session(struct ol_conn *conn, bool had_to_switch)
 {
-	struct ol_proto_ep *ep = ol_conn_ep(conn);
-	const struct ol_proto_domain *domain = ep->domain;
-	char name[OL_NAME_TEXT_MAX];
+	struct ol_peer *peer = conn->peer;
+	const struct ol_proto_domain *domain = peer->ep->domain;
 
-	ol_info("connected to %s over %s", ol_name_text(&conn->peer->name, name),
-		ol_link_names[conn->link->kind]);
 	if (conn->link->attr.by_ip && domain->has_adapter && !domain->settings.links_given)
 		ol_alert("using UDP, which is slow, although this host has an RDMA adapter; "
 			 "onload-info tells why, and FI_ONLOAD_LINKS silences this");
+	peer->session.established = true;
+	if (peer->session.replays)
+		ol_failover_begin(peer, had_to_switch);
+	ol_flow_start(peer);
+	visit_others(conn);
+}
+
+void ol_cm_complete(struct ol_conn *conn)
+{
+	struct ol_peer *peer = conn->peer;
+	const bool had_to_switch = conn->handshake->switched;
+	const bool is_switching = !ol_list_empty(&conn->handshake->switch_link.node);
+	char name[OL_NAME_TEXT_MAX];
+
+	ol_info("connected %s %s over %s", peer->parent ? "a lane to" : "to",
+		ol_name_text(&peer->name, name), ol_link_names[conn->link->kind]);
 	ol_conn_set_state(conn, OL_CONN_READY);
 	end_handshake(conn);
 	if (conn->link->ops->confirmed)
 		conn->link->ops->confirmed(conn->bottom);
-	ol_flow_start(conn->peer);
-	visit_others(conn);
-	ol_sendq_update_short_limit(conn->peer);
-	if (!ol_sendq_empty(conn->peer))
-		ol_sendq_wake(conn->peer);
+	if (!conn->link->attr.local && !peer->parent)
+		ol_host_rail_stats(&peer->ep->host, ol_link_family(conn->link), conn->path.local)
+			->connections++;
+	let_saved_frames_go(conn);
+	if (peer->session.established) {
+		ol_failover_resumed(peer);
+		/* This frame also completes the peer's handshake. */
+		ol_flow_resume(peer);
+	} else if (!peer->parent) {
+		begin_session(conn, had_to_switch);
+	}
+	ol_sendq_update_short_limit(peer);
+	if (!ol_sendq_empty(peer))
+		ol_sendq_wake(peer);
+	/* The channel may have reported its failure already, and will not do so again. */
+	if (is_switching && (peer->session.replays || peer->parent))
+		ol_conn_break(conn, FI_ECONNRESET, "its path failed during the handshake");
 }
 
 void ol_cm_abandon(struct ol_conn *conn)
 {
-	if (conn->channel && conn->error != FI_ENOTCONN) {
-		struct ol_cm_msg reset = ol_cm_msg_for(conn->peer, OL_CM_RESET, 0);
+	const struct ol_peer *peer = conn->peer;
 
-		reset.last_received = ol_delivery_received(conn->peer);
-		if (ol_delivery_bars(conn->peer, &conn->peer->name))
+	if ((conn->channel || peer->session.established) && conn->error != FI_ENOTCONN) {
+		struct ol_cm_msg reset = ol_cm_msg_for(peer, OL_CM_RESET, 0);
+
+		reset.last_received = ol_delivery_received(peer);
+		if (ol_delivery_bars(peer, &peer->name))
 			reset.refusal = OL_REFUSE_LOST;
-		seek(conn, &reset, 0, false);
+		/* A lane's own path has most likely failed. */
+		ol_path_send(peer, ol_peer_root(peer)->conn.path, &reset, NULL);
 	}
 	end_handshake(conn);
 }

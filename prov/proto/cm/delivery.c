@@ -12,7 +12,25 @@ static uint32_t count_messages(const struct ol_stats_flow *flows)
 
 uint32_t ol_delivery_received(const struct ol_peer *peer)
 {
-	return count_messages(peer->conn.stats->rx);
+	return peer->session.earlier_received + count_messages(peer->conn.stats->rx);
+}
+
+static uint32_t count_sent(const struct ol_peer *peer)
+{
+	return peer->session.earlier_sent + count_messages(peer->conn.stats->tx);
+}
+
+void ol_delivery_carry_counts(struct ol_peer *peer)
+{
+	peer->session.earlier_sent = count_sent(peer);
+	peer->session.earlier_received = ol_delivery_received(peer);
+}
+
+static bool has_unconfirmed(const struct ol_peer *peer)
+{
+	struct ol_channel *channel = peer->conn.channel;
+
+	return channel ? channel->unconfirmed(channel) : peer->session.doubtful;
 }
 
 void ol_delivery_acknowledge(struct ol_peer *peer, uint32_t received)
@@ -21,11 +39,11 @@ void ol_delivery_acknowledge(struct ol_peer *peer, uint32_t received)
 	peer->delivery.sent = received;
 }
 
-/* Records the counts of a connection that was established, and says what they show. */
+/* Records the counts of a session that was established, and says what they show. */
 static enum ol_delivery_state record_counts(struct ol_peer *peer)
 {
 	const struct ol_delivery told = peer->delivery;
-	const uint32_t sent = count_messages(peer->conn.stats->tx);
+	const uint32_t sent = count_sent(peer);
 
 	peer->delivery = (struct ol_delivery){
 		.incarnation = (uint32_t)peer->name.incarnation,
@@ -35,7 +53,7 @@ static enum ol_delivery_state record_counts(struct ol_peer *peer)
 	};
 	if (told.acknowledged)
 		return told.sent == sent ? OL_DELIVERY_COMPLETE : OL_DELIVERY_LOST;
-	if (!sent || !peer->conn.channel->unconfirmed(peer->conn.channel))
+	if (!sent || !has_unconfirmed(peer))
 		return OL_DELIVERY_COMPLETE;
 	return ol_peer_is_unreachable(peer) ? OL_DELIVERY_LOST : OL_DELIVERY_UNCONFIRMED;
 }
@@ -43,12 +61,12 @@ static enum ol_delivery_state record_counts(struct ol_peer *peer)
 /* The peer may have sent messages before this side finished the handshake. */
 static bool was_used(const struct ol_peer *peer)
 {
-	return peer->conn.channel && (!peer->conn.handshake || peer->conn.heard);
+	return peer->session.established || (peer->conn.channel && peer->conn.heard);
 }
 
 void ol_delivery_abandon(struct ol_peer *peer)
 {
-	if (was_used(peer) && !peer->ep->options.datagram)
+	if (was_used(peer) && !peer->ep->options.datagram && !peer->parent)
 		record_counts(peer);
 }
 
@@ -95,7 +113,7 @@ bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
 	struct ol_proto_ep *ep = peer->ep;
 	struct ol_delivery *delivery = &peer->delivery;
 
-	if (ep->options.datagram || ep->host.closing)
+	if (ep->options.datagram || ep->host.closing || peer->parent)
 		return false;
 	const struct failed_ops found = survey(ep, doomed);
 	bool lost;

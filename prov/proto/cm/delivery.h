@@ -1,5 +1,5 @@
 /*
- * Finds out whether messages were lost when a connection ended. A short send completes before it
+ * Finds out whether messages were lost when a session ended. A short send completes before it
  * arrives and leaves no operation behind, so both ends count messages instead.
  *
  * The receiver gives its count in BYE, in RESET and in the next handshake. If the count differs, or
@@ -12,14 +12,17 @@
 
 #include "proto/core/peer.h"
 
-/* The present connection's number, which is the same at both ends and never 0. */
+/* The present session's number, which is the same at both ends and never 0. */
 static inline uint32_t ol_delivery_connection(const struct ol_peer *peer)
 {
-	return (peer->conn.token + peer->conn.remote_token) | 1;
+	return (peer->session.id + peer->session.remote_id) | 1;
 }
 
-/* The messages that have come from the peer over the present connection. */
+/* The messages that have come from the peer in the present session. */
 uint32_t ol_delivery_received(const struct ol_peer *peer);
+
+/* Call it before the connection's `stats` are replaced in the middle of a session. */
+void ol_delivery_carry_counts(struct ol_peer *peer);
 
 /* The peer is ending the connection, and has received so many. Call it before ol_conn_fail. */
 void ol_delivery_acknowledge(struct ol_peer *peer, uint32_t received);

@@ -2,10 +2,15 @@
 
 #include <stdio.h>
 
-#include "proto/cm/cm_msg.h"
+#include "proto/cm/failover.h"
+#include "proto/cm/notice.h"
+#include "proto/cm/paths.h"
 #include "proto/core/sendq.h"
 
 #define ASK_EVERY 16 /* ticks, at the rarest */
+/* A lane is cheap to lose, and its owner's transfers wait for it. */
+#define OWN_LANE_TIMEOUT (450 * OL_MS)
+#define PEERS_LANE_TIMEOUT (5 * OL_SECOND)
 
 void ol_keepalive_discount_absence(const struct ol_proto_ep *ep, const struct ol_timer *timer,
 				   uint64_t now, uint64_t *heard_at)
@@ -36,10 +41,9 @@ static bool is_awaited(const struct ol_conn *conn)
  */
 static void ask_who_is_there(const struct ol_conn *conn)
 {
-	struct ol_cm_msg hello =
-		ol_cm_msg_make(ol_conn_ep(conn), OL_CM_HELLO, &conn->peer->name, conn->token);
+	struct ol_cm_msg hello = ol_cm_msg_for(conn->peer, OL_CM_HELLO, conn->token);
 
-	ol_cm_msg_send(ol_conn_ep(conn), conn->link, &conn->peer->name, &hello, NULL);
+	ol_path_send(conn->peer, conn->path, &hello, NULL);
 }
 
 /*
@@ -90,26 +94,52 @@ static bool is_stuck(struct ol_conn *conn)
 	return conn->keepalive.oldest_packet == before;
 }
 
-static void time_out(struct ol_conn *conn, double seconds)
+/* Returns the remedy. */
+static const char *describe_silence(const struct ol_conn *conn, uint64_t time, char *cause,
+				    size_t size)
 {
+	const double seconds = (double)time / OL_SECOND;
 	struct ol_pipe_backlog backlog;
-	char cause[128];
 
 	if (!read_backlog(conn, &backlog) || !backlog.peer_answers) {
-		ol_conn_fail(conn, FI_ETIMEDOUT, "no answer for %.1f s over %s", seconds,
-			     ol_link_names[conn->link->kind]);
-		return;
+		snprintf(cause, size, "no answer for %.1f s over %s", seconds,
+			 ol_link_names[conn->link->kind]);
+		return ol_remedy_for(FI_ETIMEDOUT);
 	}
-	snprintf(cause, sizeof(cause),
+	snprintf(cause, size,
 		 "it answers, but for %.1f s a packet of %u bytes has not reached it over %s",
 		 seconds, backlog.oldest_bytes, ol_link_names[conn->link->kind]);
-	ol_conn_fail_with(conn, FI_ETIMEDOUT, cause,
-			  "lower the interface's MTU to the path's, or let ICMP through");
+	return "lower the interface's MTU to the path's, or let ICMP through";
+}
+
+static uint64_t timeout_of(const struct ol_peer *peer)
+{
+	if (peer->parent)
+		return peer->lane < OL_RAILS_MAX ? OWN_LANE_TIMEOUT : PEERS_LANE_TIMEOUT;
+	return peer->ep->domain->settings.peer_timeout;
+}
+
+/* False if the silence has ended the connection. */
+static bool bear_silence(struct ol_conn *conn, uint64_t silence)
+{
+	const uint64_t timeout = timeout_of(conn->peer);
+	const uint64_t time = ol_min(timeout, OL_NOTICE_TIME);
+	char cause[128];
+
+	if (silence <= time)
+		return true;
+	const char *remedy =
+		describe_silence(conn, silence > timeout ? timeout : time, cause, sizeof(cause));
+
+	if (silence > timeout)
+		ol_conn_fail_with(conn, FI_ETIMEDOUT, cause, remedy);
+	else
+		ol_notice_outage(conn->peer, cause, remedy);
+	return silence <= timeout;
 }
 
 static void check(struct ol_conn *conn, uint64_t now)
 {
-	const uint64_t timeout = ol_conn_ep(conn)->domain->settings.peer_timeout;
 	const struct ol_link_ops *link = conn->link->ops;
 	/* An adapter acknowledges for a process that is busy, and the kernel answers for shm. */
 	const bool silence_counts =
@@ -117,15 +147,46 @@ static void check(struct ol_conn *conn, uint64_t now)
 
 	if (link->alive && !link->alive(conn->bottom)) {
 		conn->peer->gone = conn->link->attr.local;
-		ol_conn_fail(conn, FI_ECONNRESET, "its process has ended");
-	} else if (silence_counts && now > conn->keepalive.heard_at + timeout) {
-		time_out(conn, (double)timeout / OL_SECOND);
-	} else if (needs_ping(conn, silence_counts)) {
+		ol_conn_break(conn, FI_ECONNRESET, "its process has ended");
+		return;
+	}
+	if (silence_counts && !bear_silence(conn, now - ol_min(conn->keepalive.heard_at, now)))
+		return;
+	if (needs_ping(conn, silence_counts)) {
 		conn->keepalive.pinged = true;
 		ol_send_control(conn->peer, OL_PING, 0, 0);
 	}
-	if (conn->link->attr.by_ip && is_time_to_ask(conn))
+	if (conn->link->attr.by_ip && !conn->peer->parent && is_time_to_ask(conn))
 		ask_who_is_there(conn);
+}
+
+/* A connection with no other path to try has only `ask_who_is_there`. */
+static bool has_other_paths(const struct ol_conn *conn)
+{
+	const struct ol_proto_ep *ep = ol_conn_ep(conn);
+
+	return !conn->peer->parent &&
+	       ((ep->host.name.flags & conn->peer->name.flags & OL_NAME_VERBS) ||
+		ep->host.rails.further[OL_RAIL_IP] || conn->peer->rails);
+}
+
+static void tend(struct ol_conn *conn, const struct ol_timer *timer, uint64_t now)
+{
+	const bool stuck = is_stuck(conn);
+
+	/* The count wraps to a late tick, so that the first ones come only once. */
+	if (!stuck)
+		conn->keepalive.stuck_ticks = 0;
+	else if (!++conn->keepalive.stuck_ticks)
+		conn->keepalive.stuck_ticks = 1U << 15;
+	if (!stuck && conn->heard) {
+		ol_keepalive_note_heard(conn, now);
+		return;
+	}
+	ol_keepalive_discount_absence(ol_conn_ep(conn), timer, now, &conn->keepalive.heard_at);
+	check(conn, now);
+	if (stuck && conn->state == OL_CONN_READY && has_other_paths(conn))
+		ol_failover_look_around(conn);
 }
 
 static void keepalive_tick(struct ol_timer *timer)
@@ -136,12 +197,8 @@ static void keepalive_tick(struct ol_timer *timer)
 	ol_list_for_each_safe(node, &ep->keepalive.watched) {
 		struct ol_conn *conn = ol_container_of(node, struct ol_conn, node);
 
-		if (!is_stuck(conn) && conn->heard) {
-			ol_keepalive_note_heard(conn, now);
-		} else {
-			ol_keepalive_discount_absence(ep, timer, now, &conn->keepalive.heard_at);
-			check(conn, now);
-		}
+		if (conn->state == OL_CONN_READY)
+			tend(conn, timer, now);
 		/*
 		 * A connection that needs keep-alives stays watched while it is in use, or the next
 		 * send would leave the short path only to start the watch again.

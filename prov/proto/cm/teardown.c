@@ -5,6 +5,7 @@
 #include "proto/cm/channel.h"
 #include "proto/cm/cm.h"
 #include "proto/cm/delivery.h"
+#include "proto/cm/failover.h"
 #include "proto/core/finish.h"
 
 static void collect_doomed(struct ol_peer *peer, struct ol_list *doomed)
@@ -34,12 +35,15 @@ static void fail_doomed(struct ol_list *doomed, int error)
 
 static void reset_peer(struct ol_peer *peer)
 {
+	ol_peer_end_session(peer);
 	peer->tx_flow = (struct ol_tx_flow){0};
 	peer->rx_flow = (struct ol_rx_flow){0};
 	if (peer->ep->options.socket_names) {
 		/* Another process may take the address over. */
 		peer->name = ol_name_socket_form(&peer->name);
 		peer->gone = peer->said_goodbye = false;
+		free(peer->rails);
+		peer->rails = NULL;
 	}
 }
 
@@ -54,7 +58,7 @@ static void reset_conn(struct ol_conn *conn)
 	ol_conn_set_state(conn, OL_CONN_IDLE);
 }
 
-void ol_conn_tear_down(struct ol_conn *conn)
+static void tear_down(struct ol_conn *conn)
 {
 	struct ol_peer *peer = conn->peer;
 	struct ol_list doomed;
@@ -70,19 +74,40 @@ void ol_conn_tear_down(struct ol_conn *conn)
 	ol_list_remove(&conn->node);
 	ol_conn_destroy_channel(conn);
 	fail_doomed(&doomed, conn->error);
-	peer->ep->upcalls->lost(peer, failed);
+	if (!peer->parent)
+		peer->ep->upcalls->lost(peer, failed);
 	if (lost_messages)
 		ol_delivery_report(peer);
 	reset_peer(peer);
 	reset_conn(conn);
 }
 
+void ol_conn_tear_down(struct ol_conn *conn)
+{
+	/* The pieces on lanes go first, since their operations must outlast them. */
+	ol_for_each_lane(lane, conn->peer) if (lane->conn.state == OL_CONN_FAILING)
+		tear_down(&lane->conn);
+	tear_down(conn);
+}
+
+void ol_conn_suspend(struct ol_conn *conn)
+{
+	if (!conn->bottom)
+		return;
+	ol_work_item_cancel(&conn->teardown);
+	ol_sendq_stop(conn->peer);
+	ol_list_remove(&conn->node);
+	ol_conn_retire_channel(conn);
+	ol_failover_note_break(conn->peer);
+}
+
 void ol_conn_resume(struct ol_conn *conn)
 {
 	struct ol_peer *peer = conn->peer;
 
-	if (conn->state == OL_CONN_IDLE && (!ol_list_empty(&peer->sendq.requests) ||
-					    peer->delivery.state == OL_DELIVERY_UNCONFIRMED))
+	if (conn->state == OL_CONN_BROKEN ||
+	    (conn->state == OL_CONN_IDLE && (!ol_list_empty(&peer->sendq.requests) ||
+					     peer->delivery.state == OL_DELIVERY_UNCONFIRMED)))
 		ol_cm_connect(conn);
 	ol_peer_release(peer);
 }
@@ -91,6 +116,9 @@ void ol_conn_run_teardown(struct ol_work_item *teardown)
 {
 	struct ol_conn *conn = ol_container_of(teardown, struct ol_conn, teardown);
 
-	ol_conn_tear_down(conn);
+	if (conn->state == OL_CONN_BROKEN)
+		ol_conn_suspend(conn);
+	else
+		ol_conn_tear_down(conn);
 	ol_conn_resume(conn);
 }

@@ -6,7 +6,7 @@
 #ifndef OL_PROTO_CORE_CONN_H
 #define OL_PROTO_CORE_CONN_H
 
-#include "proto/core/ep.h"
+#include "proto/core/path.h"
 
 /* conn.c has the table of transitions, and docs/architecture.md a diagram. */
 enum ol_conn_state {
@@ -17,6 +17,7 @@ enum ol_conn_state {
 	OL_CONN_ACCEPT_SENT,  /* it has joined the peer's half too */
 	OL_CONN_PROBING,      /* both ends have joined, and it has sent a first frame */
 	OL_CONN_READY,
+	OL_CONN_BROKEN,	 /* its path has failed, and the session will go on over another */
 	OL_CONN_FAILING, /* its teardown is queued or running */
 	OL_CONN_STATES,
 };
@@ -42,6 +43,7 @@ struct ol_conn {
 	struct ol_channel *bottom; /* the link's own channel */
 
 	struct ol_peer *peer;
+	struct ol_path path;
 	uint32_t token;
 	uint32_t remote_token;		/* kept after a teardown: it makes older cookies invalid */
 	struct ol_handshake *handshake; /* NULL unless it is connecting */
@@ -51,6 +53,7 @@ struct ol_conn {
 		uint64_t heard_at;
 		bool pinged; /* since `heard_at` */
 		uint8_t silent_ticks;
+		uint16_t stuck_ticks;
 		uint16_t oldest_packet; /* that was unacknowledged at the last tick */
 	} keepalive;
 

@@ -33,8 +33,13 @@ struct ol_proto_domain {
 	bool provider_keys;
 	bool virtual_addresses;
 
-	struct ol_device *device; /* NULL without one */
-	bool has_adapter;	  /* whether or not it can be used */
+	struct ol_device *devices[OL_RAILS_MAX]; /* by rail; NULL past the last */
+	/* For regions: the first rail's first device, even once that is replaced. NULL without one.
+	 */
+	struct ol_device *device;
+	struct ol_timer reopen_timer;
+	struct ol_work_item reopen;
+	bool has_adapter; /* whether or not it can be used */
 	struct ol_settings settings;
 	uint8_t job_key[OL_JOB_KEY_SIZE];
 	bool has_job_key;

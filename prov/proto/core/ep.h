@@ -3,6 +3,7 @@
 #define OL_PROTO_CORE_EP_H
 
 #include "base/table.h"
+#include "link/links.h"
 #include "proto/core/domain.h"
 #include "proto/core/request.h"
 #include "proto/obj/av_table.h"
@@ -27,9 +28,12 @@ struct ol_peer;
 struct ol_ep_upcalls {
 	/* A channel's `deliver`; the owner is the peer. */
 	void (*deliver)(void *owner, const void *frame, size_t length);
-	/* Runs a failing connection's `teardown`. */
+	void (*deliver_on_lane)(void *owner, const void *frame, size_t length);
+	/* Runs the `teardown` of a connection that is failing or broken. */
 	void (*tear_down)(struct ol_work_item *teardown);
-	/* A connection has ended, after its last frame. `failed`: no other is to be expected. */
+	/* A broken connection's channel is destroyed, and the operations must do without it. */
+	void (*restart)(struct ol_peer *peer);
+	/* A session has ended, after its last frame. `failed`: no other is to be expected. */
 	void (*lost)(struct ol_peer *peer, bool failed);
 };
 
@@ -54,7 +58,7 @@ struct ol_proto_ep {
 	struct ol_list node;
 	struct ol_link_host host;
 	struct ol_secret secret;
-	struct ol_link *links[OL_LINK_KINDS];
+	struct ol_links links;
 	struct ol_pipeline_config config;
 	struct ol_pipeline *pipeline;
 	struct ol_table peers;
@@ -75,11 +79,11 @@ struct ol_proto_ep {
 	struct ol_timer recv_watch;
 
 	struct {
-		/* The links that carry handshakes, in the order of trying. Each may be NULL. */
-		struct ol_link *local_link;
-		struct ol_link *fabric_link;
-		struct ol_link *ip_link;
-		struct ol_list queue; /* of received messages, for `work` */
+		struct ol_link *local_link; /* may be NULL */
+		/* The links that carry handshakes over a network; OL_LINK_KINDS for none. */
+		enum ol_link_kind kinds[OL_RAIL_FAMILIES];
+		struct ol_table silent_ports; /* see cm/paths.c */
+		struct ol_list queue;	      /* of received messages, for `work` */
 		unsigned queue_length;
 		struct ol_work_item work;
 		struct ol_list queued_connects; /* of struct ol_conn */
@@ -88,6 +92,11 @@ struct ol_proto_ep {
 		uint32_t probes_owed;
 		uint8_t cookie_secret[16];
 	} cm;
+
+	struct {
+		struct ol_list displaced; /* of struct ol_recovery */
+		struct ol_timer probe;
+	} failover;
 
 	size_t unexpected_count;
 	size_t unexpected_bytes;

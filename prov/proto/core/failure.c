@@ -7,6 +7,8 @@
 const char *ol_remedy_for(int error)
 {
 	switch (error) {
+	case FI_ENETDOWN:
+		return "check the adapter and its cable, and see the kernel's log";
 	case FI_ETIMEDOUT:
 		return "check the network, any firewall (UDP must pass), FI_ONLOAD_IFACE and "
 		       "FI_ONLOAD_DEVICE, or raise FI_ONLOAD_PEER_TIMEOUT";
@@ -85,7 +87,7 @@ void ol_report_transmit_error(const struct ol_peer *peer, const struct ol_reques
 	ol_counter_count(request->counter, true);
 }
 
-void ol_conn_fail_with(struct ol_conn *conn, int error, const char *cause, const char *remedy)
+static void fail(struct ol_conn *conn, int error, const char *cause, const char *remedy)
 {
 	struct ol_peer *peer = conn->peer;
 	struct ol_proto_ep *ep = peer->ep;
@@ -94,8 +96,10 @@ void ol_conn_fail_with(struct ol_conn *conn, int error, const char *cause, const
 	if (conn->state == OL_CONN_FAILING)
 		return;
 	conn->cause = ol_failure_text(peer, cause, remedy);
-	/* FI_ENOTCONN is an orderly close. */
-	if (error != FI_ENOTCONN && !ep->closing) {
+	/* A lane's failure loses nothing, and FI_ENOTCONN is an orderly close. */
+	if (peer->parent) {
+		ol_info("a lane is closing: %s", cause);
+	} else if (error != FI_ENOTCONN && !ep->closing) {
 		ol_warn("%s", conn->cause ? conn->cause->bytes : cause);
 		ep->stats->peer_failures++;
 	}
@@ -104,6 +108,32 @@ void ol_conn_fail_with(struct ol_conn *conn, int error, const char *cause, const
 	peer->failed_after = ep->domain->op_serial;
 	peer->short_limit = 0;
 	ol_progress_defer(&ep->domain->progress, &conn->teardown);
+}
+
+void ol_conn_fail_with(struct ol_conn *conn, int error, const char *cause, const char *remedy)
+{
+	fail(conn, error, cause, remedy);
+	ol_for_each_lane(lane, conn->peer) fail(&lane->conn, FI_ENOTCONN, cause, remedy);
+}
+
+void ol_conn_break(struct ol_conn *conn, int error, const char *cause)
+{
+	struct ol_peer *peer = conn->peer;
+	struct ol_recovery *recovery = ol_peer_resumes(peer) ? ol_peer_recovery(peer) : NULL;
+
+	if (!recovery) {
+		ol_conn_fail(conn, error, "%s", cause);
+		return;
+	}
+	if (conn->state != OL_CONN_READY)
+		return;
+	snprintf(recovery->cause, sizeof(recovery->cause), "%s", cause);
+	recovery->preferred = conn->path;
+	recovery->planned = false;
+	conn->error = error;
+	ol_conn_set_state(conn, OL_CONN_BROKEN);
+	peer->short_limit = 0;
+	ol_progress_defer(&peer->ep->domain->progress, &conn->teardown);
 }
 
 void ol_conn_fail(struct ol_conn *conn, int error, const char *format, ...)

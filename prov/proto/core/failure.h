@@ -9,7 +9,7 @@
 #include "proto/core/peer.h"
 
 /*
- * Ends the connection soon, and with it every operation, giving `error` and the cause. It is safe
+ * Ends the session soon, and with it every operation, giving `error` and the cause. It is safe
  * to call anywhere and repeatedly; the first cause stands.
  */
 OL_COLD OL_PRINTF(3, 4) void ol_conn_fail(struct ol_conn *conn, int error, const char *format, ...);
@@ -18,7 +18,13 @@ OL_COLD OL_PRINTF(3, 4) void ol_conn_fail(struct ol_conn *conn, int error, const
 OL_COLD void ol_conn_fail_with(struct ol_conn *conn, int error, const char *cause,
 			       const char *remedy);
 
-/* Likewise, for a frame that breaks the protocol. */
+/*
+ * For a path that has failed. A session that replays goes on over another connection, and any other
+ * ends as with ol_conn_fail.
+ */
+OL_COLD void ol_conn_break(struct ol_conn *conn, int error, const char *cause);
+
+/* As ol_conn_fail, for a frame that breaks the protocol. */
 OL_COLD void ol_conn_reject(struct ol_conn *conn, const char *what);
 
 /* For a failing connection: whether the peer is dead or cut off, so that another would fail too. */

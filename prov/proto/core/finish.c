@@ -111,7 +111,7 @@ static OL_NOINLINE void finish_slow(struct ol_op *op, int error)
 	if (!op->ended)
 		op->error = error;
 	op->ended = true;
-	if (op->busy)
+	if (op->busy || op->pieces)
 		return;
 	if (ol_unlikely(op->mw_count) && peer->conn.bottom && !release_windows(op)) {
 		ol_sendq_reply(op, send_revocation);

@@ -112,7 +112,7 @@ static void share_out(struct ol_proto_ep *ep)
 
 void ol_flow_open(struct ol_peer *peer)
 {
-	if (peer->ep->options.datagram)
+	if (peer->ep->options.datagram || peer->parent)
 		return;
 	share_out(peer->ep);
 	grant_credit(peer, affordable(peer));
@@ -123,6 +123,13 @@ void ol_flow_start(struct ol_peer *peer)
 	ol_flow_review(peer);
 	if (peer->ep->flow.level > peer->rx_flow.told_level && !peer->ep->options.datagram)
 		tell(peer);
+}
+
+/* An OL_FLOW that was sent again may have undone the credit of the handshake. */
+void ol_flow_resume(struct ol_peer *peer)
+{
+	tell(peer);
+	ol_flow_review(peer);
 }
 
 void ol_flow_close(struct ol_peer *peer)

@@ -17,6 +17,7 @@ enum {
 	OL_AWAITS_CTS = 1 << 1,
 	OL_AWAITS_DATA = 1 << 2,
 	OL_AWAITS_FRAGMENT = 1 << 3,
+	OL_AWAITS_RTS = 1 << 4,
 };
 
 struct ol_op {
@@ -55,6 +56,9 @@ struct ol_op {
 	bool invalidates;  /* and the frame that brings it ends this side's access to `remote` */
 	bool no_reg;	   /* its memory could not be registered */
 	bool writes_split; /* `split_write` is in use */
+	bool by_rdma;	   /* this side's adapter moves its data */
+	bool restarted;	   /* after a break, so it keeps off the adapter */
+	uint16_t pieces;   /* that use its memory on lanes, and that it must outlast */
 
 	/* What it holds, and gives back when it finishes. */
 	bool lends; /* the pipe may be reading its memory */
@@ -91,6 +95,19 @@ struct ol_op {
 		size_t piece_max;
 	} rdma;
 
+	/* A striped receive. It has given out the bytes before `next`. */
+	struct {
+		uint64_t next;
+		uint64_t lost; /* the offset of the first piece that failed; UINT64_MAX: none did */
+		bool refused;  /* the peer has failed a piece, so no other is asked for */
+	} stripe;
+
+	/* A piece, at either end. */
+	struct {
+		struct ol_op *whole;
+		uint64_t offset;
+	} piece;
+
 	/* A message or access of the peer's: where it is reported. */
 	struct {
 		struct ol_rx *rx;
@@ -124,6 +141,9 @@ struct ol_op {
 		struct ol_wire_control control;
 		uint32_t result_offset; /* of the fetched values in `buffer`, within their atomic */
 	};
+
+	/* The data of a short RDMA write, in case it has to be sent again. */
+	char written[OL_INJECT_MAX];
 };
 
 void ol_op_pool_init(struct ol_pool *pool);

@@ -6,7 +6,7 @@
 #define PROBES_FOR_EACH 2
 #define PROBED_FROM 32 /* peers; no probing below this */
 
-_Static_assert(sizeof(struct ol_peer) <= 424, "an active peer has 1 KiB, with its stages and link");
+_Static_assert(sizeof(struct ol_peer) <= 512, "a job may have very many");
 
 uint64_t ol_peer_id(const struct ol_proto_ep *ep, const struct ol_name *name)
 {
@@ -18,14 +18,10 @@ struct ol_peer *ol_peer_find(const struct ol_proto_ep *ep, uint64_t id)
 	return ol_entry_of(ol_table_find(&ep->peers, id), struct ol_peer);
 }
 
-struct ol_peer *ol_peer_get(struct ol_proto_ep *ep, const struct ol_name *name, bool incoming)
+static struct ol_peer *make(struct ol_proto_ep *ep, uint64_t id, const struct ol_name *name)
 {
-	const uint64_t id = ol_peer_id(ep, name);
-	struct ol_peer *peer = ol_peer_find(ep, id);
+	struct ol_peer *peer = malloc(sizeof(*peer));
 
-	if (peer)
-		return peer;
-	peer = malloc(sizeof(*peer));
 	if (!peer) {
 		ol_fail_system(ENOMEM, "keep track of a peer");
 		return NULL;
@@ -37,7 +33,21 @@ struct ol_peer *ol_peer_get(struct ol_proto_ep *ep, const struct ol_name *name, 
 	ol_list_init(&peer->sendq.replies);
 	ol_list_init(&peer->sendq.streams);
 	ol_list_init(&peer->sendq.node);
+	ol_replay_init(&peer->session.replay);
 	ol_conn_init(&peer->conn, peer, ep);
+	return peer;
+}
+
+struct ol_peer *ol_peer_get(struct ol_proto_ep *ep, const struct ol_name *name, bool incoming)
+{
+	const uint64_t id = ol_peer_id(ep, name);
+	struct ol_peer *peer = ol_peer_find(ep, id);
+
+	if (peer)
+		return peer;
+	peer = make(ep, id, name);
+	if (!peer)
+		return NULL;
 	ol_table_add(&ep->peers, &peer->entry);
 	/*
 	 * A burst of outgoing connections counts as one new peer, or the probes would slow every
@@ -77,10 +87,83 @@ int ol_peer_resolve(struct ol_proto_ep *ep, fi_addr_t address, struct ol_peer **
 	return 0;
 }
 
+const struct ol_rails *ol_peer_rails(const struct ol_peer *peer)
+{
+	static const struct ol_rails single;
+
+	return ol_peer_root(peer)->rails ? ol_peer_root(peer)->rails : &single;
+}
+
+void ol_peer_learn(struct ol_peer *peer, const struct ol_cm_msg *msg)
+{
+	struct ol_peer *root = peer->parent ? peer->parent : peer;
+
+	root->name = peer->name = msg->from;
+	if (!root->rails && (msg->rails.down || !ol_rails_are_single(&msg->rails)))
+		root->rails = malloc(sizeof(*root->rails));
+	if (root->rails)
+		*root->rails = msg->rails;
+}
+
+struct ol_peer *ol_peer_lane(struct ol_peer *peer, unsigned index)
+{
+	if (!peer->lanes) {
+		peer->lanes = calloc(1, sizeof(*peer->lanes));
+		if (!peer->lanes)
+			return NULL;
+		ol_list_init(&peer->lanes->ops);
+	}
+	struct ol_peer **lane = &peer->lanes->all[index];
+
+	if (!*lane && (*lane = make(peer->ep, peer->entry.key, &peer->name))) {
+		(*lane)->parent = peer;
+		(*lane)->lane = (uint8_t)index;
+	}
+	return *lane;
+}
+
+ol_pairs ol_lane_pairs(const struct ol_peer *lane)
+{
+	ol_pairs pairs = lane->lane < OL_RAILS_MAX ? ol_pairs_from(lane->lane) : 0;
+
+	for (unsigned rail = 0; rail < OL_RAILS_MAX; rail++) {
+		const struct ol_peer *other = lane->parent->lanes->all[rail];
+
+		if (other && other != lane && other->conn.bottom)
+			pairs &= ~ol_pairs_to(other->conn.path.remote);
+	}
+	return pairs;
+}
+
+struct ol_recovery *ol_peer_recovery(struct ol_peer *peer)
+{
+	if (!peer->recovery && (peer->recovery = malloc(sizeof(*peer->recovery)))) {
+		*peer->recovery = (struct ol_recovery){
+			.peer = peer, .last = peer->conn.path, .ready_at = ol_now()};
+		ol_list_init(&peer->recovery->node);
+	}
+	return peer->recovery;
+}
+
+void ol_peer_end_session(struct ol_peer *peer)
+{
+	ol_for_each_lane(lane, peer) free(lane);
+	free(peer->lanes);
+	peer->lanes = NULL;
+	if (peer->recovery)
+		ol_list_unlink(&peer->recovery->node);
+	free(peer->recovery);
+	peer->recovery = NULL;
+	ol_replay_clear(peer->ep->pipeline, &peer->session.replay);
+	peer->session = (struct ol_session){0};
+	ol_replay_init(&peer->session.replay);
+}
+
 void ol_peer_free(struct ol_peer *peer)
 {
 	ol_table_remove(&peer->ep->peers, &peer->entry);
 	free(peer->cma);
+	free(peer->rails);
 	free(peer);
 }
 
@@ -91,6 +174,6 @@ void ol_peer_release(struct ol_peer *peer)
 	 * messages can tell the sender of the loss.
 	 */
 	if (peer->conn.state == OL_CONN_IDLE && peer->address == FI_ADDR_NOTAVAIL &&
-	    peer->conn.error != FI_ENOMEM)
+	    peer->conn.error != FI_ENOMEM && !peer->parent)
 		ol_peer_free(peer);
 }

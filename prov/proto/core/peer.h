@@ -6,6 +6,7 @@
 #define OL_PROTO_CORE_PEER_H
 
 #include "proto/core/conn.h"
+#include "proto/core/session.h"
 
 /* Messages of up to 64 B are always eager: an RTS would take as much room in the unexpected queue.
  */
@@ -52,7 +53,7 @@ enum ol_delivery_state {
 	OL_DELIVERY_LOST,
 };
 
-/* What is left of the last connection that was established; see delivery.h. */
+/* What is left of the last session that was established; see delivery.h. */
 struct ol_delivery {
 	uint32_t incarnation; /* the lower half of the peer's */
 	uint32_t connection;  /* the same number at both ends; 0: there was none */
@@ -60,6 +61,27 @@ struct ol_delivery {
 	uint32_t received;
 	uint8_t state;
 	bool acknowledged; /* until the teardown, `sent` is the peer's count for this connection */
+};
+
+/* How one of this side's lanes is doing; rndv/stripe.c and cm/lanes.c keep it. */
+struct ol_lane_load {
+	uint64_t bytes; /* of the pieces in flight */
+	uint64_t pace;	/* nanoseconds for a MiB; 0: unknown */
+	uint64_t since; /* when the oldest of those pieces began to move */
+	uint64_t opened_at;
+	uint8_t tries; /* to open it, since it last stayed open for long */
+};
+
+#define OL_LANES (2 * OL_RAILS_MAX)
+
+/*
+ * A lane is a further connection to a peer, on which its owner fetches pieces of long transfers. It
+ * is a struct ol_peer too, so that it has operations and a send queue of its own.
+ */
+struct ol_lanes {
+	struct ol_peer *all[OL_LANES]; /* this side's by rail, and then the peer's */
+	struct ol_lane_load load[OL_RAILS_MAX];
+	struct ol_list ops; /* that have pieces left to give out */
 };
 
 struct ol_peer {
@@ -75,6 +97,11 @@ struct ol_peer {
 	struct ol_tx_flow tx_flow;
 	struct ol_rx_flow rx_flow;
 
+	struct ol_session session;
+	struct ol_recovery *recovery; /* these three are from malloc, and NULL until needed */
+	struct ol_rails *rails;
+	struct ol_lanes *lanes;
+	struct ol_peer *parent; /* of a lane */
 	struct ol_delivery delivery;
 	uint64_t failed_after; /* the serial number of the last operation before a failure */
 	fi_addr_t address;     /* FI_ADDR_NOTAVAIL until an address has been resolved to it */
@@ -82,6 +109,7 @@ struct ol_peer {
 	uint32_t fragmented; /* the id of the operation that its OL_MESSAGE_NEXT frames go to */
 	bool gone;	     /* its process or endpoint has ended */
 	bool said_goodbye;
+	uint8_t lane; /* a lane's index in its parent's lanes */
 };
 
 #define ol_for_each_peer(peer, ep) ol_table_for_each(struct ol_peer, peer, &(ep)->peers)
@@ -90,6 +118,42 @@ static inline struct ol_proto_ep *ol_conn_ep(const struct ol_conn *conn)
 {
 	return conn->peer->ep;
 }
+
+/* Whether a broken connection would be replaced, with no operation lost. */
+static inline bool ol_peer_resumes(const struct ol_peer *peer)
+{
+	return peer->session.established && peer->session.replays &&
+	       peer->conn.state != OL_CONN_FAILING;
+}
+
+/* The peer itself, or a lane's parent. */
+static inline const struct ol_peer *ol_peer_root(const struct ol_peer *peer)
+{
+	return peer->parent ? peer->parent : peer;
+}
+
+#define ol_for_each_lane(lane, peer)                                                               \
+	for (struct ol_peer **lane##_at = (peer)->lanes ? (peer)->lanes->all : NULL, *(lane);      \
+	     lane##_at && lane##_at < (peer)->lanes->all + OL_LANES; lane##_at++)                  \
+		if (((lane) = *lane##_at))
+
+/* As of its latest CM message. */
+const struct ol_rails *ol_peer_rails(const struct ol_peer *peer);
+
+/* Takes its name and its rails from a CM message. Without memory, only the first rails are used. */
+void ol_peer_learn(struct ol_peer *peer, const struct ol_cm_msg *msg);
+
+/* Finds or makes the lane with this index. NULL without memory. */
+struct ol_peer *ol_peer_lane(struct ol_peer *peer, unsigned index);
+
+/* The pairs that one of this side's lanes may take: its own rail, and a remote one that is free. */
+ol_pairs ol_lane_pairs(const struct ol_peer *lane);
+
+/* Finds or makes its `recovery`. NULL without memory. */
+struct ol_recovery *ol_peer_recovery(struct ol_peer *peer);
+
+/* Forgets the session, with its frames, its recovery and its lanes, which must be idle. */
+void ol_peer_end_session(struct ol_peer *peer);
 
 /* The name's incarnation or, where peers are known by socket address, a hash of that address. */
 uint64_t ol_peer_id(const struct ol_proto_ep *ep, const struct ol_name *name);

@@ -239,16 +239,18 @@ static bool send_queued_control(struct ol_op *op)
 
 OL_NOINLINE void ol_send_control_slow(struct ol_peer *peer, struct ol_wire_control control)
 {
-	/* A probe is the one frame that goes before the peer is ready; the handshake repeats it. */
-	if (peer->conn.state == OL_CONN_PROBING)
-		put_control(peer, &control);
-	if (peer->conn.state != OL_CONN_READY)
+	if (peer->conn.state != OL_CONN_READY && !ol_peer_resumes(peer))
 		return;
 	struct ol_op *op = ol_op_new_for_peer(peer);
 	if (op) {
 		op->control = control;
 		ol_sendq_reply(op, send_queued_control);
 	}
+}
+
+void ol_send_probe(struct ol_peer *peer)
+{
+	put_control(peer, &(struct ol_wire_control){.header.type = OL_PING});
 }
 
 void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id, uint32_t value)

@@ -36,14 +36,16 @@ static void permit_rdma(struct ol_work_item *work_item)
 	if (error || peer->conn.state != OL_CONN_READY)
 		return;
 	peer->conn.trust |= OL_TRUSTED_BY_ADAPTER;
-	ol_send_control(peer, OL_PERMIT, 0, ol_ep_has_native_keys(peer->ep));
+	ol_send_control(peer, OL_PERMIT, peer->conn.token,
+			ol_ep_has_native_keys(peer->ep) && peer->conn.link->serves_regions);
 }
 
 bool ol_trust_review(struct ol_peer *peer)
 {
 	if (!qualifies(peer))
 		return false;
-	struct ol_op *op = peer->conn.link->rdma ? ol_op_new(peer) : NULL;
+	struct ol_op *op =
+		peer->conn.state == OL_CONN_READY && peer->conn.link->rdma ? ol_op_new(peer) : NULL;
 
 	if (op) {
 		op->work_item.run = permit_rdma;

@@ -18,6 +18,7 @@ void ol_keepalive_note_heard(struct ol_conn *conn, uint64_t now)
 	conn->keepalive.heard_at = now;
 	conn->keepalive.pinged = false;
 	conn->keepalive.silent_ticks = 0;
+	conn->keepalive.stuck_ticks = 0;
 }
 
 void ol_keepalive_start(struct ol_conn *conn)

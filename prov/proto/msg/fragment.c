@@ -17,8 +17,8 @@ struct first_header {
 static bool send_fragment(struct ol_op *op, const void *header, size_t header_length)
 {
 	struct ol_peer *peer = op->peer;
-	const size_t length =
-		ol_min(op->length - op->sent, peer->conn.channel->frame_best - header_length);
+	/* A fragment fits any link, since the connection may change in the middle of a message. */
+	const size_t length = ol_min(op->length - op->sent, OL_FRAME_MIN - header_length);
 	char *frame = ol_reserve(peer, header_length + length);
 
 	if (!frame)
@@ -128,7 +128,7 @@ void ol_fragment_first_arrive(struct ol_peer *peer, const void *frame, size_t le
 	struct first_header header;
 
 	if (!ol_unpack(&reader, &header, sizeof(header)) || !header.length ||
-	    header.length > ol_fragments_max(peer) ||
+	    header.length > (peer->session.replays ? OL_FRAGMENTS_MAX : ol_fragments_max(peer)) ||
 	    ol_op_find(peer, peer->fragmented, OL_AWAITS_FRAGMENT)) {
 		ol_conn_reject(&peer->conn, "a malformed first fragment");
 		return;

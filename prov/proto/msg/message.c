@@ -175,7 +175,7 @@ void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	const uint8_t has_data = word >> flags_shift & OL_WIRE_DATA;
 	const uint64_t rest = word & ~((uint64_t)OL_WIRE_DATA << flags_shift);
 
-	if (ol_likely(rest == (OL_MESSAGE | OL_WIRE_TAGGED << flags_shift))
+	if (ol_likely(rest == (OL_MESSAGE | (uint64_t)OL_WIRE_TAGGED << flags_shift))
 		    ? arrive_short(peer, OL_WIRE_TAGGED, has_data, tag, data, reader)
 		    : rest == OL_MESSAGE && arrive_short(peer, 0, has_data, tag, data, reader))
 		return;

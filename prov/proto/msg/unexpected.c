@@ -15,8 +15,9 @@ struct arrival {
 	uint64_t length;
 	void *claimant;
 	uint32_t kind;
-	uint32_t stored; /* bytes in `body` */
-	uint32_t token;	 /* of the connection that brought its RTS; 0: it is eager */
+	uint32_t stored;  /* bytes in `body` */
+	uint32_t session; /* that brought its RTS; 0: it is eager */
+	uint32_t token;	  /* of the connection for which the RTS's spans hold */
 	_Alignas(8) char body[];
 };
 
@@ -58,7 +59,8 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 	arrival->length = envelope->length;
 	arrival->kind = (uint32_t)envelope->kind;
 	arrival->stored = (uint32_t)stored;
-	arrival->token = rts ? peer->conn.token : 0;
+	arrival->session = rts ? peer->session.id : 0;
+	arrival->token = peer->conn.token;
 	ol_copy_bytes(arrival->body, rts ? rts : payload, stored);
 	ol_match_keep(ol_matcher_for(rx->queue, envelope->kind), &arrival->match);
 
@@ -74,7 +76,7 @@ static void release(struct arrival *arrival)
 	struct ol_proto_ep *ep = arrival->rx->ep;
 
 	ep->unexpected_count--;
-	ep->unexpected_bytes -= arrival->token ? 0 : arrival->stored;
+	ep->unexpected_bytes -= arrival->session ? 0 : arrival->stored;
 	if (arrival->stored <= POOLED_BYTES)
 		ol_pool_put(&ep->domain->arrivals, arrival);
 	else
@@ -89,15 +91,18 @@ static struct ol_envelope envelope_of(const struct arrival *arrival)
 				    arrival->length, arrival->match.source};
 }
 
-/* The peer that sent this RTS, or NULL if that connection has ended. */
+/* The peer that sent this RTS, or NULL if that session has ended. */
 static struct ol_peer *rts_sender(const struct arrival *arrival, struct ol_rts *rts)
 {
 	struct ol_peer *peer = ol_peer_find(arrival->rx->ep, arrival->match.source);
 
 	memcpy(rts, arrival->body, arrival->stored);
-	return peer && peer->conn.token == arrival->token && peer->conn.state == OL_CONN_READY
-		       ? peer
-		       : NULL;
+	if (!peer || peer->session.id != arrival->session ||
+	    (peer->conn.state != OL_CONN_READY && !ol_peer_resumes(peer)))
+		return NULL;
+	if (peer->conn.token != arrival->token)
+		rts->remote_count = 0;
+	return peer;
 }
 
 static void consume(struct arrival *arrival, struct ol_receive *receive)
@@ -105,7 +110,7 @@ static void consume(struct arrival *arrival, struct ol_receive *receive)
 	const struct ol_envelope envelope = envelope_of(arrival);
 	struct ol_rts rts;
 
-	if (arrival->token)
+	if (arrival->session)
 		ol_message_fetch(rts_sender(arrival, &rts), arrival->rx, receive, &envelope, &rts);
 	else
 		ol_receive_fill(arrival->rx, receive, &envelope, arrival->body);
@@ -115,7 +120,7 @@ static void consume(struct arrival *arrival, struct ol_receive *receive)
 static void discard(struct arrival *arrival)
 {
 	struct ol_rts rts;
-	struct ol_peer *peer = arrival->token ? rts_sender(arrival, &rts) : NULL;
+	struct ol_peer *peer = arrival->session ? rts_sender(arrival, &rts) : NULL;
 
 	if (peer)
 		ol_send_done(peer, rts.id, arrival->rx->ep->closing ? FI_ENOTCONN : 0);

@@ -174,7 +174,7 @@ static OL_NOINLINE void serve(struct ol_peer *peer, const void *frame, size_t le
 		ol_send_done(peer, header->id, -error);
 		return;
 	}
-	if (fetches && piece.length && peer->conn.state == OL_CONN_READY) {
+	if (fetches && piece.length && peer->conn.state != OL_CONN_FAILING) {
 		fetch(peer, &access, &piece);
 	} else {
 		apply(&access, &piece, NULL);

@@ -3,6 +3,7 @@
 #include "proto/core/trust.h"
 #include "proto/rma/short.h"
 #include "proto/rndv/rndv.h"
+#include "proto/rndv/stripe.h"
 #include "stats/stats.h"
 
 /* Hands the operation to the adapter if the target need take no part in it. */
@@ -13,10 +14,11 @@ static bool go_native(struct ol_op *op, unsigned flags)
 	struct ol_range remote = request->ranges[0];
 
 	if (request->range_count != 1 || !ol_range_is_native(peer, remote) || !op->length ||
-	    (request->flags & FI_REMOTE_CQ_DATA))
+	    (request->flags & FI_REMOTE_CQ_DATA) || op->restarted)
 		return false;
 	remote.key >>= 32;
 	ol_zcopy_prepare(op, &remote, 1, flags | (request->flags & FI_MORE ? OL_RDMA_MORE : 0));
+	op->by_rdma = true;
 	op->send = ol_zcopy_send;
 	peer->conn.stats->rdma_operations++;
 	return true;
@@ -67,7 +69,9 @@ bool ol_write_send(struct ol_op *op)
 {
 	if (op->peer->ep->options.datagram)
 		return send_write_eager(op);
-	if (go_native(op, OL_RDMA_WRITE | OL_RDMA_VISIBLE))
+	/* An adapter's key serves one rail, so the target fetches what is to be striped. */
+	if (!ol_stripe_suits(op->peer, op->length) &&
+	    go_native(op, OL_RDMA_WRITE | OL_RDMA_VISIBLE))
 		return ol_zcopy_send(op);
 	if (op->length <= op->peer->conn.eager_max) {
 		op->send = send_write_eager;
@@ -86,13 +90,42 @@ static bool send_read(struct ol_op *op)
 			   OL_REG_REMOTE_WRITE, OL_AWAITS_DONE | OL_AWAITS_DATA);
 }
 
+static bool send_striped_read(struct ol_op *op)
+{
+	struct ol_access_header header;
+	const size_t length = ol_access_header_make(op, OL_READ, &header);
+
+	header.access.header.flags |= OL_WIRE_STRIPED;
+	return ol_rts_send(op, &header, length, 0, OL_AWAITS_DONE | OL_AWAITS_RTS);
+}
+
 bool ol_read_send(struct ol_op *op)
 {
-	if (go_native(op, 0))
+	const bool striped = ol_stripe_is_ready(op->peer, op->length);
+
+	if (!striped && go_native(op, 0))
 		return ol_zcopy_send(op);
 	hold_back_others(op);
-	op->send = send_read;
-	return send_read(op);
+	op->send = striped ? send_striped_read : send_read;
+	return op->send(op);
+}
+
+void ol_read_rts_arrive(struct ol_peer *peer, const void *frame, size_t length)
+{
+	struct ol_reader reader = {frame, length};
+	struct ol_wire_piece rts;
+
+	if (!ol_unpack(&reader, &rts, sizeof(rts)) || !rts.sender_id) {
+		ol_conn_reject(&peer->conn, "a malformed answer to a read");
+		return;
+	}
+	struct ol_op *op = ol_op_find(peer, rts.header.id, OL_AWAITS_RTS);
+
+	if (!op)
+		return;
+	/* The target fails the read if its region closes. */
+	op->awaits = OL_AWAITS_DONE;
+	ol_rndv_recv_start(op, &(struct ol_rts){.id = rts.sender_id});
 }
 
 bool ol_access_parse(struct ol_peer *peer, const void *frame, size_t length,
@@ -230,7 +263,7 @@ static struct ol_op *begin_serving(struct ol_peer *peer, struct ol_access *acces
 	op->report = report_served;
 	op->request.kind = FI_RMA | kind;
 	op->request.data = access->header.access.data;
-	op->request.descriptor = 0;
+	op->request.descriptor = op->request.flags = 0;
 	op->remote_id = rts->id;
 	op->answers = true;
 	return op;
@@ -250,6 +283,14 @@ void ol_write_rts_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	}
 }
 
+static bool send_read_rts(struct ol_op *op)
+{
+	const struct ol_wire_piece rts = {.header = {.type = OL_READ_RTS, .id = op->remote_id},
+					  .sender_id = op->id};
+
+	return ol_rts_send(op, &rts, sizeof(rts), 0, OL_AWAITS_DONE | OL_AWAITS_CTS);
+}
+
 void ol_read_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_rts rts;
@@ -262,15 +303,10 @@ void ol_read_arrive(struct ol_peer *peer, const void *frame, size_t length)
 		return;
 	if (!op->length) {
 		ol_op_finish(op, 0);
-	} else if (rts.remote_count && peer->conn.link->rdma) {
-		/*
-		 * OL_DONE follows the RDMA writes on the same queue pair, so they are visible when
-		 * it arrives.
-		 */
+	} else if (access.header.access.header.flags & OL_WIRE_STRIPED) {
 		ol_keepalive_watch(&peer->conn);
-		ol_zcopy_prepare(op, rts.remote_iov, rts.remote_count, OL_RDMA_WRITE);
-		ol_sendq_reply(op, ol_zcopy_send);
+		ol_sendq_reply(op, send_read_rts);
 	} else {
-		ol_rndv_send_data(op);
+		ol_rndv_answer_read(op, &rts);
 	}
 }

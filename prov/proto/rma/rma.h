@@ -15,6 +15,7 @@ bool ol_atomic_send(struct ol_op *op);
 void ol_write_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_write_rts_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_read_arrive(struct ol_peer *peer, const void *frame, size_t length);
+void ol_read_rts_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_atomic_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
 /* What follows is shared by rma.c and atomic.c. */

@@ -38,11 +38,15 @@ static inline void ol_short_rdma_done(struct ol_rdma_req *rdma, int error)
 {
 	struct ol_op *op = ol_container_of(rdma, struct ol_op, rdma.request);
 
+	/* As in ol_zcopy_done. */
+	if (ol_unlikely(error) && ol_peer_resumes(op->peer))
+		return;
 	op->busy = false;
 	ol_op_finish(op, error);
 }
 
-/* A read or write of such a range, with the given OL_RDMA_* flags. */
+/* A read or write of at most OL_INJECT_MAX bytes of such a range, with the given OL_RDMA_* flags.
+ */
 OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct ol_range remote,
 				      unsigned flags)
 {
@@ -66,6 +70,10 @@ OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct
 		ol_op_finish(op, 0);
 		return NULL;
 	}
+	/* A restart needs the whole key, and data that the caller may have reused by then. */
+	op->request.ranges[0].key = remote.key;
+	if (flags & OL_RDMA_WRITE)
+		ol_copy_bytes(op->written, buffer, remote.length);
 	op->busy = true;
 	peer->conn.stats->rdma_operations++;
 	ol_short_begin(op, peer, flags & OL_RDMA_WRITE ? OL_CLASS_WRITE : OL_CLASS_READ,

@@ -1,6 +1,7 @@
 /* The receiver of a rendezvous: chooses how to get the data, and stores data frames. */
 #include "base/checkers.h"
 #include "proto/rndv/cma.h"
+#include "proto/rndv/stripe.h"
 
 void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts)
 {
@@ -18,12 +19,18 @@ void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts)
 	ol_op_progress(op)->backlog += op->backlog = op->length;
 	ol_progress_request(ol_op_progress(op), ol_op_urgency(op));
 	ol_zcopy_prepare(op, rts->remote_iov, rts->remote_count, 0);
+	if (ol_stripe_is_ready(peer, op->length)) {
+		ol_keepalive_watch(&peer->conn);
+		ol_stripe_start(op);
+		return;
+	}
 	if (rts->remote_count && peer->conn.link->rdma) {
+		op->by_rdma = true;
 		ol_keepalive_watch(&peer->conn);
 		ol_sendq_reply(op, ol_zcopy_send);
 		return;
 	}
-	op->awaits = OL_AWAITS_DATA;
+	op->awaits |= OL_AWAITS_DATA;
 	if (!ol_cma_recv_start(op)) {
 		ol_keepalive_watch(&peer->conn);
 		ol_sendq_reply(op, ol_cts_send);

@@ -4,6 +4,8 @@
 
 static struct ol_descriptor *descriptor_of(const struct ol_op *op, struct iovec memory)
 {
+	if (!op->peer->conn.link->serves_regions)
+		return NULL;
 	return ol_descriptor_find(&op->peer->ep->domain->descriptors, op->request.descriptor,
 				  memory);
 }

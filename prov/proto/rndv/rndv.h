@@ -25,7 +25,7 @@ static inline size_t ol_rts_size(const struct ol_rts *rts)
 
 /*
  * A `send` step: sends `header` and the spans of the operation's memory, registered for `access`,
- * and then awaits the given frames.
+ * and then awaits the given frames. With no access it sends no spans.
  */
 bool ol_rts_send(struct ol_op *op, const void *header, size_t header_length, unsigned access,
 		 unsigned awaits);
@@ -51,6 +51,9 @@ void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts);
 void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
 /* zcopy.c */
+
+/* Sends the operation's memory to a reader: by RDMA if `rts` has spans, and else in frames. */
+void ol_rndv_answer_read(struct ol_op *op, const struct ol_rts *rts);
 
 /* Readies an operation to copy between its memory and `remote_iov`, with flags as in ol_rdma_req.
  */

@@ -71,7 +71,7 @@ bool ol_rts_send(struct ol_op *op, const void *header, size_t header_length, uns
 	uint64_t keys[OL_VECTOR_MAX] = {0};
 	size_t count = 0;
 
-	if (link->rdma && op->length > link->staged_max && ol_peer_may_rdma(peer)) {
+	if (access && link->rdma && op->length > link->staged_max && ol_peer_may_rdma(peer)) {
 		if (!reg_parts(op, access) || !open_parts(op, access, keys))
 			return false;
 		count = op->no_reg ? 0 : op->reg_count;

@@ -9,7 +9,8 @@ void ol_zcopy_done(struct ol_rdma_req *rdma, int error)
 {
 	struct ol_op *op = ol_container_of(rdma, struct ol_op, rdma.request);
 
-	if (!ol_op_resume(op))
+	/* An error breaks the connection, and the operation stays busy until it is restarted. */
+	if ((error && ol_peer_resumes(op->peer)) || !ol_op_resume(op))
 		return;
 	op->moved += rdma->length;
 	if (error || op->moved == op->length) {
@@ -80,4 +81,25 @@ bool ol_zcopy_send(struct ol_op *op)
 	op->busy = true;
 	ol_sendq_remove(op);
 	return true;
+}
+
+void ol_rndv_answer_read(struct ol_op *op, const struct ol_rts *rts)
+{
+	struct ol_peer *peer = op->peer;
+
+	op->remote_id = rts->id;
+	op->answers = true;
+	if (!rts->remote_count || !peer->conn.link->rdma) {
+		ol_rndv_send_data(op);
+		return;
+	}
+	/*
+	 * OL_DONE follows the RDMA writes on the same queue pair, so they are visible when it
+	 * arrives. If it may be sent again over another, they must be proved visible first.
+	 */
+	ol_keepalive_watch(&peer->conn);
+	ol_zcopy_prepare(op, rts->remote_iov, rts->remote_count,
+			 OL_RDMA_WRITE | (peer->session.replays ? OL_RDMA_VISIBLE : 0));
+	op->by_rdma = true;
+	ol_sendq_reply(op, ol_zcopy_send);
 }

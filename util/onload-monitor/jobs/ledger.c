@@ -7,7 +7,8 @@
 
 const char *const link_names[OL_STATS_LINKS] = OL_STATS_LINK_NAMES;
 const char *const class_names[OL_CLASSES] = {"message", "tagged", "read", "write", "atomic"};
-const char *const fallback_names[OL_FALLBACKS] = {"link", "no_cross_copy", "no_pin", "queue_pairs"};
+const char *const fallback_names[OL_FALLBACKS] = {"link",	 "no_cross_copy", "no_pin",
+						  "queue_pairs", "fail_over",	  "return"};
 const char *const group_names[PROFILE_GROUPS] = {"point_to_point", "collective", "one_sided",
 						 "other"};
 

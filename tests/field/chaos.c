@@ -1,7 +1,8 @@
 /*
  * Eight processes use every kind of operation on each other while they are killed, restarted and
- * paused, and packets are lost, repeated and damaged. CHAOS_SEED and CHAOS_SECONDS choose the run.
- * One of a minute or more also reports the survivors' use of resources, which must stay flat.
+ * paused, and packets are lost, repeated and damaged, and paths are cut and restored. CHAOS_SEED
+ * and CHAOS_SECONDS choose the run. One of a minute or more also reports the survivors' use of
+ * resources, which must stay flat.
  */
 #include "tests/field/chaos.h"
 
@@ -30,7 +31,7 @@ static const size_t growth_allowed[RESOURCES] = {256, 4096, 4096, 0, 48};
 static size_t floors[PERIODS][RESOURCES];
 
 static struct remote ranks[RANKS];
-static unsigned kills, pauses;
+static unsigned kills, pauses, changes;
 
 struct board *board;
 unsigned rank;
@@ -114,6 +115,22 @@ static void start_life(void)
 	ranks[rank].child = spawn(live);
 }
 
+/* CHAOS_CABLES is a command that changes the network as its argument chooses; 0 mends it all. */
+static void change_cables(unsigned choice)
+{
+	char command[512];
+
+	snprintf(command, sizeof(command), "%s %u", getenv("CHAOS_CABLES"), choice);
+	OK(system(command)); /* NOLINT(cert-env33-c) */
+	changes++;
+}
+
+static void mend_cables(void)
+{
+	if (getenv("CHAOS_CABLES"))
+		change_cables(0);
+}
+
 /* An emulated process needs longer to get going. */
 static void mistreat_one(void)
 {
@@ -121,7 +138,9 @@ static void mistreat_one(void)
 	rank = roll(RANKS);
 	/* A rank that has failed its check must not pass for one that was killed. */
 	assert_int_equal(waitpid(-1, NULL, WNOHANG), 0);
-	if (rank >= SURVIVORS && roll(3)) {
+	if (getenv("CHAOS_CABLES") && roll(3)) {
+		change_cables(1 + (unsigned)roll(1 << 20));
+	} else if (rank >= SURVIVORS && roll(3)) {
 		board->ranks[rank].life++;
 		kill_remote(&ranks[rank]);
 		start_life();
@@ -162,6 +181,7 @@ static void mistreat(uint64_t duration)
 				sample(floors[period]);
 		}
 		if (board->watching) {
+			mend_cables();
 			await_messages();
 			report(now_ms() - start, floors[period]);
 		}
@@ -186,6 +206,7 @@ TEST(the_model_holds, ALONE | NO_LINK)
 		start_life();
 	await_all();
 	mistreat(duration);
+	mend_cables();
 	await_all();
 	board->ending = true;
 	for (rank = 0; rank < RANKS; rank++) {
@@ -194,9 +215,10 @@ TEST(the_model_holds, ALONE | NO_LINK)
 		assert_true(wait(&status) > 0);
 		assert_int_equal(status, 0);
 	}
-	printf("# %u kills and %u pauses; %llu messages and %llu accesses were checked, and %llu "
+	printf("# %u kills, %u pauses and %u changes of the network; %llu messages and %llu "
+	       "accesses were checked, and %llu "
 	       "operations ended with their peer\n",
-	       kills, pauses, (unsigned long long)board->messages,
+	       kills, pauses, changes, (unsigned long long)board->messages,
 	       (unsigned long long)board->accesses, (unsigned long long)board->errors);
 	if (board->watching)
 		assert_flat();

@@ -85,7 +85,7 @@ static size_t access_max(void)
 
 static size_t message_max(void)
 {
-	return configuration.verbs ? access_max() : 9 << 20;
+	return !configuration.verbs ? 9 << 20 : getenv("CHAOS_CABLES") ? 2 << 20 : access_max();
 }
 
 static size_t plot_size(void)
@@ -378,7 +378,10 @@ static void open_self(void)
 
 	if (has_packets)
 		setenv("FI_ONLOAD_PIPELINE", "ordered,fault(loss=1%,duplicate=1%,damage=1%)", 1);
-	self = PEER(.links = !mixes ? NULL : has_packets ? "udp" : "shm,udp");
+	if (getenv("CHAOS_CABLES"))
+		self = PEER(.links = "rc,ud,udp");
+	else
+		self = PEER(.links = !mixes ? NULL : has_packets ? "udp" : "shm,udp");
 }
 
 static void make_buffers(void)

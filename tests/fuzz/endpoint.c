@@ -91,7 +91,7 @@ struct ol_cm_msg world_cm_msg(const struct ol_name *from, enum ol_cm_msg_type ty
 
 void world_prove(struct ol_cm_msg *msg)
 {
-	ol_cm_msg_send(&world.ep, world.ep.links[OL_LINK_UDP], strangers, msg, NULL);
+	ol_cm_msg_send(&world.ep, world.ep.links.of[OL_LINK_UDP][0], strangers, msg, NULL);
 }
 
 void world_post(unsigned choice, size_t length)

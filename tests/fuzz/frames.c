@@ -12,8 +12,8 @@ static void connect_peer(void)
 
 	msg.flags |= OL_CM_NATIVE_KEYS;
 	world_prove(&msg);
-	world.ep.host.cm_msg_arrived(&world.ep.host, world.ep.links[OL_LINK_UDP], &msg, sizeof(msg),
-				     NULL);
+	world.ep.host.cm_msg_arrived(&world.ep.host, world.ep.links.of[OL_LINK_UDP][0], &msg,
+				     sizeof(msg), NULL);
 	world_run(0);
 }
 

@@ -21,7 +21,8 @@ static void send_cm_msg(unsigned manner, const void *message, size_t length)
 	struct ol_link_host *host = &world.ep.host;
 
 	if (!(manner & OVER_SHM)) {
-		host->cm_msg_arrived(host, world.ep.links[OL_LINK_UDP], message, length, NULL);
+		host->cm_msg_arrived(host, world.ep.links.of[OL_LINK_UDP][0], message, length,
+				     NULL);
 		return;
 	}
 	const struct ol_conn_fds fds = {.fd = {-1, -1},
@@ -29,7 +30,7 @@ static void send_cm_msg(unsigned manner, const void *message, size_t length)
 					.sender = 1,
 					.foreign = manner & ANOTHER_USER};
 
-	host->cm_msg_arrived(host, world.ep.links[OL_LINK_SHM], message, length, &fds);
+	host->cm_msg_arrived(host, world.ep.links.of[OL_LINK_SHM][0], message, length, &fds);
 }
 
 static void process_next(unsigned manner, enum ol_cm_msg_type type, struct input changes)

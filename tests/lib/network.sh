@@ -8,6 +8,8 @@ make_hosts() {
 		ip link add wire netns left type veth peer name wire netns right || return
 	for host in left right; do
 		number=$((number + 1))
+		# A launcher may be using the IPv6 address when a test takes the interface down.
+		ip netns exec "$host" sysctl -qw net.ipv6.conf.wire.keep_addr_on_down=1 || return
 		ip -n "$host" -batch - <<-COMMANDS || return
 			link set lo up
 			address add 10.77.0.$number/24 dev wire
@@ -43,4 +45,19 @@ lose_udp() {
 # lost_packets HOST: how many lose_udp has dropped there.
 lost_packets() {
 	ip netns exec "$1" nft list table inet loss | grep -oP 'packets \K\d+'
+}
+
+# add_cable: a second one between the hosts, "wire2", as 10.78.0.1 and .2.
+add_cable() {
+	ip link add wire2 netns left type veth peer name wire2 netns right &&
+		ip -n left address add 10.78.0.1/24 dev wire2 && ip -n left link set wire2 up &&
+		ip -n right address add 10.78.0.2/24 dev wire2 && ip -n right link set wire2 up
+}
+
+# limit_rate CABLE MBIT/S: in both directions.
+limit_rate() {
+	local host
+	for host in left right; do
+		tc -n "$host" qdisc replace dev "$1" root tbf rate "$2mbit" burst 128kb latency 50ms || return
+	done
 }

@@ -1,6 +1,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "test.h"
 
@@ -94,6 +95,27 @@ static int run_tests(const struct test *tests, char **prefixes)
 	return count;
 }
 
+static int run_all(char **prefixes)
+{
+	int count = run_tests(point_tests, prefixes);
+
+	count += run_tests(collective_tests, prefixes);
+	count += run_tests(window_tests, prefixes);
+	/* Only when named: suites that keep MPICH on the provider inside a node would fail them. */
+	return count + (*prefixes ? run_tests(result_tests, prefixes) : 0);
+}
+
+/* With MPI_TEST_WHILE, the tests are repeated for as long as rank 0 finds that file. */
+static bool is_to_repeat(void)
+{
+	const char *path = getenv("MPI_TEST_WHILE");
+	int again = path && !access(path, F_OK);
+
+	if (path)
+		MPI_Bcast(&again, 1, MPI_INT, 0, WORLD);
+	return again;
+}
+
 /* [MPI_TEST_THREADS=multiple] mpi-test [--largest BYTES] [START OF A TEST'S NAME...] */
 int main(int count, char **arguments)
 {
@@ -114,13 +136,9 @@ int main(int count, char **arguments)
 		largest = (int)given;
 		prefixes += 2;
 	}
-	int tests_run = run_tests(point_tests, prefixes);
-	tests_run += run_tests(collective_tests, prefixes);
-	tests_run += run_tests(window_tests, prefixes);
-	/* Only when named: suites that keep MPICH on the provider inside a node would fail them. */
-	if (*prefixes)
-		tests_run += run_tests(result_tests, prefixes);
-	expect(tests_run > 0);
+	do
+		expect(run_all(prefixes) > 0);
+	while (is_to_repeat());
 	MPI_Finalize();
 	return 0;
 }

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import typing
 import unittest
 import urllib.error
 import urllib.parse
@@ -65,6 +66,25 @@ def top(*prefix):
 def on_host(host):
     """The start of a command that runs under another host name."""
     return ["unshare", "--uts", "sh", "-c", 'echo "$0" >/proc/sys/kernel/hostname && exec "$@"', host]
+
+
+@contextlib.contextmanager
+def as_nobody() -> typing.Iterator[None]:
+    """Connections that are opened meanwhile belong to the user of `unprivileged`."""
+    os.seteuid(65534)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+def mock_port(folder: pathlib.Path, files: dict[str, object], device: str = "mlx5_0") -> None:
+    """Writes files of a local port, for a monitor in this folder."""
+    for name, text in files.items():
+        path = folder / "class/infiniband" / device / "ports/1" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (folder / "new").write_text(f"{text}\n")
+        (folder / "new").replace(path)
 
 
 def living_members(group):

@@ -3,7 +3,7 @@
 import socket
 import unittest
 
-from support import RC, Monitor, Publisher, eventually, only, scratch
+from support import RC, Monitor, Publisher, eventually, mock_port, only, scratch
 
 
 class Adapters(unittest.TestCase):
@@ -21,11 +21,7 @@ class Adapters(unittest.TestCase):
         eventually(lambda: self.link()["jobs"])
 
     def write(self, files, device="mlx5_0"):
-        for name, text in files.items():
-            path = self.sysfs / "class/infiniband" / device / "ports/1" / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            (self.sysfs / "new").write_text(f"{text}\n")
-            (self.sysfs / "new").replace(path)
+        mock_port(self.sysfs, files, device)
 
     def link(self, device="mlx5_0"):
         return self.monitor.ask("link", port=f"{socket.gethostname()}/{device}/1")

@@ -48,6 +48,7 @@ class Server(unittest.TestCase):
         monitor = Monitor(self.addCleanup)
         for path, status in (("api/v1/nothing", 404), ("api/v1/job?job=%ff%00", 404), ("api/v1/rank?rank=-1", 400),
                              ("api/v1/node", 404), ("api/v1/link?port=x", 404), ("api/v1/route?from=a&to=b", 404),
+                             ("api/v1/jobs?offset=-1", 400), ("api/v1/alerts?limit=10001", 400),
                              ("api/v1/jobs?scope=cluster", 404), ("api/v1/jobs?scope=x", 400),
                              ("api/v1/history?series=x", 400), ("api/v1/history?series=job&from=0", 400),
                              ("api/v1/history?series=job&from=nan", 400), ("api/v1/history?series=job&from=9&to=1", 400),
@@ -119,7 +120,7 @@ class Server(unittest.TestCase):
     def test_a_foreign_or_newer_file_is_left_alone(self):
         text = scratch() / "text"
         text.write_text("not a database\n" * 100)
-        for path, message in ((self.prepared_history("PRAGMA user_version = 2").history, "schema version 2"),
+        for path, message in ((self.prepared_history("PRAGMA user_version = 3").history, "schema version 3"),
                               (self.prepared_history("PRAGMA application_id = 0").history, "not a history"),
                               (text, "not a history")):
             before = path.read_bytes()

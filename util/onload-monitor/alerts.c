@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "util/onload-monitor/history.h"
+#include "util/onload-monitor/history/history.h"
 #include "util/onload-monitor/jobs/describe.h"
 #include "util/onload-monitor/join.h"
 
@@ -234,36 +234,44 @@ static void review_fabric(struct review *review, const struct fabric *fabric)
 	}
 }
 
+/* Takes `text`. Such an alert is shown only to those who may see the job. */
+static json_t *raise_on_rank(struct review *review, const struct rank *rank, const char *kind,
+			     double value, json_t *text)
+{
+	const struct job *job = rank->job;
+	const bool numbered = rank->key.number >= 0;
+	const int number = numbered ? rank->key.number : rank->key.pid;
+	char subject[JOB_KEY_MAX + OL_STATS_HOST_MAX + 32];
+
+	snprintf(subject, sizeof(subject), "%s/%s/%d", job->key, rank->key.host, number);
+	json_t *alert =
+		raise_alert(review, kind, subject, value,
+			    json_sprintf("%s %d of job %s on %s %s", numbered ? "rank" : "process",
+					 number, job->id, rank->key.host, json_string_value(text)));
+	json_decref(text);
+	json_object_set_new(alert, "user", json_string(job->user));
+	json_object_set_new(alert, numbered ? "rank" : "pid", json_integer(number));
+	blame(alert, job, NULL);
+	return alert;
+}
+
 /* Returns how many alerts the rank has. */
 static unsigned review_rank(struct review *review, const struct rank *rank)
 {
 	const struct ledger *ledger = &review->monitor->sampler.ledger;
-	const struct job *job = rank->job;
 	const double stalled = stalled_seconds(ledger, rank);
 	const bool is_stalled = stalled >= review->monitor->options.stall_threshold;
 	const bool lost_peer =
 		rank->lost_peer_at && ledger_age(ledger, rank->lost_peer_at) < DAMAGE_HELD_SECONDS;
-	char subject[JOB_KEY_MAX + OL_STATS_HOST_MAX + 32];
-	char who[2 * OL_STATS_NAME_MAX + 48];
 	char what[WAITING_TEXT_MAX];
 
-	if (!is_stalled && !lost_peer)
-		return 0;
-	const bool numbered = rank->key.number >= 0;
-	const int number = numbered ? rank->key.number : rank->key.pid;
-	snprintf(subject, sizeof(subject), "%s/%s/%d", job->key, rank->key.host, number);
-	snprintf(who, sizeof(who), "%s %d of job %s on %s", numbered ? "rank" : "process", number,
-		 job->id, rank->key.host);
 	if (is_stalled)
-		blame(raise_alert(review, "stalled", subject, stalled,
-				  json_sprintf("%s waits for %s", who,
-					       waiting_text(&rank->levels.waiting[0], what))),
-		      job, NULL);
+		raise_on_rank(
+			review, rank, "stalled", stalled,
+			json_sprintf("waits for %s", waiting_text(&rank->levels.waiting[0], what)));
 	if (lost_peer)
-		blame(raise_alert(review, "peer_failed", subject,
-				  (double)rank->counters.peer_failures,
-				  json_sprintf("%s has lost a peer", who)),
-		      job, NULL);
+		raise_on_rank(review, rank, "peer_failed", (double)rank->counters.peer_failures,
+			      json_string("has lost a peer"));
 	return is_stalled + lost_peer;
 }
 
@@ -288,7 +296,9 @@ void alerts_update(struct monitor *monitor)
 	json_object_foreach(monitor->alerts, key, alert) {
 		if (!json_object_get(review.alerts, key)) {
 			json_object_set_new(alert, "cleared", json_real(wall_seconds()));
+			history_begin(monitor->history);
 			history_keep(monitor->history, RECORD_ALERT, key, alert, NULL);
+			history_commit(monitor->history);
 		}
 	}
 	json_decref(monitor->alerts);

@@ -83,7 +83,7 @@ static enum MHD_Result send_metrics(struct request *request)
 	if (!out)
 		return MHD_NO;
 	pthread_mutex_lock(&request->monitor->lock);
-	metrics_write(out, request->monitor);
+	metrics_write(out, request->monitor, &request->viewer);
 	pthread_mutex_unlock(&request->monitor->lock);
 	fclose(out);
 	return send_text(request->connection, MHD_HTTP_OK,
@@ -183,6 +183,14 @@ static enum MHD_Result answer(void *monitor, struct MHD_Connection *connection, 
 		return send_error(
 			&request, MHD_HTTP_FORBIDDEN,
 			"without a token, the URL must name localhost or a loopback address");
+	request.viewer.sees_all = *token;
+	if (!*token &&
+	    !viewer_identify(&request.viewer,
+			     MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+				     ->connect_fd))
+		return send_error(&request, MHD_HTTP_FORBIDDEN,
+				  "the kernel does not say whose connection this is; load the "
+				  "module tcp_diag, or start the monitor with --token-file");
 	if (!is_api)
 		return send_metrics(&request);
 	char *text = api_answer(&request, url + strlen(api));

@@ -170,12 +170,12 @@ static void add_pair(const struct walk *walk, const struct stream *stream, int p
 	json_add_rate(json_object_get(walk->result, key), "rate", stream->rate);
 }
 
-json_t *join_pairs(const struct join *join, const struct job *job, int port, size_t limit)
+json_t *join_pairs(const struct join *join, const struct job *job, int port)
 {
 	struct walk walk = {join, add_pair, json_object(), port};
 
 	visit_streams(job, walk_stream, &walk);
-	return json_largest(walk.result, "bytes", limit);
+	return json_largest_first(walk.result, "bytes");
 }
 
 static void add_load(const struct walk *walk, const struct stream *stream, int port, bool out)

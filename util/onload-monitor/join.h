@@ -34,8 +34,8 @@ struct join {
  */
 void join_jobs(const struct join *join, const struct ledger *ledger, json_t **crossings);
 
-/* The busiest pairs of a job's ranks whose data leaves or enters the port. */
-json_t *join_pairs(const struct join *join, const struct job *job, int port, size_t limit);
+/* The pairs of a job's ranks whose data leaves or enters the port, the busiest first. */
+json_t *join_pairs(const struct join *join, const struct job *job, int port);
 
 struct load {
 	bool used;

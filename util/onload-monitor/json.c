@@ -49,18 +49,21 @@ const char *json_text(const json_t *object, const char *key)
 
 struct ranked {
 	double size;
+	size_t index; /* breaks ties, so that pages of the result do not overlap */
 	json_t *value;
 };
 
 static int larger_first(const void *left, const void *right)
 {
-	const double a = ((const struct ranked *)left)->size;
-	const double b = ((const struct ranked *)right)->size;
+	const struct ranked *a = left;
+	const struct ranked *b = right;
 
-	return (a < b) - (a > b);
+	if (a->size < b->size || a->size > b->size)
+		return a->size < b->size ? 1 : -1;
+	return (a->index > b->index) - (a->index < b->index);
 }
 
-json_t *json_largest(json_t *object, const char *key, size_t limit)
+json_t *json_largest_first(json_t *object, const char *key)
 {
 	struct ranked *all = allocate(json_object_size(object), sizeof(*all));
 	json_t *largest = json_array();
@@ -68,11 +71,13 @@ json_t *json_largest(json_t *object, const char *key, size_t limit)
 	const char *name;
 	json_t *value;
 
-	json_object_foreach(object, name, value)
-		all[count++] =
-			(struct ranked){json_number_value(json_object_get(value, key)), value};
+	json_object_foreach(object, name, value) {
+		all[count] = (struct ranked){json_number_value(json_object_get(value, key)), count,
+					     value};
+		count++;
+	}
 	qsort(all, count, sizeof(*all), larger_first);
-	for (size_t i = 0; i < ol_min(count, limit); i++)
+	for (size_t i = 0; i < count; i++)
 		json_array_append(largest, all[i].value);
 	free(all);
 	json_decref(object);

@@ -28,7 +28,7 @@ void json_add_rate(json_t *object, const char *key, double rate);
 /* The string `key` of `object`, or "". */
 const char *json_text(const json_t *object, const char *key);
 
-/* Consumes an object, and returns an array of its `limit` values with the largest number `key`. */
-json_t *json_largest(json_t *object, const char *key, size_t limit);
+/* Consumes an object, and returns an array of its values, sorted by their number `key`. */
+json_t *json_largest_first(json_t *object, const char *key);
 
 #endif

@@ -114,13 +114,15 @@ static bool admit_pair(json_t *pairs_by_user, const struct rank *node, const str
 }
 
 /* Merges the ranks of each job on each host, and their peers likewise. */
-static void sum_by_node(struct ledger *nodes, const struct ledger *ledger)
+static void sum_by_node(struct ledger *nodes, const struct ledger *ledger,
+			const struct viewer *viewer)
 {
 	json_t *pairs_by_user = json_object();
 
 	for_each_item(const struct job, job, ledger->jobs) {
+		if (!viewer_sees(viewer, job->user))
+			continue;
 		struct job *sum = ledger_job(nodes, job->user, job->id);
-
 		memcpy(sum->name, job->name, sizeof(sum->name));
 		memcpy(sum->launcher, job->launcher, sizeof(sum->launcher));
 		sum->size = job->size;
@@ -269,12 +271,12 @@ static const struct {
 	{"onload_mpi_seconds_total", "Time in an MPI function.", write_mpi_seconds},
 };
 
-static void write_jobs(FILE *out, const struct ledger *ledger)
+static void write_jobs(FILE *out, const struct ledger *ledger, const struct viewer *viewer)
 {
 	struct writer writer = {.out = out};
 	struct ledger nodes = {0};
 
-	sum_by_node(&nodes, ledger);
+	sum_by_node(&nodes, ledger, viewer);
 	for (size_t i = 0; i < ol_count_of(job_families); i++) {
 		begin_family(&writer, job_families[i].name, job_families[i].help);
 		for_each_item(const struct job, job, nodes.jobs)
@@ -375,14 +377,19 @@ static void write_ports(struct writer *writer, const struct monitor *monitor)
 	}
 }
 
-static void write_alerts(struct writer *writer, const struct monitor *monitor)
+static void write_alerts(struct writer *writer, const struct monitor *monitor,
+			 const struct viewer *viewer)
 {
+	json_t *alerts = json_array();
+	size_t index;
 	const char *key;
 	json_t *alert;
 
 	begin_family(writer, "onload_alert_start_time_seconds",
 		     "When an active alert was raised; one series for each job that it touches.");
-	json_object_foreach(monitor->alerts, key, alert) {
+	json_object_foreach(monitor->alerts, key, alert)
+		viewer_add_alert(viewer, alerts, alert);
+	json_array_foreach(alerts, index, alert) {
 		const json_t *jobs = json_object_get(alert, "jobs");
 
 		for (size_t i = 0; i < ol_max(json_array_size(jobs), 1); i++)
@@ -393,16 +400,17 @@ static void write_alerts(struct writer *writer, const struct monitor *monitor)
 				     json_text(json_array_get(jobs, i), "id"), "user",
 				     json_text(json_array_get(jobs, i), "user"), NULL);
 	}
+	json_decref(alerts);
 }
 
-void metrics_write(FILE *out, const struct monitor *monitor)
+void metrics_write(FILE *out, const struct monitor *monitor, const struct viewer *viewer)
 {
 	const struct fabric *subnet = monitor->fabrics[FABRIC_SUBNET];
 	struct writer writer = {.out = out};
 
-	write_jobs(out, &monitor->sampler.ledger);
+	write_jobs(out, &monitor->sampler.ledger, viewer);
 	write_ports(&writer, monitor);
-	write_alerts(&writer, monitor);
+	write_alerts(&writer, monitor, viewer);
 	begin_family(&writer, "onload_sweep_seconds",
 		     "How long the last sweep of the subnet took.");
 	write_sample(&writer, subnet && !monitor->sweep_problem ? subnet->sweep_seconds : UNKNOWN,

@@ -5,9 +5,10 @@
 #include <stdio.h>
 
 #include "util/onload-monitor/monitor.h"
+#include "util/onload-monitor/viewer.h"
 
 /* Needs the lock. */
-void metrics_write(FILE *out, const struct monitor *monitor);
+void metrics_write(FILE *out, const struct monitor *monitor, const struct viewer *viewer);
 
 /* Writes text in double quotes, as a label's value and a string of PromQL both are. */
 void metrics_quote(FILE *out, const char *text);

@@ -277,6 +277,13 @@ static void take_alert(const struct series_value *series)
 	json_t *jobs = json_member(alert, "jobs", json_array);
 	snprintf(key, sizeof(key), "%s/%s", json_text(series->labels, "user"),
 		 json_text(series->labels, "job_id"));
+	/* The subject of an alert about a rank starts with its job's key. */
+	if (!strncmp(json_text(series->labels, "subject"), key, strlen(key))) {
+		char user[USER_NAME_MAX];
+
+		copy_label(user, sizeof(user), series, "user");
+		json_object_set_new(alert, "user", json_string(user));
+	}
 	const struct job *job = ledger_find(&series->cluster->ledger, key);
 	if (job)
 		json_array_append_new(jobs, name_job(job));
@@ -323,7 +330,8 @@ void prometheus_read(const char *url, struct cluster *cluster)
 }
 
 /* The caller frees it. */
-static char *make_range_query(enum series series, const char *subject, double step)
+static char *make_range_query(enum series series, const char *subject, const char *only_user,
+			      double step)
 {
 	char *query = NULL;
 	size_t size;
@@ -342,16 +350,20 @@ static char *make_range_query(enum series series, const char *subject, double st
 	}
 	fputs(series == SERIES_JOB ? ",job_id=" : "host=", out);
 	metrics_quote(out, subject);
+	if (only_user) {
+		fputs(",user=", out);
+		metrics_quote(out, only_user);
+	}
 	fprintf(out, "}[%.0fs])))", fmax(step, RATE_SECONDS));
 	fclose(out);
 	return query;
 }
 
-json_t *prometheus_points(const char *url, enum series series, const char *subject, double from,
-			  double to, char problem[PROBLEM_MAX])
+json_t *prometheus_points(const char *url, enum series series, const char *subject,
+			  const char *only_user, double from, double to, char problem[PROBLEM_MAX])
 {
 	const double step = ceil((to - from) / RANGE_POINTS);
-	char *query = make_range_query(series, subject, step);
+	char *query = make_range_query(series, subject, only_user, step);
 	char request[128];
 	json_t *by_step[RANGE_POINTS + 1] = {0};
 	size_t index;

@@ -1,10 +1,13 @@
 #include "util/onload-monitor/record.h"
 
 #include "util/onload-monitor/api/api.h"
-#include "util/onload-monitor/history.h"
+#include "util/onload-monitor/history/history.h"
 #include "util/onload-monitor/jobs/describe.h"
 
 #define SUBJECT_MAX (JOB_KEY_MAX + 16)
+
+/* Of a past job, the busiest. Its `port_count` still counts them all. */
+#define PORTS_KEPT 512
 
 static const char *subject_of(enum series series, const struct rank *rank, char text[SUBJECT_MAX])
 {
@@ -26,6 +29,14 @@ static double rate_in(const json_t *sums, const char *key)
 	return json_is_number(rate) ? json_number_value(rate) : UNKNOWN;
 }
 
+static void add_rates(json_t *subjects, const char *subject, const struct rank *rank)
+{
+	json_t *sums = json_member(subjects, subject, json_object);
+
+	json_add_rate(sums, "tx", rank->levels.tx_rate);
+	json_add_rate(sums, "rx", rank->levels.rx_rate);
+}
+
 static void record_series(struct monitor *monitor, enum series series, double now)
 {
 	json_t *subjects = json_object();
@@ -35,19 +46,20 @@ static void record_series(struct monitor *monitor, enum series series, double no
 
 	for_each_item(const struct job, job, monitor->sampler.ledger.jobs) {
 		for_each_item(const struct rank, rank, job->archived ? NULL : job->ranks) {
-			sums = json_member(subjects, subject_of(series, rank, text), json_object);
-			json_add_rate(sums, "tx", rank->levels.tx_rate);
-			json_add_rate(sums, "rx", rank->levels.rx_rate);
+			add_rates(subjects, subject_of(series, rank, text), rank);
+			/* A node's sum tells of everybody's jobs, so each user has one too. */
+			if (series == SERIES_NODE) {
+				snprintf(text, sizeof(text), "%s/%s", job->user, rank->key.host);
+				add_rates(subjects, text, rank);
+			}
 		}
 	}
-	if (json_object_size(subjects)) {
-		history_begin(monitor->history, series, now);
-		json_object_foreach(subjects, subject, sums)
-			history_add(monitor->history, subject,
-				    (struct point){rate_in(sums, "tx"), rate_in(sums, "rx"),
-						   UNKNOWN, UNKNOWN});
-		history_commit(monitor->history);
-	}
+	if (json_object_size(subjects))
+		history_tick(monitor->history, series, now);
+	json_object_foreach(subjects, subject, sums)
+		history_add(
+			monitor->history, subject,
+			(struct point){rate_in(sums, "tx"), rate_in(sums, "rx"), UNKNOWN, UNKNOWN});
 	json_decref(subjects);
 }
 
@@ -59,7 +71,10 @@ static void archive(struct monitor *monitor, struct job *job)
 	job_clear_levels(job);
 	json_t *brief = describe_job(ledger, job, BRIEF);
 	json_t *full = view_job(monitor, ledger, job);
-	history_keep(monitor->history, RECORD_JOB, job->key, brief, full);
+	json_t *ports = json_object_get(full, "ports");
+	while (json_array_size(ports) > PORTS_KEPT)
+		json_array_remove(ports, json_array_size(ports) - 1);
+	job->record = history_keep(monitor->history, RECORD_JOB, job->key, brief, full);
 	json_decref(brief);
 	json_decref(full);
 	job->archived = true;
@@ -69,11 +84,15 @@ void record_jobs(struct monitor *monitor)
 {
 	const double now = wall_seconds();
 
+	if (!monitor->sampler.ledger.jobs)
+		return;
+	history_begin(monitor->history);
 	for (enum series series = SERIES_JOB; series <= SERIES_NODE; series++)
 		record_series(monitor, series, now);
 	for_each_item(struct job, job, monitor->sampler.ledger.jobs)
 		if (!job->sources && !job->archived)
 			archive(monitor, job);
+	history_commit(monitor->history);
 }
 
 void record_ports(struct monitor *monitor, const struct fabric *fabric)
@@ -82,8 +101,9 @@ void record_ports(struct monitor *monitor, const struct fabric *fabric)
 
 	if (!fabric->port_count)
 		return;
-	history_begin(monitor->history, fabric->is_local ? SERIES_ADAPTER : SERIES_PORT,
-		      fabric->swept_at);
+	history_begin(monitor->history);
+	history_tick(monitor->history, fabric->is_local ? SERIES_ADAPTER : SERIES_PORT,
+		     fabric->swept_at);
 	for (int i = 0; i < fabric->port_count; i++) {
 		const struct port_counters *counters = &fabric->ports[i].counters;
 

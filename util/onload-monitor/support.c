@@ -3,6 +3,8 @@
 #include <err.h>
 #include <locale.h>
 #include <pthread.h>
+#include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <wchar.h>
@@ -77,4 +79,17 @@ void clean_text(char *clean, size_t size, const char *text, size_t length)
 		}
 	}
 	uselocale(saved);
+}
+
+void name_user(char name[USER_NAME_MAX], uid_t uid)
+{
+	struct passwd entry;
+	struct passwd *found = NULL;
+	char buffer[4096];
+
+	getpwuid_r(uid, &entry, buffer, sizeof(buffer), &found);
+	if (found && strlen(found->pw_name) < USER_NAME_MAX)
+		clean_text(name, USER_NAME_MAX, found->pw_name, USER_NAME_MAX);
+	else
+		snprintf(name, USER_NAME_MAX, "%u", uid);
 }

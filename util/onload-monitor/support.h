@@ -3,11 +3,14 @@
 #define ONLOAD_MONITOR_SUPPORT_H
 
 #include <math.h>
+#include <sys/types.h>
 
 #include "base/compiler.h"
 
 /* A rate or a level that is not known. Arithmetic keeps it unknown, and JSON shows it as null. */
 #define UNKNOWN ((double)NAN)
+
+#define USER_NAME_MAX 33
 
 /* Zeroed. Ends the program if memory has run out. */
 __attribute__((returns_nonnull)) void *allocate(size_t count, size_t size);
@@ -21,5 +24,8 @@ double steady_seconds(void);
  * printable UTF-8 becomes '?', and the rest of `clean` is zeroed.
  */
 void clean_text(char *clean, size_t size, const char *text, size_t length);
+
+/* The login name, or else the number. */
+void name_user(char name[USER_NAME_MAX], uid_t uid);
 
 #endif

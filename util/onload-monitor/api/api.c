@@ -1,10 +1,13 @@
 #include "util/onload-monitor/api/api.h"
 
+#include <stdio.h>
+
+#include "base/parse.h"
 #include "config.h"
-#include "util/onload-monitor/history.h"
 #include "util/onload-monitor/prometheus.h"
 
-#define PAST_ALERTS_LISTED 200
+#define DEFAULT_LIMIT 200
+#define LIMIT_MAX 10000
 #define DEFAULT_RANGE_SECONDS 900
 #define TIME_MAX 1e11
 
@@ -14,6 +17,19 @@ const char *parameter(const struct request *request, const char *name)
 		MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
 
 	return value ? value : "";
+}
+
+const char *typed_parameter(const struct request *request, const char *name, char text[TYPED_MAX])
+{
+	snprintf(text, TYPED_MAX, "%s", parameter(request, name));
+	return ol_trim(text);
+}
+
+json_t *view_page(const struct request *request, size_t total)
+{
+	return json_pack("{sI sI sI}", "total", json_count(total), "offset",
+			 json_count(request->selection.offset), "limit",
+			 json_count(request->selection.limit));
 }
 
 json_t *refuse(struct request *request, unsigned status, const char *reason)
@@ -36,10 +52,10 @@ static json_t *active_alerts(const struct request *request)
 	json_t *alert;
 
 	json_object_foreach(monitor->alerts, key, alert)
-		json_array_append(alerts, alert);
+		viewer_add_alert(&request->viewer, alerts, alert);
 	json_object_foreach(request->ledger->by_node ? monitor->cluster.alerts : NULL, key, alert)
 		if (strcmp(json_text(alert, "monitor"), monitor->host) != 0)
-			json_array_append(alerts, alert);
+			viewer_add_alert(&request->viewer, alerts, alert);
 	return alerts;
 }
 
@@ -67,8 +83,18 @@ static json_t *route_status(struct request *request)
 
 static json_t *route_alerts(struct request *request)
 {
-	return json_pack("{so so}", "active", active_alerts(request), "past",
-			 history_list(request->monitor->history, RECORD_ALERT, PAST_ALERTS_LISTED));
+	size_t total;
+	json_t *kept =
+		history_list(request->monitor->history, RECORD_ALERT, &request->selection, &total);
+	json_t *past = json_array();
+	size_t index;
+	json_t *alert;
+
+	json_array_foreach(kept, index, alert)
+		viewer_add_alert(&request->viewer, past, alert);
+	json_decref(kept);
+	return json_pack("{so so so}", "active", active_alerts(request), "past", past, "page",
+			 view_page(request, total));
 }
 
 static double parse_time(const char *text, double otherwise)
@@ -81,15 +107,37 @@ static double parse_time(const char *text, double otherwise)
 	return !*end && time >= 0 && time < TIME_MAX ? time : UNKNOWN;
 }
 
-static json_t *route_history(struct request *request)
+/* NULL, with `problem` filled, if Prometheus fails. */
+static json_t *find_points(struct request *request, enum series series, double from, double to,
+			   char problem[PROBLEM_MAX])
 {
 	struct monitor *monitor = request->monitor;
+	const struct viewer *viewer = &request->viewer;
 	const char *subject = parameter(request, "subject");
+	char own[USER_NAME_MAX + OL_STATS_HOST_MAX];
+
+	if ((series == SERIES_JOB || series == SERIES_RANK) && !viewer_sees_key(viewer, subject))
+		return json_array();
+	if (request->ledger->by_node && (series == SERIES_JOB || series == SERIES_NODE)) {
+		pthread_mutex_unlock(&monitor->lock);
+		json_t *points = prometheus_points(monitor->options.prometheus, series, subject,
+						   request->selection.user, from, to, problem);
+		pthread_mutex_lock(&monitor->lock);
+		return points;
+	}
+	if (series == SERIES_NODE && !viewer->sees_all && !viewer->runs_monitor) {
+		snprintf(own, sizeof(own), "%s/%s", viewer->user, subject);
+		subject = own;
+	}
+	return history_points(monitor->history, series, subject, from, to);
+}
+
+static json_t *route_history(struct request *request)
+{
 	const double to = parse_time(parameter(request, "to"), wall_seconds());
 	const double from = parse_time(parameter(request, "from"), to - DEFAULT_RANGE_SECONDS);
 	char problem[PROBLEM_MAX];
 	enum series series = 0;
-	json_t *points;
 
 	while (series < SERIES_KINDS &&
 	       strcmp(parameter(request, "series"), series_names[series]) != 0)
@@ -102,16 +150,9 @@ static json_t *route_history(struct request *request)
 			      "from and to must be seconds since 1970, in that order");
 	if (to - from > HISTORY_RANGE_MAX)
 		return refuse(request, MHD_HTTP_BAD_REQUEST, "a range may be at most 366 days");
-	if (request->ledger->by_node && (series == SERIES_JOB || series == SERIES_NODE)) {
-		pthread_mutex_unlock(&monitor->lock);
-		points = prometheus_points(monitor->options.prometheus, series, subject, from, to,
-					   problem);
-		pthread_mutex_lock(&monitor->lock);
-		if (!points)
-			return refuse(request, MHD_HTTP_BAD_GATEWAY, problem);
-	} else {
-		points = history_points(monitor->history, series, subject, from, to);
-	}
+	json_t *points = find_points(request, series, from, to, problem);
+	if (!points)
+		return refuse(request, MHD_HTTP_BAD_GATEWAY, problem);
 	return json_pack("{sf sf s[sssss] so}", "from", from, "to", to, "columns", "time",
 			 "tx_rate", "rx_rate", "congestion_rate", "error_rate", "points", points);
 }
@@ -126,6 +167,25 @@ static const struct {
 	{"alerts", route_alerts}, {"history", route_history},
 };
 
+static bool parse_selection(struct request *request)
+{
+	const char *offset_text = parameter(request, "offset");
+	const char *limit_text = parameter(request, "limit");
+	uint64_t offset = 0;
+	uint64_t limit = DEFAULT_LIMIT;
+
+	if ((*offset_text && !ol_parse_number(offset_text, INT32_MAX, &offset)) ||
+	    (*limit_text && !ol_parse_number(limit_text, LIMIT_MAX, &limit)))
+		return false;
+	request->selection = (struct selection){
+		.user = request->viewer.sees_all ? NULL : request->viewer.user,
+		.find = typed_parameter(request, "find", request->find),
+		.offset = offset,
+		.limit = limit,
+	};
+	return true;
+}
+
 static json_t *dispatch(struct request *request, const char *route)
 {
 	const struct monitor *monitor = request->monitor;
@@ -137,6 +197,9 @@ static json_t *dispatch(struct request *request, const char *route)
 	if (cluster && !monitor->options.prometheus)
 		return refuse(request, MHD_HTTP_NOT_FOUND,
 			      "this monitor was started without --prometheus");
+	if (!parse_selection(request))
+		return refuse(request, MHD_HTTP_BAD_REQUEST,
+			      "offset and limit must be whole numbers, and limit at most 10000");
 	request->ledger = cluster ? &monitor->cluster.ledger : &monitor->sampler.ledger;
 	for (size_t i = 0; i < ol_count_of(routes); i++)
 		if (!strcmp(route, routes[i].name))

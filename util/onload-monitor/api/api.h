@@ -4,13 +4,19 @@
 
 #include <microhttpd.h>
 
-#include "util/onload-monitor/json.h"
+#include "util/onload-monitor/history/history.h"
 #include "util/onload-monitor/monitor.h"
+#include "util/onload-monitor/viewer.h"
+
+#define TYPED_MAX 256
 
 struct request {
 	struct monitor *monitor;
 	struct MHD_Connection *connection;
 	const struct ledger *ledger; /* of the scope that was asked for */
+	struct viewer viewer;
+	struct selection selection; /* of the route's paged list, if it has one */
+	char find[TYPED_MAX];
 	unsigned status;
 };
 
@@ -25,6 +31,12 @@ json_t *view_job(const struct monitor *monitor, const struct ledger *ledger, con
 /* "" if it is absent. */
 const char *parameter(const struct request *request, const char *name);
 
+/* A parameter that people type, without the spaces around it. It lies in `text`. */
+const char *typed_parameter(const struct request *request, const char *name, char text[TYPED_MAX]);
+
+/* Says which part of a paged list an answer holds. */
+json_t *view_page(const struct request *request, size_t total);
+
 /* Sets the status, and returns the body. */
 json_t *refuse(struct request *request, unsigned status, const char *reason);
 
@@ -36,6 +48,9 @@ json_t *route_node(struct request *request);
 json_t *route_topology(struct request *request);
 json_t *route_link(struct request *request);
 json_t *route_route(struct request *request);
+
+/* What /node takes: a host's name, or a switch's GUID. */
+json_t *node_id(const struct node *node);
 
 /* A port's names, state and rates, without its counters. */
 json_t *view_port(const struct fabric *fabric, int index);

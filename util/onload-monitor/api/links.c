@@ -1,15 +1,12 @@
 /* The views of the topology, of a link and of a route. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "util/onload-monitor/api/api.h"
 #include "util/onload-monitor/jobs/describe.h"
 #include "util/onload-monitor/join.h"
 
-#define JOBS_PER_LINK_LISTED 64
-#define PAIRS_PER_JOB_LISTED 32
-
-/* What /node takes. */
-static json_t *node_id(const struct node *node)
+json_t *node_id(const struct node *node)
 {
 	return node->is_switch ? json_sprintf("%016" PRIx64, node->guid) : json_string(node->host);
 }
@@ -135,22 +132,69 @@ json_t *route_topology(struct request *request)
 	return json_pack("{so so so}", "nodes", nodes, "links", links, "adapters", adapters);
 }
 
-static json_t *jobs_crossing(const struct join *join, const struct ledger *ledger, int port)
+/* `find` may be any part of "USER/ID rank 1 on node3 rank 9 on node6". */
+static bool pair_matches(const char *job, const json_t *pair, const char *find)
 {
+	static const char *const ends[][2] = {{"from_rank", "from_host"}, {"to_rank", "to_host"}};
+	char text[JOB_KEY_MAX + 2 * (OL_STATS_HOST_MAX + 32)];
+	size_t length = (size_t)snprintf(text, sizeof(text), "%s", job);
+
+	for (size_t i = 0; *find && i < ol_count_of(ends); i++) {
+		const json_t *rank = json_object_get(pair, ends[i][0]);
+
+		if (json_is_integer(rank))
+			length += (size_t)snprintf(text + length, sizeof(text) - length,
+						   " rank %d on", (int)json_integer_value(rank));
+		length += (size_t)snprintf(text + length, sizeof(text) - length, " %s",
+					   json_text(pair, ends[i][1]));
+	}
+	return strcasestr(text, find);
+}
+
+/* The pairs of all jobs make one paged list. `total` counts those that have matched so far. */
+static void set_pairs(json_t *entry, json_t *pairs, const struct selection *selection,
+		      size_t *total)
+{
+	json_t *shown = json_member(entry, "pairs", json_array);
+	size_t index;
+	json_t *pair;
+
+	json_add_count(entry, "pair_count", json_array_size(pairs));
+	json_array_foreach(pairs, index, pair) {
+		if (!pair_matches(json_text(entry, "key"), pair, selection->find))
+			continue;
+		if (*total >= selection->offset && *total - selection->offset < selection->limit)
+			json_array_append(shown, pair);
+		++*total;
+	}
+}
+
+static json_t *jobs_crossing(const struct request *request, const struct join *join, int port,
+			     size_t *pair_total)
+{
+	const struct ledger *ledger =
+		join->fabric->is_local ? &request->monitor->sampler.ledger : request->ledger;
 	json_t **crossings = allocate((size_t)join->fabric->port_count, sizeof(json_t *));
-	const char *key;
 	size_t index;
 	json_t *entry;
 
 	crossings[port] = json_object();
 	join_jobs(join, ledger, crossings);
-	json_object_foreach(crossings[port], key, entry)
-		json_object_update_new(entry, name_job(ledger_find(ledger, key)));
-	json_t *jobs = json_largest(crossings[port], "bytes", JOBS_PER_LINK_LISTED);
-	json_array_foreach(jobs, index, entry)
-		json_object_set_new(entry, "pairs",
-				    join_pairs(join, ledger_find(ledger, json_text(entry, "key")),
-					       port, PAIRS_PER_JOB_LISTED));
+	for_each_item(const struct job, job, ledger->jobs) {
+		entry = json_object_get(crossings[port], job->key);
+		if (entry && viewer_sees(&request->viewer, job->user))
+			json_object_update_new(entry, name_job(job));
+		else
+			json_object_del(crossings[port], job->key);
+	}
+	json_t *jobs = json_largest_first(crossings[port], "bytes");
+	json_array_foreach(jobs, index, entry) {
+		json_t *pairs =
+			join_pairs(join, ledger_find(ledger, json_text(entry, "key")), port);
+
+		set_pairs(entry, pairs, &request->selection, pair_total);
+		json_decref(pairs);
+	}
 	free(crossings);
 	return jobs;
 }
@@ -158,7 +202,6 @@ static json_t *jobs_crossing(const struct join *join, const struct ledger *ledge
 static json_t *view_link(const struct request *request, const struct fabric *fabric, int port)
 {
 	const struct monitor *monitor = request->monitor;
-	const struct ledger *ledger = fabric->is_local ? &monitor->sampler.ledger : request->ledger;
 	const struct join join = {fabric, ROUTES_NOW, monitor->options.ipoib};
 	json_t *ends = json_pack("[o]", view_counters(fabric, port));
 	json_t *alerts = json_array();
@@ -166,15 +209,17 @@ static json_t *view_link(const struct request *request, const struct fabric *fab
 	json_t *alert;
 	size_t index;
 	json_t *end;
+	size_t pair_total = 0;
 
 	if (fabric->ports[port].peer != NONE)
 		json_array_append_new(ends, view_counters(fabric, fabric->ports[port].peer));
 	json_object_foreach(monitor->alerts, key, alert)
 		json_array_foreach(ends, index, end)
 			if (!strcmp(json_text(alert, "port"), json_text(end, "id")))
-				json_array_append(alerts, alert);
-	return json_pack("{so so so}", "ends", ends, "jobs", jobs_crossing(&join, ledger, port),
-			 "alerts", alerts);
+				viewer_add_alert(&request->viewer, alerts, alert);
+	json_t *jobs = jobs_crossing(request, &join, port, &pair_total);
+	return json_pack("{so so so so}", "ends", ends, "jobs", jobs, "alerts", alerts, "page",
+			 view_page(request, pair_total));
 }
 
 json_t *route_link(struct request *request)
@@ -193,15 +238,17 @@ json_t *route_link(struct request *request)
 json_t *route_route(struct request *request)
 {
 	const struct fabric *subnet = request->monitor->fabrics[FABRIC_SUBNET];
+	char text[TYPED_MAX];
 	struct route route;
 
 	if (!subnet)
 		return refuse(request, MHD_HTTP_NOT_FOUND, "this monitor sweeps no subnet");
-	const int from = fabric_find_host(subnet, parameter(request, "from"));
-	const int to = fabric_find_host(subnet, parameter(request, "to"));
+	const int from = fabric_find_host(subnet, typed_parameter(request, "from", text));
+	const int to = fabric_find_host(subnet, typed_parameter(request, "to", text));
 	if (from == NONE || to == NONE)
 		return refuse(request, MHD_HTTP_NOT_FOUND,
-			      "from and to must name hosts of the subnet");
+			      from == NONE ? "from must name a host of the subnet"
+					   : "to must name a host of the subnet");
 	fabric_route(subnet, ROUTES_NOW, from, subnet->ports[to].lid, &route);
 	json_t *hops = json_array();
 	for (int i = 0; i < route.length; i++) {

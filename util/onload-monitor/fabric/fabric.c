@@ -30,7 +30,7 @@ int compare_hosts(const char *a, const char *b)
 
 	if (a_length != b_length)
 		return a_length < b_length ? -1 : 1;
-	return memcmp(a, b, a_length);
+	return strncasecmp(a, b, a_length);
 }
 
 static const char *host_of(const struct fabric *fabric, int port)

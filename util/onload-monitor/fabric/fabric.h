@@ -98,7 +98,7 @@ int fabric_find_port(const struct fabric *fabric, const char *id);
 int fabric_find_lid(const struct fabric *fabric, unsigned lid);
 int fabric_find_host(const struct fabric *fabric, const char *host);
 
-/* Host names are compared without their domains. */
+/* Host names are compared without their domains, in any case. */
 int compare_hosts(const char *a, const char *b);
 
 /* Whether a port is worth watching: it has or had a link, or is this machine's. */

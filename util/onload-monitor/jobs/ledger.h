@@ -12,7 +12,6 @@
 #include "mpi/profile/layout.h"
 #include "util/onload-monitor/support.h"
 
-#define USER_NAME_MAX 33
 #define JOB_KEY_MAX (USER_NAME_MAX + OL_STATS_NAME_MAX)
 
 /* The body may not remove `item`. */
@@ -112,6 +111,7 @@ struct job {
 	double started; /* wall clock */
 	double ended;	/* 0: running */
 	bool archived;
+	int64_t record;	  /* its row in the history; 0: none */
 	unsigned sources; /* files that still feed it */
 	struct account *account;
 	struct rank *ranks;

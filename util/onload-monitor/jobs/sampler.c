@@ -1,7 +1,5 @@
 #include "util/onload-monitor/jobs/sampler.h"
 
-#include <pwd.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -50,17 +48,9 @@ static struct account *account_of(struct sampler *sampler, uid_t uid)
 	HASH_FIND(hh, sampler->accounts, &uid, sizeof(uid), account);
 	if (account)
 		return account;
-
-	struct passwd entry;
-	struct passwd *found = NULL;
-	char buffer[4096];
 	account = allocate(1, sizeof(*account));
 	account->uid = uid;
-	getpwuid_r(uid, &entry, buffer, sizeof(buffer), &found);
-	if (found && strlen(found->pw_name) < sizeof(account->name))
-		strncpy(account->name, found->pw_name, sizeof(account->name) - 1);
-	else
-		snprintf(account->name, sizeof(account->name), "%u", uid);
+	name_user(account->name, uid);
 	HASH_ADD(hh, sampler->accounts, uid, sizeof(uid), account);
 	return account;
 }

@@ -42,21 +42,36 @@ void history_close(struct history *history);
 /* The last failure to write, or "" if the last write worked. */
 const char *history_problem(const struct history *history);
 
-/* All the points of one kind and one instant are written together, or not at all. */
-void history_begin(struct history *history, enum series series, double time);
-void history_add(struct history *history, const char *subject, struct point point);
+/* All writing goes between these two, and is stored together or not at all. */
+void history_begin(struct history *history);
 void history_commit(struct history *history);
+
+/* Points are added to the series and the time of the latest tick. */
+void history_tick(struct history *history, enum series series, double time);
+void history_add(struct history *history, const char *subject, struct point point);
 
 /* Rows of [time, tx, rx, congestion, errors], averaged down to HISTORY_POINTS_MAX. */
 json_t *history_points(struct history *history, enum series series, const char *subject,
 		       double from, double to);
 
-/* Stores something that is over, as it is listed and, unless NULL, as it is shown alone. */
-void history_keep(struct history *history, enum record record, const char *key, const json_t *brief,
-		  const json_t *full);
+/*
+ * Stores something that is over, as it is listed and, unless NULL, as it is shown alone. The `user`
+ * of its brief form owns it. Returns its row, or 0.
+ */
+int64_t history_keep(struct history *history, enum record record, const char *key,
+		     const json_t *brief, const json_t *full);
 
-/* The latest brief forms, newest first. */
-json_t *history_list(struct history *history, enum record record, int limit);
+struct selection {
+	const char *user;     /* leaves out what others own; NULL: nothing */
+	const char *find;     /* part of a job's key or name, or of an alert's kind or text */
+	const json_t *except; /* an array of rows to leave out, or NULL */
+	size_t offset;
+	size_t limit;
+};
+
+/* Brief forms, newest first. `total` counts all that match, whatever the offset and the limit. */
+json_t *history_list(struct history *history, enum record record, const struct selection *selection,
+		     size_t *total);
 
 /* The latest full form with this key, or NULL. */
 json_t *history_find(struct history *history, enum record record, const char *key);

@@ -122,11 +122,27 @@ struct profile_counts {
 	uint64_t nanoseconds;
 };
 
+enum profile_await {
+	PROFILE_AWAITS_OTHER,
+	PROFILE_AWAITS_SEND,
+	PROFILE_AWAITS_RECEIVE,
+	PROFILE_AWAITS_PROBE,
+};
+
+/* The one message for which a call blocks. */
+struct profile_envelope {
+	uint32_t awaits;   /* enum profile_await; the rest is valid unless this is OTHER */
+	uint32_t in_world; /* the communicator is MPI_COMM_WORLD */
+	int32_t peer;	   /* in the communicator; negative: any */
+	int32_t tag;	   /* negative: any */
+};
+
 struct profile_area {
 	struct ol_stats_preamble preamble;
 	/* The call entered last, if none has returned since; otherwise `entered_at` is 0. */
 	uint64_t entered_at;
 	uint64_t entered;
+	struct profile_envelope envelope;
 	struct profile_counts functions[PROFILE_FUNCTIONS_MAX];
 };
 

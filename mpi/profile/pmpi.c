@@ -28,12 +28,17 @@ static struct profile_area *area = &private_area;
 /* Where the MPI was found, if the application loaded it privately, as Python modules do. */
 static void *_Atomic private_library;
 
+/* Open MPI's MPI_COMM_WORLD; NULL under any other MPI. */
+static word open_mpi_world;
+
 static void publish(void)
 {
 	struct ol_identity identity;
 	struct rlimit limit;
 	void *memory = MAP_FAILED;
 
+	open_mpi_world =
+		dlsym(private_library ? private_library : RTLD_DEFAULT, "ompi_mpi_comm_world");
 	/* Past this limit ftruncate would raise SIGXFSZ. */
 	const bool fits = getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur >= sizeof(*area);
 	const int fd = memfd_create(OL_STATS_FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -148,10 +153,36 @@ static bool is_in_place(word buffer)
 #define STORE(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELAXED)
 #define ADD(field, value) __atomic_fetch_add(&(field), value, __ATOMIC_RELAXED)
 
-static uint64_t enter(enum profile_function function)
+/* The numbers are MPICH's and the standard ABI's. */
+static bool is_world(word communicator)
 {
+	if (open_mpi_world && communicator == open_mpi_world)
+		return true;
+	return (intptr_t)communicator == 0x101 ||
+	       (!open_mpi_world && NUMBER(communicator) == 0x44000000);
+}
+
+/* In each of these calls the peer is followed by the tag and the communicator. */
+static const struct {
+	enum profile_await awaits;
+	unsigned peer_argument;
+} blocking_calls[PROFILE_FUNCTION_COUNT] = {
+	[PROFILE_Send] = {PROFILE_AWAITS_SEND, 3},   [PROFILE_Rsend] = {PROFILE_AWAITS_SEND, 3},
+	[PROFILE_Ssend] = {PROFILE_AWAITS_SEND, 3},  [PROFILE_Recv] = {PROFILE_AWAITS_RECEIVE, 3},
+	[PROFILE_Probe] = {PROFILE_AWAITS_PROBE, 0}, [PROFILE_Mprobe] = {PROFILE_AWAITS_PROBE, 0},
+};
+
+OL_INLINE uint64_t enter(enum profile_function function, const word *arguments)
+{
+	const word *envelope = arguments + blocking_calls[function].peer_argument;
 	const uint64_t now = ol_now();
 
+	STORE(area->envelope.awaits, blocking_calls[function].awaits);
+	if (blocking_calls[function].awaits != PROFILE_AWAITS_OTHER) {
+		STORE(area->envelope.peer, NUMBER(envelope[0]));
+		STORE(area->envelope.tag, NUMBER(envelope[1]));
+		STORE(area->envelope.in_world, is_world(envelope[2]));
+	}
 	STORE(area->entered, function);
 	STORE(area->entered_at, now);
 	return now;
@@ -196,7 +227,8 @@ static void count_bytes(enum profile_function function, uint64_t bytes)
 	{                                                                                          \
 		static void *_Atomic cache;                                                        \
 		__typeof__(MPI_##name) *real = resolve(&cache, "PMPI_" #name);                     \
-		const uint64_t entered_at = enter(PROFILE_##name);                                 \
+		const uint64_t entered_at =                                                        \
+			enter(PROFILE_##name, (const word[]){LIST_##arguments(, NULL)});           \
 		const int error = real(LIST_##arguments(, ));                                      \
                                                                                                    \
 		leave(PROFILE_##name, entered_at);                                                 \

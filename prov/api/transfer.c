@@ -11,6 +11,9 @@
 #define IDLE_FLAGS                                                                                 \
 	(OL_CLASS_CAPS | OL_ACCESS_CAPS | FI_SEND | FI_RECV | FI_MORE | FI_REMOTE_CQ_DATA)
 
+/* An application that probes less often is at work, and does not wait. */
+#define PROBE_PAUSE_MAX OL_SECOND
+
 int ol_describe_vector(struct ol_vector *vector, const void *parts, size_t count, size_t unit)
 {
 	ol_vector_clear(vector);
@@ -160,6 +163,46 @@ ssize_t ol_refuse(struct ol_endpoint *endpoint, int error)
 	return error;
 }
 
+/* A probe leaves no operation behind, so one that keeps finding nothing is published here. */
+static void publish_probe(const struct ol_endpoint *endpoint, const struct ol_request *request)
+{
+	const bool directed = request->address != FI_ADDR_UNSPEC;
+	const struct ol_name *name =
+		directed ? ol_av_table_name(&endpoint->av->av_table, request->address) : NULL;
+	const struct ol_pattern pattern = {request->tag, request->ignore,
+					   name ? name->incarnation : OL_ANY_SOURCE};
+	struct ol_stats_endpoint *stats = endpoint->proto->stats;
+	const uint64_t now = ol_now();
+
+	if (ol_match_search(ol_matcher_for(endpoint->rx.queue, request->kind), &pattern))
+		stats->probe.since = 0;
+	else if (!stats->probe.since || now - stats->probed_at > PROBE_PAUSE_MAX ||
+		 stats->probe.tag != pattern.tag || stats->probe.ignore != pattern.ignore ||
+		 stats->probe.incarnation != pattern.source)
+		stats->probe = (struct ol_stats_waiting){
+			.since = now,
+			.tag = pattern.tag,
+			.ignore = pattern.ignore,
+			.address = (int64_t)request->address,
+			.incarnation = pattern.source,
+			.rank = -1,
+			.operation = OL_CLASS_TAGGED,
+			.is_receive = true,
+			.is_probe = true,
+		};
+	stats->probed_at = now;
+}
+
+/* FI_PEEK polls, because a probe loop makes no other call that would. */
+static void prepare_probe(const struct ol_endpoint *endpoint, const struct ol_request *request)
+{
+	ol_progress_poll(&endpoint->domain->proto.progress);
+	ol_domain_enter(endpoint->domain);
+	if (endpoint->proto)
+		publish_probe(endpoint, request);
+	ol_domain_leave(endpoint->domain);
+}
+
 ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request)
 {
 	struct ol_domain *domain = endpoint->domain;
@@ -171,9 +214,8 @@ ssize_t ol_submit(struct ol_endpoint *endpoint, struct ol_request *request)
 		result = (int)ol_trigger_submit(endpoint, request);
 		return result ? ol_refuse(endpoint, result) : 0;
 	}
-	/* FI_PEEK polls, because a probe loop makes no other call that would. */
 	if (ol_unlikely(request->flags & FI_PEEK))
-		ol_progress_poll(&domain->proto.progress);
+		prepare_probe(endpoint, request);
 	ol_domain_enter(domain);
 	result = ol_request_start(endpoint, request);
 	if (endpoint->proto && ol_unlikely(endpoint->proto->poll_budget < 0))

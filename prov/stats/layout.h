@@ -90,11 +90,13 @@ struct ol_stats_waiting {
 	uint64_t tag;
 	uint64_t ignore;
 	uint64_t length;
-	int64_t address;   /* the peer's fi_addr_t; -1: any */
-	int32_t rank;	   /* -1: any or unknown */
-	uint8_t operation; /* enum ol_stats_class */
+	int64_t address;      /* the peer's fi_addr_t; -1: any */
+	uint64_t incarnation; /* the peer endpoint's; 0: any or unknown */
+	int32_t rank;	      /* -1: any or unknown */
+	uint8_t operation;    /* enum ol_stats_class */
 	uint8_t is_receive;
-	uint8_t reserved[2];
+	uint8_t is_probe;
+	uint8_t reserved;
 };
 
 struct ol_stats_endpoint {
@@ -122,6 +124,10 @@ struct ol_stats_endpoint {
 	uint64_t unexpected_bytes;
 	uint64_t pending_operations;
 	struct ol_stats_waiting waiting[OL_STATS_WAITING]; /* the oldest */
+
+	/* The latest FI_PEEK, while it is repeated in vain. */
+	struct ol_stats_waiting probe;
+	uint64_t probed_at;
 
 	/* Kept by stats.c. */
 	uint64_t serial; /* 0: unused */
@@ -169,8 +175,8 @@ struct ol_stats_area {
 	struct ol_stats_peer peers[OL_STATS_PEERS];
 };
 
-_Static_assert(sizeof(struct ol_stats_peer) == 320 && sizeof(struct ol_stats_endpoint) == 2432 &&
-		       sizeof(struct ol_stats_process) == 3392,
+_Static_assert(sizeof(struct ol_stats_peer) == 320 && sizeof(struct ol_stats_endpoint) == 2560 &&
+		       sizeof(struct ol_stats_process) == 3520,
 	       "other programs read these: change OL_STATS_VERSION with them");
 
 #endif

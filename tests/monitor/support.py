@@ -23,6 +23,10 @@ MESSAGE, TAGGED, READ, WRITE, ATOMIC = range(5)
 AWKWARD = '<img src=x>\'); DROP TABLE points;--"}\\ é\x1b[2J'
 AWKWARD_SHOWN = AWKWARD.replace("\x1b", "?")
 
+# Waiting ranks give way, and MPICH leaves the ranks of one node to the provider too.
+MPI_SETTINGS = {"OMPI_MCA_mpi_yield_when_idle": "1", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "MPIR_CVAR_POLLS_BEFORE_YIELD": "20",
+                "MPIR_CVAR_NOLOCAL": "1"}
+
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -158,7 +162,7 @@ class Job(Process):
             command = ["unprivileged", *command, "-n", ranks, *program]
         self.ranks = ranks
         # Launchers that start together would remove each other's empty session folder.
-        env = {"TMPDIR": str(scratch())} | (env or {})
+        env = {"TMPDIR": str(scratch())} | MPI_SETTINGS | (env or {})
         super().__init__(cleanup, command, env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
 
     def ready(self):

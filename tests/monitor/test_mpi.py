@@ -45,10 +45,36 @@ class Mpi(unittest.TestCase):
         eventually(lambda: hung["id"] in output_of("onload-top", "--once") and only(top()["jobs"], id=hung["id"])["ranks"][1]["unexpected_messages"] == 1)
 
     def test_two_jobs_show_their_bytes_and_open_mpi_its_wrong_tag(self):
-        self.two_jobs("openmpi4", "openmpi4")
+        self.two_jobs("openmpi5", "mpich")
 
     def test_two_jobs_show_their_bytes_and_mpich_its_wrong_tag(self):
         self.two_jobs("mpich", "openmpi5")
+
+    def stuck_job(self, mpi: str, profile: bool, expected: list[str]) -> None:
+        monitor = Monitor(self.addCleanup, "--stall-threshold", "100ms")
+        Job(self.addCleanup, mpi, 5, [0, 1, "stuck"], profile=profile).ready()
+
+        def is_explained() -> bool:
+            alerts = [re.sub(" of job .* waits", "", alert["text"]) for alert in monitor.ask("alerts")["active"]]
+            self.assertRegex("\n".join(alerts), "^" + "\n".join(expected) + "$")
+            return True
+        eventually(is_explained)
+        eventually(lambda: re.search("waits .* for a probed message from rank 2 with tag 33", output_of("onload-top", "--once")))
+
+    def test_the_provider_alone_tells_what_blocks_and_lists_the_barrier_last(self) -> None:
+        for mpi in ("openmpi5", "mpich"):
+            self.stuck_job(mpi, False, [
+                "rank 3 for a probed message from rank 2 with tag 33", "rank 4 for a tagged receive from .* with tag 44",
+                "rank 0 for the other ranks in a barrier", "rank 1 for the other ranks in a barrier"])
+            self.doCleanups()
+
+    def test_the_profiler_names_the_call_that_blocks_even_if_the_mpi_matches_messages_itself(self) -> None:
+        for mpi in ("openmpi4", "mpich"):
+            self.stuck_job(mpi, True, [
+                "rank 3 in MPI_Probe for a probed message from rank 2 with tag 33",
+                "rank 4 in MPI_Recv for a tagged receive from rank 2 with tag 44",
+                "rank 0 in MPI_Barrier for the other ranks", "rank 1 in MPI_Barrier for the other ranks"])
+            self.doCleanups()
 
     def short_profiled_job(self, mpi):
         """No sample is taken while the job lives: the only one after it is at the monitor's exit."""

@@ -82,7 +82,7 @@ class Subnet(unittest.TestCase):
 
     def test_faults_name_the_port_and_the_mpi_jobs_routed_over_it(self):
         self.start("--ipoib")
-        jobs = [Job(self.addCleanup, "openmpi4", 2, [10, 100000, "hold"], hosts, env={"SLURM_JOB_ID": name, "FI_ONLOAD_LINKS": "udp"})
+        jobs = [Job(self.addCleanup, "openmpi5", 2, [10, 100000, "hold"], hosts, env={"SLURM_JOB_ID": name, "FI_ONLOAD_LINKS": "udp"})
                 for name, hosts in (("far", ["node3", "node16"]), ("near", ["node5", "node6"]))]
         for job in jobs:
             job.ready()

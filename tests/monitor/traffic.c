@@ -4,6 +4,7 @@
  *   exit     nothing
  *   hold     it sleeps until it is killed
  *   hang     rank 1 waits for tag 99 from rank 0, which sends tag 98
+ *   stuck    rank 2 sleeps, 3 and 4 wait for it in a probe and a receive, the rest in a barrier
  *   profile  known calls of each kind
  * A rank prints "ready" when only its sleeping or hanging remains.
  */
@@ -35,6 +36,29 @@ static void call_each_kind(int rank, int size)
 	free(each);
 }
 
+/* Nothing has been sent, so no rank has heard from another. Rank 2 is the one at fault. */
+static void get_stuck(int rank)
+{
+	MPI_Request request;
+	int values[2] = {0};
+
+	switch (rank) {
+	case 2:
+		break;
+	case 3:
+		MPI_Probe(2, 33, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		break;
+	case 4:
+		MPI_Irecv(values, 1, MPI_INT, MPI_ANY_SOURCE, 5, MPI_COMM_WORLD, &request);
+		MPI_Recv(values + 1, 1, MPI_INT, 2, 44, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
+		break;
+	default:
+		MPI_Barrier(MPI_COMM_WORLD);
+	}
+	pause();
+}
+
 int main(int argc, char **argv)
 {
 	int rank;
@@ -61,6 +85,8 @@ int main(int argc, char **argv)
 	fflush(stdout);
 	if (!strcmp(ending, "hang") && rank == 1)
 		MPI_Recv(in, 1, MPI_BYTE, 0, 99, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	if (!strcmp(ending, "stuck"))
+		get_stuck(rank);
 	while (!strcmp(ending, "hang") || !strcmp(ending, "hold"))
 		pause();
 	free(out);

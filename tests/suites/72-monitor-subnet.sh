@@ -3,5 +3,5 @@
 # shellcheck source=tests/monitor/run.sh
 . "$ONLOAD_SOURCE/tests/monitor/run.sh"
 
-build_traffic openmpi4
+build_traffic openmpi5
 run_tests test_subnet

@@ -255,24 +255,59 @@ static json_t *raise_on_rank(struct review *review, const struct rank *rank, con
 	return alert;
 }
 
-/* Returns how many alerts the rank has. */
-static unsigned review_rank(struct review *review, const struct rank *rank)
+static json_t *raise_stall(struct review *review, const struct rank *rank)
 {
-	const struct ledger *ledger = &review->monitor->sampler.ledger;
-	const double stalled = stalled_seconds(ledger, rank);
-	const bool is_stalled = stalled >= review->monitor->options.stall_threshold;
-	const bool lost_peer =
-		rank->lost_peer_at && ledger_age(ledger, rank->lost_peer_at) < DAMAGE_HELD_SECONDS;
-	char what[WAITING_TEXT_MAX];
+	const struct wait *wait = &rank->levels.wait;
+	json_t *alert = raise_on_rank(
+		review, rank, "stalled", wait->seconds,
+		json_sprintf("waits%s%s%s%s", wait->in_call ? " in " : "",
+			     wait->in_call ? mpi_functions[rank->levels.call].name : "",
+			     *wait->text ? " for " : "", wait->text));
 
-	if (is_stalled)
-		raise_on_rank(
-			review, rank, "stalled", stalled,
-			json_sprintf("waits for %s", waiting_text(&rank->levels.waiting[0], what)));
-	if (lost_peer)
-		raise_on_rank(review, rank, "peer_failed", (double)rank->counters.peer_failures,
-			      json_string("has lost a peer"));
-	return is_stalled + lost_peer;
+	json_object_set_new(alert, "in_collective", json_boolean(wait->collective));
+	return alert;
+}
+
+/* In the order in which they are listed: ranks in a collective wait for one that is at fault. */
+enum trouble {
+	STALLED,
+	LOST_PEER,
+	STALLED_IN_COLLECTIVE,
+	TROUBLES,
+};
+
+static bool has_trouble(const struct monitor *monitor, const struct rank *rank,
+			enum trouble trouble)
+{
+	if (trouble == LOST_PEER)
+		return rank->lost_peer_at && ledger_age(&monitor->sampler.ledger,
+							rank->lost_peer_at) < DAMAGE_HELD_SECONDS;
+	return rank->levels.wait.seconds >= monitor->options.stall_threshold &&
+	       rank->levels.wait.collective == (trouble == STALLED_IN_COLLECTIVE);
+}
+
+/* Raises at most `room` alerts, and returns how many. The last one counts those that are left out.
+ */
+static unsigned review_job(struct review *review, const struct job *job, unsigned room)
+{
+	json_t *last = NULL;
+	unsigned count = 0;
+
+	for (enum trouble trouble = 0; trouble < TROUBLES; trouble++) {
+		for_each_item(const struct rank, rank, job->ranks) {
+			if (!has_trouble(review->monitor, rank, trouble) || count++ >= room)
+				continue;
+			last = trouble == LOST_PEER
+				       ? raise_on_rank(review, rank, "peer_failed",
+						       (double)rank->counters.peer_failures,
+						       json_string("has lost a peer"))
+				       : raise_stall(review, rank);
+			json_object_del(last, "more_alerts");
+		}
+	}
+	if (count > room)
+		json_object_set_new(last, "more_alerts", json_integer(count - room));
+	return ol_min(count, room);
 }
 
 void alerts_update(struct monitor *monitor)
@@ -285,14 +320,10 @@ void alerts_update(struct monitor *monitor)
 	for (enum fabric_kind kind = 0; kind < FABRICS; kind++)
 		if (monitor->fabrics[kind])
 			review_fabric(&review, monitor->fabrics[kind]);
-	for_each_item(const struct job, job, monitor->sampler.ledger.jobs) {
-		unsigned in_job = 0;
-
-		for_each_item(const struct rank, rank, job->ranks)
-			if (in_job < RANK_ALERTS_PER_JOB && in_all < RANK_ALERTS_MAX)
-				in_job += review_rank(&review, rank);
-		in_all += in_job;
-	}
+	/* Each job gets one alert, however many the others have. */
+	for_each_item(const struct job, job, monitor->sampler.ledger.jobs)
+		in_all += review_job(&review, job,
+				     in_all < RANK_ALERTS_MAX ? RANK_ALERTS_PER_JOB : 1);
 	json_object_foreach(monitor->alerts, key, alert) {
 		if (!json_object_get(review.alerts, key)) {
 			json_object_set_new(alert, "cleared", json_real(wall_seconds()));

@@ -58,15 +58,15 @@ static void show_keys(char *cell, const json_t *value)
 
 static void show_state(char *cell, const json_t *subject)
 {
-	const json_t *waiting = json_array_get(json_object_get(subject, "waiting"), 0);
+	const char *what = json_text(subject, "waits_for");
 	const double stalled = json_number_value(json_object_get(subject, "stalled_seconds"));
 	const char *call = json_text(json_object_get(subject, "call"), "name");
 
 	if (!json_integer_value(json_object_get(subject, "running")))
 		snprintf(cell, CELL_MAX, "ended");
-	else if (stalled >= 1 && waiting)
-		snprintf(cell, CELL_MAX, "waits %.0f s%s%s for %s", stalled, *call ? " in " : "",
-			 call, json_text(waiting, "text"));
+	else if (stalled >= 1 && (*what || *call))
+		snprintf(cell, CELL_MAX, "waits %.0f s%s%s%s%s", stalled, *call ? " in " : "", call,
+			 *what ? " for " : "", what);
 	else if (stalled >= 1)
 		snprintf(cell, CELL_MAX, "a rank waits %.0f s", stalled);
 	else

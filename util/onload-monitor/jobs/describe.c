@@ -1,13 +1,10 @@
 #include "util/onload-monitor/jobs/describe.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/clock.h"
 #include "stats/sum.h"
-
-/* MPICH and Open MPI keep the application's tag here, and the communicator above. */
-#define MPI_TAG_MASK UINT64_C(0x7fffffff)
+#include "util/onload-monitor/jobs/waits.h"
 
 static void set_traffic(json_t *object, struct ol_stats_flow tx, struct ol_stats_flow rx)
 {
@@ -85,6 +82,7 @@ static void set_activity(json_t *object, const struct counters *counters,
 	json_t *fallbacks = json_member(object, "fallbacks", json_object);
 
 	json_add_count(object, "running", levels->processes);
+	json_add_rate(object, "stalled_seconds", levels->wait.seconds);
 	set_totals(object, &traffic, detail);
 	json_add_rate(object, "tx_rate", levels->tx_rate);
 	json_add_rate(object, "rx_rate", levels->rx_rate);
@@ -105,37 +103,6 @@ static void set_activity(json_t *object, const struct counters *counters,
 			json_add_count(fallbacks, fallback_names[i], counters->fallbacks[i]);
 	if (detail == FULL)
 		set_breakdown(object, counters);
-}
-
-/* -1 if the operation has no tag, or takes any. */
-static int64_t mpi_tag(const struct ol_stats_waiting *waiting)
-{
-	if (waiting->operation != OL_CLASS_TAGGED || (waiting->ignore & 1))
-		return -1;
-	return (int64_t)(waiting->tag & MPI_TAG_MASK);
-}
-
-const char *waiting_text(const struct ol_stats_waiting *waiting, char text[WAITING_TEXT_MAX])
-{
-	static const char *const started[OL_CLASSES] = {
-		"a send to",  "a tagged send to",	"a read from",
-		"a write to", "an atomic operation on",
-	};
-	const bool tagged = waiting->operation == OL_CLASS_TAGGED;
-	const char *received = tagged ? "a tagged receive from" : "a receive from";
-	char peer[32] = "any peer";
-	char tag[32] = " with any tag";
-
-	if (waiting->rank >= 0)
-		snprintf(peer, sizeof(peer), "rank %d", waiting->rank);
-	else if (waiting->address >= 0)
-		snprintf(peer, sizeof(peer), "address %" PRId64, waiting->address);
-	if (mpi_tag(waiting) >= 0)
-		snprintf(tag, sizeof(tag), " with tag %" PRId64, mpi_tag(waiting));
-	snprintf(text, WAITING_TEXT_MAX, "%s %s%s",
-		 waiting->is_receive ? received : started[waiting->operation], peer,
-		 tagged ? tag : "");
-	return text;
 }
 
 /* Tags are text, since readers of JSON often keep only 53 bits of a number. */
@@ -174,14 +141,15 @@ static json_t *describe_call(const struct ledger *ledger, const struct levels *l
 
 json_t *describe_rank(const struct ledger *ledger, const struct rank *rank, enum detail detail)
 {
+	const struct wait *wait = &rank->levels.wait;
 	json_t *object = json_pack(
-		"{so ss so so so sb sf so}", "rank", json_index(rank->key.number), "host",
+		"{so ss so so so sb ss? sb so}", "rank", json_index(rank->key.number), "host",
 		rank->key.host, "pid", json_index(rank->pid ? rank->pid : -1), "engine_cpu",
 		json_index(rank->engine_cpu), "device",
 		rank->device_port ? json_sprintf("%s:%u", rank->device, rank->device_port)
 				  : json_null(),
-		"incomplete", rank->incomplete, "stalled_seconds", stalled_seconds(ledger, rank),
-		"call", describe_call(ledger, &rank->levels));
+		"incomplete", rank->incomplete, "waits_for", *wait->text ? wait->text : NULL,
+		"in_collective", wait->collective, "call", describe_call(ledger, &rank->levels));
 	json_t *waiting = json_member(object, "waiting", json_array);
 
 	set_activity(object, &rank->counters, &rank->levels, detail);
@@ -218,18 +186,13 @@ json_t *describe_job(const struct ledger *ledger, const struct job *job, enum de
 	json_t *object = name_job(job);
 	struct counters counters = {0};
 	struct levels levels = {0};
-	double stalled = 0;
 
-	for_each_item(const struct rank, rank, job->ranks) {
+	for_each_item(const struct rank, rank, job->ranks)
 		add_rank(&counters, &levels, rank);
-		stalled = fmax(stalled, stalled_seconds(ledger, rank));
-	}
 	json_object_update_new(object,
-			       json_pack("{ss so sf so so}", "launcher", job->launcher, "size",
+			       json_pack("{ss so sf so}", "launcher", job->launcher, "size",
 					 json_index(job->size), "started", job->started, "ended",
-					 json_measure(job->ended > 0 ? job->ended : UNKNOWN),
-					 "stalled_seconds",
-					 json_measure(ledger->by_node ? UNKNOWN : stalled)));
+					 json_measure(job->ended > 0 ? job->ended : UNKNOWN)));
 	set_activity(object, &counters, &levels, detail);
 	return object;
 }

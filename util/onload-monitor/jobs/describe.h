@@ -17,9 +17,4 @@ json_t *describe_ranks(const struct ledger *ledger, const struct job *job, enum 
 /* Just key, id, user and name. */
 json_t *name_job(const struct job *job);
 
-#define WAITING_TEXT_MAX 128
-
-/* Such as "a tagged receive from rank 3 with tag 99". Returns `text`. */
-const char *waiting_text(const struct ol_stats_waiting *waiting, char text[WAITING_TEXT_MAX]);
-
 #endif

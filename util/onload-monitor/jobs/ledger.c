@@ -157,6 +157,7 @@ void add_rank(struct counters *counters, struct levels *levels, const struct ran
 	levels->unexpected_messages += rank->levels.unexpected_messages;
 	levels->unexpected_bytes += rank->levels.unexpected_bytes;
 	levels->pending_operations += rank->levels.pending_operations;
+	levels->wait.seconds = fmax(levels->wait.seconds, rank->levels.wait.seconds);
 }
 
 struct ol_stats_totals total_traffic(const struct counters *counters)
@@ -188,18 +189,4 @@ uint64_t pushed_bytes(const struct ol_stats_flow flows[OL_CLASSES])
 double ledger_age(const struct ledger *ledger, uint64_t time)
 {
 	return time < ledger->sampled_at ? (double)(ledger->sampled_at - time) / OL_SECOND : 0;
-}
-
-bool is_standing_receive(const struct ol_stats_waiting *waiting)
-{
-	return waiting->is_receive && waiting->operation == OL_CLASS_MSG && waiting->address < 0;
-}
-
-double stalled_seconds(const struct ledger *ledger, const struct rank *rank)
-{
-	const struct ol_stats_waiting *oldest = &rank->levels.waiting[0];
-
-	if (!rank->levels.waiting_count || is_standing_receive(oldest))
-		return 0;
-	return ledger_age(ledger, ol_max(oldest->since, rank->moved_at));
 }

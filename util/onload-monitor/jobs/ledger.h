@@ -42,6 +42,7 @@ struct flow {
 	struct ol_stats_totals totals;
 	struct pace tx_pace;
 	struct pace rx_pace;
+	uint64_t incarnation; /* of the peer's endpoint that was active last */
 	UT_hash_handle hh;
 };
 
@@ -61,6 +62,16 @@ struct counters {
 
 #define WORDS_OF(object) (sizeof(object) / sizeof(uint64_t))
 
+#define WAITING_TEXT_MAX 128
+
+/* Why a rank does not go on. */
+struct wait {
+	double seconds;		     /* with no message passing; 0: it does not wait */
+	bool in_call;		     /* the present MPI call is what blocks */
+	bool collective;	     /* so the fault lies with a rank that is not in it */
+	char text[WAITING_TEXT_MAX]; /* what for; may be empty */
+};
+
 /* What holds at the latest sample, summed over the processes that still run. */
 struct levels {
 	unsigned processes;
@@ -76,6 +87,10 @@ struct levels {
 	struct ol_stats_waiting waiting[OL_STATS_WAITING]; /* the most telling first */
 	uint64_t call_entered_at;			   /* 0: in no MPI call */
 	enum profile_function call;
+	struct profile_envelope envelope;
+	unsigned endpoint_count;
+	uint64_t endpoints[8]; /* the incarnations of its first ones */
+	struct wait wait;
 };
 
 struct rank_key {
@@ -150,7 +165,7 @@ void job_clear_levels(struct job *job);
 void ledger_remove(struct ledger *ledger, struct job *job);
 void ledger_clear(struct ledger *ledger);
 
-/* Adds a rank's counters and levels to a sum, except what it waits for. */
+/* Adds a rank's counters and levels to a sum, and keeps the longest time waited. */
 void add_rank(struct counters *counters, struct levels *levels, const struct rank *rank);
 
 /* Over all links. */
@@ -162,11 +177,5 @@ uint64_t pushed_bytes(const struct ol_stats_flow flows[OL_CLASSES]);
 
 /* Seconds from a monotonic time to the ledger's sample; never negative. */
 double ledger_age(const struct ledger *ledger, uint64_t time);
-
-/* True for an untagged receive from anybody, which an MPI keeps posted all its life. */
-bool is_standing_receive(const struct ol_stats_waiting *waiting);
-
-/* For how long the rank has waited for an operation with no message passing; 0 if it does not. */
-double stalled_seconds(const struct ledger *ledger, const struct rank *rank);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "util/onload-monitor/jobs/source.h"
+#include "util/onload-monitor/jobs/waits.h"
 
 /*
  * Memory is budgeted in records of about 300 bytes: a peer's slot or a flow. The whole has a
@@ -192,6 +193,8 @@ void sampler_sample(struct sampler *sampler)
 		}
 	}
 	sampler->ledger.sampled_at = now;
+	for_each_item(struct job, job, sampler->ledger.jobs)
+		waits_explain(&sampler->ledger, job);
 }
 
 void sampler_expire(struct sampler *sampler, double seconds)

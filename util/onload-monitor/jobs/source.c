@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "stats/sum.h"
+#include "util/onload-monitor/jobs/waits.h"
 
 #define ATTEMPTS 3
 #define WAITING_VALID (3 * OL_SECOND)
@@ -46,6 +47,7 @@ static void read_profile(struct source *source, const struct reading *reading)
 	if (reading->running && area.entered < PROFILE_FUNCTION_COUNT) {
 		rank->levels.call = (enum profile_function)area.entered;
 		rank->levels.call_entered_at = area.entered_at;
+		rank->levels.envelope = area.envelope;
 	}
 }
 
@@ -109,6 +111,7 @@ static void enter_peer(struct rank *rank, struct slot *slot, const struct ol_sta
 		reading->records_left--;
 		flow = rank_flow(rank, &key);
 	}
+	flow->incarnation = peer->incarnation;
 	advance(&growth, &slot->entered, &current, WORDS_OF(growth));
 	ol_stats_add_totals(&flow->totals, &growth);
 	add_pace(&flow->tx_pace, growth.tx, reading->per_second);
@@ -140,39 +143,26 @@ static void enter_peers(struct source *source, struct reading *reading, struct c
 	}
 }
 
-static bool tells_more(const struct ol_stats_waiting *a, const struct ol_stats_waiting *b)
+/* An application that has stopped waiting leaves its last entries behind. */
+static bool is_recent(uint64_t refreshed_at, uint64_t now)
 {
-	if (is_standing_receive(a) != is_standing_receive(b))
-		return is_standing_receive(b);
-	return a->since < b->since;
-}
-
-static void insert_waiting(struct levels *levels, const struct ol_stats_waiting *waiting)
-{
-	unsigned at = levels->waiting_count;
-
-	for (; at && tells_more(waiting, &levels->waiting[at - 1]); at--)
-		if (at < OL_STATS_WAITING)
-			levels->waiting[at] = levels->waiting[at - 1];
-	if (at < OL_STATS_WAITING)
-		levels->waiting[at] = *waiting;
-	levels->waiting_count = ol_min(levels->waiting_count + 1, OL_STATS_WAITING);
+	return now - ol_min(refreshed_at, now) < WAITING_VALID;
 }
 
 static void enter_levels(struct levels *levels, const struct ol_stats_endpoint *endpoint,
 			 uint64_t now)
 {
-	/* An application that has stopped waiting leaves its last entries behind. */
-	const bool waits = now - ol_min(endpoint->refreshed_at, now) < WAITING_VALID;
-
 	levels->buffer_bytes += endpoint->buffer_bytes;
 	levels->posted_receives += endpoint->posted_receives;
 	levels->unexpected_messages += endpoint->unexpected_messages;
 	levels->unexpected_bytes += endpoint->unexpected_bytes;
 	levels->pending_operations += endpoint->pending_operations;
-	for (unsigned i = 0; waits && i < OL_STATS_WAITING; i++)
-		if (endpoint->waiting[i].since && endpoint->waiting[i].operation < OL_CLASSES)
-			insert_waiting(levels, &endpoint->waiting[i]);
+	for (unsigned i = 0; is_recent(endpoint->refreshed_at, now) && i < OL_STATS_WAITING; i++)
+		waits_add(levels, &endpoint->waiting[i]);
+	if (is_recent(endpoint->probed_at, now))
+		waits_add(levels, &endpoint->probe);
+	if (levels->endpoint_count < ol_count_of(levels->endpoints))
+		levels->endpoints[levels->endpoint_count++] = endpoint->incarnation;
 }
 
 static void enter_endpoints(struct rank *rank, const struct reading *reading,

@@ -95,6 +95,8 @@ class Mpi(unittest.TestCase):
         self.assertEqual({name: group["bytes"] for name, group in job["mpi"]["groups"].items()},
                          {"point_to_point": 3000000, "collective": 16020, "one_sided": 1600, "other": 0})
         self.assertGreater(functions["MPI_Sendrecv"]["seconds"], 0)
+        rank = monitor.ask("rank", job=job["key"], rank=1)
+        self.assertEqual((only(rank["peers"], rank=0)["tx_bytes"], rank["mpi"]["functions"]["MPI_Sendrecv"]["calls"]), (back, 20))
 
     def test_a_job_shorter_than_a_sample_is_counted_and_profiled_under_open_mpi_4(self):
         self.short_profiled_job("openmpi4")

@@ -3,4 +3,4 @@
 # shellcheck source=tests/monitor/run.sh
 . "$ONLOAD_SOURCE/tests/monitor/run.sh"
 
-run_tests test_counters.Counters test_server test_viewers test_adapters
+run_tests test_counters.Counters test_server test_restart test_viewers test_adapters

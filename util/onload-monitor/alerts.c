@@ -310,13 +310,53 @@ static unsigned review_job(struct review *review, const struct job *job, unsigne
 	return ol_min(count, room);
 }
 
+/* Until the first sweep, nothing says that an earlier monitor's alerts on the subnet have cleared.
+ */
+static void hold_subnet_alerts(struct review *review)
+{
+	const struct monitor *monitor = review->monitor;
+	const char *key;
+	json_t *alert;
+
+	json_object_foreach(monitor->alerts, key, alert)
+		if (!json_object_get(alert, "user") &&
+		    fabric_find_port(monitor->fabrics[FABRIC_LOCAL], json_text(alert, "port")) ==
+			    NONE)
+			json_object_set(review->alerts, key, alert);
+}
+
+static void store_alerts(struct monitor *monitor, json_t *active)
+{
+	const char *key;
+	json_t *alert;
+
+	history_begin(monitor->history);
+	json_object_foreach(monitor->alerts, key, alert) {
+		if (!json_object_get(active, key)) {
+			json_object_set_new(alert, "cleared", json_real(wall_seconds()));
+			history_keep(monitor->history, RECORD_ALERT, key, alert, NULL);
+		}
+	}
+	history_save(monitor->history, STATE_ALERTS, "", "", json_incref(active));
+	history_commit(monitor->history);
+}
+
+void alerts_restore(struct monitor *monitor)
+{
+	json_t *found = history_load(monitor->history, STATE_ALERTS, "", NULL);
+
+	monitor->alerts = json_incref(json_array_get(found, 0));
+	json_decref(found);
+}
+
 void alerts_update(struct monitor *monitor)
 {
 	struct review review = {monitor, json_object()};
 	unsigned in_all = 0;
-	const char *key;
-	json_t *alert;
 
+	if (monitor->options.sweep && !monitor->options.forget_fabric &&
+	    !monitor->fabrics[FABRIC_SUBNET])
+		hold_subnet_alerts(&review);
 	for (enum fabric_kind kind = 0; kind < FABRICS; kind++)
 		if (monitor->fabrics[kind])
 			review_fabric(&review, monitor->fabrics[kind]);
@@ -324,14 +364,8 @@ void alerts_update(struct monitor *monitor)
 	for_each_item(const struct job, job, monitor->sampler.ledger.jobs)
 		in_all += review_job(&review, job,
 				     in_all < RANK_ALERTS_MAX ? RANK_ALERTS_PER_JOB : 1);
-	json_object_foreach(monitor->alerts, key, alert) {
-		if (!json_object_get(review.alerts, key)) {
-			json_object_set_new(alert, "cleared", json_real(wall_seconds()));
-			history_begin(monitor->history);
-			history_keep(monitor->history, RECORD_ALERT, key, alert, NULL);
-			history_commit(monitor->history);
-		}
-	}
+	if (json_object_size(monitor->alerts) || json_object_size(review.alerts))
+		store_alerts(monitor, review.alerts);
 	json_decref(monitor->alerts);
 	monitor->alerts = review.alerts;
 }

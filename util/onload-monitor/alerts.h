@@ -4,6 +4,9 @@
 
 #include "util/onload-monitor/monitor.h"
 
+/* At the start: takes over the alerts that were active when the last monitor stopped. */
+void alerts_restore(struct monitor *monitor);
+
 /* Replaces monitor->alerts, and moves those that have cleared to the history. Needs the lock. */
 void alerts_update(struct monitor *monitor);
 

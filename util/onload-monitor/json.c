@@ -40,6 +40,16 @@ void json_add_rate(json_t *object, const char *key, double rate)
 		json_object_set_new(object, key, json_measure(json_number_value(before) + rate));
 }
 
+double json_number_at(const json_t *object, const char *key)
+{
+	return json_number_value(json_object_get(object, key));
+}
+
+json_int_t json_integer_at(const json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
 const char *json_text(const json_t *object, const char *key)
 {
 	const char *text = json_string_value(json_object_get(object, key));

@@ -25,6 +25,10 @@ json_t *json_member(json_t *object, const char *key, json_t *(*make)(void));
 void json_add_count(json_t *object, const char *key, uint64_t count);
 void json_add_rate(json_t *object, const char *key, double rate);
 
+/* The number `key` of `object`, or 0. */
+double json_number_at(const json_t *object, const char *key);
+json_int_t json_integer_at(const json_t *object, const char *key);
+
 /* The string `key` of `object`, or "". */
 const char *json_text(const json_t *object, const char *key);
 

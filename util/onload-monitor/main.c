@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "util/onload-monitor/alerts.h"
+#include "util/onload-monitor/checkpoint.h"
 #include "util/onload-monitor/fabric/subnet.h"
 #include "util/onload-monitor/fabric/sysfs.h"
 #include "util/onload-monitor/handover.h"
@@ -55,11 +56,11 @@ static void publish_fabric(enum fabric_kind kind, struct fabric *fabric)
 {
 	fabric_free(monitor.fabrics[kind]);
 	monitor.fabrics[kind] = fabric;
-	record_ports(&monitor, fabric);
+	record_fabric(&monitor, fabric);
 	alerts_update(&monitor);
 }
 
-static void sample(bool scan)
+static void sample(bool scan, bool last)
 {
 	/* No other thread replaces the local fabric, so this one may read it unlocked. */
 	struct fabric *local =
@@ -68,9 +69,10 @@ static void sample(bool scan)
 	if (scan)
 		files_scan(adopt, NULL);
 	pthread_mutex_lock(&monitor.lock);
+	const double time = wall_seconds();
 	sampler_sample(&monitor.sampler);
 	publish_fabric(FABRIC_LOCAL, local);
-	record_jobs(&monitor);
+	record_jobs(&monitor, time, last);
 	sampler_expire(&monitor.sampler, ENDED_JOB_KEPT_SECONDS);
 	pthread_mutex_unlock(&monitor.lock);
 }
@@ -83,6 +85,9 @@ static void *watch_subnet(void *unused)
 	double discover_at = 0;
 	double start;
 
+	pthread_mutex_lock(&monitor.lock);
+	subnet.recalled = recall_fabric(&monitor, FABRIC_SUBNET);
+	pthread_mutex_unlock(&monitor.lock);
 	do {
 		start = steady_seconds();
 		if (start >= discover_at) {
@@ -162,6 +167,9 @@ static void set_up(void)
 		history_open(monitor.options.history, monitor.host, monitor.options.history_bytes);
 	monitor.cluster.ledger.by_node = true;
 	sampler_init(&monitor.sampler);
+	checkpoint_restore(&monitor);
+	alerts_restore(&monitor);
+	monitor.fabrics[FABRIC_LOCAL] = recall_fabric(&monitor, FABRIC_LOCAL);
 	handover_listener = handover_listen();
 	if (handover_listener < 0)
 		warn("jobs shorter than --interval will be missed, as another program has the "
@@ -180,21 +188,20 @@ static void run(int listener)
 	pthread_t threads[ol_count_of(tasks)];
 	double start = steady_seconds();
 
-	sample(true);
+	sample(true, false);
 	for (size_t i = 0; i < ol_count_of(tasks); i++)
 		if (tasks[i] && pthread_create(&threads[i], NULL, tasks[i], NULL))
 			errx(EXIT_FAILURE, "cannot start a thread");
 	struct MHD_Daemon *server = http_start(&monitor, listener);
 	for (unsigned count = 1; wait_after(start, monitor.options.interval); count++) {
 		start = steady_seconds();
-		sample(handover_listener < 0 || count % SAMPLES_PER_SCAN == 0);
+		sample(handover_listener < 0 || count % SAMPLES_PER_SCAN == 0, false);
 	}
 	http_stop(server);
 	for (size_t i = 0; i < ol_count_of(tasks); i++)
 		if (tasks[i])
 			pthread_join(threads[i], NULL);
-	/* For the jobs that have ended since the last one. */
-	sample(false);
+	sample(false, true);
 }
 
 int main(int argc, char **argv)

@@ -37,6 +37,8 @@ struct monitor {
 	struct cluster cluster;
 	json_t *alerts; /* those that are active, by kind and subject */
 	struct history *history;
+	unsigned saving_round; /* of checkpoints, in which each rank is saved once */
+	bool round_is_over;
 };
 
 #endif

@@ -26,6 +26,7 @@ static const char usage[] =
 	"  --sweep-interval TIME     between sweeps of its counters (default: 10s)\n"
 	"  --discover-interval TIME  between readings of its topology and routes (default: 60s)\n"
 	"  --device NAME[:PORT]      the port to sweep from (default: the first active one)\n"
+	"  --forget-fabric           forget the cables and lanes that went missing earlier\n"
 	"  --ipoib                   udp traffic crosses the subnet too\n"
 	"  --sysfs FOLDER            default: /sys\n"
 	"  --prometheus URL          read the whole cluster's jobs from this server\n"
@@ -44,6 +45,7 @@ static const struct option known[] = {
 	{"sweep-interval", required_argument, NULL, 's'},
 	{"discover-interval", required_argument, NULL, 'd'},
 	{"device", required_argument, NULL, 'D'},
+	{"forget-fabric", no_argument, NULL, 'F'},
 	{"ipoib", no_argument, NULL, 'I'},
 	{"sysfs", required_argument, NULL, 'y'},
 	{"prometheus", required_argument, NULL, 'p'},
@@ -158,6 +160,9 @@ static void parse_one(struct options *options, int letter, const char *name)
 		break;
 	case 'D':
 		parse_device(options, optarg);
+		break;
+	case 'F':
+		options->forget_fabric = true;
 		break;
 	case 'I':
 		options->ipoib = true;

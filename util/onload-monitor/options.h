@@ -20,6 +20,7 @@ struct options {
 	double discover_interval;
 	char *device;
 	int device_port;
+	bool forget_fabric;
 	bool ipoib;
 	const char *sysfs;
 	const char *prometheus;

@@ -1,6 +1,8 @@
 #include "util/onload-monitor/record.h"
 
 #include "util/onload-monitor/api/api.h"
+#include "util/onload-monitor/checkpoint.h"
+#include "util/onload-monitor/fabric/saved.h"
 #include "util/onload-monitor/history/history.h"
 #include "util/onload-monitor/jobs/describe.h"
 
@@ -45,7 +47,9 @@ static void record_series(struct monitor *monitor, enum series series, double no
 	json_t *sums;
 
 	for_each_item(const struct job, job, monitor->sampler.ledger.jobs) {
-		for_each_item(const struct rank, rank, job->archived ? NULL : job->ranks) {
+		const bool ended_before = !job->sources && job->ended < now;
+
+		for_each_item(const struct rank, rank, ended_before ? NULL : job->ranks) {
 			add_rates(subjects, subject_of(series, rank, text), rank);
 			/* A node's sum tells of everybody's jobs, so each user has one too. */
 			if (series == SERIES_NODE) {
@@ -69,6 +73,8 @@ static void archive(struct monitor *monitor, struct job *job)
 
 	/* What is kept must not look as if it still moved. */
 	job_clear_levels(job);
+	job_sort_ranks(job);
+	checkpoint_ended(monitor, job);
 	json_t *brief = describe_job(ledger, job, BRIEF);
 	json_t *full = view_job(monitor, ledger, job);
 	json_t *ports = json_object_get(full, "ports");
@@ -80,30 +86,34 @@ static void archive(struct monitor *monitor, struct job *job)
 	job->archived = true;
 }
 
-void record_jobs(struct monitor *monitor)
+void record_jobs(struct monitor *monitor, double time, bool last)
 {
-	const double now = wall_seconds();
-
 	if (!monitor->sampler.ledger.jobs)
 		return;
 	history_begin(monitor->history);
 	for (enum series series = SERIES_JOB; series <= SERIES_NODE; series++)
-		record_series(monitor, series, now);
+		record_series(monitor, series, time);
+	checkpoint_running(monitor, last);
 	for_each_item(struct job, job, monitor->sampler.ledger.jobs)
 		if (!job->sources && !job->archived)
 			archive(monitor, job);
 	history_commit(monitor->history);
 }
 
-void record_ports(struct monitor *monitor, const struct fabric *fabric)
+static const char *const fabric_keys[FABRICS] = {
+	[FABRIC_SUBNET] = "subnet", [FABRIC_LOCAL] = "local"};
+
+void record_fabric(struct monitor *monitor, const struct fabric *fabric)
 {
 	char id[PORT_ID_MAX];
 
-	if (!fabric->port_count)
-		return;
 	history_begin(monitor->history);
-	history_tick(monitor->history, fabric->is_local ? SERIES_ADAPTER : SERIES_PORT,
-		     fabric->swept_at);
+	if (fabric->port_count)
+		history_tick(monitor->history, fabric->is_local ? SERIES_ADAPTER : SERIES_PORT,
+			     fabric->swept_at);
+	history_save(monitor->history, STATE_FABRIC,
+		     fabric_keys[fabric->is_local ? FABRIC_LOCAL : FABRIC_SUBNET], "",
+		     save_fabric(fabric));
 	for (int i = 0; i < fabric->port_count; i++) {
 		const struct port_counters *counters = &fabric->ports[i].counters;
 
@@ -117,4 +127,14 @@ void record_ports(struct monitor *monitor, const struct fabric *fabric)
 				    });
 	}
 	history_commit(monitor->history);
+}
+
+struct fabric *recall_fabric(struct monitor *monitor, enum fabric_kind kind)
+{
+	json_t *found = history_load(monitor->history, STATE_FABRIC, fabric_keys[kind], NULL);
+	struct fabric *fabric =
+		monitor->options.forget_fabric ? NULL : load_fabric(json_array_get(found, 0));
+
+	json_decref(found);
+	return fabric;
 }

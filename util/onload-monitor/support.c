@@ -41,6 +41,16 @@ double steady_seconds(void)
 	return (double)ol_now() / OL_SECOND;
 }
 
+double steady_to_wall(double steady)
+{
+	return wall_seconds() - (steady_seconds() - steady);
+}
+
+double wall_to_steady(double wall)
+{
+	return fmax(steady_seconds() - fmax(wall_seconds() - wall, 0), 1e-9);
+}
+
 static locale_t utf8;
 
 /* Without this locale, only ASCII passes. */

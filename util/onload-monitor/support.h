@@ -19,6 +19,10 @@ __attribute__((returns_nonnull)) void *duplicate(const void *items, size_t count
 double wall_seconds(void);
 double steady_seconds(void);
 
+/* From one clock to the other. A time before the machine started becomes its first instant. */
+double steady_to_wall(double steady);
+double wall_to_steady(double wall);
+
 /*
  * Copies at most `length` bytes of untrusted text, which need not be terminated. What is not
  * printable UTF-8 becomes '?', and the rest of `clean` is zeroed.

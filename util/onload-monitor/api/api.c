@@ -107,6 +107,20 @@ static double parse_time(const char *text, double otherwise)
 	return !*end && time >= 0 && time < TIME_MAX ? time : UNKNOWN;
 }
 
+/* A rank's subject is its job's key and one more part. */
+static double began(const struct request *request, enum series series, const char *subject,
+		    double to)
+{
+	const char *last_part = strrchr(subject, '/');
+	char key[JOB_KEY_MAX];
+
+	if (!last_part || (series != SERIES_JOB && series != SERIES_RANK))
+		return 0;
+	clean_text(key, sizeof(key), subject,
+		   series == SERIES_RANK ? (size_t)(last_part - subject) : sizeof(key));
+	return job_start(request, key, fmin(request->at, to));
+}
+
 /* NULL, with `problem` filled, if Prometheus fails. */
 static json_t *find_points(struct request *request, enum series series, double from, double to,
 			   char problem[PROBLEM_MAX])
@@ -129,7 +143,8 @@ static json_t *find_points(struct request *request, enum series series, double f
 		snprintf(own, sizeof(own), "%s/%s", viewer->user, subject);
 		subject = own;
 	}
-	return history_points(monitor->history, series, subject, from, to);
+	return history_points(monitor->history, series, subject, from, to,
+			      began(request, series, subject, to));
 }
 
 static json_t *route_history(struct request *request)
@@ -200,6 +215,9 @@ static json_t *dispatch(struct request *request, const char *route)
 	if (!parse_selection(request))
 		return refuse(request, MHD_HTTP_BAD_REQUEST,
 			      "offset and limit must be whole numbers, and limit at most 10000");
+	request->at = parse_time(parameter(request, "at"), TIME_MAX);
+	if (isnan(request->at))
+		return refuse(request, MHD_HTTP_BAD_REQUEST, "at must be seconds since 1970");
 	request->ledger = cluster ? &monitor->cluster.ledger : &monitor->sampler.ledger;
 	for (size_t i = 0; i < ol_count_of(routes); i++)
 		if (!strcmp(route, routes[i].name))

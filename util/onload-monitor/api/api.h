@@ -17,6 +17,7 @@ struct request {
 	struct viewer viewer;
 	struct selection selection; /* of the route's paged list, if it has one */
 	char find[TYPED_MAX];
+	double at; /* which run of a job is meant: the one under way then, or else the nearest */
 	unsigned status;
 };
 
@@ -39,6 +40,9 @@ json_t *view_page(const struct request *request, size_t total);
 
 /* Sets the status, and returns the body. */
 json_t *refuse(struct request *request, unsigned status, const char *reason);
+
+/* When the run of a job that was under way at `time` began; 0 if none is known. */
+double job_start(const struct request *request, const char *key, double time);
 
 json_t *route_jobs(struct request *request);
 json_t *route_job(struct request *request);

@@ -7,7 +7,6 @@
 #include "util/onload-monitor/fabric/queries.h"
 #include "util/onload-monitor/fabric/subnet.h"
 
-#define REMEMBERED_SECONDS (24 * 3600)
 #define LIDS_PER_BLOCK 64
 #define HAS_EXTENDED_SPEEDS (1U << 14)
 
@@ -329,7 +328,9 @@ static struct fabric *build_fabric(const struct subnet *subnet, ibnd_fabric_t *f
 {
 	static const struct fabric nothing;
 	struct discovery discovery = {
-		.before = subnet->fabric ? subnet->fabric : &nothing,
+		.before = subnet->fabric     ? subnet->fabric
+			  : subnet->recalled ? subnet->recalled
+					     : &nothing,
 		.fabric = allocate(1, sizeof(struct fabric)),
 		.time = steady_seconds(),
 	};
@@ -412,5 +413,6 @@ void subnet_close(struct subnet *subnet)
 {
 	close_management(subnet);
 	fabric_free(subnet->fabric);
-	subnet->fabric = NULL;
+	fabric_free(subnet->recalled);
+	subnet->fabric = subnet->recalled = NULL;
 }

@@ -13,6 +13,7 @@
 #define PORT_NAME_MAX (2 * PORT_ID_MAX)
 #define LID_LIMIT 0xc000 /* multicast starts here */
 #define ROUTE_CABLES_MAX 64
+#define REMEMBERED_SECONDS (24 * 3600) /* for a node or a cable that has gone */
 
 enum port_state {
 	PORT_UNKNOWN,

@@ -11,6 +11,7 @@ struct subnet {
 	int device_port;
 	struct ibmad_port *management;
 	struct fabric *fabric;
+	struct fabric *recalled; /* from before a restart, for the first discovery; or NULL */
 };
 
 /*

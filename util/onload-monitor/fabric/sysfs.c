@@ -108,11 +108,15 @@ struct fabric *sysfs_read(const char *sysfs, const char *host, const struct fabr
 	fabric->is_local = true;
 	fabric->nodes = allocate(DEVICES_MAX, sizeof(struct node));
 	fabric->ports = allocate(DEVICES_MAX * PORTS_PER_DEVICE, sizeof(struct port));
-	if (before) {
-		for (int i = 0; i < before->node_count; i++)
-			add_device(fabric, host, before->nodes[i].name);
-		memcpy(fabric->ports, before->ports,
-		       (size_t)before->port_count * sizeof(struct port));
+	for (int i = 0; before && i < before->node_count; i++) {
+		const struct node *node = &before->nodes[i];
+
+		add_device(fabric, host, node->name);
+		/* A fabric that was read from a damaged history may have another shape. */
+		if (fabric->node_count == i + 1 && node->first_port == i * PORTS_PER_DEVICE &&
+		    node->port_count == PORTS_PER_DEVICE)
+			memcpy(&fabric->ports[node->first_port], &before->ports[node->first_port],
+			       PORTS_PER_DEVICE * sizeof(struct port));
 	}
 	snprintf(path, sizeof(path), "%s/class/infiniband", sysfs);
 	DIR *devices = opendir(path);
@@ -128,6 +132,7 @@ struct fabric *sysfs_read(const char *sysfs, const char *host, const struct fabr
 		const int folder =
 			devices ? openat(dirfd(devices), path, O_DIRECTORY | O_CLOEXEC) : -1;
 		port->state = PORT_UNKNOWN;
+		port->peer = NONE;
 		counters_begin(&port->counters, now);
 		if (folder >= 0) {
 			read_port(folder, port, now);

@@ -102,11 +102,12 @@ static void trim(struct history *history)
 	static const char find_oldest[] =
 		"SELECT min(time) FROM (SELECT min(time) AS time FROM ticks WHERE coarse = 0"
 		" UNION ALL SELECT min(time) FROM ticks WHERE coarse = 1"
-		" UNION ALL SELECT min(time) FROM records INDEXED BY records_listed)";
+		" UNION ALL SELECT min(time) FROM records INDEXED BY records_listed"
+		" UNION ALL SELECT min(time) FROM states WHERE state = ?1)";
 	const int64_t now = milliseconds(wall_seconds());
 
 	while (is_too_large(history) && !history->failed) {
-		const int64_t oldest = database_run(history, find_oldest);
+		const int64_t oldest = database_run_with(history, find_oldest, STATE_RANK, 0);
 		const int64_t cut = oldest + (now > oldest ? (now - oldest) / TRIM_SHARES : 0);
 
 		if (oldest < 0)
@@ -115,6 +116,8 @@ static void trim(struct history *history)
 		database_run_with(
 			history, "DELETE FROM ticks WHERE coarse IN (0, 1) AND time <= ?1", cut, 0);
 		database_run_with(history, "DELETE FROM records WHERE time <= ?1", cut, 0);
+		database_run_with(history, "DELETE FROM states WHERE state = ?2 AND time <= ?1",
+				  cut, STATE_RANK);
 	}
 }
 

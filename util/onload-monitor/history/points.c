@@ -30,15 +30,17 @@ void history_add(struct history *history, const char *subject, struct point poin
 }
 
 json_t *history_points(struct history *history, enum series series, const char *subject,
-		       double from, double to)
+		       double from, double to, double began)
 {
 	sqlite3_stmt *query = database_prepare(
 		history,
-		"SELECT avg(time) / 1000, avg(tx), avg(rx), avg(congestion), avg(errors)"
-		" FROM ticks CROSS JOIN points USING(time, series)"
-		" WHERE ticks.series = ?3 AND ticks.time BETWEEN ?1 AND ?2 AND subject = ?4"
-		" GROUP BY (time - ?1) * ?5 / (?2 - ?1 + 1) ORDER BY 1",
-		(int64_t)(from * 1000), (int64_t)(to * 1000));
+		"SELECT avg(at) / 1000, avg(tx), avg(rx), avg(congestion), avg(errors) FROM"
+		" (SELECT iif(coarse AND ?6 > time AND ?6 <= time + ?7, ?6, time) AS at, tx, rx, "
+		"congestion, errors"
+		"  FROM ticks CROSS JOIN points USING(time, series)"
+		"  WHERE ticks.series = ?3 AND ticks.time BETWEEN ?1 - ?7 AND ?2 AND subject = ?4)"
+		" WHERE at BETWEEN ?1 AND ?2 GROUP BY (at - ?1) * ?5 / (?2 - ?1 + 1) ORDER BY 1",
+		milliseconds(from), milliseconds(to));
 	json_t *points = json_array();
 
 	if (!query)
@@ -46,6 +48,8 @@ json_t *history_points(struct history *history, enum series series, const char *
 	sqlite3_bind_int(query, 3, series);
 	sqlite3_bind_text(query, 4, subject, -1, SQLITE_STATIC);
 	sqlite3_bind_int(query, 5, HISTORY_POINTS_MAX);
+	sqlite3_bind_int64(query, 6, milliseconds(began) + 1);
+	sqlite3_bind_int(query, 7, MINUTE);
 	while (sqlite3_step(query) == SQLITE_ROW) {
 		json_t *point = json_array();
 

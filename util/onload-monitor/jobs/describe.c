@@ -190,8 +190,9 @@ json_t *describe_job(const struct ledger *ledger, const struct job *job, enum de
 	for_each_item(const struct rank, rank, job->ranks)
 		add_rank(&counters, &levels, rank);
 	json_object_update_new(object,
-			       json_pack("{ss so sf so}", "launcher", job->launcher, "size",
-					 json_index(job->size), "started", job->started, "ended",
+			       json_pack("{ss sb so sf so}", "launcher", job->launcher, "partial",
+					 job->partial, "size", json_index(job->size), "started",
+					 job->started, "ended",
 					 json_measure(job->ended > 0 ? job->ended : UNKNOWN)));
 	set_activity(object, &counters, &levels, detail);
 	return object;

@@ -1,7 +1,5 @@
 #include "util/onload-monitor/jobs/ledger.h"
 
-#include <stdio.h>
-
 #include "base/clock.h"
 #include "stats/sum.h"
 
@@ -14,6 +12,15 @@ const char *const group_names[PROFILE_GROUPS] = {"point_to_point", "collective",
 
 #define DESCRIBE(name, group, arguments, bytes) {"MPI_" #name, PROFILE_##group},
 const struct mpi_function mpi_functions[PROFILE_FUNCTION_COUNT] = {PROFILE_FUNCTIONS(DESCRIBE)};
+
+const char *job_key(char key[JOB_KEY_MAX], const char *user, const char *id)
+{
+	clean_text(key, USER_NAME_MAX, user, USER_NAME_MAX);
+	const size_t length = strlen(key);
+	key[length] = '/';
+	clean_text(key + length + 1, OL_STATS_NAME_MAX, id, OL_STATS_NAME_MAX);
+	return key;
+}
 
 struct job *ledger_find(const struct ledger *ledger, const char *key)
 {
@@ -29,8 +36,7 @@ struct job *ledger_job(struct ledger *ledger, const char *user, const char *id)
 
 	clean_text(named.user, sizeof(named.user), user, sizeof(named.user));
 	clean_text(named.id, sizeof(named.id), id, sizeof(named.id));
-	snprintf(named.key, sizeof(named.key), "%s/%s", named.user, named.id);
-	struct job *job = ledger_find(ledger, named.key);
+	struct job *job = ledger_find(ledger, job_key(named.key, user, id));
 	if (!job) {
 		job = duplicate(&named, 1, sizeof(*job));
 		HASH_ADD_STR(ledger->jobs, key, job);

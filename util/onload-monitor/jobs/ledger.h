@@ -113,6 +113,9 @@ struct rank {
 	struct counters counters;
 	struct levels levels;
 	struct flow *flows;
+	struct source *sources; /* the files that still feed it */
+	bool changed;		/* since it was last saved */
+	unsigned saved_round;
 	UT_hash_handle hh;
 };
 
@@ -125,7 +128,9 @@ struct job {
 	int32_t size;
 	double started; /* wall clock */
 	double ended;	/* 0: running */
+	bool partial;	/* processes ended while no monitor ran, so their last counts are missing */
 	bool archived;
+	uid_t owner;
 	int64_t record;	  /* its row in the history; 0: none */
 	unsigned sources; /* files that still feed it */
 	struct account *account;
@@ -150,6 +155,9 @@ struct mpi_function {
 };
 
 extern const struct mpi_function mpi_functions[PROFILE_FUNCTION_COUNT];
+
+/* Returns `key`. The texts need not be clean, and `id` may fill OL_STATS_NAME_MAX bytes. */
+const char *job_key(char key[JOB_KEY_MAX], const char *user, const char *id);
 
 struct job *ledger_find(const struct ledger *ledger, const char *key);
 

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "base/clock.h"
 #include "util/onload-monitor/jobs/source.h"
@@ -35,7 +36,7 @@ void sampler_init(struct sampler *sampler)
 {
 	struct rlimit limit = {0};
 
-	*sampler = (struct sampler){0};
+	*sampler = (struct sampler){.started = wall_seconds()};
 	getrlimit(RLIMIT_NOFILE, &limit);
 	limit.rlim_cur = limit.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &limit);
@@ -76,6 +77,7 @@ static struct rank *enter_rank(struct ledger *ledger, struct account *account,
 		const uint64_t now = ol_now();
 
 		job->account = account;
+		job->owner = account->uid;
 		job->started = wall_seconds() -
 			       (double)(now - ol_min(preamble->started_at, now)) / OL_SECOND;
 		clean_text(job->name, sizeof(job->name), identity->job_name,
@@ -101,17 +103,72 @@ static struct rank *enter_rank(struct ledger *ledger, struct account *account,
 	return rank;
 }
 
+static void end_source(struct source *source)
+{
+	struct rank *rank = source->rank;
+	struct job *job = rank->job;
+
+	if (source->file.fd >= 0)
+		close(source->file.fd);
+	else
+		job->partial = true;
+	free(source->slots);
+	job->account->records -= source->slot_count;
+	LL_DELETE(rank->sources, source);
+	rank->changed = true;
+	source->rank = NULL;
+	/* A job that has ended unseen keeps the time when it was last seen. */
+	if (!--job->sources && job->ended <= 0)
+		job->ended = wall_seconds();
+}
+
+static void remove_source(struct sampler *sampler, struct source *source)
+{
+	account_of(sampler, source->file.owner)->records -= RECORDS_PER_SOURCE;
+	HASH_DEL(sampler->sources, source);
+	free(source);
+}
+
+static bool is_awaited(const struct source *source)
+{
+	return source->rank && source->file.fd < 0;
+}
+
+/* False if the file is another one with the same inode, as after a reboot. */
+static bool resume_source(struct sampler *sampler, struct source *source,
+			  const struct published *file, uint64_t started_at)
+{
+	if (source->started_at != started_at || source->file.owner != file->owner) {
+		end_source(source);
+		remove_source(sampler, source);
+		return false;
+	}
+	source->file = *file;
+	source->rank->job->ended = 0;
+	return true;
+}
+
+static void recall_job(struct sampler *sampler, const struct account *account, const char *id)
+{
+	char key[JOB_KEY_MAX];
+
+	if (sampler->recall && !ledger_find(&sampler->ledger, job_key(key, account->name, id)))
+		sampler->recall(sampler->context, key, account->uid);
+}
+
 static bool add_source(struct sampler *sampler, const struct published *file)
 {
 	struct ol_stats_preamble preamble;
 	struct source *source;
 
 	HASH_FIND(hh, sampler->sources, &file->inode, sizeof(file->inode), source);
-	if (source)
+	if (source && !is_awaited(source))
 		return false;
 	/* Without a magic number the writer has not finished, and the file will be seen again. */
 	if (pread(file->fd, &preamble, sizeof(preamble), 0) != sizeof(preamble) || !preamble.magic)
 		return false;
+	if (source && resume_source(sampler, source, file, preamble.started_at))
+		return true;
 
 	struct account *account = account_of(sampler, file->owner);
 	if ((preamble.magic != OL_STATS_MAGIC && preamble.magic != PROFILE_MAGIC) ||
@@ -122,11 +179,14 @@ static bool add_source(struct sampler *sampler, const struct published *file)
 		return false;
 	}
 	account->records += RECORDS_PER_SOURCE;
+	recall_job(sampler, account, preamble.identity.job);
 	source = allocate(1, sizeof(*source));
 	source->file = *file;
 	source->is_profile = preamble.magic == PROFILE_MAGIC;
 	source->started_at = preamble.started_at;
 	source->rank = enter_rank(&sampler->ledger, account, &preamble, file->pid);
+	source->rank->changed = true;
+	LL_PREPEND(source->rank->sources, source);
 	HASH_ADD(hh, sampler->sources, file.inode, sizeof(file->inode), source);
 	return true;
 }
@@ -137,16 +197,38 @@ void sampler_adopt(void *context, const struct published *file)
 		close(file->fd);
 }
 
-static void end_source(struct source *source)
+void sampler_resume(struct sampler *sampler, struct job *job)
 {
-	struct job *job = source->rank->job;
+	struct account *account = account_of(sampler, job->owner);
+	struct source *source;
+	struct source *next;
+	size_t records = 0;
 
-	close(source->file.fd);
-	free(source->slots);
-	job->account->records -= source->slot_count;
-	source->rank = NULL;
-	if (!--job->sources)
-		job->ended = wall_seconds();
+	for_each_item(const struct rank, rank, job->ranks) {
+		records += RECORDS_PER_RANK + HASH_COUNT(rank->flows);
+		LL_FOREACH(rank->sources, source)
+			records += RECORDS_PER_SOURCE + source->slot_count;
+	}
+	/* The process that is about to join needs room too. */
+	const bool fits = records + RECORDS_PER_RANK <= records_left(sampler, account);
+	for_each_item(const struct rank, rank, job->ranks) {
+		LL_FOREACH_SAFE(rank->sources, source, next) {
+			if (fits) {
+				HASH_ADD(hh, sampler->sources, file.inode,
+					 sizeof(source->file.inode), source);
+				job->sources++;
+			} else {
+				free(source->slots);
+				free(source);
+			}
+		}
+	}
+	if (!fits) {
+		ledger_remove(&sampler->ledger, job);
+		return;
+	}
+	job->account = account;
+	account->records += records;
 }
 
 static void sample_source(struct sampler *sampler, struct source *source, uint64_t now)
@@ -184,13 +266,12 @@ void sampler_sample(struct sampler *sampler)
 		job_clear_levels(job);
 	}
 	HASH_ITER(hh, sampler->sources, source, next) {
-		if (source->rank) {
+		if (is_awaited(source))
+			end_source(source);
+		else if (source->rank)
 			sample_source(sampler, source, now);
-		} else if (now - source->read_at > ENDED_SOURCE_KEPT) {
-			account_of(sampler, source->file.owner)->records -= RECORDS_PER_SOURCE;
-			HASH_DEL(sampler->sources, source);
-			free(source);
-		}
+		else if (now - source->read_at > ENDED_SOURCE_KEPT)
+			remove_source(sampler, source);
 	}
 	sampler->ledger.sampled_at = now;
 	for_each_item(struct job, job, sampler->ledger.jobs)
@@ -206,7 +287,8 @@ void sampler_expire(struct sampler *sampler, double seconds)
 	HASH_ITER(hh, sampler->ledger.jobs, job, next) {
 		const bool crowded = records_left(sampler, job->account) < RECORDS_PER_USER / 2;
 
-		if (job->sources || (job->ended > oldest && !crowded))
+		if (job->sources ||
+		    (job->ended > oldest && job->ended > sampler->started && !crowded))
 			continue;
 		for_each_item(const struct rank, rank, job->ranks)
 			job->account->records -= RECORDS_PER_RANK + HASH_COUNT(rank->flows);

@@ -223,9 +223,13 @@ static void read_provider(struct source *source, struct reading *reading)
 
 void source_read(struct source *source, struct reading *reading)
 {
+	const struct counters before = source->entered;
+
 	if (source->is_profile)
 		read_profile(source, reading);
 	else
 		read_provider(source, reading);
+	if (memcmp(&before, &source->entered, sizeof(before)) != 0)
+		source->rank->changed = true;
 	source->read_at = reading->now;
 }

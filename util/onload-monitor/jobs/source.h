@@ -12,7 +12,7 @@ struct slot {
 };
 
 struct source {
-	struct published file;
+	struct published file; /* without a descriptor, if only an earlier monitor has had it */
 	bool is_profile;
 	struct rank *rank; /* NULL once the writer has ended */
 	uint64_t started_at;
@@ -20,6 +20,7 @@ struct source {
 	struct counters entered;
 	struct slot *slots;
 	uint32_t slot_count;
+	struct source *next; /* of the same rank */
 	UT_hash_handle hh;
 };
 

@@ -5,6 +5,7 @@ import urllib.parse
 
 from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
+from selenium.webdriver.remote.webelement import WebElement
 
 from support import eventually, scratch
 
@@ -35,6 +36,15 @@ class Browser:
             assert all(text in shown for text in texts), f"{[t for t in texts if t not in shown]} not in:\n{shown}"
             return self.run("return document.querySelector('main').ariaBusy") == "false"
         eventually(probe)
+
+    def rows(self, title: str) -> list[str]:
+        """Of the table in the box with this title."""
+        return self.run("""return [...document.querySelectorAll("section:not([hidden])")]
+            .filter((box) => box.querySelector("h2")?.textContent === arguments[0])
+            .flatMap((box) => [...box.querySelectorAll("tbody tr")].map((row) => row.innerText))""", title)
+
+    def control(self, title: str, path: str) -> WebElement:
+        return self.driver.find_element("xpath", f"//section[h2='{title}']//{path}")
 
     def count(self, selector):
         return self.run("return document.querySelectorAll(arguments[0]).length", selector)

@@ -12,6 +12,11 @@ build_traffic() {
 	done
 }
 
+# build_preload NAME OPTION...: builds NAME.c as NAME.so, in the suite's folder.
+build_preload() {
+	gcc -D_GNU_SOURCE -shared -fPIC -Wall -Werror -o "$1.so" "$ONLOAD_SOURCE/tests/monitor/$1.c" "${@:2}" || exit
+}
+
 # run_tests MODULE...: with Debian's Python, which has Selenium.
 run_tests() {
 	/usr/bin/python3 -B "$ONLOAD_SOURCE/tests/monitor/support.py" "$@"

@@ -8,9 +8,10 @@ two, so one process can discover a simulated subnet only about 30 times.
 import glob
 import os
 import re
+import signal
 import subprocess
 
-from support import Monitor, Process, eventually, output_of, scratch
+from support import Monitor, Process, eventually, only, output_of, scratch
 
 
 def fat_tree(radix, levels, narrow=()):
@@ -90,6 +91,21 @@ class Simulator:
         monitor = Monitor(self.cleanup, "--sweep-interval", "100ms", *options, env=self.env, sweep=True, **settings)
         eventually(lambda: monitor.ask("status")["subnet"])
         return monitor
+
+    def pull(self, monitor: Monitor, port: dict, reroute: bool = True) -> dict:
+        """Pulls a switch's cable and returns its alert. The subnet manager is quicker than the monitor, or absent."""
+        monitor.send_signal(signal.SIGSTOP)
+        self.command(f'Unlink "{node_of(port)}"[{port["number"]}]')
+        if reroute:
+            self.route()
+        # A real port counts this by itself, and that is what prompts a discovery.
+        self.set_counter(node_of(port), port["number"], "PortCounters.LinkDownedCounter", 1)
+        monitor.send_signal(signal.SIGCONT)
+        return eventually(lambda: only(monitor.ask("link", port=port["id"])["alerts"], kind="link_down"))
+
+
+def node_of(port: dict) -> str:
+    return port["name"].partition(" port")[0]
 
 
 def lids_of(monitor):

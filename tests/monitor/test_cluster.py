@@ -11,8 +11,8 @@ import unittest
 
 from browser import Browser
 from simulator import Simulator, fat_tree, lids_of
-from support import (AWKWARD, AWKWARD_SHOWN, RC, TAGGED, Monitor, Process, Publisher, eventually, on_host, only, opener,
-                     output_of, scratch)
+from support import (AWKWARD, AWKWARD_SHOWN, RC, TAGGED, WATCHDOG, Monitor, Process, Publisher, as_nobody, eventually, on_host,
+                     only, opener, output_of, scratch)
 
 TOKEN = "one-token-for-the-cluster"
 PROMETHEUS = "127.0.0.1:9090"
@@ -61,7 +61,7 @@ class Cluster(unittest.TestCase):
                     ranks[-1].send(1000 * (1 + number), RC, peer, far, (lids[host], lids[far]))
         # A node that is scraped twice must still count once.
         monitors.append(Monitor(self.addCleanup, token=TOKEN, prefix=enter, host=address, stderr=subprocess.DEVNULL))
-        start_prometheus(self.addCleanup, [head, *monitors])
+        prometheus = start_prometheus(self.addCleanup, [head, *monitors])
         browser = Browser(self.addCleanup)
         ranks[5].do("await", 0, 99)
         self.assertEqual(head.ask("jobs")["jobs"], [], "the sweeper can learn of the job only from Prometheus")
@@ -87,8 +87,32 @@ class Cluster(unittest.TestCase):
             return any(point[1] for point in points) and head.ask("job", job=key, scope="cluster")["tx_rate"]
         eventually(has_rates)
 
+        # Without a token, a user sees only their own part of the cluster too.
+        open_head = Monitor(self.addCleanup, "--prometheus", f"http://{PROMETHEUS}/", stderr=subprocess.DEVNULL)
+
+        def visible() -> list[bool]:
+            answers = [open_head.ask(route, scope="cluster") for route in ("jobs", "alerts", "nodes")]
+            return ["DROP TABLE" in str(answer) for answer in answers] + [
+                bool(open_head.ask("history", series="node", subject="node2", scope="cluster", from_=time.time() - 60)["points"])]
+        eventually(lambda: all(visible()))
+        with as_nobody():
+            self.assertEqual(visible(), [False] * 4)
+        open_head.stop()
+
         browser.open(head, "job", job=key)
         browser.shows("needs its token")
         browser.type("#token", TOKEN + "\n")
         browser.shows("the cluster", "node2", "node7", "3 running", "rank 5 of job", uplink["name"])
         browser.photograph("cluster")
+
+        def states() -> list[str]:
+            return [row.split("\t")[2].split()[0] for row in browser.rows("Ranks")]
+        eventually(lambda: states() == ["stalled", "running"])
+        for monitor in monitors[1:]:
+            monitor.stop()
+        eventually(lambda: states() == ["running", "unknown"])
+        job = head.ask("job", job=key, scope="cluster")
+        self.assertEqual((job["unknown"], job["running"], job["ended"], job["ranks"][1]["tx_bytes"]), (True, 3, None, 18000))
+        self.assertAlmostEqual(job["started"], time.time(), delta=3 * WATCHDOG)
+        prometheus.stop()
+        eventually(lambda: states() == ["unknown", "unknown"] and "the cluster's jobs are as they were" in browser.text())

@@ -1,11 +1,27 @@
 """Every view, in headless Chromium, reached by its links. Jobs are placed on simulated nodes."""
 
+import http.server
 import itertools
+import re
+import signal
+import threading
 import unittest
 
+from selenium.webdriver import ActionChains
+
 from browser import Browser
-from simulator import Simulator, fat_tree, lids_of, ring
-from support import AWKWARD, AWKWARD_SHOWN, RC, TAGGED, Publisher, eventually, on_host
+from simulator import Simulator, fat_tree, lids_of, node_of, ring
+from support import AWKWARD, AWKWARD_SHOWN, RC, TAGGED, Monitor, Publisher, eventually, on_host, only
+
+TOKEN = "a-token-of-some-length"
+
+
+class BadGateway(http.server.BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        self.send_error(502)
+
+    def log_message(self, *arguments: object) -> None:
+        """The suite's output is for results."""
 
 
 class Page(unittest.TestCase):
@@ -86,13 +102,127 @@ class Page(unittest.TestCase):
         self.browser.type("[type=search]", "node12")
         eventually(lambda: self.browser.count("tbody tr") == 1)
 
+    def test_filters_find_switches_and_say_when_nothing_matches(self) -> None:
+        self.browser.open(self.monitor, "jobs")
+        self.browser.shows("4711")
+        self.browser.type("[type=search]", "no such job")
+        self.browser.shows("No running job matches")
+        self.browser.open(self.monitor, "nodes")
+        self.browser.shows("node13")
+        self.browser.type("[type=search]", " LEAF7 ")
+        eventually(lambda: self.browser.count("tbody tr") == 1)
+        self.browser.click("a", "leaf7")
+        self.browser.shows("leaf7 port 4")
+
+    def test_an_alert_links_to_its_rank_and_the_focus_outlasts_a_refresh(self) -> None:
+        self.browser.open(self.monitor, "alerts")
+        self.browser.shows("rank 7 of job 4711")
+        self.browser.run("(window.first = document.querySelector('main a[href*=\"rank=7\"]')).focus()")
+        eventually(lambda: not self.browser.run("return window.first.isConnected"))
+        self.assertIn("rank 7 of job", self.browser.run("return document.activeElement.closest('a')?.textContent ?? ''"))
+        ActionChains(self.browser.driver).send_keys("\n").perform()
+        self.browser.shows("Rank 7", "a tagged receive from rank 3 with tag 99")
+
+    def test_a_chart_keeps_the_monitors_time(self) -> None:
+        fast = self.browser.driver.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {
+            "source": "const realNow = Date.now; Date.now = () => realNow() + 180000"})
+        self.addCleanup(self.browser.driver.get, "about:blank")
+        self.addCleanup(self.browser.driver.execute_cdp_cmd, "Page.removeScriptToEvaluateOnNewDocument", fast)
+        self.browser.driver.get("about:blank")
+        self.browser.open(self.monitor, "job", job="root/4711")
+        self.browser.shows("Job 4711")
+        self.assertGreater(self.browser.run("return Object.values(Chart.instances)[0].data.datasets[0].data.length"), 0)
+
+    def test_all_pairs_of_a_link_are_reached_by_pages_or_a_filter(self) -> None:
+        lids = lids_of(self.monitor)
+        for host, far, rank in (("node1", "node4", 0), ("node4", "node1", 1)):
+            process = Publisher(self.addCleanup, "all", rank, on_host(host))
+            for peer in range(2 + rank, 244, 2):
+                process.send(1000, RC, peer, far, (lids[host], lids[far]))
+        title = "Ranks that cross it"
+        self.browser.open(self.monitor, "link", port=self.monitor.ask("route", from_="node1", to="node4")["hops"][0]["id"])
+        self.browser.shows("1 to 200 of 242")
+        pairs = self.browser.rows(title)
+        self.browser.control(title, "button[.='Next']").click()
+        eventually(lambda: len(self.browser.rows(title)) == 42)
+        self.assertEqual(len({tuple(row.split("\t")[1:3]) for row in pairs + self.browser.rows(title)}), 242)
+        self.browser.control(title, "input").send_keys("rank 1 on node4")
+        eventually(lambda: len(self.browser.rows(title)) == 121)
+        self.browser.control(title, "input").send_keys(" nowhere")
+        self.browser.shows("Nothing matches the filter")
+
+    def test_all_ranks_of_a_large_job_are_reached_by_pages_or_a_filter(self) -> None:
+        monitor = Monitor(self.addCleanup, "--interval", "250ms", prefix=["unprivileged"])
+        self.addCleanup(self.browser.driver.get, "about:blank")
+        # Processes without a rank's number count apart.
+        process = Publisher(self.addCleanup, env={"SLURM_JOB_ID": "large"}, prefix=["unprivileged"])
+        self.addCleanup(lambda: eventually(lambda: only(self.monitor.ask("jobs")["jobs"], id="large", running=0)))
+        self.addCleanup(process.stop)
+        for _ in range(210):
+            last = process.do("fork")
+            process.do("endpoint", 0)
+        eventually(lambda: only(monitor.ask("jobs")["jobs"], running=210))
+        self.browser.open(monitor, "job", job="nobody/large")
+        self.browser.shows("1 to 200 of 210")
+        self.browser.control("Ranks", "button[.='Next']").click()
+        self.assertEqual(len(self.browser.rows("Ranks")), 10)
+        self.browser.control("Ranks", "input").send_keys(f"pid {last}")
+        self.assertEqual([row.split("\t")[0] for row in self.browser.rows("Ranks")], [f"PID {last}"])
+
+    def expect_failed_requests(self) -> None:
+        self.browser.driver.get("about:blank")
+        self.assertEqual([error for error in self.browser.errors() if "Failed to load resource" not in error], [])
+
+    def test_a_monitor_that_is_stopped_or_gone_is_said_to_be_unreachable(self) -> None:
+        monitor = Monitor(self.addCleanup, prefix=["unprivileged"])
+        Publisher(self.addCleanup, "green", prefix=["unprivileged"]).send(1)
+        self.browser.open(monitor, "jobs")
+        self.browser.shows("green")
+        monitor.send_signal(signal.SIGSTOP)
+        eventually(lambda: re.search(r"cannot be reached: it does not answer\. What is shown is [\d.]+ s old", self.browser.text()), 20)
+        self.assertEqual(self.browser.count("main.stale"), 1)
+        monitor.send_signal(signal.SIGCONT)
+        eventually(lambda: not self.browser.count("main.stale") and "cannot be reached" not in self.browser.text())
+        monitor.stop()
+        self.browser.shows("cannot be reached: the connection failed", " old.")
+
+        host, port = monitor.address.split(":")
+        with http.server.ThreadingHTTPServer((host, int(port)), BadGateway) as proxy:
+            threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
+            self.addCleanup(proxy.shutdown)
+            self.browser.shows("cannot be reached", "status 502", " old.")
+            self.expect_failed_requests()
+
+    def test_a_token_in_curly_quotes_is_refused_and_asked_for_again(self) -> None:
+        monitor = Monitor(self.addCleanup, token=TOKEN, prefix=["unprivileged"])
+        self.browser.open(monitor, "jobs")
+        self.browser.shows("needs its token")
+        self.browser.type("#token", f"\u201c{TOKEN}\u201d\n")
+        self.browser.shows("That token was refused", "needs its token")
+        self.browser.driver.refresh()
+        self.browser.shows("That token was refused", "needs its token")
+        self.browser.type("#token", f"{TOKEN}\n")
+        self.browser.shows("No job is running")
+        self.assertNotIn("token", self.browser.text())
+        self.expect_failed_requests()
+
     def test_a_large_fabric_is_grouped(self):
-        monitor = Simulator(self.addCleanup, fat_tree(6, 3)).monitor(prefix=["unprivileged"])
+        simulator = Simulator(self.addCleanup, fat_tree(6, 3))
+        monitor = simulator.monitor(prefix=["unprivileged"])
         self.browser.open(monitor, "fabric")
         self.browser.shows("54 hosts, 45 switches")
         self.assertEqual(self.browser.count(".vertex"), 6 * 3 + 1)
         self.browser.click(".vertex", "9 hosts")
         self.assertEqual(self.browser.count(".vertex"), 5 * 3 + 1 + 9 + 3 + 3)
+
+        # A line that is marked has the colour of the route's own cable, not of one beside it.
+        uplink = monitor.ask("route", from_="node1", to="node54")["hops"][1]
+        simulator.set_counter(node_of(uplink), 4 + uplink["number"] % 3, "PortCounters.SymbolErrorCounter", 25)
+        eventually(lambda: self.browser.count("line[stroke='#d62828']") == 1)
+        self.browser.type("[name=from]", "NODE1 ")
+        self.browser.type("[name=to]", "node54\n")
+        self.browser.shows("to node54: 6 cables", "has errors")
+        self.assertEqual([self.browser.count(f"line:not(.aside){colour}") for colour in ("", "[stroke='#d62828']")], [6, 0])
         self.browser.driver.get("about:blank")
 
     def test_a_fabric_that_is_no_tree_is_drawn_and_coloured_by_load(self):

@@ -33,6 +33,7 @@ class Server(unittest.TestCase):
         short.write_text("short")
         self.refuses("needs --token-file", "--listen", "0.0.0.0:0")
         self.refuses("one word of 16", "--token-file", short)
+        self.refuses("one number of 64 bits", "--m-key-file", short)
         self.refuses("ADDRESS:PORT", "--listen", "127.0.0.1:70000")
         self.refuses("--interval must be", "--interval", "0")
         self.refuses("http://", "--prometheus", "nowhere")

@@ -5,10 +5,9 @@ real MPI ranks run under its hosts' names and talk over loopback, and the publis
 
 import itertools
 import re
-import signal
 import unittest
 
-from simulator import Simulator, fat_tree, lids_of
+from simulator import Simulator, fat_tree, lids_of, node_of
 from support import RC, READ, SHM, UDP, Job, Publisher, eventually, only
 
 BASIC = {
@@ -50,7 +49,7 @@ class Subnet(unittest.TestCase):
         self.start()
         # Queries count as traffic too, so the monitor's values lie between two of perfquery's.
         for port in (self.hops("node16", "node2")[at] for at in (0, 2)):
-            node = port["name"].partition(" port")[0]
+            node = node_of(port)
             for value, name in enumerate(BASIC.values(), 1):
                 self.simulator.set_counter(node, port["number"], f"PortCounters.{name}", value)
             for value, name in enumerate(WIDE.values(), 1):
@@ -90,22 +89,12 @@ class Subnet(unittest.TestCase):
         eventually(lambda: only(self.jobs_on(route[2]), id="far", out_bytes=1000000))
         eventually(lambda: only(self.jobs_on(self.hops("node6", "node5")[0]), id="near", out_bytes=2000000))
 
-        def node_of(port):
-            return port["name"].partition(" port")[0]
-
         self.simulator.set_counter(node_of(route[1]), route[1]["number"], "PortCounters.SymbolErrorCounter", 25)
         alert = self.monitor.alert(kind="errors", port=route[1]["id"], value=25)
         self.assertIn(route[1]["name"], alert["text"])
         self.assertEqual([job["id"] for job in alert["jobs"]], ["far"])
 
-        # The subnet manager goes around the cut before the monitor can notice it.
-        self.monitor.send_signal(signal.SIGSTOP)
-        self.simulator.command(f'Unlink "{node_of(route[2])}"[{route[2]["number"]}]')
-        self.simulator.route()
-        # A real port counts this by itself, and that is what prompts a discovery.
-        self.simulator.set_counter(node_of(route[2]), route[2]["number"], "PortCounters.LinkDownedCounter", 1)
-        self.monitor.send_signal(signal.SIGCONT)
-        alert = self.monitor.alert(kind="link_down")
+        alert = self.simulator.pull(self.monitor, route[2])
         self.assertIn(route[2]["name"], alert["text"])
         self.assertEqual([job["id"] for job in alert["jobs"]], ["far"])
         eventually(lambda: self.monitor.ask("route", from_="node3", to="node16")["arrives"])
@@ -115,6 +104,57 @@ class Subnet(unittest.TestCase):
         self.simulator.route()
         self.simulator.set_counter(node_of(route[2]), route[2]["number"], "PortCounters.LinkDownedCounter", 2)
         eventually(lambda: only(self.monitor.ask("alerts")["past"], kind="link_down"))
+
+    def place(self, name: str, source: str, target: str) -> Publisher:
+        job = Publisher(self.addCleanup, name).send(1000, RC, 1, target, (self.lids[source], self.lids[target]))
+        eventually(lambda: only(self.monitor.ask("jobs")["jobs"], id=name, tx_bytes=1000))
+        return job
+
+    def test_each_of_several_cuts_names_the_job_that_was_on_it(self) -> None:
+        self.simulator = Simulator(self.addCleanup, fat_tree(8, 2))
+        self.monitor = self.simulator.monitor()
+        self.lids = lids_of(self.monitor)
+        self.place("moved", "node5", "node30")
+        for reroute in (True, False, True):
+            alert = self.simulator.pull(self.monitor, self.hops("node5", "node30")[1], reroute)
+            self.assertEqual([job["id"] for job in alert["jobs"]], ["moved"])
+            if not reroute:
+                self.simulator.route()
+            eventually(lambda: self.monitor.ask("route", from_="node5", to="node30")["arrives"], 30)
+
+    def test_errors_name_the_jobs_of_their_moment_and_one_that_they_ended(self) -> None:
+        self.start()
+        self.place("earlier", "node3", "node16").finish()
+        failed = self.place("failed", "node3", "node16")
+        failed.do("trouble")
+        failed.finish()
+        self.place("running", "node3", "node16")
+        eventually(lambda: sum(bool(job["ended"]) for job in self.monitor.ask("jobs")["jobs"]) == 2)
+        port = self.hops("node3", "node16")[1]
+        self.simulator.set_counter(node_of(port), port["number"], "PortCounters.SymbolErrorCounter", 25)
+        self.monitor.alert(kind="errors")
+        self.place("later", "node3", "node16")
+        self.assertEqual([job["id"] for job in self.monitor.alert(kind="errors")["jobs"]], ["failed", "running"])
+
+    def test_pulled_cables_and_their_alerts_outlast_a_restart(self) -> None:
+        self.start()
+        self.place("cut", "node3", "node16")
+        ports = [self.hops("node3", "node16")[2], self.hops("node2", "node9")[-1]]
+        alerts = [self.simulator.pull(self.monitor, port) for port in ports]
+        self.monitor.stop()
+        self.monitor = self.simulator.monitor(folder=self.monitor.folder)
+        self.assertEqual([link["state"] for link in self.monitor.ask("topology")["links"] if link["alerts"]], ["down", "down"])
+        self.assertEqual([only(self.monitor.ask("alerts")["active"], kind="link_down", port=alert["port"]) for alert in alerts], alerts)
+        self.assertNotIn("link_down", [alert["kind"] for alert in self.monitor.ask("alerts")["past"]])
+        self.monitor.stop()
+        self.monitor = self.simulator.monitor("--forget-fabric", folder=self.monitor.folder)
+        self.assertEqual((len(self.monitor.ask("topology")["links"]), self.monitor.ask("alerts")["active"]), (46, []))
+
+    def test_names_are_found_as_people_type_them(self) -> None:
+        self.start()
+        self.assertEqual(self.hops("NODE3 ", " Node16.example.org")[0]["name"], "node3 hca0 port 1")
+        self.assertEqual([self.monitor.ask("node", node=name)["name"] for name in ("NODE3 ", " Leaf2")], ["node3", "leaf2"])
+        self.assertIn("end is no host", self.monitor.fetch("api/v1/route?from=node3&to=node99")[1])
 
     def test_a_cut_that_no_counter_shows_is_found_by_the_next_discovery(self):
         self.start("--discover-interval", "1s")

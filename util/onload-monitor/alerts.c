@@ -3,14 +3,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "util/onload-monitor/blame.h"
 #include "util/onload-monitor/history/history.h"
-#include "util/onload-monitor/jobs/describe.h"
-#include "util/onload-monitor/join.h"
 
 /* One rank that hangs soon stops all the others, which need not each be listed. */
 #define RANK_ALERTS_PER_JOB 16
 #define RANK_ALERTS_MAX 1024
-#define JOBS_PER_ALERT 64
 #define CABLE_NAME_MAX (2 * PORT_NAME_MAX + 8)
 
 struct review {
@@ -36,22 +34,6 @@ static json_t *raise_alert(struct review *review, const char *kind, const char *
 	json_object_set_new(alert, "value", json_measure(value));
 	json_object_set_new(review->alerts, key, alert);
 	return alert;
-}
-
-static void blame(json_t *alert, const struct job *job, json_t *hosts)
-{
-	json_t *jobs = json_object_get(alert, "jobs");
-	size_t index;
-	json_t *named;
-
-	json_array_foreach(jobs, index, named)
-		if (!strcmp(json_text(named, "key"), job->key))
-			return;
-	if (json_array_size(jobs) == JOBS_PER_ALERT)
-		return;
-	named = name_job(job);
-	json_object_set_new(named, "hosts", hosts ? json_incref(hosts) : json_array());
-	json_array_append_new(jobs, named);
 }
 
 static const char *cable_name(const struct fabric *fabric, int port, char name[CABLE_NAME_MAX])
@@ -164,46 +146,8 @@ static json_t *review_port(struct review *review, const struct fabric *fabric, i
 	return list;
 }
 
-static void blame_crossing_jobs(const struct join *join, const struct ledger *ledger,
-				json_t **alerts)
-{
-	const int ports = join->fabric->port_count;
-	json_t **crossings = allocate((size_t)ports, sizeof(json_t *));
-
-	for (int i = 0; i < ports; i++)
-		crossings[i] = alerts[i] ? json_object() : NULL;
-	join_jobs(join, ledger, crossings);
-	for (int i = 0; i < ports; i++) {
-		const char *key;
-		json_t *crossing;
-		size_t index;
-		json_t *alert;
-
-		json_array_foreach(alerts[i], index, alert) {
-			const double raised = json_number_value(json_object_get(alert, "raised"));
-
-			if (join->routes == ROUTES_BEFORE &&
-			    strcmp(json_text(alert, "kind"), "link_down") != 0)
-				continue;
-			json_object_foreach(crossings[i], key, crossing) {
-				const struct job *job = ledger_find(ledger, key);
-
-				/*
-				 * A job that began after a cut was never on the routes from before
-				 * it.
-				 */
-				if (join->routes == ROUTES_NOW || job->started < raised)
-					blame(alert, job, json_object_get(crossing, "hosts"));
-			}
-		}
-		json_decref(crossings[i]);
-	}
-	free(crossings);
-}
-
 static void review_fabric(struct review *review, const struct fabric *fabric)
 {
-	const struct monitor *monitor = review->monitor;
 	json_t **alerts = allocate((size_t)fabric->port_count, sizeof(json_t *));
 	bool any = false;
 
@@ -211,12 +155,8 @@ static void review_fabric(struct review *review, const struct fabric *fabric)
 		alerts[i] = port_is_watched(fabric, i) ? review_port(review, fabric, i) : NULL;
 		any |= alerts[i] != NULL;
 	}
-	for (enum routes set = 0; any && set < ROUTE_SETS; set++) {
-		const struct join join = {fabric, set, monitor->options.ipoib};
-
-		blame_crossing_jobs(&join, &monitor->sampler.ledger, alerts);
-		blame_crossing_jobs(&join, &monitor->cluster.ledger, alerts);
-	}
+	if (any)
+		blame_crossing_jobs(review->monitor, fabric, alerts);
 	for (int i = 0; i < fabric->port_count; i++)
 		json_decref(alerts[i]);
 	free(alerts);
@@ -251,7 +191,7 @@ static json_t *raise_on_rank(struct review *review, const struct rank *rank, con
 	json_decref(text);
 	json_object_set_new(alert, "user", json_string(job->user));
 	json_object_set_new(alert, numbered ? "rank" : "pid", json_integer(number));
-	blame(alert, job, NULL);
+	blame_job(alert, job, NULL);
 	return alert;
 }
 

@@ -68,8 +68,9 @@ static enum MHD_Result send_text(struct MHD_Connection *connection, unsigned sta
 static enum MHD_Result send_error(struct request *request, unsigned status, const char *reason)
 {
 	json_t *body = refuse(request, status, reason);
-	char *text = json_dumps(body, JSON_COMPACT);
 
+	json_object_set_new(body, "version", json_integer(API_VERSION));
+	char *text = json_dumps(body, JSON_COMPACT);
 	json_decref(body);
 	return send_text(request->connection, status, "application/json", text);
 }

@@ -25,6 +25,9 @@
 /* Processes come by the socket. Scans find those that could not, as from another namespace. */
 #define SAMPLES_PER_SCAN 15
 
+/* Routes that lead into a cut are read again after this, then after twice as long, and so on. */
+#define REROUTING_SECONDS 1
+
 #define SAMPLES_PER_CLUSTER_READING 5
 
 static struct monitor monitor = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -80,9 +83,12 @@ static void sample(bool scan, bool last)
 static void *watch_subnet(void *unused)
 {
 	const struct options *options = &monitor.options;
-	struct subnet subnet = {.device = options->device, .device_port = options->device_port};
+	struct subnet subnet = {.device = options->device,
+				.device_port = options->device_port,
+				.management.m_key = options->m_key};
 	const char *problem = NULL;
 	double discover_at = 0;
+	double patience = REROUTING_SECONDS;
 	double start;
 
 	pthread_mutex_lock(&monitor.lock);
@@ -96,7 +102,10 @@ static void *watch_subnet(void *unused)
 			if (failure && failure != problem)
 				warnx("not sweeping a subnet: %s", failure);
 			problem = failure;
-			discover_at = start + options->discover_interval;
+			const bool unsettled = !failure && fabric_awaits_rerouting(subnet.fabric);
+			discover_at = start + fmin(unsettled ? patience : INFINITY,
+						   options->discover_interval);
+			patience = unsettled ? 2 * patience : REROUTING_SECONDS;
 		}
 		if (subnet.fabric && subnet_sweep(&subnet))
 			discover_at = 0;
@@ -124,6 +133,7 @@ static void *watch_cluster(void *unused)
 		prometheus_read(monitor.options.prometheus, &cluster);
 		pthread_mutex_lock(&monitor.lock);
 		if (*cluster.problem) {
+			prometheus_doubt(&monitor.cluster);
 			memcpy(monitor.cluster.problem, cluster.problem, sizeof(cluster.problem));
 			clear_cluster(&cluster);
 		} else {

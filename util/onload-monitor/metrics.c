@@ -127,6 +127,7 @@ static void sum_by_node(struct ledger *nodes, const struct ledger *ledger,
 		memcpy(sum->launcher, job->launcher, sizeof(sum->launcher));
 		sum->size = job->size;
 		sum->started = job->started;
+		sum->ended = job->ended;
 		for_each_item(const struct rank, rank, job->ranks) {
 			struct rank_key key = {.number = -1};
 
@@ -158,6 +159,17 @@ static void write_start(const struct writer *writer)
 static void write_ranks(const struct writer *writer)
 {
 	write_sample(writer, writer->node->levels.processes, NULL);
+}
+
+static void write_end(const struct writer *writer)
+{
+	write_sample(writer, writer->node->job->ended > 0 ? writer->node->job->ended : UNKNOWN,
+		     NULL);
+}
+
+static void write_stall(const struct writer *writer)
+{
+	write_sample(writer, writer->node->levels.wait.seconds, NULL);
 }
 
 static void write_traffic(const struct writer *writer, bool bytes)
@@ -258,6 +270,9 @@ static const struct {
 	void (*write)(const struct writer *writer);
 } job_families[] = {
 	{"onload_job_start_time_seconds", "When the job's first process here began.", write_start},
+	{"onload_job_end_time_seconds", "When its last process here ended.", write_end},
+	{"onload_job_stalled_seconds",
+	 "The longest that a rank has waited with no message passing.", write_stall},
 	{"onload_job_ranks", "Ranks that are running.", write_ranks},
 	{"onload_job_bytes_total", "Payload, by who started the operation.", write_bytes},
 	{"onload_job_messages_total", "Operations, by who started them.", write_messages},
@@ -396,8 +411,10 @@ static void write_alerts(struct writer *writer, const struct monitor *monitor,
 			write_sample(writer, json_number_value(json_object_get(alert, "raised")),
 				     "monitor", monitor->host, "kind", json_text(alert, "kind"),
 				     "subject", json_text(alert, "subject"), "text",
-				     json_text(alert, "text"), "job_id",
-				     json_text(json_array_get(jobs, i), "id"), "user",
+				     json_text(alert, "text"), "in_collective",
+				     json_is_true(json_object_get(alert, "in_collective")) ? "true"
+											   : "",
+				     "job_id", json_text(json_array_get(jobs, i), "id"), "user",
 				     json_text(json_array_get(jobs, i), "user"), NULL);
 	}
 	json_decref(alerts);

@@ -21,6 +21,7 @@ enum fabric_kind {
 struct cluster {
 	struct ledger ledger;
 	json_t *alerts;
+	double read_at;		   /* wall clock; 0: never */
 	char problem[PROBLEM_MAX]; /* if not empty, the rest is from an earlier reading */
 };
 

@@ -13,6 +13,7 @@
 
 #define EXIT_USAGE 2
 #define TOKEN_MIN 16
+#define SECRET_MAX (2 * TOKEN_MAX)
 
 static const char usage[] =
 	"Usage: onload-monitor [OPTION]...\n"
@@ -26,6 +27,7 @@ static const char usage[] =
 	"  --sweep-interval TIME     between sweeps of its counters (default: 10s)\n"
 	"  --discover-interval TIME  between readings of its topology and routes (default: 60s)\n"
 	"  --device NAME[:PORT]      the port to sweep from (default: the first active one)\n"
+	"  --m-key-file FILE         holds the M_Key of a subnet that protects reading\n"
 	"  --forget-fabric           forget the cables and lanes that went missing earlier\n"
 	"  --ipoib                   udp traffic crosses the subnet too\n"
 	"  --sysfs FOLDER            default: /sys\n"
@@ -45,6 +47,7 @@ static const struct option known[] = {
 	{"sweep-interval", required_argument, NULL, 's'},
 	{"discover-interval", required_argument, NULL, 'd'},
 	{"device", required_argument, NULL, 'D'},
+	{"m-key-file", required_argument, NULL, 'm'},
 	{"forget-fabric", no_argument, NULL, 'F'},
 	{"ipoib", no_argument, NULL, 'I'},
 	{"sysfs", required_argument, NULL, 'y'},
@@ -104,17 +107,33 @@ static bool is_loopback(const struct sockaddr_storage *address)
 }
 
 /* From a file, since any user can read a command line. */
-static void read_token(char token[TOKEN_MAX + 1], const char *path)
+static const char *read_secret(const char *option, const char *path, char text[SECRET_MAX])
 {
-	char text[2 * TOKEN_MAX] = "";
 	FILE *file = fopen(path, "re");
 
 	if (!file)
-		err(EXIT_USAGE, "--token-file %s", path);
-	text[fread(text, 1, sizeof(text) - 1, file)] = '\0';
+		err(EXIT_USAGE, "--%s %s", option, path);
+	text[fread(text, 1, SECRET_MAX - 1, file)] = '\0';
 	fclose(file);
-	const char *trimmed = ol_trim(text);
+	return ol_trim(text);
+}
+
+static uint64_t read_m_key(const char *path)
+{
+	char text[SECRET_MAX];
+	uint64_t key;
+
+	if (!ol_parse_number(read_secret("m-key-file", path, text), UINT64_MAX, &key))
+		errx(EXIT_USAGE, "%s must hold one number of 64 bits, such as 0x1234abcd", path);
+	return key;
+}
+
+static void read_token(char token[TOKEN_MAX + 1], const char *path)
+{
+	char text[SECRET_MAX];
+	const char *trimmed = read_secret("token-file", path, text);
 	size_t length = 0;
+
 	while (trimmed[length] > ' ' && trimmed[length] <= '~')
 		length++;
 	if (trimmed[length] || length < TOKEN_MIN || length > TOKEN_MAX)
@@ -160,6 +179,9 @@ static void parse_one(struct options *options, int letter, const char *name)
 		break;
 	case 'D':
 		parse_device(options, optarg);
+		break;
+	case 'm':
+		options->m_key = read_m_key(optarg);
 		break;
 	case 'F':
 		options->forget_fabric = true;

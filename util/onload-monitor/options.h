@@ -20,6 +20,7 @@ struct options {
 	double discover_interval;
 	char *device;
 	int device_port;
+	uint64_t m_key;
 	bool forget_fabric;
 	bool ipoib;
 	const char *sysfs;

@@ -94,6 +94,11 @@ static uint64_t to_count(double value)
 	return value > 0 && value < 0x1p63 ? (uint64_t)value : 0;
 }
 
+static double to_time(double value)
+{
+	return value > 0 && value < 0x1p40 ? value : 0;
+}
+
 /* A process is reported twice if both root and its owner run a monitor, so nothing is summed. */
 static void keep_largest(uint64_t *count, double value)
 {
@@ -136,26 +141,33 @@ static void copy_label(char *text, size_t size, const struct series_value *serie
 	clean_text(text, size, json_text(series->labels, label), size);
 }
 
-static struct rank *node_of(const struct series_value *series)
+/* Unless told to `add`, NULL for a node that is unknown or not there: rates outlive their series.
+ */
+static struct rank *node_of(const struct series_value *series, bool add)
 {
-	struct job *job = ledger_job(&series->cluster->ledger, json_text(series->labels, "user"),
-				     json_text(series->labels, "job_id"));
+	struct ledger *ledger = &series->cluster->ledger;
+	const char *user = json_text(series->labels, "user");
+	const char *id = json_text(series->labels, "job_id");
 	struct rank_key key = {.number = -1};
+	char name[JOB_KEY_MAX];
 
 	copy_label(key.host, sizeof(key.host), series, "host");
-	return job_rank(job, &key);
+	if (add)
+		return job_rank(ledger_job(ledger, user, id), &key);
+	const struct job *job = ledger_find(ledger, job_key(name, user, id));
+	struct rank *node = job ? job_find_rank(job, &key) : NULL;
+	return node && node->heard ? node : NULL;
 }
 
-static void take_start(const struct series_value *series)
+static void take_start(struct rank *node, const struct series_value *series)
 {
-	struct rank *node = node_of(series);
 	struct job *job = node->job;
 
 	copy_label(job->name, sizeof(job->name), series, "name");
 	copy_label(job->launcher, sizeof(job->launcher), series, "launcher");
 	job->size = number_of(series, "size", -1);
 	if (job->started <= 0 || series->value < job->started)
-		job->started = (double)to_count(series->value);
+		job->started = to_time(series->value);
 	/* Until Prometheus has two scrapes. */
 	node->levels.tx_rate = node->levels.rx_rate = UNKNOWN;
 }
@@ -177,9 +189,12 @@ static void take_traffic(struct rank *node, const struct series_value *series, c
 		keep_largest(&flows[class].messages, series->value);
 }
 
-static void take_mpi(struct rank *node, const struct series_value *series, const char *name)
+static void take_mpi(const struct series_value *series)
 {
-	for (unsigned i = 0; i < PROFILE_FUNCTION_COUNT; i++) {
+	const char *name = json_text(series->labels, "__name__");
+	struct rank *node = node_of(series, false);
+
+	for (unsigned i = 0; node && i < PROFILE_FUNCTION_COUNT; i++) {
 		struct profile_counts *counts = &node->counters.functions[i];
 
 		if (!label_is(series, "function", mpi_functions[i].name))
@@ -197,16 +212,23 @@ static void take_job_value(const struct series_value *series)
 {
 	const char *name = json_text(series->labels, "__name__");
 	const int fallback = choice_of(series, "fallback", fallback_names, OL_FALLBACKS);
-	struct rank *node = node_of(series);
+	const bool silent = label_is(series, "silent", "true");
+	struct rank *node = node_of(series, true);
 
+	/* One of a node's two monitors may still answer, and its series come first. */
+	if (silent && node->heard)
+		return;
+	node->heard = !silent;
 	if (!strcmp(name, "onload_job_start_time_seconds"))
-		take_start(series);
+		take_start(node, series);
+	else if (!strcmp(name, "onload_job_end_time_seconds"))
+		node->job->ended = fmax(node->job->ended, to_time(series->value));
+	else if (!strcmp(name, "onload_job_stalled_seconds"))
+		node->levels.wait.seconds = fmax(node->levels.wait.seconds, to_time(series->value));
 	else if (!strcmp(name, "onload_job_ranks"))
 		node->levels.processes = ol_max(node->levels.processes, to_count(series->value));
 	else if (fallback != NONE)
 		keep_largest(&node->counters.fallbacks[fallback], series->value);
-	else if (json_object_get(series->labels, "function"))
-		take_mpi(node, series, name);
 	else
 		take_traffic(node, series, name);
 	for (const struct job_metric *metric = job_metrics; metric->name; metric++)
@@ -216,15 +238,17 @@ static void take_job_value(const struct series_value *series)
 
 static void take_job_rate(const struct series_value *series)
 {
-	struct levels *levels = &node_of(series)->levels;
+	struct rank *node = node_of(series, false);
 
-	*(label_is(series, "direction", "rx") ? &levels->rx_rate : &levels->tx_rate) =
-		series->value;
+	if (node)
+		*(label_is(series, "direction", "rx") ? &node->levels.rx_rate
+						      : &node->levels.tx_rate) = series->value;
 }
 
 static struct flow *flow_of(const struct series_value *series)
 {
 	const int link = choice_of(series, "link", link_names, OL_STATS_LINKS);
+	struct rank *node = node_of(series, false);
 	struct flow_key key = {
 		.peer = {.rank = -1, .lid = (uint32_t)number_of(series, "peer_lid", 0)},
 		.local_lid = (uint32_t)number_of(series, "lid", 0),
@@ -232,7 +256,7 @@ static struct flow *flow_of(const struct series_value *series)
 	};
 
 	copy_label(key.peer.host, sizeof(key.peer.host), series, "peer_host");
-	return link == NONE ? NULL : rank_flow(node_of(series), &key);
+	return link == NONE || !node ? NULL : rank_flow(node, &key);
 }
 
 static double *pace_of(struct flow *flow, const struct series_value *series)
@@ -274,6 +298,8 @@ static void take_alert(const struct series_value *series)
 		json_object_set_new(alert, copied[i], json_string(texts[i]));
 	json_object_set_new(alert, "raised", json_measure(series->value));
 	json_object_set_new(alert, "value", json_null());
+	json_object_set_new(alert, "in_collective",
+			    json_boolean(label_is(series, "in_collective", "true")));
 	json_t *jobs = json_member(alert, "jobs", json_array);
 	snprintf(key, sizeof(key), "%s/%s", json_text(series->labels, "user"),
 		 json_text(series->labels, "job_id"));
@@ -293,14 +319,22 @@ static void take_alert(const struct series_value *series)
 #define EACH_PAIR "max by (job_id, user, host, lid, peer_host, peer_lid, link, transfer) "
 
 /* A large all-to-all has more pairs than an answer may hold. */
-#define BUSIEST_PAIRS "topk(50000, " EACH_PAIR "(onload_pair_bytes_total))"
+#define PAIRS_MAX 50000
+#define TOP(count) "topk(" TEXT_OF(count) ", "
+#define BUSIEST_PAIRS TOP(PAIRS_MAX) EACH_PAIR "(onload_pair_bytes_total))"
+
+/* What monitors said last, if they cannot be scraped now. */
+#define LAST_WORDS                                                                                 \
+	"label_replace(last_over_time({__name__=~\"onload_job_(start_time_seconds|ranks|bytes_"    \
+	"total)\"}[30m])"                                                                          \
+	" unless on (job, instance) up == 1, \"silent\", \"true\", \"\", \"\")"
 
 static const struct {
 	const char *query;
 	void (*take)(const struct series_value *series);
 } questions[] = {
-	{"{__name__=~\"onload_job_.+\"} != 0", take_job_value},
-	{"{__name__=~\"onload_mpi_.+\"} != 0", take_job_value},
+	{"{__name__=~\"onload_job_.+\"} != 0 or " LAST_WORDS, take_job_value},
+	{"{__name__=~\"onload_mpi_.+\"} != 0", take_mpi},
 	{"sum by (job_id, user, host, direction) (" ONCE_EACH RATE_OF(onload_job_bytes_total) ")",
 	 take_job_rate},
 	{BUSIEST_PAIRS, take_pair},
@@ -308,8 +342,46 @@ static const struct {
 	{"onload_alert_start_time_seconds", take_alert},
 };
 
+static void doubt_node(struct rank *node)
+{
+	node->unknown |= node->levels.processes > 0;
+	if (!node->unknown)
+		return;
+	node->levels =
+		(struct levels){.tx_rate = UNKNOWN, .rx_rate = UNKNOWN, .wait.seconds = UNKNOWN};
+	for_each_item(struct flow, flow, node->flows)
+		flow->tx_pace = (struct pace){UNKNOWN, UNKNOWN};
+}
+
+void prometheus_doubt(struct cluster *cluster)
+{
+	for_each_item(struct job, job, cluster->ledger.jobs)
+		for_each_item(struct rank, node, job->ranks)
+			doubt_node(node);
+}
+
+/* False if the job is only a memory: it had ended before its monitors fell silent. */
+static bool settle_job(struct job *job)
+{
+	bool is_current = false;
+
+	job_sort_ranks(job);
+	for_each_item(struct rank, node, job->ranks) {
+		if (node->levels.processes)
+			job->ended = 0;
+		if (!node->heard)
+			doubt_node(node);
+		is_current |= node->heard || node->unknown;
+	}
+	return is_current;
+}
+
 void prometheus_read(const char *url, struct cluster *cluster)
 {
+	struct job *job;
+	struct job *next;
+
+	cluster->read_at = wall_seconds();
 	cluster->ledger.by_node = true;
 	cluster->alerts = json_object();
 	for (size_t i = 0; i < ol_count_of(questions) && !*cluster->problem; i++) {
@@ -323,10 +395,13 @@ void prometheus_read(const char *url, struct cluster *cluster)
 				json_object_get(series, "metric"),
 				value_of(json_object_get(series, "value")),
 			});
+		if (questions[i].take == take_pair)
+			cluster->ledger.incomplete = json_array_size(result) >= PAIRS_MAX;
 		json_decref(result);
 	}
-	for_each_item(struct job, job, cluster->ledger.jobs)
-		job_sort_ranks(job);
+	HASH_ITER(hh, cluster->ledger.jobs, job, next)
+		if (!settle_job(job))
+			ledger_remove(&cluster->ledger, job);
 }
 
 /* The caller frees it. */

@@ -9,6 +9,9 @@
 /* Fills a zeroed cluster, or its `problem`. */
 void prometheus_read(const char *url, struct cluster *cluster);
 
+/* After a failure to read: nobody knows any longer whether the jobs still run. */
+void prometheus_doubt(struct cluster *cluster);
+
 /*
  * Like history_points, for a job's key or a host. Only the jobs of `only_user` count, unless that
  * is NULL. Returns NULL on failure, with `problem` filled.

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/parse.h"
 #include "config.h"
 #include "util/onload-monitor/prometheus.h"
@@ -43,19 +44,28 @@ static const char *unless_empty(const char *text)
 	return *text ? text : NULL;
 }
 
-/* This monitor's own, then in the cluster's scope those of the others. */
-static json_t *active_alerts(const struct request *request)
+static void add_alerts(const struct request *request, json_t *alerts, bool in_collective)
 {
 	const struct monitor *monitor = request->monitor;
-	json_t *alerts = json_array();
 	const char *key;
 	json_t *alert;
 
 	json_object_foreach(monitor->alerts, key, alert)
-		viewer_add_alert(&request->viewer, alerts, alert);
-	json_object_foreach(request->ledger->by_node ? monitor->cluster.alerts : NULL, key, alert)
-		if (strcmp(json_text(alert, "monitor"), monitor->host) != 0)
+		if (json_is_true(json_object_get(alert, "in_collective")) == in_collective)
 			viewer_add_alert(&request->viewer, alerts, alert);
+	json_object_foreach(request->ledger->by_node ? monitor->cluster.alerts : NULL, key, alert)
+		if (json_is_true(json_object_get(alert, "in_collective")) == in_collective &&
+		    strcmp(json_text(alert, "monitor"), monitor->host) != 0)
+			viewer_add_alert(&request->viewer, alerts, alert);
+}
+
+/* This monitor's own, then in the cluster's scope the others'. Ranks in a collective come last. */
+static json_t *active_alerts(const struct request *request)
+{
+	json_t *alerts = json_array();
+
+	add_alerts(request, alerts, false);
+	add_alerts(request, alerts, true);
 	return alerts;
 }
 
@@ -77,6 +87,14 @@ static json_t *route_status(struct request *request)
 				   "sweep_seconds", subnet->sweep_seconds)
 		       : json_null());
 
+	json_object_update_new(
+		status,
+		json_pack("{sf so ss?}", "sampled_at",
+			  steady_to_wall((double)monitor->sampler.ledger.sampled_at / OL_SECOND),
+			  "cluster_read_at",
+			  json_measure(monitor->cluster.read_at > 0 ? monitor->cluster.read_at
+								    : UNKNOWN),
+			  "only_user", request->selection.user));
 	json_decref(alerts);
 	return status;
 }

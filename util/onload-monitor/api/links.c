@@ -199,6 +199,15 @@ static json_t *jobs_crossing(const struct request *request, const struct join *j
 	return jobs;
 }
 
+static bool lacks_pairs(const struct request *request)
+{
+	for_each_item(const struct job, job, request->ledger->jobs)
+		if (viewer_sees(&request->viewer, job->user) &&
+		    job_is_incomplete(request->ledger, job))
+			return true;
+	return false;
+}
+
 static json_t *view_link(const struct request *request, const struct fabric *fabric, int port)
 {
 	const struct monitor *monitor = request->monitor;
@@ -218,8 +227,8 @@ static json_t *view_link(const struct request *request, const struct fabric *fab
 			if (!strcmp(json_text(alert, "port"), json_text(end, "id")))
 				viewer_add_alert(&request->viewer, alerts, alert);
 	json_t *jobs = jobs_crossing(request, &join, port, &pair_total);
-	return json_pack("{so so so so}", "ends", ends, "jobs", jobs, "alerts", alerts, "page",
-			 view_page(request, pair_total));
+	return json_pack("{sb so so so so}", "incomplete", lacks_pairs(request), "ends", ends,
+			 "jobs", jobs, "alerts", alerts, "page", view_page(request, pair_total));
 }
 
 json_t *route_link(struct request *request)
@@ -247,8 +256,8 @@ json_t *route_route(struct request *request)
 	const int to = fabric_find_host(subnet, typed_parameter(request, "to", text));
 	if (from == NONE || to == NONE)
 		return refuse(request, MHD_HTTP_NOT_FOUND,
-			      from == NONE ? "from must name a host of the subnet"
-					   : "to must name a host of the subnet");
+			      from == NONE ? "the route's start is no host of the subnet"
+					   : "the route's end is no host of the subnet");
 	fabric_route(subnet, ROUTES_NOW, from, subnet->ports[to].lid, &route);
 	json_t *hops = json_array();
 	for (int i = 0; i < route.length; i++) {

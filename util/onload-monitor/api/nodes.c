@@ -30,6 +30,8 @@ static void add_rank_to_node(json_t *node, const struct rank *rank)
 	}
 	json_object_set_new(jobs, rank->job->key, name_job(rank->job));
 	json_add_count(node, "running", rank->levels.processes);
+	if (rank->unknown)
+		json_object_set_new(node, "unknown", json_true());
 	json_add_count(node, "tx_bytes", ol_stats_all_classes(traffic.tx).bytes);
 	json_add_rate(node, "tx_rate", rank->levels.tx_rate);
 	json_add_rate(node, "rx_rate", rank->levels.rx_rate);

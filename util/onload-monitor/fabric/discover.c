@@ -1,19 +1,19 @@
 /* Finds a subnet's nodes and links. */
 #include <infiniband/ibnetdisc.h>
-#include <infiniband/umad.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "util/onload-monitor/fabric/queries.h"
 #include "util/onload-monitor/fabric/subnet.h"
+#include "util/onload-monitor/fabric/tables.h"
 
-#define LIDS_PER_BLOCK 64
+/* Of a port's CapabilityMask, and of its CapabilityMask2. */
 #define HAS_EXTENDED_SPEEDS (1U << 14)
+#define HAS_CAPABILITIES_2 (1U << 15)
+#define HAS_EXTENDED_SPEEDS_2 (1U << 11)
 
-/* Subnet management packets have no flow control, and a switch drops what it cannot hold. */
-#define MANAGEMENT_WINDOW 4
-
-static int management_classes[] = {IB_SMI_DIRECT_CLASS, IB_PERFORMANCE_CLASS};
+/* Of the active speed in Mellanox's ExtendedPortInfo. */
+#define FDR10 1
 
 enum {
 	STATE_DOWN = 1,
@@ -123,22 +123,37 @@ static uint8_t widest(unsigned width_mask)
 	return 0;
 }
 
-/* Data, without the line code. Each field has one bit set: SDR to QDR, and FDR to NDR. */
+/* LinkSpeedExtActive2, bits 449 and 450 of PortInfo, for which older libibmad has no name. */
+static unsigned extended_speed_2(const ibnd_port_t *port)
+{
+	return port->info[56] >> 5 & 3;
+}
+
+/* Data, without the line code. Each field has one bit set: SDR to QDR, FDR to NDR, and XDR. */
 static double lane_gigabits(ibnd_port_t *port)
 {
 	static const double basic[] = {2, 4, 8};
 	static const double extended[] = {13.64, 25, 50, 100};
 	ibnd_port_t *capable = port->node->type == IB_NODE_SWITCH ? port->node->ports[0] : port;
-	const bool has_extended = capable && (mad_get_field(capable->info, 0, IB_PORT_CAPMASK_F) &
-					      HAS_EXTENDED_SPEEDS);
+	const unsigned capabilities =
+		capable ? mad_get_field(capable->info, 0, IB_PORT_CAPMASK_F) : 0;
+	const bool has_extended = capabilities & HAS_EXTENDED_SPEEDS;
+	const bool has_extended_2 =
+		has_extended && (capabilities & HAS_CAPABILITIES_2) &&
+		(mad_get_field(capable->info, 0, IB_PORT_CAPMASK2_F) & HAS_EXTENDED_SPEEDS_2);
 	const int fast =
 		has_extended
 			? ffs((int)mad_get_field(port->info, 0, IB_PORT_LINK_SPEED_EXT_ACTIVE_F))
 			: 0;
 	const int slow = ffs((int)mad_get_field(port->info, 0, IB_PORT_LINK_SPEED_ACTIVE_F));
 
+	if (has_extended_2 && extended_speed_2(port))
+		return extended_speed_2(port) == 1 ? 200 : UNKNOWN;
 	if (fast)
 		return fast <= (int)ol_count_of(extended) ? extended[fast - 1] : UNKNOWN;
+	/* PortInfo gives this speed as QDR. */
+	if (mad_get_field(port->ext_info, 0, IB_MLNX_EXT_PORT_LINK_SPEED_ACTIVE_F) & FDR10)
+		return 10;
 	return slow && slow <= (int)ol_count_of(basic) ? basic[slow - 1] : UNKNOWN;
 }
 
@@ -225,105 +240,6 @@ static void add_cables(struct discovery *discovery)
 	}
 }
 
-/* Query i asks for block i / nodes of node i % nodes, which spreads the load over the switches. */
-struct table_reading {
-	const struct discovery *discovery;
-	struct forwarding *tables;
-	bool *failed;
-};
-
-static bool prepare_block(void *context, int index, struct query *query)
-{
-	const struct table_reading *reading = context;
-	const int node = index % reading->discovery->fabric->node_count;
-	const unsigned block = (unsigned)(index / reading->discovery->fabric->node_count);
-
-	if (reading->failed[node] || block * LIDS_PER_BLOCK >= reading->tables[node].size)
-		return false;
-	query->management_class = IB_SMI_DIRECT_CLASS;
-	query->destination = reading->discovery->sightings[node].now->path_portid;
-	query->attribute = IB_ATTR_LINEARFORWTBL;
-	query->modifier = block;
-	return true;
-}
-
-static void finish_block(void *context, int index, bool answered, uint8_t *data)
-{
-	const struct table_reading *reading = context;
-	const int node = index % reading->discovery->fabric->node_count;
-	const size_t first =
-		(size_t)(index / reading->discovery->fabric->node_count) * LIDS_PER_BLOCK;
-	struct forwarding *table = &reading->tables[node];
-
-	if (data)
-		memcpy(table->ports + first, data, ol_min(LIDS_PER_BLOCK, table->size - first));
-	else
-		reading->failed[node] = true;
-}
-
-static bool same_table(const struct forwarding *a, const struct forwarding *b)
-{
-	return a->size == b->size && (!a->size || !memcmp(a->ports, b->ports, a->size));
-}
-
-static void install_tables(const struct table_reading *reading)
-{
-	struct fabric *fabric = reading->discovery->fabric;
-
-	for (int i = 0; i < fabric->node_count; i++)
-		if (!reading->failed[i] &&
-		    !same_table(&reading->tables[i], &fabric->nodes[i].forwarding[ROUTES_NOW]))
-			fabric->routes_changed = true;
-	/* Tables that had only just changed may have been read while they were being written. */
-	const bool keep = fabric->routes_changed && !reading->discovery->before->routes_changed;
-	for (int i = 0; i < fabric->node_count; i++) {
-		struct forwarding *now = &fabric->nodes[i].forwarding[ROUTES_NOW];
-		struct forwarding *before = &fabric->nodes[i].forwarding[ROUTES_BEFORE];
-
-		if (keep || !before->size) {
-			free(before->ports);
-			*before =
-				(struct forwarding){duplicate(now->ports, now->size, 1), now->size};
-		}
-		free(reading->failed[i] ? reading->tables[i].ports : now->ports);
-		if (!reading->failed[i])
-			*now = reading->tables[i];
-	}
-}
-
-static void read_tables(const struct discovery *discovery, struct ibmad_port *management)
-{
-	const int nodes = discovery->fabric->node_count;
-	struct table_reading reading = {
-		.discovery = discovery,
-		.tables = allocate((size_t)nodes, sizeof(struct forwarding)),
-		.failed = allocate((size_t)nodes, sizeof(bool)),
-	};
-	unsigned largest = 0;
-
-	for (int i = 0; i < nodes; i++) {
-		ibnd_node_t *found = discovery->sightings[i].now;
-
-		reading.failed[i] = !found;
-		if (!found || found->type != IB_NODE_SWITCH)
-			continue;
-		const unsigned size = ol_min(
-			mad_get_field(found->switchinfo, 0, IB_SW_LINEAR_FDB_TOP_F) + 1, LID_LIMIT);
-		reading.tables[i] = (struct forwarding){allocate(size, 1), size};
-		largest = ol_max(largest, size);
-	}
-	queries_run(management, &(struct batch){
-					.count = nodes * (int)(largest / LIDS_PER_BLOCK + 1),
-					.window = MANAGEMENT_WINDOW,
-					.context = &reading,
-					.prepare = prepare_block,
-					.finish = finish_block,
-				});
-	install_tables(&reading);
-	free(reading.tables);
-	free(reading.failed);
-}
-
 static struct fabric *build_fabric(const struct subnet *subnet, ibnd_fabric_t *found)
 {
 	static const struct fabric nothing;
@@ -344,74 +260,49 @@ static struct fabric *build_fabric(const struct subnet *subnet, ibnd_fabric_t *f
 	for (size_t i = 0; i < count; i++)
 		add_node(&discovery, &discovery.sightings[i]);
 	add_cables(&discovery);
-	read_tables(&discovery, subnet->management);
+	memcpy(discovery.fabric->routes_read_at, discovery.before->routes_read_at,
+	       sizeof(nothing.routes_read_at));
+	tables_read(discovery.fabric, found, &subnet->management, discovery.time);
 	fabric_index(discovery.fabric);
 	free(discovery.sightings);
 	return discovery.fabric;
 }
 
-/* Asked first because the libraries complain on stderr, and this is tried again and again. */
-static const char *probe_port(const struct subnet *subnet)
-{
-	umad_port_t port;
-
-	if (umad_get_port(subnet->device, subnet->device_port, &port) < 0)
-		return "there is no InfiniBand port to sweep from";
-	const bool ethernet = !strcmp(port.link_layer, "Ethernet");
-	umad_release_port(&port);
-	if (ethernet)
-		return "the port is RoCE, which has no subnet to sweep";
-	const int probe = umad_open_port(subnet->device, subnet->device_port);
-	if (probe < 0)
-		return "cannot open /dev/infiniband/umad*, which needs the module ib_umad and "
-		       "usually root";
-	umad_close_port(probe);
-	return NULL;
-}
-
-static void close_management(struct subnet *subnet)
-{
-	if (!subnet->management)
-		return;
-	for (size_t i = 0; i < ol_count_of(management_classes); i++)
-		umad_unregister(mad_rpc_portid(subnet->management),
-				mad_rpc_class_agent(subnet->management, management_classes[i]));
-	mad_rpc_close_port(subnet->management);
-	subnet->management = NULL;
-}
-
 const char *subnet_discover(struct subnet *subnet)
 {
+	struct management *management = &subnet->management;
 	ibnd_config_t config = {
 		.max_smps = MANAGEMENT_WINDOW,
 		.timeout_ms = QUERY_TIMEOUT_MS,
 		.retries = QUERY_RETRIES,
+		.flags = IBND_CONFIG_MLX_EPI,
+		.mkey = management->m_key,
 	};
 
 	/* A fresh port outlives a reload of the driver, and ibsim allows only one at a time. */
-	close_management(subnet);
-	const char *failure = probe_port(subnet);
+	management_close(management);
+	const char *failure = management_choose(management, subnet->device, subnet->device_port);
 	if (failure)
 		return failure;
 	ibnd_fabric_t *found =
-		ibnd_discover_fabric(subnet->device, subnet->device_port, NULL, &config);
-	if (!found)
-		return "discovery failed";
-	subnet->management = mad_rpc_open_port(subnet->device, subnet->device_port,
-					       management_classes, ol_count_of(management_classes));
-	if (subnet->management) {
+		ibnd_discover_fabric(management->smi.device, management->smi.number, NULL, &config);
+	if (!found || !found->nodes) {
+		failure = "discovery failed; a protected subnet needs its key in --m-key-file";
+	} else if (!management_open(management)) {
+		failure = "cannot register for management queries";
+	} else {
 		struct fabric *fabric = build_fabric(subnet, found);
 
 		fabric_free(subnet->fabric);
 		subnet->fabric = fabric;
 	}
 	ibnd_destroy_fabric(found);
-	return subnet->management ? NULL : "cannot register for management queries";
+	return failure;
 }
 
 void subnet_close(struct subnet *subnet)
 {
-	close_management(subnet);
+	management_close(&subnet->management);
 	fabric_free(subnet->fabric);
 	fabric_free(subnet->recalled);
 	subnet->fabric = subnet->recalled = NULL;

@@ -197,3 +197,22 @@ void fabric_route(const struct fabric *fabric, enum routes set, int from, unsign
 		exit = node->first_port + table->ports[lid] - 1;
 	}
 }
+
+bool fabric_awaits_rerouting(const struct fabric *fabric)
+{
+	for (int i = 0; i < fabric->node_count; i++) {
+		const struct node *node = &fabric->nodes[i];
+		const struct forwarding *table = &node->forwarding[ROUTES_NOW];
+
+		for (unsigned lid = 0; node->discovered && lid < table->size; lid++) {
+			const int to = fabric_find_lid(fabric, lid);
+			const int exit = table->ports[lid];
+
+			if (to != NONE && fabric->ports[to].state == PORT_ACTIVE && exit &&
+			    exit <= node->port_count &&
+			    fabric->ports[node->first_port + exit - 1].state != PORT_ACTIVE)
+				return true;
+		}
+	}
+	return false;
+}

@@ -36,7 +36,7 @@ struct port {
 	struct port_counters counters;
 };
 
-/* Errors and cuts are blamed on the routes from before the subnet manager went around them. */
+/* The latest cut is blamed on the routes from before the subnet manager went around it. */
 enum routes {
 	ROUTES_NOW,
 	ROUTES_BEFORE,
@@ -69,8 +69,8 @@ struct fabric {
 	int node_count;
 	struct port *ports;
 	int port_count;
-	bool routes_changed; /* at the latest discovery */
-	double swept_at;     /* wall clock */
+	double routes_read_at[ROUTE_SETS]; /* steady seconds of their discoveries */
+	double swept_at;		   /* wall clock */
 	double sweep_seconds;
 
 	/* Made by fabric_index. */
@@ -112,6 +112,9 @@ struct route {
 	int length;
 	bool arrives; /* by the tables; a cable on the way may still be down */
 };
+
+/* Whether a table still sends a live host's packets to a port that is down. */
+bool fabric_awaits_rerouting(const struct fabric *fabric);
 
 /* Follows the forwarding tables from a host's port to a LID. */
 void fabric_route(const struct fabric *fabric, enum routes set, int from, unsigned lid,

@@ -2,12 +2,13 @@
 #ifndef ONLOAD_MONITOR_QUERIES_H
 #define ONLOAD_MONITOR_QUERIES_H
 
-#include <infiniband/mad.h>
-
-#include "base/compiler.h"
+#include "util/onload-monitor/fabric/management.h"
 
 #define QUERY_TIMEOUT_MS 200
 #define QUERY_RETRIES 1
+
+/* Subnet management packets have no flow control, and a switch drops what it cannot hold. */
+#define MANAGEMENT_WINDOW 4
 
 /* Always a Get: the monitor changes nothing in a fabric, and resets no counter. */
 struct query {
@@ -28,6 +29,7 @@ struct batch {
 	void (*finish)(void *context, int index, bool answered, uint8_t *data);
 };
 
-void queries_run(struct ibmad_port *port, const struct batch *batch);
+/* A batch has queries of one class. They follow a performance agent's redirections. */
+void queries_run(const struct management *management, const struct batch *batch);
 
 #endif

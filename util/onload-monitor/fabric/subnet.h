@@ -3,13 +3,12 @@
 #define ONLOAD_MONITOR_SUBNET_H
 
 #include "util/onload-monitor/fabric/fabric.h"
-
-struct ibmad_port;
+#include "util/onload-monitor/fabric/management.h"
 
 struct subnet {
 	char *device; /* NULL: the first active one */
 	int device_port;
-	struct ibmad_port *management;
+	struct management management;
 	struct fabric *fabric;
 	struct fabric *recalled; /* from before a restart, for the first discovery; or NULL */
 };

@@ -157,9 +157,10 @@ bool subnet_sweep(struct subnet *subnet)
 	for (int i = 0; i < fabric->port_count; i++)
 		counters_begin(&fabric->ports[i].counters, start);
 	order_ports(&sweep);
-	for (size_t pass = 0; subnet->management && pass < ol_count_of(attributes); pass++) {
+	for (size_t pass = 0; subnet->management.gsi.open && pass < ol_count_of(attributes);
+	     pass++) {
 		sweep.attribute = attributes[pass];
-		queries_run(subnet->management,
+		queries_run(&subnet->management,
 			    &(struct batch){sweep.count, WINDOW, &sweep, prepare, finish});
 	}
 	for (int i = 0; i < fabric->node_count; i++) {

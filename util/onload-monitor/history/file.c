@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "util/onload-monitor/history/database.h"
@@ -105,6 +106,43 @@ static void migrate(struct history *history, const char *path, int version)
 	}
 }
 
+/* NFS, SMB 1 and 2, Lustre, GPFS, BeeGFS, Ceph, PanFS, AFS, 9P, and whatever FUSE serves. */
+static bool is_on_network(int fd)
+{
+	static const uint32_t types[] = {0x6969,     0xff534d42, 0xfe534d42, 0x0bd00bd0,
+					 0x47504653, 0x19830326, 0x00c36400, 0xaad7aaea,
+					 0x5346414f, 0x01021997, 0x65735546};
+	struct statfs system;
+
+	if (fstatfs(fd, &system))
+		return false;
+	for (size_t i = 0; i < ol_count_of(types); i++)
+		if ((uint32_t)system.f_type == types[i])
+			return true;
+	return false;
+}
+
+/* The lock is on a file of its own, because on NFS it would collide with SQLite's. */
+static int lock_history(const char *path)
+{
+	const int created = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+	char real_path[PATH_MAX];
+	char lock_path[PATH_MAX + 8];
+
+	if (created < 0 || !realpath(path, real_path))
+		err(EXIT_FAILURE, "cannot open the history %s", path);
+	close(created);
+	snprintf(lock_path, sizeof(lock_path), "%s-lock", real_path);
+	const int fd =
+		open(lock_path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
+	if (fd < 0)
+		err(EXIT_FAILURE, "cannot open the history's lock %s", lock_path);
+	if (flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
+		errx(EXIT_FAILURE, "another onload-monitor writes %s; name another with --history",
+		     path);
+	return fd;
+}
+
 struct history *history_open(const char *path, const char *host, size_t limit)
 {
 	struct history *history = allocate(1, sizeof(*history));
@@ -115,14 +153,13 @@ struct history *history_open(const char *path, const char *host, size_t limit)
 		path = default_path;
 	}
 	history->limit = limit;
-	history->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-	if (history->lock_fd < 0)
-		err(EXIT_FAILURE, "cannot open the history %s", path);
-	if (flock(history->lock_fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
-		errx(EXIT_FAILURE, "another onload-monitor writes %s; name another with --history",
-		     path);
+	history->lock_fd = lock_history(path);
 	if (sqlite3_open_v2(path, &history->database, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
 		errx(EXIT_FAILURE, "%s: %s", path, sqlite3_errmsg(history->database));
+	/* SQLite's log then needs no shared mapping, which such a file system cannot keep coherent.
+	 */
+	if (is_on_network(history->lock_fd))
+		database_run(history, "PRAGMA locking_mode = EXCLUSIVE");
 	migrate(history, path, check_schema(history, path));
 	database_run(history, "PRAGMA journal_mode = WAL");
 	database_run(history, "PRAGMA synchronous = NORMAL");

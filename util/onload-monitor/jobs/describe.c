@@ -142,14 +142,15 @@ static json_t *describe_call(const struct ledger *ledger, const struct levels *l
 json_t *describe_rank(const struct ledger *ledger, const struct rank *rank, enum detail detail)
 {
 	const struct wait *wait = &rank->levels.wait;
-	json_t *object = json_pack(
-		"{so ss so so so sb ss? sb so}", "rank", json_index(rank->key.number), "host",
-		rank->key.host, "pid", json_index(rank->pid ? rank->pid : -1), "engine_cpu",
-		json_index(rank->engine_cpu), "device",
-		rank->device_port ? json_sprintf("%s:%u", rank->device, rank->device_port)
-				  : json_null(),
-		"incomplete", rank->incomplete, "waits_for", *wait->text ? wait->text : NULL,
-		"in_collective", wait->collective, "call", describe_call(ledger, &rank->levels));
+	json_t *object =
+		json_pack("{so ss so so so sb sb ss? sb so}", "rank", json_index(rank->key.number),
+			  "host", rank->key.host, "pid", json_index(rank->pid ? rank->pid : -1),
+			  "engine_cpu", json_index(rank->engine_cpu), "device",
+			  rank->device_port ? json_sprintf("%s:%u", rank->device, rank->device_port)
+					    : json_null(),
+			  "incomplete", rank->incomplete, "unknown", rank->unknown, "waits_for",
+			  *wait->text ? wait->text : NULL, "in_collective", wait->collective,
+			  "call", describe_call(ledger, &rank->levels));
 	json_t *waiting = json_member(object, "waiting", json_array);
 
 	set_activity(object, &rank->counters, &rank->levels, detail);
@@ -186,14 +187,20 @@ json_t *describe_job(const struct ledger *ledger, const struct job *job, enum de
 	json_t *object = name_job(job);
 	struct counters counters = {0};
 	struct levels levels = {0};
+	bool unknown = false;
 
-	for_each_item(const struct rank, rank, job->ranks)
+	for_each_item(const struct rank, rank, job->ranks) {
 		add_rank(&counters, &levels, rank);
-	json_object_update_new(object,
-			       json_pack("{ss sb so sf so}", "launcher", job->launcher, "partial",
-					 job->partial, "size", json_index(job->size), "started",
-					 job->started, "ended",
-					 json_measure(job->ended > 0 ? job->ended : UNKNOWN)));
+		unknown |= rank->unknown;
+	}
+	if (unknown && !levels.processes)
+		levels.wait.seconds = UNKNOWN;
+	json_object_update_new(
+		object,
+		json_pack("{ss sb sb sb so sf so}", "launcher", job->launcher, "unknown", unknown,
+			  "incomplete", job_is_incomplete(ledger, job), "partial", job->partial,
+			  "size", json_index(job->size), "started", job->started, "ended",
+			  json_measure(job->ended > 0 ? job->ended : UNKNOWN)));
 	set_activity(object, &counters, &levels, detail);
 	return object;
 }

@@ -86,6 +86,14 @@ struct flow *rank_flow(struct rank *rank, const struct flow_key *key)
 	return flow;
 }
 
+bool job_is_incomplete(const struct ledger *ledger, const struct job *job)
+{
+	for_each_item(const struct rank, rank, job->ranks)
+		if (rank->incomplete)
+			return true;
+	return ledger->incomplete;
+}
+
 static int compare_ranks(const struct rank *a, const struct rank *b)
 {
 	if (a->key.number != b->key.number)

@@ -114,6 +114,8 @@ struct rank {
 	struct levels levels;
 	struct flow *flows;
 	struct source *sources; /* the files that still feed it */
+	bool heard;		/* in a cluster: its monitor answers */
+	bool unknown;		/* in a cluster: it was running when last heard of */
 	bool changed;		/* since it was last saved */
 	unsigned saved_round;
 	UT_hash_handle hh;
@@ -140,6 +142,7 @@ struct job {
 
 struct ledger {
 	bool by_node;
+	bool incomplete;     /* some flows were left out, at a limit */
 	uint64_t sampled_at; /* monotonic nanoseconds */
 	struct job *jobs;
 };
@@ -168,6 +171,7 @@ struct flow *rank_flow(struct rank *rank, const struct flow_key *key);
 
 struct rank *job_find_rank(const struct job *job, const struct rank_key *key);
 struct flow *rank_find_flow(const struct rank *rank, const struct flow_key *key);
+bool job_is_incomplete(const struct ledger *ledger, const struct job *job);
 void job_sort_ranks(struct job *job);
 void job_clear_levels(struct job *job);
 void ledger_remove(struct ledger *ledger, struct job *job);

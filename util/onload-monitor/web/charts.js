@@ -1,5 +1,5 @@
 // Rates over time and message sizes, with Chart.js; the heat map, with D3.
-import { ask } from "./api.js";
+import { ask, askAgain, now } from "./api.js";
 import { make } from "./dom.js";
 import { bytes, count, moment, rate } from "./format.js";
 
@@ -31,8 +31,8 @@ function chartPanel(title, controls) {
 
 /** @param {string} title @param {typeof TRAFFIC} kind */
 export function historyChart(title, kind) {
-	const range = make("select", {}, RANGES.map(([name, seconds]) => make("option", { value: String(seconds) }, name)));
-	const until = make("input", { type: "datetime-local", step: "1" });
+	const range = make("select", { onchange: askAgain }, RANGES.map(([name, seconds]) => make("option", { value: String(seconds) }, name)));
+	const until = make("input", { type: "datetime-local", step: "1", onchange: askAgain });
 	const { canvas, element } = chartPanel(title, make("div", { className: "controls" },
 		make("label", {}, "The last ", range), make("label", {}, "before ", until)));
 	/** @param {string | number} seconds */
@@ -63,10 +63,9 @@ export function historyChart(title, kind) {
 
 	/** @param {string} series @param {string} subject @param {Measure} ended when the subject ended, if it has */
 	async function refresh(series, subject, ended = null) {
-		range.onchange = until.onchange = () => refresh(series, subject, ended);
-		const to = until.value ? Date.parse(until.value) / 1000 : (ended ?? Date.now() / 1000) + 1;
+		const to = until.value ? Date.parse(until.value) / 1000 : (ended ?? now()) + 1;
 		const from = to - Number(range.value);
-		const { points } = await ask("history", { series, subject, from: String(from), to: String(to) });
+		const { points } = await ask("history", { series, subject, from: String(from), to: String(to), at: String(ended ?? to) });
 		if (!chart.canvas) return;
 		chart.data.datasets.forEach((dataset, at) => {
 			dataset.data = points.map((point) => ({ x: point[0], y: point[kind.lines[at]?.column ?? 0] ?? NaN }));

@@ -1,9 +1,7 @@
 // Builds the page. Strings only ever become text nodes, so no name can be taken for markup.
 
-const ROWS_SHOWN = 200;
-
 /** @param {Content} content @returns {(Node | string)[]} */
-function flatten(content) {
+export function flatten(content) {
 	if (content === null) return [];
 	return Array.isArray(content) ? content.flatMap(flatten) : [content];
 }
@@ -22,11 +20,26 @@ export function make(tag, properties, ...content) {
 	return element;
 }
 
-/** Leaves what has not changed alone, and with it a selection or a click. @param {Element} parent @param {...Content} content */
+/** @param {Element} parent @param {string} href */
+function linksTo(parent, href) {
+	return [...parent.querySelectorAll("a")].filter((each) => each.href === href);
+}
+
+/**
+ * Leaves what has not changed alone, and with it a selection or a click. The keyboard's focus stays
+ * with its link, wherever that has moved.
+ * @param {Element} parent @param {...Content} content
+ */
 export function fill(parent, ...content) {
 	const wanted = /** @type {Element} */ (parent.cloneNode());
 	wanted.append(...flatten(content));
-	if (!wanted.isEqualNode(parent)) parent.replaceChildren(...wanted.childNodes);
+	if (wanted.isEqualNode(parent)) return;
+	const focused = document.activeElement;
+	const href = focused instanceof HTMLAnchorElement && parent.contains(focused) ? focused.href : "";
+	const place = href ? linksTo(parent, href).findIndex((each) => each === focused) : 0;
+	parent.replaceChildren(...wanted.childNodes);
+	const links = href ? linksTo(parent, href) : [];
+	(links[place] ?? links.at(-1))?.focus({ preventScroll: true });
 }
 
 /** @param {string} view @param {Record<string, string>} parameters */
@@ -58,50 +71,4 @@ export function commas(items) {
 export function facts(entries) {
 	return make("dl", {}, entries.map(([name, value]) =>
 		make("div", {}, make("dt", {}, name), make("dd", {}, value))));
-}
-
-/**
- * @template Row
- * @typedef {[heading: string, cell: (row: Row) => Content, className?: "number"]} Column
- */
-
-/**
- * Null if there are no rows.
- * @template Row
- * @param {Row[]} rows
- * @param {Column<Row>[]} columns
- */
-export function table(rows, columns) {
-	if (!rows.length) return null;
-	const headings = columns.map(([heading, , className = ""]) => make("th", { className }, heading));
-	const body = rows.slice(0, ROWS_SHOWN).map((row) =>
-		make("tr", {}, columns.map(([, cell, className = ""]) => make("td", { className }, cell(row)))));
-	return [
-		make("table", {}, make("thead", {}, make("tr", {}, headings)), make("tbody", {}, body)),
-		rows.length > ROWS_SHOWN ? note(`The first ${ROWS_SHOWN} of ${rows.length}.`) : null,
-	];
-}
-
-/** A titled box, hidden while it has nothing to show. @param {string} title @param {string} className */
-export function panel(title, className = "") {
-	const body = make("div", {});
-	const element = make("section", { className, hidden: true }, title ? make("h2", {}, title) : null, body);
-	return {
-		element,
-		/** @param {...Content} content */
-		show(...content) {
-			element.hidden = !flatten(content).length;
-			fill(body, content);
-		},
-	};
-}
-
-/** A box to narrow a table with. @param {string} placeholder @param {() => void} changed */
-export function filterBox(placeholder, changed) {
-	const element = make("input", { type: "search", placeholder, ariaLabel: placeholder, oninput: changed });
-	return {
-		element,
-		/** @param {...string} texts */
-		accepts: (...texts) => texts.some((text) => text.toLowerCase().includes(element.value.toLowerCase())),
-	};
 }

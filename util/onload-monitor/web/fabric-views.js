@@ -1,10 +1,11 @@
 // The views of the fabric, of a link, of nodes and of alerts.
 import { ask } from "./api.js";
 import { TRAFFIC, TROUBLE, historyChart } from "./charts.js";
-import { address, badge, commas, facts, fill, filterBox, make, note, panel, table } from "./dom.js";
+import { address, badge, commas, facts, fill, make, note } from "./dom.js";
 import { UNKNOWN, bytes, count, rate, share, words } from "./format.js";
 import { topologyMap } from "./map.js";
-import { alertTable, jobLink, jobTable, nodeLink, portColumns, portLink, portState, rankTable, rateColumns } from "./tables.js";
+import { filterBox, panel, table } from "./panel.js";
+import { alertTable, isCurrent, jobLink, jobTable, nodeLink, portColumns, portCount, portLink, portState, rankTable, rateColumns } from "./tables.js";
 
 /** @param {URLSearchParams} parameters */
 function routeForm(parameters) {
@@ -21,7 +22,7 @@ function routeForm(parameters) {
 		make("label", {}, "to ", to), make("button", {}, "Show"), hosts);
 	element.onsubmit = (event) => {
 		event.preventDefault();
-		location.assign(address("fabric", { from: from.value, to: to.value }));
+		location.assign(address("fabric", { from: from.value.trim(), to: to.value.trim() }));
 	};
 	return { element, hosts };
 }
@@ -34,8 +35,8 @@ async function markedPorts(parameters) {
 		return { ports: hops, text: [`From ${from} to ${to}: ${hops.length} cables. `, arrives ? null : badge("does not arrive", "bad")] };
 	}
 	if (!job) return null;
-	const view = await ask("job", { job });
-	return { ports: view.ports, text: ["The links of job ", jobLink(view), "."] };
+	const view = await ask("job", Object.fromEntries(parameters));
+	return { ports: view.ports, text: ["The links of job ", jobLink(view), `: ${portCount(view)}.`] };
 }
 
 /** @param {URLSearchParams} parameters @returns {View} */
@@ -50,20 +51,20 @@ export function fabricView(parameters) {
 	return {
 		parts: [mapPanel, ...[unswept, marked, alerts, jobs, adapters].map(({ element }) => element)],
 		async refresh() {
-			const [topology, { active }, list, status] = await Promise.all([ask("topology"), ask("alerts"), ask("jobs"), ask("status")]);
+			const [topology, { active }, list, status] = await Promise.all([ask("topology"), ask("alerts", { limit: "0" }), ask("jobs", { limit: "0" }), ask("status")]);
 			const hosts = topology.nodes.filter(({ is_switch }) => !is_switch);
 			mapPanel.hidden = !topology.nodes.length;
 			fill(summary, `${count(hosts.length)} hosts, ${count(topology.nodes.length - hosts.length)} switches, ${count(topology.links.length)} cables`);
 			fill(form.hosts, hosts.map(({ id }) => make("option", { value: id })));
 			unswept.show(topology.nodes.length ? null : note(`This monitor has swept no InfiniBand subnet${status.problems.sweep ? `: ${status.problems.sweep}` : ""}.`));
 			alerts.show(alertTable(active));
-			jobs.show(jobTable(list.jobs.filter(({ running }) => running)) ?? note("No job is running."));
+			jobs.show(jobTable(list.jobs.filter(isCurrent)) ?? note("No job is running."));
 			adapters.show(table(topology.adapters, portColumns));
 			/** @type {Awaited<ReturnType<typeof markedPorts>>} */
 			let marks = null;
 			try {
 				marks = await markedPorts(parameters);
-				marked.show(marks && [note(marks.text), table(marks.ports, portColumns)]);
+				marked.show(marks && note(marks.text), marks && table(marks.ports, portColumns));
 			} finally {
 				map.draw(topology, marks && new Set(marks.ports.map(({ id }) => id)));
 			}
@@ -82,7 +83,7 @@ function counterTable(ends) {
 	return table(Object.entries(ends[0].counters), [
 		["Counter", ([name]) => words(name)],
 		["Tells of", ([, { meaning }]) => meaning],
-		...ends.map((end) => /** @type {import("./dom.js").Column<[string, Counter]>} */ (
+		...ends.map((end) => /** @type {import("./panel.js").Column<[string, Counter]>} */ (
 			[end.name, ([name]) => counterText(end.counters[name], name), "number"])),
 	]);
 }
@@ -103,7 +104,7 @@ export function linkView(parameters) {
 	return {
 		parts: [title, ...[summary, alerts, jobs, traffic, pairs, nearTrouble, farTrouble, counters].map(({ element }) => element)],
 		async refresh() {
-			const view = await ask("link", { port: parameters.get("port") ?? "" });
+			const view = await ask("link", { port: parameters.get("port") ?? "", ...pairs.selection() });
 			const [near, far] = view.ends;
 			fill(title, nodeLink(near.node, near.name), far ? [" ↔ ", nodeLink(far.node, far.name)] : null);
 			summary.show(facts([["State", portState(near)], ["Load", share(near.load)],
@@ -118,7 +119,7 @@ export function linkView(parameters) {
 				["In", (job) => bytes(job.in_bytes), "number"],
 				["In, now", (job) => rate(job.in_rate), "number"],
 			]) ?? note("No known job is routed over this link."));
-			pairs.show(table(view.jobs.flatMap((job) => job.pairs.map((pair) => ({ job, ...pair }))), [
+			pairs.showPage(view.page, view.incomplete ? note("Some pairs may be left out, at a limit.") : null, table(view.jobs.flatMap((job) => job.pairs.map((pair) => ({ job, ...pair }))), [
 				["Job", ({ job }) => job.id],
 				["From", (pair) => endText(pair.from_rank, pair.from_host)],
 				["To", (pair) => endText(pair.to_rank, pair.to_host)],
@@ -135,20 +136,26 @@ export function linkView(parameters) {
 
 /** @returns {View} */
 export function nodesView() {
-	const nodes = panel("");
-	const filter = filterBox("Find a node", () => refresh());
+	const filter = filterBox("Find a host or switch");
+	const [nodes, switches] = [panel("Hosts", "", filter), panel("Switches", "", filter)];
 	async function refresh() {
-		const list = (await ask("nodes")).nodes.filter(({ host }) => filter.accepts(host));
+		const all = await ask("nodes");
+		const list = all.nodes.filter(({ host }) => filter.accepts(host));
+		switches.show(table(all.switches.filter(({ id, name }) => filter.accepts(id, name)), [
+			["Switch", ({ id, name }) => nodeLink(id, name)],
+			["GUID", ({ id }) => id],
+			["State", ({ answers }) => (answers ? badge("answers", "good") : badge("does not answer", "bad"))],
+		]));
 		nodes.show(table(list, [
 			["Node", ({ host }) => nodeLink(host)],
 			["Jobs", ({ jobs }) => commas(Object.values(jobs).map(jobLink))],
-			["Ranks", ({ running }) => count(running), "number"],
+			["Ranks", ({ running, unknown }) => count(unknown ? null : running), "number"],
 			...rateColumns,
 			["Port", ({ port }) => (port ? [portState(port), " ", portLink(port)] : UNKNOWN)],
 			["Load", ({ port }) => share(port?.load ?? null), "number"],
-		]) ?? note("No node matches."));
+		]) ?? note("No host matches the filter."));
 	}
-	return { parts: [make("div", { className: "controls" }, make("h1", {}, "Nodes"), filter.element), nodes.element], refresh };
+	return { parts: [make("div", { className: "controls" }, make("h1", {}, "Nodes"), filter.element), nodes.element, switches.element], refresh };
 }
 
 /** @param {URLSearchParams} parameters @returns {View} */
@@ -178,9 +185,9 @@ export function alertsView() {
 	return {
 		parts: [make("h1", {}, "Alerts"), active.element, past.element],
 		async refresh() {
-			const alerts = await ask("alerts");
+			const alerts = await ask("alerts", past.selection());
 			active.show(alertTable(alerts.active) ?? note("Nothing is past a threshold."));
-			past.show(alertTable(alerts.past));
+			past.showPage(alerts.page, alertTable(alerts.past));
 		},
 	};
 }

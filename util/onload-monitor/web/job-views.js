@@ -1,22 +1,27 @@
 // The views of jobs, of a job and of a rank.
 import { ask } from "./api.js";
 import { TRAFFIC, heatMap, historyChart, sizeChart } from "./charts.js";
-import { facts, fill, filterBox, link, make, note, panel, table } from "./dom.js";
+import { facts, fill, link, make, note } from "./dom.js";
 import { UNKNOWN, bytes, count, duration, index, moment, rate, share, words } from "./format.js";
-import { activityState, alertTable, jobLink, jobTable, nodeLink, portColumns, rankTable, rateColumns, trafficColumns } from "./tables.js";
+import { filterBox, panel, table } from "./panel.js";
+import { activityState, alertTable, isCurrent, jobLink, jobParameters, jobTable, nodeLink, portColumns, portCount, rankTable, rateColumns, trafficColumns } from "./tables.js";
 
 /** @returns {View} */
 export function jobsView() {
-	const [running, ended] = [panel("Running"), panel("Ended")];
-	const filter = filterBox("Find a job or user", () => refresh());
-	async function refresh() {
-		const { jobs, past } = await ask("jobs");
-		const all = [...jobs, ...past].filter(({ key, name }) => filter.accepts(key, name));
-		running.show(jobTable(all.filter((job) => job.running).sort((a, b) => b.tx_bytes - a.tx_bytes))
-			?? note("No job is running. Any program that uses the onload provider appears here."));
-		ended.show(jobTable(all.filter((job) => !job.running).sort((a, b) => b.started - a.started)));
-	}
-	return { parts: [make("div", { className: "controls" }, make("h1", {}, "Jobs"), filter.element), running.element, ended.element], refresh };
+	const filter = filterBox("Find a job or user");
+	const [running, ended, earlier] = [panel("Running", "", filter), panel("Ended just now", "", filter), panel("Ended earlier", "", filter)];
+	return {
+		parts: [make("div", { className: "controls" }, make("h1", {}, "Jobs"), filter.element), running.element, ended.element, earlier.element],
+		async refresh() {
+			const [{ jobs, past, page }, status] = await Promise.all([ask("jobs", earlier.selection()), ask("status")]);
+			const found = jobs.filter(({ key, name }) => filter.accepts(`${key} ${name}`));
+			const none = filter.text() ? "No running job matches the filter." : "No job is running. Any program that uses the onload provider appears here.";
+			running.show(jobTable(found.filter(isCurrent).sort((a, b) => b.tx_bytes - a.tx_bytes)) ?? note(none),
+				status.refused_files ? note("Some processes have been left out: they use another version of onload, or are too many.") : null);
+			ended.show(jobTable(found.filter((job) => !isCurrent(job)).sort((a, b) => b.started - a.started)));
+			earlier.showPage(page, jobTable(past));
+		},
+	};
 }
 
 /** @param {Activity} subject @returns {[string, Content][]} */
@@ -73,15 +78,17 @@ export function jobView(parameters) {
 	return {
 		parts: [title, ...[summary, alerts, chart, heat, ranks, ...breakdown.parts, ports].map(({ element }) => element)],
 		async refresh() {
-			const [job, { active }] = await Promise.all([ask("job", { job: parameters.get("job") ?? "" }), ask("alerts")]);
+			const [job, { active }] = await Promise.all([ask("job", Object.fromEntries(parameters)), ask("alerts", { limit: "0" })]);
 			const span = `${moment(job.started)}${job.ended ? `, for ${duration(job.ended - job.started)}` : ""}`;
 			fill(title, `Job ${job.id}`, make("small", {}, `${job.name} · ${job.user} · ${job.launcher} · ${span}`));
-			summary.show(facts([["Ranks", `${job.running}${job.size ? ` of ${job.size}` : ""}`], ...activityFacts(job)]));
+			summary.show(facts([["Ranks", `${job.running}${job.size ? ` of ${job.size}` : ""}`], ...activityFacts(job)]),
+				job.partial ? note("Some of its processes ended while the monitor was down, so their last traffic is missing.") : null,
+				job.incomplete ? note("Some pairs of peers are left out, at a limit.") : null);
 			alerts.show(alertTable(active.filter(({ jobs }) => jobs.some(({ key }) => key === job.key))));
 			heat.show(heatMap(job.matrix) ?? note("Nothing has been sent."));
 			ranks.show(rankTable(job.ranks.map((rank) => ({ ...rank, job })), ["Node", ({ host }) => nodeLink(host)]));
 			breakdown.show(job);
-			ports.show(job.ports.length ? note(`It sends out of ${job.port_count} ports. `, link("Mark them on the map.", "fabric", { job: job.key })) : null,
+			ports.show(job.ports.length ? note(`It sends out of ${portCount(job)}. `, link("Mark them on the map.", "fabric", jobParameters(job))) : null,
 				table(job.ports, [
 					...portColumns,
 					["This job's data", (port) => bytes(port.job_bytes), "number"],
@@ -95,7 +102,7 @@ export function jobView(parameters) {
 /** @param {URLSearchParams} parameters @returns {View} */
 export function rankView(parameters) {
 	const title = make("h1", {});
-	const [summary, waiting, peers] = [panel(""), panel("Oldest waiting operations"), panel("Peers", "half")];
+	const [summary, waiting, peers] = [panel(""), panel("Waiting operations"), panel("Peers", "half")];
 	const chart = historyChart("Traffic", TRAFFIC);
 	const breakdown = breakdownPanels();
 	return {
@@ -107,14 +114,15 @@ export function rankView(parameters) {
 			summary.show(facts([...activityFacts(rank), ["Engine's core", index(rank.engine_cpu)], ["Adapter", rank.device ?? UNKNOWN],
 				["Posted receives", count(rank.posted_receives)], ["Unexpected messages", count(rank.unexpected_messages)],
 				["Pending operations", count(rank.pending_operations)]]));
-			waiting.show(table(rank.waiting, [
+			const unlisted = rank.waiting.length && rank.posted_receives + rank.pending_operations > rank.waiting.length;
+			waiting.show(unlisted ? note("The provider publishes only its oldest operations.") : null, table(rank.waiting, [
 				["Operation", ({ text }) => text],
 				["Whole tag", ({ tag }) => tag],
 				["Ignored bits", ({ ignore }) => ignore],
 				["Size", (operation) => bytes(operation.bytes), "number"],
 				["Waited", ({ seconds }) => duration(seconds), "number"],
 			]));
-			peers.show(rank.incomplete ? note("Some peers are left out, at a limit.") : null,
+			peers.show(rank.incomplete ? note("Some peers are left out: they were too many, or are no longer kept.") : null,
 				table(rank.peers.sort((a, b) => b.tx_bytes - a.tx_bytes), [
 					["Rank", (peer) => index(peer.rank)],
 					["Node", ({ host }) => nodeLink(host)],
@@ -122,9 +130,9 @@ export function rankView(parameters) {
 					["Sent", (peer) => bytes(peer.tx_bytes), "number"],
 					["Received", (peer) => bytes(peer.rx_bytes), "number"],
 					...rateColumns,
-				]) ?? note("It has exchanged nothing."));
+				]) ?? (rank.incomplete ? null : note("It has exchanged nothing.")));
 			breakdown.show(rank);
-			await chart.refresh("rank", `${rank.job.key}/${rank.rank ?? `pid${rank.pid}`}`);
+			await chart.refresh("rank", `${rank.job.key}/${rank.rank ?? `pid${rank.pid}`}`, rank.job.ended);
 		},
 	};
 }

@@ -1,4 +1,5 @@
-// The topology map. A line that stands for several cables shows the worst of them.
+// The topology map. A line that stands for several cables shows the worst of them, or of those
+// that are marked.
 import { address, make } from "./dom.js";
 import { share, words } from "./format.js";
 import { HEIGHT, WIDTH, layOut } from "./layout.js";
@@ -93,12 +94,15 @@ export function topologyMap() {
 	svg.call(zoom.scaleExtent([1, 40]).translateExtent([[0, 0], [WIDTH, HEIGHT]])
 		.on("zoom", () => scene.attr("transform", d3.event.transform)));
 
-	/** @param {Edge[]} edges @param {Set<string> | null} marked */
-	function drawEdges(edges, marked) {
+	/** @param {Edge[]} bundles @param {Set<string> | null} marked */
+	function drawEdges(bundles, marked) {
+		/** @param {Cable} cable */
+		const isOnMark = ({ ports }) => ports.some((port) => marked?.has(port));
+		/** @param {Edge} edge */
+		const isMarked = (edge) => edge.cables.some(isOnMark);
+		const edges = bundles.map((edge) => (isMarked(edge) ? { ...edge, cables: edge.cables.filter(isOnMark) } : edge));
 		const lines = edgeLayer.selectAll("line").data(edges.sort((a, b) => severity(worst(a)) - severity(worst(b))))
 			.join((entering) => entering.append("line").call((line) => line.append("title")));
-		/** @param {Edge} edge */
-		const isMarked = (edge) => edge.cables.some(({ ports }) => ports.some((port) => marked?.has(port)));
 		lines.attr("x1", ({ source }) => source.x).attr("y1", ({ source }) => source.y)
 			.attr("x2", ({ target }) => target.x).attr("y2", ({ target }) => target.y)
 			.attr("vector-effect", "non-scaling-stroke")

@@ -24,6 +24,7 @@ interface Calls {
 
 interface Activity extends Traffic, Rates {
 	running: number;
+	unknown?: boolean;
 	resends: number;
 	stalls: number;
 	buffer_bytes: number;
@@ -47,6 +48,7 @@ interface JobName {
 	id: string;
 	user: string;
 	name: string;
+	ended?: Measure;
 }
 
 interface Job extends JobName, Activity {
@@ -54,6 +56,8 @@ interface Job extends JobName, Activity {
 	size: Measure;
 	started: number;
 	ended: Measure;
+	partial?: boolean;
+	incomplete?: boolean;
 }
 
 interface JobView extends Job, Breakdown {
@@ -85,6 +89,8 @@ interface Rank extends Activity {
 	device: string | null;
 	incomplete: boolean;
 	call: { name: string; seconds: number } | null;
+	waits_for?: string | null;
+	in_collective?: boolean;
 	waiting: Waiting[];
 }
 
@@ -127,7 +133,13 @@ interface Pair {
 	rate: Measure;
 }
 
+interface Page {
+	total: number;
+}
+
 interface LinkView {
+	page: Page;
+	incomplete: boolean;
 	ends: [Port & { counters: Record<string, Counter> }, ...(Port & { counters: Record<string, Counter> })[]];
 	jobs: (JobName & { out_bytes: number; in_bytes: number; out_rate: Measure; in_rate: Measure; pairs: Pair[] })[];
 	alerts: Alert[];
@@ -135,8 +147,15 @@ interface LinkView {
 
 interface Alert {
 	kind: string;
+	subject: string;
+	monitor: string;
 	text: string;
 	port?: string;
+	user?: string;
+	rank?: number;
+	pid?: number;
+	more_alerts?: number;
+	more_jobs?: boolean;
 	value: Measure;
 	raised: number;
 	cleared?: number;
@@ -167,20 +186,26 @@ interface Topology {
 interface Routes {
 	status: {
 		host: string;
+		only_user: string | null;
+		time: number;
+		sampled_at: number;
+		cluster_read_at: Measure;
+		subnet: object | null;
+		refused_files: number;
 		interval: number;
 		has_cluster: boolean;
 		alerts: number;
 		problems: { sweep: string | null; cluster: string | null; history: string | null };
 	};
-	jobs: { jobs: Job[]; past: Job[] };
+	jobs: { jobs: Job[]; past: Job[]; page: Page };
 	job: JobView;
 	rank: RankView;
-	nodes: { nodes: (Rates & { host: string; running: number; jobs: Record<string, JobName>; port?: Port })[] };
+	nodes: { nodes: (Rates & { host: string; running: number; unknown?: boolean; jobs: Record<string, JobName>; port?: Port })[]; switches: FabricNode[] };
 	node: { name: string; is_switch: boolean; ranks: (Rank & { job: JobName })[]; ports: Port[] };
 	link: LinkView;
 	route: { arrives: boolean; hops: Port[] };
 	topology: Topology;
-	alerts: { active: Alert[]; past: Alert[] };
+	alerts: { active: Alert[]; past: Alert[]; page: Page };
 	history: { from: number; to: number; points: [number, ...Measure[]][] };
 }
 

@@ -56,6 +56,7 @@ static uint16_t transaction_of(void *mad)
 	return (uint16_t)mad_get_field64(mad, 0, IB_MAD_TRID_F);
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the library's are terse */
 int umad_send(int port, int agent, void *packet, int length, int timeout, int retries)
 {
 	void *mad = umad_get_mad(packet);
@@ -191,3 +192,4 @@ int umad_unregister(int port, int agent)
 {
 	return REAL(umad_unregister)(port % GSI_OFFSET, agent);
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -15,6 +15,7 @@ int flock(int fd, int operation)
 	return fcntl(fd, operation & LOCK_NB ? F_OFD_SETLK : F_OFD_SETLKW, &whole);
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
 int fstatfs(int fd, struct statfs *system)
 {
 	const int result = ((__typeof__(&fstatfs))dlsym(RTLD_NEXT, "fstatfs"))(fd, system);

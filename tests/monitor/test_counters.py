@@ -99,6 +99,16 @@ class Counters(Base):
         process.do("compute")
         self.assertEqual(top()["jobs"][0]["stalled_seconds"], 0)
 
+    def test_a_jobs_alerts_list_a_barrier_last_and_count_what_they_leave_out(self) -> None:
+        process = self.publisher(env={"SLURM_JOB_ID": "1"})
+        for tag in [0xfffffff0] * 19 + [7]:
+            for command in (("fork",), ("endpoint", 0), ("await", 3, tag)):
+                process.do(*command)
+        alerts = Monitor(self.addCleanup, "--stall-threshold", "50ms").ask
+        active = eventually(lambda: (listed := alerts("alerts")["active"])[0]["text"].endswith("tag 7") and listed)
+        self.assertEqual([(alert["in_collective"], alert.get("more_alerts")) for alert in active],
+                         [(False, None)] + [(True, None)] * 14 + [(True, 4)])
+
     def test_a_user_sees_only_their_own_and_cannot_join_anothers_job(self):
         self.publisher("9").send(1)
         self.publisher("9", prefix=["unprivileged"]).send(2)

@@ -69,7 +69,7 @@ class Mpi(unittest.TestCase):
             self.doCleanups()
 
     def test_the_profiler_names_the_call_that_blocks_even_if_the_mpi_matches_messages_itself(self) -> None:
-        for mpi in ("openmpi4", "mpich"):
+        for mpi in ["openmpi4"] + ["mpich", "openmpi5"] * bool(os.environ.get("ONLOAD_LONG")):
             self.stuck_job(mpi, True, [
                 "rank 3 in MPI_Probe for a probed message from rank 2 with tag 33",
                 "rank 4 in MPI_Recv for a tagged receive from rank 2 with tag 44",

@@ -14,6 +14,7 @@ from simulator import Simulator, fat_tree, lids_of, node_of, ring
 from support import AWKWARD, AWKWARD_SHOWN, RC, TAGGED, Monitor, Publisher, eventually, on_host, only
 
 TOKEN = "a-token-of-some-length"
+OPEN_MPI_BARRIER = 0xfffffff0
 
 
 class BadGateway(http.server.BaseHTTPRequestHandler):
@@ -43,6 +44,7 @@ class Page(unittest.TestCase):
         cls.simulator.set_counter("leaf2", cls.uplink["number"], "PortCounters.SymbolErrorCounter", 25)
         cls.monitor.alert(kind="errors")
         cls.monitor.alert(kind="stalled")
+        cls.ranks[1].do("await", 0, OPEN_MPI_BARRIER)
         cls.browser = Browser(cleanup)
 
     def tearDown(self):
@@ -68,6 +70,8 @@ class Page(unittest.TestCase):
         self.browser.click("a", "4711")
         self.browser.shows("Job 4711", "8 of 8", "Links that it uses")
         self.assertEqual(self.browser.count("svg.heat rect > title"), 24)
+        self.browser.shows("waiting for the other ranks in a barrier")
+        self.assertEqual([row[0] for row in self.browser.rows("Ranks")], list("70234561"))
         self.browser.photograph("job")
         self.browser.click("a[href*='rank=7']")
         self.browser.shows("Rank 7", "a tagged receive from rank 3 with tag 99")

@@ -41,6 +41,8 @@ static void resume(struct monitor *monitor, struct job *job)
 	json_array_foreach(ranks, index, rank)
 		load_sources(load_rank(job, rank), rank);
 	json_decref(ranks);
+	/* The monitor was killed before any rank had its turn. */
+	job->partial |= !job->ranks;
 	sampler_resume(&monitor->sampler, job);
 }
 

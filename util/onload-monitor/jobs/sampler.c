@@ -148,12 +148,16 @@ static bool resume_source(struct sampler *sampler, struct source *source,
 	return true;
 }
 
-static void recall_job(struct sampler *sampler, const struct account *account, const char *id)
+static void recall_job(struct sampler *sampler, struct account *account, const char *id)
 {
 	char key[JOB_KEY_MAX];
 
-	if (sampler->recall && !ledger_find(&sampler->ledger, job_key(key, account->name, id)))
-		sampler->recall(sampler->context, key, account->uid);
+	if (!sampler->recall || ledger_find(&sampler->ledger, job_key(key, account->name, id)))
+		return;
+	/* The rank that is about to join keeps its room. */
+	account->records += RECORDS_PER_RANK;
+	sampler->recall(sampler->context, key, account->uid);
+	account->records -= RECORDS_PER_RANK;
 }
 
 static bool add_source(struct sampler *sampler, const struct published *file)
@@ -209,8 +213,7 @@ void sampler_resume(struct sampler *sampler, struct job *job)
 		LL_FOREACH(rank->sources, source)
 			records += RECORDS_PER_SOURCE + source->slot_count;
 	}
-	/* The process that is about to join needs room too. */
-	const bool fits = records + RECORDS_PER_RANK <= records_left(sampler, account);
+	const bool fits = records <= records_left(sampler, account);
 	for_each_item(const struct rank, rank, job->ranks) {
 		LL_FOREACH_SAFE(rank->sources, source, next) {
 			if (fits) {

@@ -105,6 +105,8 @@ class Restart(unittest.TestCase):
         self.change_history(f"""
             UPDATE points SET time = time - {shift}000; UPDATE ticks SET time = time - {shift}000;
             UPDATE records SET time = time - {shift}000, full = json_set(full, '$.started', {started});""")
+        # Old points are averaged when new ones are written.
+        mock_port(self.folder, {"state": "4: ACTIVE"})
         self.start()
         for series, subject in (("job", "root/1"), ("rank", "root/1/0")):
             points = self.monitor.ask("history", series=series, subject=subject, from_=started - 120, to=ended + 1)["points"]

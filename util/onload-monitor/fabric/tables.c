@@ -84,8 +84,10 @@ static bool any_table_differs(const struct fabric *fabric, const struct table *t
 
 static void install_tables(struct fabric *fabric, const struct table *tables, double time)
 {
-	/* Tables are read after the cables, so they may go around a cut that only the next
-	 * discovery sees. */
+	/*
+	 * The last tables become the earlier ones at a cut, and also when they change without one:
+	 * they are read after the cables, so they may go around a cut that the next discovery sees.
+	 */
 	const bool keep = has_new_cut(fabric) || any_table_differs(fabric, tables);
 
 	for (int i = 0; i < fabric->node_count; i++) {

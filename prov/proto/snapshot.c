@@ -18,6 +18,7 @@ static void consider(struct snapshot *snapshot, struct ol_stats_waiting entry, u
 	unsigned place = snapshot->count;
 
 	entry.address = source ? (int64_t)ol_av_table_find(ep->av_table, source) : -1;
+	entry.incarnation = source;
 	entry.rank = peer && peer->conn.stats ? peer->conn.stats->rank : -1;
 	entry.since = snapshot->now;
 	for (unsigned i = 0; i < OL_STATS_WAITING; i++) {

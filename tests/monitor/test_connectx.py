@@ -19,7 +19,7 @@ class ConnectX(unittest.TestCase):
         for host in HOSTS:
             output_of("connectx", "add", f"{host}/mlx5_0", f"lid={lids[host]}")
         # Open MPI's memory patcher would overwrite the mmap of the software ConnectX's shim.
-        env = {"SLURM_JOB_ID": "1", "FI_ONLOAD_LINKS": "rc", "OMPI_MCA_memory": "^patcher"}
+        env = {"SLURM_JOB_ID": "1", "FI_ONLOAD_LINKS": "rc"}
         Job(self.addCleanup, "openmpi5", 2, [MESSAGES, BYTES, "hold"], HOSTS, env=env).ready()
         routes = [monitor.ask("route", from_=source, to=target)["hops"] for source, target in (HOSTS, HOSTS[::-1])]
         expected = {hop["id"]: (1 + rank) * MESSAGES * BYTES for rank, route in enumerate(routes) for hop in route}

@@ -64,7 +64,7 @@ class Mpi(unittest.TestCase):
     def test_the_provider_alone_tells_what_blocks_and_lists_the_barrier_last(self) -> None:
         for mpi in ("openmpi5", "mpich"):
             self.stuck_job(mpi, False, [
-                "rank 3 for a probed message from rank 2 with tag 33", "rank 4 for a tagged receive from .* with tag 44",
+                "rank 3 for a probed message from rank 2 with tag 33", "rank 4 for a tagged receive from rank 2 with tag 44",
                 "rank 0 for the other ranks in a barrier", "rank 1 for the other ranks in a barrier"])
             self.doCleanups()
 

@@ -3,6 +3,9 @@
 #include <rdma/fi_domain.h>
 
 #include "proto/cm/cm_msg.h"
+#include "proto/msg/post_receive.h"
+#include "proto/open.h"
+#include "proto/post.h"
 
 struct world world;
 const struct ol_name strangers[2] = {
@@ -82,6 +85,9 @@ struct ol_cm_msg world_cm_msg(const struct ol_name *from, enum ol_cm_msg_type ty
 	msg.link = link;
 	msg.links = 1 << OL_LINK_UDP | 1 << link;
 	msg.param.token = 5;
+	msg.allowed = msg.links;
+	msg.session = 5;
+	msg.remote_session = peer ? peer->session.id : 0;
 	msg.echo = peer ? peer->conn.token : 0;
 	if (peer)
 		msg.nonce = peer->conn.handshake ? peer->conn.handshake->nonce : peer->conn.token;

@@ -1,20 +1,52 @@
 /*
- * A connected peer sends any frames, while operations are posted and regions closed. After a byte
- * of traits, an input is a series of steps, each two bytes and a string.
+ * A connected peer sends any frames, while operations are posted, regions closed and paths broken.
+ * After a byte of traits, an input is a series of steps, each two bytes and a string.
  */
+#include "proto/post.h"
 #include "tests/fuzz/endpoint.h"
 
 #define IN_HASTE 128 /* of an action: the endpoint gets no turn afterwards */
+#define ON_LANE 64
+#define BREAKS 200 /* of a choice, from which on the path breaks */
 
-static void connect_peer(void)
+/* Returns the peer or its lane, or NULL if that has no channel. */
+static struct ol_peer *connected(bool lane)
 {
+	struct ol_peer *peer = world_peer(strangers);
+
+	if (peer && lane)
+		peer = peer->lanes ? peer->lanes->all[OL_RAILS_MAX] : NULL;
+	return peer && peer->conn.channel ? peer : NULL;
+}
+
+/* `taken` is how many of the saved frames the peer claims to have. */
+static void connect_peer(bool lane, unsigned taken)
+{
+	const struct ol_peer *peer = world_peer(strangers);
+	const struct ol_peer *old =
+		lane && peer && peer->lanes ? peer->lanes->all[OL_RAILS_MAX] : NULL;
 	struct ol_cm_msg msg = world_cm_msg(strangers, OL_CM_CONFIRM, OL_LINK_UDP);
 
 	msg.flags |= OL_CM_NATIVE_KEYS;
+	msg.param.token = (uint32_t)ol_random() | 1;
+	msg.frames_taken = peer ? peer->session.replay.first + taken : 0;
+	msg.lane = lane;
+	if (lane)
+		msg.cookie = ol_cookie_make(&world.ep, &msg, old ? old->conn.remote_token : 0);
 	world_prove(&msg);
 	world.ep.host.cm_msg_arrived(&world.ep.host, world.ep.links.of[OL_LINK_UDP][0], &msg,
 				     sizeof(msg), NULL);
 	world_run(0);
+}
+
+static void break_path(unsigned taken)
+{
+	struct ol_peer *peer = connected(false);
+
+	if (peer)
+		peer->conn.bottom->fail(peer->conn.bottom->owner, FI_ENETDOWN, "it broke");
+	world_run(0);
+	connect_peer(false, taken);
 }
 
 /* Ids from 1 to 8 stand for the peer's operations by age, which the fuzzer would seldom guess. */
@@ -30,27 +62,25 @@ static void aim(struct ol_peer *peer, struct ol_wire_header *header)
 	}
 }
 
-static void deliver(struct input string, size_t zeros)
+static void deliver(bool lane, struct input string, size_t zeros)
 {
-	const struct ol_peer *known = world_peer(strangers);
-
-	if (!known || !known->conn.channel)
-		connect_peer();
-	struct ol_peer *peer = world_peer(strangers);
+	if (!connected(lane))
+		connect_peer(lane, 0);
+	struct ol_peer *peer = connected(lane);
 	void *frame = copy_of(string, zeros);
 
-	if (peer && peer->conn.channel) {
+	if (peer) {
 		if (string.length >= sizeof(struct ol_wire_header) && *string.bytes >= OL_CTS)
 			aim(peer, frame);
-		ol_peer_deliver(peer, frame, string.length + zeros);
+		peer->conn.channel->deliver(peer, frame, string.length + zeros);
 	}
 	free(frame);
 }
 
-static void step(unsigned action, unsigned choice, struct input string)
+static void step(unsigned action, bool lane, unsigned choice, struct input string)
 {
 	if (action <= 2)
-		deliver(string, action ? 0 : choice * choice / 8);
+		deliver(lane, string, action ? 0 : choice * choice / 8);
 	else if (action == 3)
 		world_post(choice, take_pair(&string));
 	else if (action == 4)
@@ -61,6 +91,8 @@ static void step(unsigned action, unsigned choice, struct input string)
 		world_close_region(choice);
 	else if (action == 6 && choice < REGIONS + POSTS_MAX)
 		ol_ep_cancel(&world.ep, &world.posts[choice - REGIONS]);
+	else if (action == 6 && choice >= BREAKS)
+		break_path(choice - BREAKS);
 	else
 		world_run(OL_US << choice % 26);
 }
@@ -70,12 +102,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct input input = {data, size};
 
 	world_open(take_byte(&input) & ~SOCKET_NAMES);
-	deliver((struct input){(uint8_t[12]){OL_PONG}, 12}, 0);
+	deliver(false, (struct input){(uint8_t[12]){OL_PONG}, 12}, 0);
 	while (input.length) {
 		const unsigned action = take_byte(&input);
 		const unsigned choice = take_byte(&input);
 
-		step(action % 8, choice, take_string(&input));
+		step(action % 8, action & ON_LANE, choice, take_string(&input));
 		if (!(action & IN_HASTE))
 			world_run(0);
 	}

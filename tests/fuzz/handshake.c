@@ -1,6 +1,6 @@
 /*
- * Two peers greet a port in any order and with any change. After a byte of traits, an input is a
- * series of steps, each two bytes and a string.
+ * Two peers connect to an endpoint in any order and with any change. After a byte of traits, an
+ * input is a series of steps, each two bytes and a string.
  */
 #include <fcntl.h>
 
@@ -14,6 +14,8 @@ enum {
 	ANOTHER_USER = 1 << 3,
 	WITHOUT_KEY = 1 << 4,
 	IN_HASTE = 1 << 5, /* the endpoint gets no turn afterwards */
+	FOR_A_LANE = 1 << 6,
+	OF_RAILS = 1 << 7, /* the changes are to the sender's further rails */
 };
 
 static void send_cm_msg(unsigned manner, const void *message, size_t length)
@@ -42,7 +44,11 @@ static void process_next(unsigned manner, enum ol_cm_msg_type type, struct input
 	struct ol_cm_msg msg =
 		world_cm_msg(&name, type, manner & HAS_SHM ? OL_LINK_SHM : OL_LINK_UDP);
 
-	mutate(&msg, offsetof(struct ol_cm_msg, proof), changes);
+	msg.lane = manner & FOR_A_LANE ? 1 : 0;
+	if (manner & OF_RAILS)
+		mutate(&msg.rails, sizeof(msg.rails), changes);
+	else
+		mutate(&msg, offsetof(struct ol_cm_msg, proof), changes);
 	msg.from.lid = name.lid;
 	world.domain.job_key[0] = !(manner & WITHOUT_KEY);
 	world_prove(&msg);
@@ -59,7 +65,8 @@ static void use_channel(unsigned manner, bool breaks, struct input string)
 	void *packet = copy_of(string, 0);
 
 	if (peer && peer->conn.channel && breaks)
-		peer->conn.bottom->fail(peer->conn.bottom->owner, FI_EIO, "it broke");
+		peer->conn.bottom->fail(peer->conn.bottom->owner,
+					string.length ? FI_EIO : FI_ENETDOWN, "it broke");
 	else if (peer && peer->conn.channel)
 		peer->conn.bottom->deliver(peer->conn.bottom->owner, packet, string.length);
 	free(packet);

@@ -33,7 +33,7 @@ static void *reserve(struct ol_channel *base, size_t length)
 		return NULL;
 	free(channel->frame);
 	channel->length = length;
-	return channel->frame = malloc(length);
+	return channel->frame = calloc(1, ol_max(length, OL_ROOM_MIN));
 }
 
 static void commit(struct ol_channel *base, size_t length, unsigned flags)

@@ -108,7 +108,7 @@ static void check(const struct setting *setting, const char *value)
 		check_number(value, (char *)&plain + setting->number_at);
 	if (*plain.pipeline)
 		check_pipeline(plain.pipeline);
-	if (*plain.iface)
+	if (plain.iface_count)
 		check_iface(&plain);
 }
 

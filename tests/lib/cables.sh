@@ -73,3 +73,17 @@ hpcc_outlives() {
 striped() {
 	(($(grep -ac ' rail=.* striped_bytes=[1-9]' "$1") >= 4))
 }
+
+# heartbeat_through FAULTS COMMAND...: runs FAULTS once the heartbeat example has reported. The
+# status is the job's, and the output is left in job.log.
+heartbeat_through() {
+	local job faults
+	read -ra faults <<<"$1"
+	"${@:2}" >job.log 2>&1 &
+	job=$!
+	while kill -0 "$job" 2>/dev/null && ! grep -qa rounds job.log; do
+		sleep 0.1
+	done
+	"${faults[@]}"
+	wait "$job" || { cat job.log && return 1; }
+}

@@ -17,6 +17,12 @@ add_two_devices() {
 	in_both "rdma link delete rxe0; $(add_device 1); $(add_device 2); chmod 666 /dev/infiniband/*"
 }
 
+remove_two_devices() {
+	# shellcheck disable=SC2016 # The inner shells expand it.
+	in_both 'for n in 1 2; do rdma link delete rxe$n; ip address flush rnet$n; ip link set rnet$n down name eth$n; done
+		rdma link add rxe0 type rxe netdev rnet'
+}
+
 # delete_device NUMBER: unplugs its network card here, which takes the Soft-RoCE device with it. The
 # kernel finishes that only when the last process has closed the device.
 delete_device() {
@@ -38,5 +44,5 @@ across_guests() {
 	local options=(-launcher rsh -launcher-exec "$shell" -hosts 'guest1,guest2' -iface rnet -wdir /)
 	[[ $1 != openmpi* ]] || options=(--allow-run-as-root --mca plm_rsh_agent "$shell" --host 'guest1,guest2'
 		--mca oob_tcp_if_include rnet --bind-to none)
-	timeout -k 5 3000 "${through[@]}" "$(mpi_tool "$1" mpiexec)" "${options[@]}" -n 2 "${@:2}"
+	timeout -k 5 "${ONLOAD_JOB_SECONDS:-3000}" "${through[@]}" "$(mpi_tool "$1" mpiexec)" "${options[@]}" -n 2 "${@:2}"
 }

@@ -61,3 +61,20 @@ limit_rate() {
 		tc -n "$host" qdisc replace dev "$1" root tbf rate "$2mbit" burst 128kb latency 50ms || return
 	done
 }
+
+# drop_on HOST RULE: the host drops the arriving packets that match, in silence.
+drop_on() {
+	ip netns exec "$1" nft -f - <<-RULES
+		table inet firewall {
+			chain input {
+				type filter hook input priority 0
+				$2 drop
+			}
+		}
+	RULES
+}
+
+# drop_nothing HOST
+drop_nothing() {
+	ip netns exec "$1" nft delete table inet firewall
+}

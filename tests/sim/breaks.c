@@ -1,6 +1,6 @@
 /*
  * Sessions whose paths break. ONLOAD_SEEDS sets how many random jobs run, and ONLOAD_SEED=N runs
- * one alone, with the provider's messages.
+ * one alone, with the provider's messages. With both, N is the first.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -79,6 +79,22 @@ static void end(void)
 	network_close();
 }
 
+/*
+ * Whether the other node has dropped a lane, and its RESET was lost. Packets that came early over
+ * it then stay until the lane is opened again.
+ */
+static bool has_orphaned_lane(unsigned node)
+{
+	ol_for_each_lane(lane, job_peer(node))
+	{
+		if (lane->lane >= OL_RAILS_MAX && lane->conn.state == OL_CONN_READY &&
+		    job_peer(!node)->lanes->all[lane->lane - OL_RAILS_MAX]->conn.state !=
+			    OL_CONN_READY)
+			return true;
+	}
+	return false;
+}
+
 /* Left alone, a session is back on its best path, and keeps no frame. */
 static void assert_settles(void)
 {
@@ -89,7 +105,8 @@ static void assert_settles(void)
 		assert_int_equal(peer->conn.state, OL_CONN_READY);
 		assert_true(
 			ol_path_same(peer->conn.path, (struct ol_path){.kind = *profile->links}));
-		assert_int_equal(job_ep(node)->pipeline->buffers.in_use, 0);
+		if (!has_orphaned_lane(node))
+			assert_int_equal(job_ep(node)->pipeline->buffers.in_use, 0);
 		assert_true(ol_list_empty(&job_ep(node)->domain->progress.timers.armed));
 	}
 }
@@ -277,8 +294,8 @@ static void random_faults(void **state)
 	const char *count = getenv("ONLOAD_SEEDS");
 	const uint64_t first = one ? strtoull(one, NULL, 10) : 0;
 
-	network.verbose = one;
-	for (uint64_t n = 0; n < (one ? 1 : count ? strtoull(count, NULL, 10) : 2000); n++)
+	network.verbose = one && !count;
+	for (uint64_t n = 0; n < (count ? strtoull(count, NULL, 10) : one ? 1 : 2000); n++)
 		run_random_job(first + n);
 }
 

@@ -26,6 +26,6 @@ check "and names one that is missing" prints 'going on without wire3' \
 mpi_check openmpi5 "the test program outlives its cables" test_outlives pull_all openmpi5
 check "and its long transfers were striped" striped job.log
 # The limit makes hpcc last, however fast the machine is.
-rate=${ONLOAD_LONG:+200}
-limit_rate wire "${rate:-1000}" && limit_rate wire2 "${rate:-1000}"
+rate=${ONLOAD_LONG:+500}
+limit_rate wire "${rate:-3000}" && limit_rate wire2 "${rate:-3000}"
 check "so does hpcc" hpcc_outlives pull_all 400

@@ -217,9 +217,13 @@ static enum ol_link_kind best_common_link(const struct ol_peer *peer)
 
 void ol_failover_begin(struct ol_peer *peer, bool had_to_switch)
 {
+	const struct ol_path best = {.kind = (uint8_t)best_common_link(peer)};
+
 	/* A session that is on ud only to save queue pairs belongs there. */
-	peer->session.home = had_to_switch || peer->conn.link->attr.by_ip ? best_common_link(peer)
-									  : peer->conn.path.kind;
+	peer->session.home =
+		had_to_switch || ol_path_family(best) != ol_path_family(peer->conn.path)
+			? best.kind
+			: peer->conn.path.kind;
 	watch_if_displaced(peer);
 }
 

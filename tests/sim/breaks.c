@@ -288,6 +288,14 @@ static void run_random_job(uint64_t seed)
 	end();
 }
 
+/* In these, a session begins on its second choice of link, and a LID changes in the first
+ * handshake. */
+static void rare_orders_of_events(void **state)
+{
+	run_random_job(3384);
+	run_random_job(21241);
+}
+
 static void random_faults(void **state)
 {
 	const char *one = getenv("ONLOAD_SEED");
@@ -356,6 +364,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_teardown(random_faults, say_where),
+		cmocka_unit_test_teardown(rare_orders_of_events, say_where),
 		cmocka_unit_test_teardown(every_point_of_a_handshake, say_where),
 		cmocka_unit_test_teardown(pauses_are_short, say_where),
 		cmocka_unit_test_teardown(a_flapping_port_is_left_alone, say_where),

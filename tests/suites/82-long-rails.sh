@@ -9,7 +9,7 @@
 # compare NAME VARIABLE FIRST SECOND: both rails, and each by itself.
 compare() {
 	local contestants=(onload:label=both "onload:$2=$3:label=first" "onload:$2=$4:label=second") listener
-	ip netns exec right onload-bench --listen 10.77.0.2:7471 "${contestants[@]}" &
+	on-host right onload-bench --listen 10.77.0.2:7471 "${contestants[@]}" &
 	listener=$!
 	check "$1" measure "${contestants[@]}"
 	wait "$listener"
@@ -17,7 +17,7 @@ compare() {
 }
 
 measure() {
-	ip netns exec left onload-bench --connect 10.77.0.2:7471 -r 3 -t 400ms --window 4 -s 4M \
+	on-host left onload-bench --connect 10.77.0.2:7471 -r 3 -t 400ms --window 4 -s 4M \
 		-m bandwidth,put-bandwidth "$@" >figures
 }
 

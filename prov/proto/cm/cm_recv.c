@@ -93,9 +93,29 @@ void ol_cm_challenge(struct ol_proto_ep *ep, const struct ol_cm_arrival *arrival
 	answer(ep, arrival, &msg, &OL_NO_FDS);
 }
 
+static struct ol_rail remote_rail(const struct ol_conn *conn)
+{
+	const struct ol_name name = ol_path_name(conn->peer, conn->path);
+
+	return ol_rail_of(&name, ol_path_family(conn->path));
+}
+
+/* A half that was made for an address which the peer has left is made anew. */
+static void learn_addresses(struct ol_conn *conn, const struct ol_cm_msg *msg)
+{
+	const struct ol_rail before = remote_rail(conn);
+
+	ol_peer_learn(conn->peer, msg);
+	const struct ol_rail now = remote_rail(conn);
+
+	if (conn->bottom && !conn->link->attr.local && memcmp(&before, &now, sizeof(now)) != 0)
+		ol_progress_defer(&ol_conn_ep(conn)->domain->progress,
+				  &conn->handshake->switch_link);
+}
+
 static void note_answer(struct ol_conn *conn, struct ol_cm_arrival *arrival)
 {
-	ol_peer_learn(conn->peer, &arrival->msg);
+	learn_addresses(conn, &arrival->msg);
 	if (arrival->fds.reply >= 0) {
 		ol_fd_close(&conn->handshake->fds.reply);
 		conn->handshake->fds.reply = arrival->fds.reply;

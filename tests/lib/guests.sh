@@ -19,7 +19,8 @@ add_two_devices() {
 
 remove_two_devices() {
 	# shellcheck disable=SC2016 # The inner shells expand it.
-	in_both 'for n in 1 2; do rdma link delete rxe$n; ip address flush rnet$n; ip link set rnet$n down name eth$n; done
+	in_both 'for n in 1 2; do rdma link delete rxe$n; ip address flush rnet$n
+		ip link set rnet$n down; ip link set rnet$n name eth$n; done
 		rdma link add rxe0 type rxe netdev rnet'
 }
 

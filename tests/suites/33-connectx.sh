@@ -52,7 +52,8 @@ check "an unknown setting is refused" refuses '"colour" is no setting' connectx 
 
 # libfabric's verbs provider needs rdma_cm, which the software adapter lacks.
 report_is_whole() {
-	PATH=$PATH:$ONLOAD_CACHE/openmpi/bin ONLOAD_REPORT_ROUNDS=1 "$ONLOAD_SOURCE/scripts/verbs-report" &&
+	PATH=$PATH:$ONLOAD_CACHE/openmpi/bin ONLOAD_REPORT_ROUNDS=1 ONLOAD_REPORT_SIZES=1048576 \
+		"$ONLOAD_SOURCE/scripts/verbs-report" &&
 		prints 'direct data path, memory windows invalidated by the answer' cat onload-verbs-report.txt &&
 		prints 'onload-generic' cat onload-verbs-report.txt &&
 		prints '^tag_bw +1048576 B +200 ' cat onload-verbs-report.txt

@@ -1,5 +1,5 @@
 #!/bin/bash
-# The API suite over the verbs links.
+# The API suite over the verbs links. Without ONLOAD_LONG, ud is left to the software ConnectX.
 # shellcheck source=tests/lib/api.sh
 . "$ONLOAD_SOURCE/tests/lib/api.sh"
 
@@ -7,5 +7,5 @@
 quick=(-q)
 [[ -z ${ONLOAD_LONG:-} ]] || quick=(-w 900)
 api_over rc "${quick[@]}"
-api_over ud "${quick[@]}"
+[[ -z ${ONLOAD_LONG:-} ]] || api_over ud "${quick[@]}"
 fabtests_over rc ud

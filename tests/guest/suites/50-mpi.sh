@@ -4,10 +4,11 @@
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"
 export ONLOAD_JOB_SECONDS=400
 
-for mpi in "${mpis[@]}"; do
-	for link in rc ud; do
-		mpi_check "$mpi" "2 ranks over $link" mpi_test_over "$link" "$mpi" 2 --largest 70000
-	done
+jobs=('openmpi5 rc' 'mpich ud')
+[[ -z ${ONLOAD_LONG:-} ]] || jobs=({openmpi4,mpich,openmpi5}\ {rc,ud})
+for job in "${jobs[@]}"; do
+	read -r mpi link <<<"$job"
+	mpi_check "$mpi" "2 ranks over $link" mpi_test_over "$link" "$mpi" 2 --largest 70000
 done
 check "hpcc at 2 ranks over rc" hpcc_over rc 2 100
 

@@ -15,7 +15,7 @@ pull() {
 # run NAME OPTION...: it passes if the job got under way, whatever came of it.
 run() {
 	local status=0
-	ONLOAD_JOB_SECONDS=100 heartbeat_through pull across_guests mpich "${@:2}" \
+	ONLOAD_JOB_SECONDS=${WATCHDOG:-100} heartbeat_through pull across_guests mpich "${@:2}" \
 		"$(mpi_program mpich heartbeat)" 30 >/dev/null || status=$?
 	check "$1 runs" grep -qa rounds job.log
 	echo "# $1 ended with status $status"

@@ -44,9 +44,10 @@ static int shake_hands(struct lw_connection *connection, uint64_t deadline)
 	const int socket = connection->handle.socket;
 	struct lw_hello hello;
 	uint8_t welcome;
-	int error = lw_connection_say_hello(connection);
+	int error = lw_connection_open(connection);
 
-	if (error || (error = read_record(socket, &hello, sizeof(hello), deadline)))
+	if (error || (error = lw_connection_say_hello(connection)) ||
+	    (error = read_record(socket, &hello, sizeof(hello), deadline)))
 		return error;
 	if (!lw_hello_is_valid(&hello))
 		return lw_fail(LWRDMA_EREFUSED,

@@ -45,11 +45,8 @@ static int open_endpoint(struct lw_connection *connection, struct fi_info *info)
 	return result ? lw_fail_system(result, "open an endpoint") : 0;
 }
 
-int lw_connection_say_hello(struct lw_connection *connection)
+int lw_connection_open(struct lw_connection *connection)
 {
-	struct lw_site *const site = connection->handle.site;
-	struct lw_hello hello = {.magic = LW_MAGIC, .version = LW_WIRE_VERSION};
-	union lw_address name;
 	struct fi_info *info;
 	int error = lw_find_provider(connection->handle.socket, &info);
 
@@ -57,8 +54,14 @@ int lw_connection_say_hello(struct lw_connection *connection)
 		return error;
 	error = open_endpoint(connection, info);
 	fi_freeinfo(info);
-	if (error || (error = lw_directory_open(&connection->directory, site)))
-		return error;
+	return error ? error : lw_directory_open(&connection->directory, connection->handle.site);
+}
+
+int lw_connection_say_hello(struct lw_connection *connection)
+{
+	const struct lw_site *const site = connection->handle.site;
+	struct lw_hello hello = {.magic = LW_MAGIC, .version = LW_WIRE_VERSION};
+	union lw_address name;
 	const int result = fi_getname(&connection->ep->fid, &name, &(size_t){sizeof(name)});
 
 	if (result)

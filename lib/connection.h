@@ -125,7 +125,8 @@ OL_INLINE int64_t lw_take_short(struct lw_connection *connection, void *buffer)
 /* With no endpoint yet. It takes over the socket, if that is not -1, also on failure. */
 struct lw_connection *lw_connection_create(struct lw_site *site, int socket);
 
-/* Opens the endpoint and sends our hello. */
+/* Opens the endpoint and the connection's own directory. */
+int lw_connection_open(struct lw_connection *connection);
 int lw_connection_say_hello(struct lw_connection *connection);
 
 bool lw_hello_is_valid(const struct lw_hello *hello);

@@ -70,8 +70,10 @@ static bool answer_hello(struct listener *listener, struct caller *caller)
 		return false;
 	}
 	caller->filled = 0;
-	return !lw_connection_say_hello(caller->connection) &&
-	       !lw_connection_meet(caller->connection, &caller->record.hello);
+	/* The client reads as soon as it has the hello, and may do so only once it has been met. */
+	return !lw_connection_open(caller->connection) &&
+	       !lw_connection_meet(caller->connection, &caller->record.hello) &&
+	       !lw_connection_say_hello(caller->connection);
 }
 
 static void admit(struct listener *listener, struct caller *caller)

@@ -7,9 +7,11 @@
 
 # Some tests have more endpoints than the usual memlock limit allows, and it cannot always be raised.
 use_devices 'mlx5_0 any_memlock'
+[[ -z ${ONLOAD_SANITIZER:-} ]] || progress=onload
 api_over rc -q
 [[ -z ${ONLOAD_SANITIZER:-} ]] || exit 0
 fabtests_over rc ud
+[[ ${ONLOAD_LONG:-} ]] || progress=onload
 FI_ONLOAD_DIRECT=no api_over rc -q
 use_devices 'mlx5_0 roce mtu=2048 any_memlock'
 api_over ud -q

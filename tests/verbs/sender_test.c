@@ -94,6 +94,10 @@ static void stalled_peers_stall_no_other(void **state)
 		pairs[i]->stalled = true;
 		while (end_try_send(&ends[i], i <= 2 ? 4096 : 8, 0))
 			;
+		/* As on a slow machine, the sweep comes in between. */
+		ol_timers_run(&rig->progress.timers, ol_now() + 100 * OL_MS);
+		for (unsigned turn = 0; turn < 300; turn++)
+			rig_turn(OL_NEVER);
 		if (i == 2 || i == 30)
 			for (unsigned frame = 0; frame < 1000; frame++)
 				end_send(&ends[0], frame % 2 ? 8 : 4096, 0);

@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <glob.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -469,13 +470,27 @@ static void choose_rails(struct survey *survey, struct candidate *own)
 }
 
 /* End the survey whether or not it succeeds. */
+/* Without this variable, libibverbs never frees the queues of a device that has been removed. */
+static void allow_destroying_after_removal(void)
+{
+	setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
+}
+
+static struct ibv_device **list_devices(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, allow_destroying_after_removal);
+	return ibv_get_device_list(NULL);
+}
+
 static int conduct(struct survey *survey, struct ol_reason *reason)
 {
 	unsigned node = 0;
 
 	syscall(SYS_getcpu, NULL, &node, NULL);
 	survey->numa_node = (int)node;
-	survey->devices = ibv_get_device_list(NULL);
+	survey->devices = list_devices();
 	for (size_t i = 0; survey->devices && survey->devices[i]; i++)
 		examine_device(survey, survey->devices[i]);
 	if (survey->out_of_memory)
@@ -572,7 +587,7 @@ int ol_hca_ports_choose(const struct ol_settings *settings, struct ol_hca_ports 
 int ol_hca_port_open(const struct ol_hca_port *port, struct ol_hca_opened *opened,
 		     struct ol_reason *reason)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ibv_device **devices = list_devices();
 	struct ibv_context *context = NULL;
 	int error = devices ? ENODEV : errno;
 

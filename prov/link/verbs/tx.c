@@ -232,6 +232,14 @@ void ol_verbs_tx_catch_up(struct ol_verbs_tx *tx)
 
 /* Frames and RDMA */
 
+/* The last quarter of the completion queue is only for send queues that are empty. */
+OL_INLINE unsigned credits_for(const struct ol_sq *sq)
+{
+	const unsigned kept = ol_sq_outstanding(sq) ? sq->tx->half_cq_credits / 2 : 0;
+
+	return sq->tx->cq_credits - ol_min(sq->tx->cq_credits, kept);
+}
+
 /*
  * Whether there is room for a request, or for one with each of so many buffers. No queue may hold
  * more than twice what is still free, so a stalled peer stalls no other.
@@ -248,7 +256,7 @@ OL_INLINE bool admits(struct ol_sq *sq, unsigned buffers)
 		ol_bufpool_grow(&tx->bufpool, BUFFERS_MAX);
 		run_low(tx);
 	} else if (ol_likely(space(sq) > (int)others &&
-			     ol_sq_outstanding(sq) + 3 * others < 2 * tx->cq_credits)) {
+			     ol_sq_outstanding(sq) + 3 * others < 2 * credits_for(sq))) {
 		return true;
 	}
 	if (sq->signalled == sq->finished)

@@ -25,6 +25,7 @@ struct ol_handshake {
 	unsigned tries;		 /* of this step */
 	unsigned accepts;	 /* that came while the probe went unanswered */
 	ol_pairs failed[OL_LINK_KINDS];
+	bool probe_sent;
 	bool switched;	       /* a link has failed, at either end */
 	bool lost_path;	       /* one has failed in a way that an outage would explain */
 	bool outlasting;       /* no link works now, and the handshake waits for one that does */

@@ -123,8 +123,9 @@ static int send_step(struct ol_conn *conn)
 	if (conn->state == OL_CONN_PROBING) {
 		/* If there are saved frames, the pipe refuses the probe, and they serve as one. */
 		let_saved_frames_go(conn);
-		if (!handshake->tries || !(conn->channel->gives & OL_RELIABLE))
-			ol_send_probe(conn->peer);
+		if (!handshake->tries || !handshake->probe_sent ||
+		    !(conn->channel->gives & OL_RELIABLE))
+			handshake->probe_sent = ol_send_probe(conn->peer);
 		/*
 		 * CONFIRM is repeated beside the probe. If only CONFIRM is answered, the link is
 		 * broken; if neither, the peer is away.

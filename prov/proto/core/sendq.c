@@ -248,9 +248,9 @@ OL_NOINLINE void ol_send_control_slow(struct ol_peer *peer, struct ol_wire_contr
 	}
 }
 
-void ol_send_probe(struct ol_peer *peer)
+bool ol_send_probe(struct ol_peer *peer)
 {
-	put_control(peer, &(struct ol_wire_control){.header.type = OL_PING});
+	return put_control(peer, &(struct ol_wire_control){.header.type = OL_PING});
 }
 
 void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id, uint32_t value)

@@ -44,7 +44,7 @@ void ol_send_control(struct ol_peer *peer, enum ol_frame_type type, uint32_t id,
 void ol_send_control_slow(struct ol_peer *peer, struct ol_wire_control control);
 
 /* Sends a PING before the connection is ready, if there is room. */
-void ol_send_probe(struct ol_peer *peer);
+bool ol_send_probe(struct ol_peer *peer);
 
 /* Does nothing for id 0. */
 static inline void ol_send_done(struct ol_peer *peer, uint32_t id, int error)

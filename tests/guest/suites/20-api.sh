@@ -4,8 +4,8 @@
 . "$ONLOAD_SOURCE/tests/lib/api.sh"
 
 # The first contact of 64 endpoints, and 4 GiB over rc, are slow under emulation.
-quick=(-q)
-[[ -z ${ONLOAD_LONG:-} ]] || quick=(-w 900)
+quick=(-q) progress=onload
+[[ -z ${ONLOAD_LONG:-} ]] || quick=(-w 900) progress='''
 api_over rc "${quick[@]}"
 [[ -z ${ONLOAD_LONG:-} ]] || api_over ud "${quick[@]}"
 fabtests_over rc ud

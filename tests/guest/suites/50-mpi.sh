@@ -10,7 +10,7 @@ for job in "${jobs[@]}"; do
 	read -r mpi link <<<"$job"
 	mpi_check "$mpi" "2 ranks over $link" mpi_test_over "$link" "$mpi" 2 --largest 70000
 done
-check "hpcc at 2 ranks over rc" hpcc_over rc 2 100
+[[ -z ${ONLOAD_LONG:-} ]] || check "hpcc at 2 ranks over rc" hpcc_over rc 2 100
 
 # Each rank makes five puts and five gets, and sends nothing long enough for a rendezvous.
 windows_use_rdma() {

@@ -493,6 +493,7 @@ static uint64_t ready_at(const struct qp *qp)
 {
 	const struct request *oldest = ol_list_first(&qp->requests, struct request, node);
 	const struct qp *to = object_find(qp->attr.dest_qp_num, QP);
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that unlinking moves the head. */
 	const struct qp *sender = to && oldest->opcode == MLX5_OPCODE_RDMA_READ ? to : qp;
 
 	return ol_max(qp->wait_until, sender->object.context->device->busy_until);

@@ -29,7 +29,7 @@ enum action {
 void job_open(const enum ol_link_kind *links, unsigned link_count);
 void job_close(void);
 
-void job_post(unsigned node, enum action action, size_t length);
+void job_post(unsigned number, enum action action, size_t length);
 
 /* Runs one step, which ends no later than `limit`. */
 void job_step(uint64_t limit);

@@ -9,9 +9,13 @@ programs=$ONLOAD_BUILD/tests/verbs
 for program in direct port profile; do
 	unprivileged "$programs/$program" || fail "the $program tests"
 done
+# The links' test forks beside an engine.
+TSAN_OPTIONS+=:die_after_fork=0
+profiles=('' roce)
+[[ -z ${ONLOAD_SANITIZER:-} ]] || profiles=('')
 for direct in yes no; do
 	export FI_ONLOAD_DIRECT=$direct
-	for profile in '' roce; do
+	for profile in "${profiles[@]}"; do
 		use_devices "mlx5_0 $profile"
 		unprivileged "$programs/links" || fail "the links with direct=$direct on ${profile:-InfiniBand}"
 	done

@@ -48,8 +48,10 @@ move_the_gid() {
 make_named_hosts || exit
 use_devices {left,right}/mlx5_{0,1}
 check "onload-info shows both rails" prints 'mlx5_1.*rail 1' on-host left onload-info
-check "or those that are listed, in their order" prints 'mlx5_0.*rail 1' \
-	on-host left "FI_ONLOAD_DEVICE='mlx5_1:1, mlx5_0'" onload-info
+connectx set left/mlx5_1 speed=1
+check "but no slower port" lacks 'rail 1' on-host left onload-info
+check "unless it is listed" prints 'mlx5_1.*rail 1' on-host left "FI_ONLOAD_DEVICE='mlx5_1:1, mlx5_0'" onload-info
+use_devices {left,right}/mlx5_{0,1}
 mpi_check mpich "the test program outlives its cables" test_outlives pull_all mpich
 check "and its long transfers were striped" striped job.log
 FI_ONLOAD_DIRECT=no mpi_check openmpi5 "and its adapters" test_outlives lose_the_adapters openmpi5

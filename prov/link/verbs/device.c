@@ -107,7 +107,9 @@ static void refresh(struct ol_work_item *work_item)
 	ol_progress_unlock(device->progress, &was_engine);
 	const bool down = !ol_hca_port_refresh(device->context, &port);
 	ol_progress_relock(device->progress, was_engine);
-	const bool moved = port.lid != device->port.lid || port.gid_index != device->port.gid_index || memcmp(&port.gid, &device->port.gid, sizeof(port.gid)) != 0;
+	const bool moved = port.lid != device->port.lid ||
+			   port.gid_index != device->port.gid_index ||
+			   memcmp(&port.gid, &device->port.gid, sizeof(port.gid)) != 0;
 
 	if (down == device->down && !moved)
 		return;
@@ -357,7 +359,7 @@ struct ol_device *ol_device_reopen(const struct ol_settings *settings,
 		return NULL;
 	if (!ol_hca_port_refresh(hca.context, &hca.port))
 		ibv_close_device(hca.context);
-	else if (!open_device(settings, &hca, failed->rail, &device, &reason))
+	else if (!open_device(settings, &hca, failed->rail, &device, &reason) && device)
 		device->reopened = true;
 	return device;
 }

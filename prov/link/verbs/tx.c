@@ -6,6 +6,7 @@
 
 #include "link/verbs/device.h"
 #include "link/verbs/mr_cache.h"
+#include "link/verbs/mw.h"
 
 #define BUFFERS_FIRST 32
 #define BUFFERS_MAX 1024
@@ -187,11 +188,13 @@ void ol_sq_post_failed(struct ol_sq *sq, int error)
 
 /*
  * The peer's adapter answers a read only after the writes before it have reached memory. Where a
- * site forces adaptive routing, packets are placed out of order, and that takes a fence.
+ * site forces adaptive routing on Mellanox adapters, packets are placed out of order, and that
+ * takes a fence. Other devices get none: Soft-RoCE never finishes a fenced read that it has to
+ * repeat.
  */
 static void describe_flush(struct ol_verbs_tx *tx, struct ol_send_wr *request)
 {
-	describe(request, IBV_WR_RDMA_READ, IBV_SEND_SIGNALED | IBV_SEND_FENCE, &tx->word,
+	describe(request, IBV_WR_RDMA_READ, IBV_SEND_SIGNALED | tx->flush_fence, &tx->word,
 		 sizeof(tx->word), tx->word_reg->local_key);
 }
 
@@ -639,6 +642,7 @@ int ol_verbs_tx_open(struct ol_verbs_tx *tx, struct ol_link_host *host,
 			    .add = add_buffer},
 		.progress = host->progress,
 		.mlx5 = device->mlx5,
+		.flush_fence = ol_is_mellanox(&device->limits) ? IBV_SEND_FENCE : 0,
 	};
 	for (size_t i = 0; i < OL_CHAIN_MAX; i++)
 		tx->chain[i].work.sg_list = &tx->chain[i].piece;

@@ -92,6 +92,7 @@ struct ol_verbs_tx {
 	struct ibv_send_wr short_wr;
 	struct ibv_sge short_piece;
 	struct ol_send_wr flush; /* prebuilt, to follow a lone write */
+	unsigned flush_fence;	 /* IBV_SEND_FENCE, or 0 */
 
 	/* Requests that wait for one doorbell; all for one queue. */
 	struct ol_sq *chained;

@@ -172,8 +172,8 @@ static int deliver(struct port *port, uint64_t until)
 
 	for (; !ol_list_empty(&port->inbox); count++) {
 		struct packet *packet = ol_list_first(&port->inbox, struct packet, node);
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that unlinking moves the
-		 * head. */
+		/* The analyzer misses that unlinking moves the head. */
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		const struct channel *channel = channel_on(port, packet->token);
 
 		if (packet->due > until)

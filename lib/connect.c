@@ -9,8 +9,9 @@ static int read_record(int socket, void *record, size_t size, uint64_t deadline)
 		if (!lw_ready_by(socket, POLLIN, deadline))
 			return lw_fail(LWRDMA_ETIMEDOUT, "the listener does not answer");
 		if (!lw_net_read_some(socket, record, size, &filled))
-			return lw_fail(LWRDMA_EREFUSED,
-				       "the listener hung up: it is full, or of another kind");
+			return lw_fail(
+				LWRDMA_EREFUSED,
+				"the listener hung up: it has closed, or is of another kind");
 	}
 	return 0;
 }
@@ -39,6 +40,17 @@ static int prove(struct lw_connection *connection, uint64_t deadline)
 	return 0;
 }
 
+static int fail_as_refused(int cause)
+{
+	if (cause == EMFILE)
+		return lw_fail(LWRDMA_EREFUSED,
+			       "the server has too few descriptors left; raise its `ulimit -n`");
+	if (cause == EUSERS)
+		return lw_fail(LWRDMA_EREFUSED,
+			       "too many clients wait for the server to accept them");
+	return lw_fail(LWRDMA_EREFUSED, "the server cannot take a client: %s", fi_strerror(cause));
+}
+
 static int shake_hands(struct lw_connection *connection, uint64_t deadline)
 {
 	const int socket = connection->handle.socket;
@@ -52,6 +64,8 @@ static int shake_hands(struct lw_connection *connection, uint64_t deadline)
 	if (!lw_hello_is_valid(&hello))
 		return lw_fail(LWRDMA_EREFUSED,
 			       "what listens there is not this version of liblwrdma");
+	if (hello.refusal)
+		return fail_as_refused(hello.refusal);
 	if ((error = lw_connection_meet(connection, &hello)) ||
 	    (error = prove(connection, deadline)))
 		return error;

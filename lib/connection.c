@@ -69,15 +69,15 @@ int lw_connection_say_hello(struct lw_connection *connection)
 	hello.port = *lw_address_port(&name);
 	hello.directories[LW_DIRECTORY_OWN] = connection->directory.place;
 	hello.directories[LW_DIRECTORY_SHARED] = site->shared.place;
-	if (!lw_net_write(connection->handle.socket, &hello, sizeof(hello)))
-		return lw_fail(LWRDMA_EREFUSED, "the listener hung up");
+	/* If this fails, so does the next read, after any refusal has been read. */
+	lw_net_write(connection->handle.socket, &hello, sizeof(hello));
 	return 0;
 }
 
 bool lw_hello_is_valid(const struct lw_hello *hello)
 {
 	return !memcmp(hello->magic, LW_MAGIC, sizeof(hello->magic)) &&
-	       hello->version == LW_WIRE_VERSION && hello->port;
+	       hello->version == LW_WIRE_VERSION && (hello->port || hello->refusal);
 }
 
 int lw_connection_meet(struct lw_connection *connection, const struct lw_hello *hello)
@@ -96,6 +96,7 @@ int lw_connection_meet(struct lw_connection *connection, const struct lw_hello *
 	if (inserted != 1)
 		return lw_fail_system(inserted ? inserted : -FI_EINVAL, "use the peer's address");
 	memcpy(connection->peer_directories, hello->directories, sizeof(hello->directories));
+	connection->met_at = ol_now();
 	return 0;
 }
 

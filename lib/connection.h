@@ -56,6 +56,7 @@ struct lw_connection {
 	int cq_descriptor;
 	int timeout;
 	struct lw_place peer_directories[LW_DIRECTORIES];
+	uint64_t met_at;
 
 	int ended;	    /* 0 while the peer is there; then what to tell the caller */
 	uint64_t grace_end; /* of the wait for what an ended peer sent; 0 after any activity */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 static _Thread_local int latest_error;
+static _Thread_local int latest_cause;
 static _Thread_local char latest_text[384];
 
 static const char *plain_text(int64_t error)
@@ -39,6 +40,18 @@ void lw_explain(int error, const char *format, ...)
 	va_end(arguments);
 	snprintf(latest_text, sizeof(latest_text), "%s: %s", plain_text(error), particulars);
 	latest_error = error;
+	latest_cause = FI_EOTHER;
+}
+
+void lw_explain_system(int cause, const char *action)
+{
+	lw_explain(LWRDMA_ESYSTEM, "cannot %s: %s", action, fi_strerror(cause));
+	latest_cause = cause;
+}
+
+int lw_system_cause(void)
+{
+	return latest_cause;
 }
 
 void lw_forget_particulars(void)

@@ -1,16 +1,23 @@
 #include "listener.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/thread.h"
+
 #define CALLERS_MAX 64
 #define BACKLOG_MAX 1024
 #define HANDSHAKE_TIME (30 * OL_SECOND)
 #define PAUSE_WHEN_EXHAUSTED (50 * OL_MS)
+/* Descriptors that must be free for a client to be taken, and so many more for each handshake. */
+#define HEADROOM 32
+#define HEADROOM_EACH 3
 
 enum {
 	SOURCE_STOP,
@@ -38,6 +45,7 @@ struct listener {
 
 	struct caller callers[CALLERS_MAX]; /* the thread's alone */
 	size_t caller_count;
+	int spare; /* a descriptor that is given up in order to refuse a client */
 
 	pthread_mutex_t lock; /* over the rest, and the connections in the backlog */
 	struct lw_connection *backlog[BACKLOG_MAX];
@@ -60,10 +68,55 @@ static void drop_caller(struct caller *caller)
 		close(caller->socket);
 }
 
+static void refuse(int socket, int cause)
+{
+	const struct lw_hello hello = {
+		.magic = LW_MAGIC, .version = LW_WIRE_VERSION, .refusal = (uint16_t)cause};
+
+	lw_net_write(socket, &hello, sizeof(hello));
+}
+
+static int copy_descriptor(int descriptor)
+{
+	return fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+}
+
+/* The provider opens descriptors after a client has been answered, and so does the server. */
+static bool has_headroom(const struct listener *listener)
+{
+	const size_t wanted = HEADROOM + HEADROOM_EACH * listener->caller_count;
+	struct rlimit limit;
+	size_t found = 0;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	/* The kernel gives the lowest number that is free, so the highest are the last to go. */
+	for (int number = (int)ol_min(limit.rlim_cur, INT_MAX); number-- && found < wanted;)
+		found += fcntl(number, F_GETFD) < 0;
+	return found == wanted;
+}
+
+static bool is_backlog_full(struct listener *listener)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < listener->caller_count; i++)
+		count += listener->callers[i].connection != NULL;
+	pthread_mutex_lock(&listener->lock);
+	count += listener->backlog_count;
+	pthread_mutex_unlock(&listener->lock);
+	return count >= BACKLOG_MAX;
+}
+
 static bool answer_hello(struct listener *listener, struct caller *caller)
 {
-	if (!lw_hello_is_valid(&caller->record.hello))
+	if (!lw_hello_is_valid(&caller->record.hello) || caller->record.hello.refusal)
 		return false;
+	const int cause = is_backlog_full(listener) ? EUSERS : has_headroom(listener) ? 0 : EMFILE;
+
+	if (cause) {
+		refuse(caller->socket, cause);
+		return false;
+	}
 	caller->connection = lw_connection_create(listener->handle.site, caller->socket);
 	if (!caller->connection) {
 		caller->socket = -1;
@@ -71,9 +124,12 @@ static bool answer_hello(struct listener *listener, struct caller *caller)
 	}
 	caller->filled = 0;
 	/* The client reads as soon as it has the hello, and may do so only once it has been met. */
-	return !lw_connection_open(caller->connection) &&
-	       !lw_connection_meet(caller->connection, &caller->record.hello) &&
-	       !lw_connection_say_hello(caller->connection);
+	if (!lw_connection_open(caller->connection) &&
+	    !lw_connection_meet(caller->connection, &caller->record.hello) &&
+	    !lw_connection_say_hello(caller->connection))
+		return true;
+	refuse(caller->socket, lw_system_cause());
+	return false;
 }
 
 static void admit(struct listener *listener, struct caller *caller)
@@ -116,15 +172,31 @@ static void hear_callers(struct listener *listener, const struct pollfd *sources
 	size_t kept = 0;
 
 	for (size_t i = 0; i < listener->caller_count; i++) {
-		struct caller *const caller = &listener->callers[i];
+		struct caller caller = listener->callers[i];
 
-		if (now < caller->deadline &&
-		    (!sources[i].revents || hear_caller(listener, caller)))
-			listener->callers[kept++] = *caller;
+		listener->callers[i].connection = NULL;
+		if (now < caller.deadline &&
+		    (!sources[i].revents || hear_caller(listener, &caller)))
+			listener->callers[kept++] = caller;
 		else
-			drop_caller(caller);
+			drop_caller(&caller);
 	}
 	listener->caller_count = kept;
+}
+
+/* With no descriptor free, a client would wait in the kernel's queue and never learn why. */
+static bool refuse_with_spare(struct listener *listener)
+{
+	if (listener->spare >= 0)
+		close(listener->spare);
+	const int socket = lw_net_accept(listener->handle.socket);
+
+	if (socket >= 0) {
+		refuse(socket, EMFILE);
+		close(socket);
+	}
+	listener->spare = copy_descriptor(listener->stop);
+	return socket >= 0;
 }
 
 static void take_caller(struct listener *listener)
@@ -134,7 +206,8 @@ static void take_caller(struct listener *listener)
 	if (socket >= 0)
 		listener->callers[listener->caller_count++] =
 			(struct caller){.socket = socket, .deadline = ol_now() + HANDSHAKE_TIME};
-	else if (errno != EAGAIN && errno != ECONNABORTED)
+	else if (errno != EAGAIN && errno != ECONNABORTED &&
+		 (errno != EMFILE || !refuse_with_spare(listener)))
 		lw_ready_by(listener->stop, POLLIN, ol_now() + PAUSE_WHEN_EXHAUSTED);
 }
 
@@ -226,7 +299,8 @@ static int start_thread(struct listener *listener)
 {
 	listener->stop = eventfd(0, EFD_CLOEXEC);
 	listener->ready = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE);
-	if (listener->stop < 0 || listener->ready < 0)
+	if (listener->stop < 0 || listener->ready < 0 ||
+	    (listener->spare = copy_descriptor(listener->stop)) < 0)
 		return lw_fail_system(-errno, "make a descriptor");
 	const int cause = ol_thread_create(&listener->thread, "lwrdma-listener", serve, listener);
 
@@ -235,7 +309,8 @@ static int start_thread(struct listener *listener)
 
 static void release(struct listener *listener)
 {
-	const int descriptors[] = {listener->handle.socket, listener->stop, listener->ready};
+	const int descriptors[] = {listener->handle.socket, listener->stop, listener->ready,
+				   listener->spare};
 
 	for (size_t i = 0; i < ol_count_of(descriptors); i++)
 		if (descriptors[i] >= 0)
@@ -258,7 +333,7 @@ int lwrdma_listen(const char *host, int port, lwrdma **listener)
 	const int socket = lw_net_listen(host, port);
 
 	self->handle = (struct lwrdma){.is_listener = true, .socket = socket};
-	self->stop = self->ready = -1;
+	self->stop = self->ready = self->spare = -1;
 	pthread_mutex_init(&self->lock, NULL);
 	int error = socket < 0 ? socket : lw_site_open(socket, &self->handle.site);
 

@@ -138,16 +138,29 @@ int lw_read(struct lw_connection *connection, struct lw_place place, void *buffe
 	return finish(connection, start_read(connection, place, buffer, size));
 }
 
+/* A peer may not have had the time to expose a name so soon after the connection was made. */
+#define LOOKUP_GRACE (2 * OL_SECOND)
+#define LOOKUP_INTERVAL (5 * OL_MS)
+
 int lw_lookup(struct lw_connection *connection, const char *name, lwrdma_region *region)
 {
+	const uint64_t deadline =
+		ol_min(connection->met_at + LOOKUP_GRACE, lw_deadline(connection->timeout));
 	struct lw_listings *const listings = malloc(sizeof(*listings));
 	const struct lw_listing *found = NULL;
 	int error = listings ? 0 : lw_fail_system(-FI_ENOMEM, "look a name up");
 
-	for (size_t i = 0; i < LW_DIRECTORIES && !error && !found; i++) {
-		error = lw_read(connection, connection->peer_directories[i], listings,
-				sizeof(*listings));
-		found = error ? NULL : lw_listings_find(listings, name);
+	for (;;) {
+		const bool is_last = ol_now() >= deadline;
+
+		for (size_t i = 0; i < LW_DIRECTORIES && !error && !found; i++) {
+			error = lw_read(connection, connection->peer_directories[i], listings,
+					sizeof(*listings));
+			found = error ? NULL : lw_listings_find(listings, name);
+		}
+		if (found || error || is_last)
+			break;
+		lw_connection_check_peer(connection, ol_now() + LOOKUP_INTERVAL);
 	}
 	if (found)
 		*region = (lwrdma_region){

@@ -8,7 +8,7 @@
 #include <lwrdma.h>
 
 #define LW_MAGIC "lwrdma"
-#define LW_WIRE_VERSION 1
+#define LW_WIRE_VERSION 2
 #define LW_NAMES_MAX 128
 
 /*
@@ -33,8 +33,9 @@ enum {
 struct lw_hello {
 	char magic[sizeof(LW_MAGIC)];
 	uint8_t version;
-	uint16_t port; /* the endpoint's, in network order; its host is the socket's */
-	uint8_t reserved[6];
+	uint16_t port;	  /* the endpoint's, in network order; its host is the socket's */
+	uint16_t refusal; /* if not 0, the errno value for which the server takes no more clients */
+	uint8_t reserved[4];
 	struct lw_place directories[LW_DIRECTORIES];
 };
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/parse.h"
-#include "link/udp/udp.h"
+#include "link/ip/iface.h"
 
 static int family_of(const struct ol_name *name)
 {

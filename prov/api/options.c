@@ -72,7 +72,10 @@ static int get_option(fid_t fid, int level, int option, void *value, size_t *len
 		ol_control_enter(endpoint->domain);
 		ol_stats_traffic(endpoint->proto->stats, traffic);
 		ol_control_leave(endpoint->domain);
-		return give(value, length, traffic, sizeof(traffic));
+		return give(value, length, traffic,
+			    *length && *length % sizeof(*traffic) == 0
+				    ? ol_min(*length, sizeof(traffic))
+				    : sizeof(traffic));
 	default:
 		return -FI_ENOPROTOOPT;
 	}
@@ -155,8 +158,9 @@ static int get_name(fid_t fid, void *address, size_t *length)
 
 	if (!length || !endpoint->proto)
 		return ol_fail(FI_EINVAL, "fi_getname needs an endpoint and a length");
-	const struct ol_name name =
-		ol_name_with_secret(&endpoint->proto->host.name, &endpoint->proto->secret);
+	const struct ol_link_host *host = &endpoint->proto->host;
+	const struct ol_name packed = ol_name_with_rails(&host->name, &host->rails);
+	const struct ol_name name = ol_name_with_secret(&packed, &endpoint->proto->secret);
 
 	return ol_address_give(endpoint->domain->address_format, &name, address, length)
 		       ? 0

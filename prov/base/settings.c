@@ -14,10 +14,10 @@
 #define PREFIX "FI_ONLOAD_"
 #define NAME_MAX_BYTES 64
 
-const char *const ol_link_names[OL_LINK_KINDS] = {"shm", "rc", "ud", "udp"};
+const char *const ol_link_names[OL_LINK_KINDS] = {"shm", "rc", "ud", "udp", "tcp"};
 
 static const struct ol_settings defaults = {
-	.links = {OL_LINK_SHM, OL_LINK_RC, OL_LINK_UD, OL_LINK_UDP},
+	.links = {OL_LINK_SHM, OL_LINK_RC, OL_LINK_UD, OL_LINK_UDP, OL_LINK_TCP},
 	.link_count = OL_LINK_KINDS,
 	.engine = true,
 	.service_level = OL_UNSET,
@@ -204,7 +204,7 @@ static const struct setting {
 	const char *unset;
 } table[] = {
 	{"links", read_links, "Allowed links, best first",
-	 "a list of shm, rc, ud and udp, with commas and no repeats", "all that work"},
+	 "a list of shm, rc, ud, udp and tcp, with commas and no repeats", "all that work"},
 	{"progress", read_progress,
 	 "Whether an engine thread takes over when the application leaves", "onload or caller",
 	 "onload"},
@@ -214,7 +214,8 @@ static const struct setting {
 	{"iface", read_iface, "IP interfaces",
 	 "up to 4 names or subnets such as 10.1.0.0/16, with commas",
 	 "the best one that is up, and its equals"},
-	{"ports", read_ports, "UDP ports", "a range such as 7000-7999, within 1-65535", "any"},
+	{"ports", read_ports, "UDP and TCP ports", "a range such as 7000-7999, within 1-65535",
+	 "any"},
 	{"device", read_device, "RDMA ports",
 	 "up to 4 of device[:port[:gid]], such as mlx5_0:1:3, with commas",
 	 "the fastest active ports nearby"},

@@ -12,6 +12,7 @@ enum ol_link_kind {
 	OL_LINK_RC,
 	OL_LINK_UD,
 	OL_LINK_UDP,
+	OL_LINK_TCP,
 	OL_LINK_KINDS,
 };
 

@@ -16,6 +16,7 @@
 #define SERVICE_IDLE (50 * OL_US)
 #define SERVICE_BUSY OL_MS
 #define BACKLOG_PER_NS 32 /* bytes; faster than any link, so a lease is a fraction of the work */
+#define REVIEW_INTERVAL (10 * OL_MS) /* a poller that is idle for a whole one is parked */
 #define WAITING_INTERVAL (100 * OL_MS)
 
 void ol_progress_set_timer(int fd, uint64_t deadline)
@@ -131,6 +132,26 @@ static void arm_pollers(struct ol_progress *progress)
 	}
 }
 
+/* Returns the work that the last polls found. */
+static int park_idle_pollers(struct ol_progress *progress, uint64_t now)
+{
+	int work = 0;
+
+	if (!progress->parks || now < progress->reviewed_at + REVIEW_INTERVAL)
+		return 0;
+	progress->reviewed_at = now;
+	ol_list_for_each_safe(node, &progress->pollers) {
+		struct ol_poller *poller = ol_container_of(node, struct ol_poller, node);
+		const bool idle = !poller->work && poller->park && poller->park(poller);
+
+		poller->work = idle ? poller->poll(poller) : 0;
+		work += poller->work;
+		if (idle && !poller->work)
+			ol_progress_remove_poller(poller);
+	}
+	return work;
+}
+
 bool ol_progress_prepare_sleep(struct ol_progress *progress)
 {
 	const uint64_t now = ol_now();
@@ -140,9 +161,11 @@ bool ol_progress_prepare_sleep(struct ol_progress *progress)
 	 * before arming.
 	 */
 	ol_progress_service(progress, now);
+	int work = park_idle_pollers(progress, now);
+
 	arm_pollers(progress);
 	progress->before_sleep = true;
-	const int work = ol_progress_pass(progress) + ol_timers_run(&progress->timers, now);
+	work += ol_progress_pass(progress) + ol_timers_run(&progress->timers, now);
 	progress->before_sleep = false;
 	if (work)
 		return false;
@@ -226,6 +249,7 @@ bool ol_progress_tick(struct ol_progress *progress)
 	progress->urgency = OL_URGENCY_NONE;
 	progress->worked |= ol_timers_run(&progress->timers, now) != 0;
 	progress->caught_up = false;
+	progress->worked |= park_idle_pollers(progress, now) != 0;
 	if (progress->has_engine)
 		tend_lease(progress, now);
 	else
@@ -257,6 +281,7 @@ void ol_progress_add_poller(struct ol_progress *progress, struct ol_poller *poll
 	if (!ol_list_empty(&poller->node))
 		return;
 	ol_list_append(&progress->pollers, &poller->node);
+	poller->work = 1;
 	if (poller->arm)
 		poller->arm(poller, progress->listeners ? OL_ARM_ALL : OL_ARM_URGENT);
 }

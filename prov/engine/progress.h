@@ -38,6 +38,13 @@ struct ol_poller {
 	int (*poll)(struct ol_poller *poller);
 	/* Optional: asks for one wake-up. There is one more pass before the sleep. */
 	void (*arm)(struct ol_poller *poller, enum ol_arm level);
+	/*
+	 * Optional, for a poller that has been idle: true if anything new would now make a
+	 * descriptor ready, whose handler wakes the poller. Unless one more poll finds work, it is
+	 * then parked.
+	 */
+	bool (*park)(struct ol_poller *poller);
+	int work; /* since the last review */
 };
 
 /* A descriptor. `ready` runs with the baton, and must read what made it ready. */
@@ -66,6 +73,7 @@ struct ol_progress {
 	bool engine_holds;
 	bool before_sleep; /* this pass is the last before a sleep */
 	bool in_work_item;
+	bool parks;		/* idle pollers are parked, since there are many */
 	_Atomic uint64_t polls; /* by callers; the engine reads it to see whether they are there */
 	struct ol_timers timers;
 	unsigned sleepers; /* callers in a blocking wait */
@@ -87,6 +95,7 @@ struct ol_progress {
 	uint64_t serviced_at;
 	uint64_t found_empty_at; /* by the coarse clock */
 	uint64_t stalled_at;
+	uint64_t reviewed_at;
 	struct ol_engine_slot *slot; /* the engine's side */
 	/* Optional: called now and then while the caller waits in vain, and before it blocks. */
 	void (*waiting)(struct ol_progress *progress);
@@ -100,6 +109,12 @@ void ol_progress_close(struct ol_progress *progress);
 /* A poller may remove itself while it is polled, but no other. Both are idempotent. */
 void ol_progress_add_poller(struct ol_progress *progress, struct ol_poller *poller);
 void ol_progress_remove_poller(struct ol_poller *poller);
+
+OL_INLINE void ol_progress_wake_poller(struct ol_progress *progress, struct ol_poller *poller)
+{
+	if (ol_unlikely(ol_list_empty(&poller->node)))
+		ol_progress_add_poller(progress, poller);
+}
 
 static inline void ol_poller_init(struct ol_poller *poller, int (*poll)(struct ol_poller *poller),
 				  void (*arm)(struct ol_poller *poller, enum ol_arm level))
@@ -183,7 +198,10 @@ OL_INLINE int ol_progress_pass(struct ol_progress *progress)
 	ol_list_for_each_safe(node, &progress->pollers) {
 		struct ol_poller *poller = ol_container_of(node, struct ol_poller, node);
 
-		work += poller->poll(poller);
+		const int done = poller->poll(poller);
+
+		poller->work |= done;
+		work += done;
 	}
 	if (ol_unlikely(!ol_list_empty(&progress->work_items)))
 		work += ol_progress_run_work_item(progress);

@@ -73,7 +73,8 @@ struct ol_channel {
 
 	uint32_t frame_max;  /* the longest frame */
 	uint32_t frame_best; /* the length that bulk data should use; at most frame_max */
-	unsigned gives;
+	uint16_t gives;
+	bool congested; /* a router has marked a frame; the owner clears it */
 };
 
 #endif

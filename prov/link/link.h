@@ -121,6 +121,16 @@ struct ol_link_ops {
 
 	/* Optional: whether the peer's process lives, for a link that can tell without its help. */
 	bool (*alive)(struct ol_channel *channel);
+	/*
+	 * Optional, and needs no channel: whether the peer's kernel answers for its process. The
+	 * first call only asks, and it must be called again within seconds.
+	 */
+	bool (*host_answers)(struct ol_link *link, const struct ol_name *peer);
+	/*
+	 * Optional: one round of a search for the longest frame that the path takes. True once it
+	 * has found that to be less than `frame_best`, and a new channel would keep to it.
+	 */
+	bool (*probe_mtu)(struct ol_channel *channel, bool anew);
 };
 
 /* What the protocols need to know about a link. They never ask which link it is. */
@@ -134,6 +144,7 @@ struct ol_link_attr {
 		     */
 	bool detects_death; /* a kernel or adapter answers for the peer, so silence means nothing */
 	bool needs_poll_for_room; /* a full channel has room again only after the link is polled */
+	uint8_t cm_kind;	  /* the link that carries its handshakes */
 	uint8_t window_log;	  /* at most 2^this bytes are in flight to a peer */
 	uint32_t fragments_max;	  /* the longest eager message of several frames; 0: none */
 	uint32_t data_batch;	  /* bytes of a rendezvous to send in one pass */

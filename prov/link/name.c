@@ -10,6 +10,12 @@
 
 static const uint8_t ipv4_prefix[12] = {[10] = 0xff, [11] = 0xff};
 
+bool ol_name_is_ipv4(const struct ol_name *name)
+{
+	return (name->ip_flags & OL_NAME_MORE_IPV4) ||
+	       !memcmp(name->ip, ipv4_prefix, sizeof(ipv4_prefix));
+}
+
 struct ol_name ol_name_socket_form(const struct ol_name *name)
 {
 	static const uint8_t key[crypto_shorthash_KEYBYTES];
@@ -50,7 +56,7 @@ bool ol_name_from_sockaddr(struct ol_name *name, const void *address)
 socklen_t ol_name_to_sockaddr(const struct ol_name *name, union ol_sockaddr *address)
 {
 	memset(address, 0, sizeof(*address));
-	if (!memcmp(name->ip, ipv4_prefix, sizeof(ipv4_prefix))) {
+	if (ol_name_is_ipv4(name)) {
 		address->in.sin_family = AF_INET;
 		address->in.sin_port = htons(name->port);
 		memcpy(&address->in.sin_addr, name->ip + sizeof(ipv4_prefix),
@@ -113,7 +119,7 @@ struct ol_name ol_name_without_secret(const struct ol_name *name, struct ol_secr
 
 const char *ol_name_text(const struct ol_name *name, char text[OL_NAME_TEXT_MAX])
 {
-	const bool ipv4 = !memcmp(name->ip, ipv4_prefix, sizeof(ipv4_prefix));
+	const bool ipv4 = ol_name_is_ipv4(name);
 	char ip[INET6_ADDRSTRLEN];
 	int length;
 

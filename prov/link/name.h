@@ -9,7 +9,7 @@
 
 #include "base/compiler.h"
 
-#define OL_NAME_VERSION 2
+#define OL_NAME_VERSION 3
 #define OL_NAME_TEXT_MAX 160
 
 enum {
@@ -23,6 +23,13 @@ enum {
 	OL_NAME_GLOBAL = 1 << 7,   /* packets to the verbs port need a global route header */
 };
 
+/* Of `ip_flags`. Only the application's form of a name has the last two; see ol_name_with_rails. */
+enum {
+	OL_NAME_TCP = 1 << 0, /* it listens on the TCP port of the same number */
+	OL_NAME_MORE_IPV4 = 1 << 1,
+	OL_NAME_IP_IN_GID = 1 << 2,
+};
+
 struct ol_name {
 	uint8_t version;
 	uint8_t flags;
@@ -33,7 +40,8 @@ struct ol_name {
 	uint8_t ip[16]; /* IPv6, or IPv4 mapped into it */
 	uint8_t gid[16];
 	uint16_t lid;
-	uint8_t mtu; /* of the verbs port, as enum ibv_mtu */
+	uint8_t mtu : 4; /* of the verbs port, as enum ibv_mtu */
+	uint8_t ip_flags : 4;
 	uint8_t secret_end[5];
 };
 
@@ -51,6 +59,9 @@ union ol_sockaddr {
 	struct sockaddr_in in;
 	struct sockaddr_in6 in6;
 };
+
+/* Of its first address. */
+bool ol_name_is_ipv4(const struct ol_name *name);
 
 /* False unless the address is IPv4 or IPv6. `address` need not be aligned. */
 bool ol_name_from_sockaddr(struct ol_name *name, const void *address);

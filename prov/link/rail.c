@@ -60,3 +60,54 @@ void ol_rails_set(struct ol_name *name, struct ol_rails *rails, enum ol_rail_fam
 	else
 		put_in_name(name, family, parts);
 }
+
+#define IPV4_AT 12 /* in a mapped address */
+#define IPV4_BYTES 4
+#define MORE_IPV4 2
+
+struct ol_name ol_name_with_rails(const struct ol_name *name, const struct ol_rails *rails)
+{
+	const unsigned count = rails->further[OL_RAIL_IP];
+	struct ol_name packed = *name;
+	unsigned taken = 0;
+
+	for (; taken < ol_min(count, MORE_IPV4) && ol_name_is_ipv4(name); taken++) {
+		const struct ol_name other = ol_name_on_rail(name, rails, OL_RAIL_IP, taken + 1);
+
+		if (!ol_name_is_ipv4(&other))
+			break;
+		memcpy(packed.ip + taken * IPV4_BYTES, other.ip + IPV4_AT, IPV4_BYTES);
+		packed.ip_flags |= OL_NAME_MORE_IPV4;
+	}
+	if (taken < count && !(name->flags & OL_NAME_VERBS)) {
+		memcpy(packed.gid, rails->others[OL_RAIL_IP][taken].address, sizeof(packed.gid));
+		packed.ip_flags |= OL_NAME_IP_IN_GID;
+	}
+	return packed;
+}
+
+struct ol_name ol_name_without_rails(const struct ol_name *name, struct ol_rails *rails)
+{
+	static const uint8_t none[IPV4_BYTES];
+	struct ol_name plain = *name;
+	struct ol_rail rail = {.port = name->port};
+
+	*rails = (struct ol_rails){0};
+	plain.ip_flags &= OL_NAME_TCP;
+	if (name->ip_flags & OL_NAME_MORE_IPV4) {
+		memset(plain.ip, 0, MORE_IPV4 * IPV4_BYTES);
+		memcpy(rail.address, plain.ip, sizeof(rail.address));
+		for (unsigned i = 0;
+		     i < MORE_IPV4 && memcmp(name->ip + i * IPV4_BYTES, none, IPV4_BYTES) != 0;
+		     i++) {
+			memcpy(rail.address + IPV4_AT, name->ip + i * IPV4_BYTES, IPV4_BYTES);
+			ol_rails_set(&plain, rails, OL_RAIL_IP, i + 1, rail);
+		}
+	}
+	if (name->ip_flags & OL_NAME_IP_IN_GID) {
+		memcpy(rail.address, name->gid, sizeof(rail.address));
+		memset(plain.gid, 0, sizeof(plain.gid));
+		ol_rails_set(&plain, rails, OL_RAIL_IP, rails->further[OL_RAIL_IP] + 1U, rail);
+	}
+	return plain;
+}

@@ -26,7 +26,7 @@ struct ol_rail {
 struct ol_rails {
 	uint8_t further[OL_RAIL_FAMILIES]; /* how many follow the first */
 	uint8_t down;			   /* see ol_rail_bit */
-	uint8_t reserved;
+	uint8_t spare;			   /* likewise: those that take no part in striping */
 	struct ol_rail others[OL_RAIL_FAMILIES][OL_RAILS_MAX - 1];
 };
 
@@ -42,6 +42,12 @@ static inline bool ol_rails_are_single(const struct ol_rails *rails)
 	return !rails->further[OL_RAIL_FABRIC] && !rails->further[OL_RAIL_IP];
 }
 
+/* Whether a second rail of this family takes part in striping. Spare ones come last. */
+static inline bool ol_rails_can_stripe(const struct ol_rails *rails, enum ol_rail_family family)
+{
+	return rails->further[family] && !(rails->spare & ol_rail_bit(family, 1));
+}
+
 /* 0 if the endpoint has none of this family. */
 unsigned ol_rails_count(const struct ol_name *name, const struct ol_rails *rails,
 			enum ol_rail_family family);
@@ -49,6 +55,16 @@ unsigned ol_rails_count(const struct ol_name *name, const struct ol_rails *rails
 /* The name with this rail, which must exist, in the place of its family's first. */
 struct ol_name ol_name_on_rail(const struct ol_name *name, const struct ol_rails *rails,
 			       enum ol_rail_family family, unsigned rail);
+
+/*
+ * The name for the application. First contact must succeed where the first interface is a wrong
+ * one, so it has further IP addresses wherever there is room: two before a mapped IPv4 address, and
+ * one in the place of an unused GID.
+ */
+struct ol_name ol_name_with_rails(const struct ol_name *name, const struct ol_rails *rails);
+
+/* The reverse. */
+struct ol_name ol_name_without_rails(const struct ol_name *name, struct ol_rails *rails);
 
 /* The parts of a name that belong to this family. */
 struct ol_rail ol_rail_of(const struct ol_name *name, enum ol_rail_family family);

@@ -20,6 +20,8 @@
 
 #define BYE_TIME (50 * OL_MS) /* short, since without BYE the peer finds out by itself */
 #define LINGER_SPIN OL_MS
+#define UNPARKED_EPS                                                                               \
+	2 /* so few are always polled, since the first frame for a parked link is slower */
 
 static const struct ol_ep_upcalls upcalls = {
 	.deliver = ol_peer_deliver,
@@ -82,6 +84,7 @@ int ol_ep_open(struct ol_proto_ep *ep, struct ol_proto_domain *domain,
 	}
 	ol_cm_choose_links(ep);
 	ol_list_append(&domain->eps, &ep->node);
+	domain->progress.parks = ++domain->ep_count > UNPARKED_EPS;
 	ol_ep_count(1);
 	ol_reopen_arm(domain);
 	return 0;
@@ -248,6 +251,7 @@ int ol_ep_close(struct ol_proto_ep *ep)
 	if (ep->pipeline)
 		ol_pipeline_close(ep->pipeline);
 	ol_list_remove(&ep->node);
+	ep->domain->progress.parks = --ep->domain->ep_count > UNPARKED_EPS;
 	if (ol_list_empty(&ep->domain->eps))
 		ol_reopen_stop(ep->domain);
 	ol_ep_count(-1);

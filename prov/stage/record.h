@@ -16,6 +16,7 @@ struct ol_record {
 	uint32_t in_flight; /* bytes neither acknowledged nor taken for lost */
 	uint32_t allowed;   /* no packet leaves while this many bytes are in flight */
 	uint16_t span;	    /* nor one this far past `oldest` */
+	bool paused;	    /* nor any while it would be ahead of the pace */
 
 	/* Receiving. */
 	bool ack_now;	   /* the peer should hear of this record on the next pass */

@@ -20,14 +20,16 @@ enum {
 #define RESEND_ACK_DELAY (500 * OL_US) /* an ACK waits this long for a packet to ride on */
 #define RESEND_PACKET_COST 128	       /* what a packet counts in flight, beyond its length */
 #define RESEND_BACKOFF_MAX 20
-#define RESEND_SILENT_AFTER 3	/* unanswered probes */
-#define RESEND_SILENT_SHARE 256 /* so many silent pipes may each probe once in `max` */
+#define RESEND_SILENT_AFTER 3		/* unanswered probes */
+#define RESEND_BURST_TIME (500 * OL_US) /* packets that are due within this leave together */
+#define RESEND_SILENT_SHARE 256		/* so many silent pipes may each probe once in `max` */
 
 enum {
 	RESEND_EMPTY = 1 << 0,	    /* no frame follows; the whole map does, if it has gaps */
 	RESEND_ASK = 1 << 1,	    /* acknowledge at once */
 	RESEND_REPEATABLE = 1 << 2, /* OL_FRAME_REPEATABLE */
 	RESEND_PARTIAL = 1 << 3,    /* packets beyond `map` have arrived */
+	RESEND_MARKED = 1 << 4,	    /* a router has marked a packet since the last ACK */
 };
 
 struct resend_header {
@@ -43,6 +45,8 @@ struct resend {
 	uint64_t probe_due;  /* while any are kept */
 	uint64_t ack_due;    /* 0: the peer knows all */
 	uint64_t timed_at;   /* when `timed` left; 0: no round trip is being measured */
+	uint64_t paced_to;   /* when the packets so far would have left at an even pace */
+	uint32_t least_trip; /* the shortest round trip; 0: unknown */
 	uint32_t timed;
 	uint32_t round_trip; /* smoothed, in nanoseconds */
 	uint32_t deviation;
@@ -54,6 +58,7 @@ struct resend {
 	uint16_t waiting; /* kept packets that are not in flight */
 	uint16_t echo;
 	uint8_t backoff;
+	bool marked;
 };
 
 static void resend_open(struct ol_pipe *pipe, void *state, const struct ol_pipe_start *start)
@@ -98,13 +103,15 @@ static inline void resend_restart_timer(struct ol_pipe *pipe, struct resend *res
 static inline struct resend_header resend_ack(const struct ol_record *record,
 					      const struct resend *resend, unsigned flags)
 {
-	return (struct resend_header){record->expected, (uint16_t)record->seen[0], flags,
+	return (struct resend_header){record->expected, (uint16_t)record->seen[0],
+				      flags | (resend->marked ? RESEND_MARKED : 0),
 				      (uint16_t)resend->tx_id, resend->echo};
 }
 
 static inline void resend_reported(struct ol_record *record, struct resend *resend)
 {
 	resend->ack_due = 0;
+	resend->marked = false;
 	record->ack_now = false;
 }
 
@@ -123,9 +130,27 @@ static OL_NOINLINE bool resend_map_is_long(const struct ol_record *record)
 	return beyond;
 }
 
-static inline bool resend_may_fly(const struct ol_record *record, uint32_t number)
+static inline bool resend_fits(const struct ol_record *record, uint32_t number)
 {
 	return record->in_flight < record->allowed && number - record->oldest < record->span;
+}
+
+static inline bool resend_may_fly(const struct ol_record *record, uint32_t number)
+{
+	return resend_fits(record, number) && !record->paused;
+}
+
+/* Spreads a window over half a round trip, so that it does not hit a router's queue all at once. */
+static OL_NOINLINE void resend_pace(struct ol_pipe *pipe, struct resend *resend, uint32_t bytes)
+{
+	struct ol_record *record = ol_record_of(pipe);
+	const uint64_t now = ol_pipe_now(pipe);
+
+	resend->paced_to = ol_max(resend->paced_to, now) +
+			   (uint64_t)resend->least_trip * bytes / record->allowed / 2;
+	record->paused = resend->paced_to > now + RESEND_BURST_TIME;
+	if (record->paused)
+		ol_pipe_wake_by(pipe, resend->paced_to - RESEND_BURST_TIME / 2);
 }
 
 /* Counts a kept packet into flight, and gives it its header. */
@@ -149,13 +174,16 @@ static inline void resend_transmit(struct ol_pipe *pipe, struct resend *resend,
 	record->in_flight += resend_cost(buffer);
 	resend->unasked_bytes += resend_cost(buffer);
 	resend->unasked_packets++;
+	/* On a shorter path, a whole window is due within one burst. */
+	if (ol_unlikely(resend->least_trip > 2 * RESEND_BURST_TIME))
+		resend_pace(pipe, resend, resend_cost(buffer));
 
 	/*
 	 * Asks for an ACK several times in each window, which keeps it moving even if one is lost.
 	 */
 	if (ol_unlikely(ask || resend->unasked_bytes >= record->allowed / 4 ||
 			resend->unasked_packets >= record->span / 4 ||
-			!resend_may_fly(record, buffer->number + 1))) {
+			!resend_fits(record, buffer->number + 1))) {
 		flags |= RESEND_ASK;
 		packet->flags |= OL_FRAME_URGENT;
 		resend_asked(resend);
@@ -263,10 +291,13 @@ static void resend_probe(struct ol_pipe *pipe, struct resend *resend, uint64_t n
 
 static void resend_serve(struct ol_pipe *pipe, void *state, uint64_t now)
 {
-	const struct ol_record *record = ol_record_of(pipe);
+	struct ol_record *record = ol_record_of(pipe);
 	struct resend *resend = state;
 
+	record->paused &= now < resend->paced_to - RESEND_BURST_TIME / 2;
 	resend_transmit_waiting(pipe, resend);
+	if (record->paused)
+		ol_pipe_wake_by(pipe, resend->paced_to - RESEND_BURST_TIME / 2);
 	if (record->in_flight && now >= resend->probe_due) {
 		resend_probe(pipe, resend, now);
 		if (resend->backoff < RESEND_BACKOFF_MAX &&
@@ -357,6 +388,8 @@ static inline void resend_measure(struct resend *resend, uint64_t now)
 		resend->round_trip += sample / 8 - resend->round_trip / 8;
 		resend->deviation += error / 4 - resend->deviation / 4;
 	}
+	if (!resend->least_trip || sample < resend->least_trip)
+		resend->least_trip = sample;
 	resend->timed_at = 0;
 }
 
@@ -421,6 +454,10 @@ static inline void resend_read_ack(struct ol_pipe *pipe, struct resend *resend,
 		arrival->marks |= resend_read_map(pipe, resend, header, echo, *arrival, &mapped);
 		arrival->acknowledged += mapped;
 	}
+	if (ol_unlikely(header.flags & RESEND_MARKED) && ol_number_before(resend->recovery, echo)) {
+		resend->recovery = resend->tx_id;
+		arrival->marks |= OL_ARRIVAL_LOSS;
+	}
 
 	const bool timed = resend->timed_at && !ol_number_before(echo, resend->timed);
 	if (timed || arrival->acknowledged) {
@@ -449,7 +486,9 @@ static inline bool resend_up(struct ol_pipe *pipe, void *state, unsigned stages,
 		return false;
 	resend_read_ack(pipe, resend, header, arrival);
 	resend->echo = header.tx_id;
-	if (ol_unlikely(header.flags & RESEND_ASK)) {
+	if (ol_unlikely(header.flags & RESEND_ASK || pipe->bottom->congested)) {
+		resend->marked |= pipe->bottom->congested;
+		pipe->bottom->congested = false;
 		ol_record_of(pipe)->ack_now = true;
 		ol_pipe_schedule(pipe);
 	}

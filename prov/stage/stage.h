@@ -50,7 +50,7 @@ enum {
 	OL_ARRIVAL_EMPTY = 1 << 0,  /* only an acknowledgement: no frame follows */
 	OL_ARRIVAL_ONCE = 1 << 1,   /* must not be delivered twice, whatever the assembly */
 	OL_ARRIVAL_REPEAT = 1 << 2, /* its number has been seen before */
-	OL_ARRIVAL_LOSS = 1 << 3,   /* it showed the first loss of a round trip */
+	OL_ARRIVAL_LOSS = 1 << 3,   /* it showed a round trip's first loss, or a router's mark */
 };
 
 /* On its way up. The bytes are unchecked, and last for the call. */

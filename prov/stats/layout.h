@@ -12,10 +12,10 @@
 
 #define OL_STATS_MAGIC UINT64_C(0x74617473646c6e6f)
 #define OL_STATS_VERSION 2
-#define OL_STATS_LINKS 4 /* indexed by enum ol_link_kind */
+#define OL_STATS_LINKS 5 /* indexed by enum ol_link_kind */
 #define OL_STATS_LINK_NAMES                                                                        \
 	{                                                                                          \
-		"shm", "rc", "ud", "udp"                                                           \
+		"shm", "rc", "ud", "udp", "tcp"                                                    \
 	}
 #define OL_STATS_SIZES 65 /* bucket n: lengths of n significant bits */
 #define OL_STATS_WAITING 8
@@ -175,8 +175,8 @@ struct ol_stats_area {
 	struct ol_stats_peer peers[OL_STATS_PEERS];
 };
 
-_Static_assert(sizeof(struct ol_stats_peer) == 320 && sizeof(struct ol_stats_endpoint) == 2560 &&
-		       sizeof(struct ol_stats_process) == 3520,
+_Static_assert(sizeof(struct ol_stats_peer) == 320 && sizeof(struct ol_stats_endpoint) == 2752 &&
+		       sizeof(struct ol_stats_process) == 3904,
 	       "other programs read these: change OL_STATS_VERSION with them");
 
 #endif

@@ -25,7 +25,7 @@ static int getinfo_with(const struct setting *setting)
 TEST(malformed_ones_are_named, SILENT | ALONE)
 {
 	static const struct setting malformed[] = {
-		{"FI_ONLOAD_LINKS", "tcp"},
+		{"FI_ONLOAD_LINKS", "sctp"},
 		{"FI_ONLOAD_LINKS", "shm,shm"},
 		{"FI_ONLOAD_LINKS", "shm,,udp"},
 		{"FI_ONLOAD_PROGRESS", "auto"},

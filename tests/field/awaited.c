@@ -95,7 +95,7 @@ static void *read_blocking(void *cq)
 	return NULL;
 }
 
-TEST(so_it_does_if_another_thread_posts, ALONE | ENGINE | NOT_VERBS | NOT_UDP)
+TEST(so_it_does_if_another_thread_posts, ALONE | ENGINE | NOT_VERBS | NOT_IP)
 {
 	struct remote b = REMOTE();
 	struct peer *a = PEER(.cq.wait_obj = FI_WAIT_UNSPEC, .threading = FI_THREAD_SAFE);

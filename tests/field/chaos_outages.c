@@ -6,8 +6,7 @@
 #include "tests/field/chaos.h"
 
 enum {
-	RING = 3,
-	TIMEOUT_MS = 300
+	RING = 3
 };
 
 struct label {
@@ -96,7 +95,11 @@ static bool all_have_arrived(void)
 
 TEST(lose_nothing_in_silence, ALONE | NOT_VERBS | NOT_SHM)
 {
-	setenv("FI_ONLOAD_PEER_TIMEOUT", "300 ms", 1);
+	/* TCP takes over a second to show that a host does not answer. */
+	const bool over_tcp = configuration.link == FI_ONLOAD_LINK_TCP;
+	const unsigned timeout_ms = over_tcp ? 1500 : 300;
+
+	setenv("FI_ONLOAD_PEER_TIMEOUT", over_tcp ? "1500 ms" : "300 ms", 1);
 	for (size_t i = 0; i < RING; i++)
 		ring[i].peer = PEER();
 	for (size_t i = 0; i < RING; i++) {
@@ -111,7 +114,7 @@ TEST(lose_nothing_in_silence, ALONE | NOT_VERBS | NOT_SHM)
 		run_ring(60, true);
 		set_deaf(NULL, 0, true);
 		run_ring(roll(60), true);
-		run_ring(outage % 2 ? roll(3 * TIMEOUT_MS) : 2 * TIMEOUT_MS, false);
+		run_ring(outage % 2 ? roll(3 * timeout_ms) : 2 * timeout_ms, false);
 		set_deaf(NULL, 0, false);
 	}
 	run_ring(60, true);

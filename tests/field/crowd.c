@@ -90,17 +90,17 @@ static void outlast_crowd(enum fate fate)
 	HERE(join(crowd.child));
 }
 
-TEST(the_dead_do_not_block_the_living, ALONE | NOT_VERBS | NOT_UDP | HEAVY)
+TEST(the_dead_do_not_block_the_living, ALONE | NOT_VERBS | NOT_IP | HEAVY)
 {
 	outlast_crowd(KILLED);
 }
 
-TEST(the_computing_do_not_block_the_others, ALONE | ENGINE | NOT_VERBS | NOT_UDP | HEAVY)
+TEST(the_computing_do_not_block_the_others, ALONE | ENGINE | NOT_VERBS | NOT_IP | HEAVY)
 {
 	outlast_crowd(COMPUTING);
 }
 
-TEST(the_stopped_do_not_block_the_others, ALONE | NOT_VERBS | NOT_UDP)
+TEST(the_stopped_do_not_block_the_others, ALONE | NOT_VERBS | NOT_IP)
 {
 	outlast_crowd(STOPPED);
 }
@@ -113,7 +113,7 @@ static void open_strangers(int socket)
 }
 
 /* The kernel charges a datagram to its sender's socket until it is read. */
-TEST(unread_handshakes_do_not_block_the_others, ALONE | ENGINE | NOT_VERBS | NOT_UDP | HEAVY)
+TEST(unread_handshakes_do_not_block_the_others, ALONE | ENGINE | NOT_VERBS | NOT_IP | HEAVY)
 {
 	const struct remote crowd = {spawn(open_strangers)};
 	fi_addr_t addresses[CROWD];

@@ -117,7 +117,33 @@ TEST(a_silent_peer_is_pinged_once, ALONE | ENGINE | PACKETS)
 	finish_remote(&b);
 }
 
-TEST(a_silent_peer_gets_the_whole_timeout, ALONE | ENGINE | PACKETS)
+TEST(a_stopped_peer_is_waited_for_past_the_timeout, ALONE | ENGINE | NOT_VERBS | NOT_SHM)
+{
+	const char *links = configuration.link == FI_ONLOAD_LINK_UDP ? "udp,tcp" : "tcp";
+
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "1", 1);
+	struct remote b = REMOTE(.links = links), stranger = REMOTE(.links = links);
+	struct peer *a = PEER(.links = links);
+
+	introduce_remote(a, &b);
+	introduce_remote(a, &stranger);
+	ECHO(a, &b, SMALL);
+	stop_remote(&b);
+	stop_remote(&stranger);
+	POST(try_send(a->ep, b.address, MESSAGE(.tag = 7, .flags = FI_DELIVERY_COMPLETE)));
+	POST(fi_tsend(a->ep, blank(LARGE), LARGE, NULL, stranger.address, 7, context(1)));
+	idle(3000);
+	assert_no_completion(a);
+	kill(b.child.pid, SIGCONT);
+	DONE(a, SENT);
+	kill_remote(&stranger);
+	HERE(assert_lost(a, context(1), &stranger));
+	ECHO(a, &b, LARGE);
+	finish_remote(&b);
+}
+
+/* Without the tcp link, nothing shows that a stopped peer's host answers. */
+TEST(a_silent_peer_gets_the_whole_timeout, ALONE | ENGINE | PACKETS | NOT_TCP)
 {
 	const uint64_t timeout = at_full_scale() ? 30000 : 4000;
 	struct remote b = REMOTE(SERVED);
@@ -137,7 +163,7 @@ TEST(a_silent_peer_gets_the_whole_timeout, ALONE | ENGINE | PACKETS)
 	kill_remote(&b);
 }
 
-TEST(a_caller_that_rarely_polls_still_times_peers_out, ALONE | ENGINE | NOT_VERBS | NOT_SHM)
+TEST(a_caller_that_rarely_polls_still_times_peers_out, ALONE | ENGINE | UDP_ONLY)
 {
 	struct remote b = REMOTE(), stranger = REMOTE();
 	struct completion next;
@@ -294,7 +320,7 @@ TEST(a_kill_in_mid_stream_delivers_nothing_damaged, ALONE)
 }
 
 /* Nothing resends a datagram endpoint's pings. */
-TEST(lost_pings_do_not_condemn_a_datagram_peer, ALONE | ENGINE | PACKETS | NOT_UDP)
+TEST(lost_pings_do_not_condemn_a_datagram_peer, ALONE | ENGINE | PACKETS | NOT_IP)
 {
 	setenv("FI_ONLOAD_PEER_TIMEOUT", "4", 1);
 	setenv("FI_ONLOAD_PIPELINE", "datagram, fault(loss=20%)", 1);

@@ -38,6 +38,17 @@ static struct trial {
 	struct footprint left;
 } * trial;
 
+static size_t ample; /* descriptors, while their limit is lower; else 0 */
+
+static void limit_descriptors(size_t count)
+{
+	struct rlimit limit;
+
+	OK(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = count;
+	OK(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
 static bool open_end(struct objects *objects, struct fid_ep **ep)
 {
 	return !fi_endpoint(objects->domain, objects->info, ep, NULL) &&
@@ -76,8 +87,13 @@ static bool pass_message(const struct objects *objects)
 	for (int count = 0; count < 2; count++) {
 		struct completion next;
 
-		while (!HERE(read_completion(objects->cq, &next)))
+		while (!HERE(read_completion(objects->cq, &next))) {
+			/* The tcp link says that it lacks descriptors, and waits for them. */
+			if (ample && configuration.link == FI_ONLOAD_LINK_TCP &&
+			    was_said("ulimit -n"))
+				limit_descriptors(ample);
 			pause_us(20);
+		}
 		if (next.entry.err)
 			return false;
 	}
@@ -251,15 +267,6 @@ TEST(each_verbs_call_may_fail, ALONE | NO_LINK | RC_ONLY)
 	assert_true(fail_each(SYS_ioctl, SYS_ioctl, "FI_ONLOAD_QUEUE_PAIRS") > 0);
 }
 
-static void limit_descriptors(size_t count)
-{
-	struct rlimit limit;
-
-	OK(getrlimit(RLIMIT_NOFILE, &limit));
-	limit.rlim_cur = count;
-	OK(setrlimit(RLIMIT_NOFILE, &limit));
-}
-
 /* UBSan needs descriptors of its own. */
 TEST(each_descriptor_may_be_the_last, ALONE | NO_LINK | HEAVY)
 {
@@ -267,11 +274,13 @@ TEST(each_descriptor_may_be_the_last, ALONE | NO_LINK | HEAVY)
 	const size_t at_rest = count_entries("/proc/self/fd");
 	size_t limit = at_rest - 1; /* counting took one */
 
+	ample = at_rest + 100;
 	for (bool served = false; !served; limit++) {
 		forget_messages();
 		limit_descriptors(limit);
-		served = attempt_unharmed();
-		limit_descriptors(at_rest + 100);
+		served = attempt_unharmed() &&
+			 !(configuration.link == FI_ONLOAD_LINK_TCP && was_said("ulimit -n"));
+		limit_descriptors(ample);
 		assert_true(served || was_said("ulimit -n"));
 		assert_false(was_said("no RDMA device") || was_said("does not see"));
 		assert_int_equal(count_entries("/proc/self/fd"), at_rest);

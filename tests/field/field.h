@@ -39,7 +39,7 @@ void echo(struct peer *peer, const struct remote *remote, size_t size);
 /* An order: sends an empty message with this tag, and waits for its delivery. */
 void send_tag(struct peer *peer, fi_addr_t parent, size_t tag);
 
-/* An order: makes the process's own UDP sockets drop all that arrives, or stop doing so. */
+/* An order: makes the process's own IP sockets drop all that arrives, or stop doing so. */
 void set_deaf(struct peer *peer, fi_addr_t parent, size_t deaf);
 
 /* Removes the remote's address and inserts it again, which a loss of messages calls for. */

@@ -36,7 +36,7 @@ static void deny_cross_copy(struct peer *peer, fi_addr_t parent, size_t unused)
 	deny_call(SYS_process_vm_readv, -1, EPERM);
 }
 
-TEST(links_other_than_udp_need_no_ip, ALONE | NOT_UDP)
+TEST(links_other_than_udp_need_no_ip, ALONE | NOT_IP)
 {
 	unsetenv("FI_ONLOAD_IFACE");
 	deny_call(SYS_socket, AF_INET, EAFNOSUPPORT);
@@ -45,7 +45,7 @@ TEST(links_other_than_udp_need_no_ip, ALONE | NOT_UDP)
 	HERE(exchange(a, b, LARGE));
 }
 
-TEST(udp_needs_no_unix_sockets, ALONE | NOT_VERBS | NOT_SHM)
+TEST(udp_needs_no_unix_sockets, ALONE | UDP_ONLY)
 {
 	deny_call(SYS_socket, AF_UNIX, EAFNOSUPPORT);
 	PAIR(a, b, .links = "");
@@ -53,7 +53,7 @@ TEST(udp_needs_no_unix_sockets, ALONE | NOT_VERBS | NOT_SHM)
 	assert_true(was_alerted("without the shm link"));
 }
 
-TEST(denied_cross_process_copy_falls_back, ALONE | NOT_VERBS | NOT_UDP)
+TEST(denied_cross_process_copy_falls_back, ALONE | NOT_VERBS | NOT_IP)
 {
 	const size_t sizes[] = {8, LARGE, HUGE, (at_full_scale() ? 16 : 4) * (size_t)HUGE};
 	struct remote remotes[] = {REMOTE(), REMOTE()};
@@ -90,7 +90,7 @@ static fsblkcnt_t room_in_dev_shm(void)
 }
 
 /* The suite runs this with a small /dev/shm too, and with a full one. */
-TEST(thirty_two_ranks_need_no_room_in_dev_shm, ALONE | ENGINE | NOT_VERBS | NOT_UDP | HEAVY)
+TEST(thirty_two_ranks_need_no_room_in_dev_shm, ALONE | ENGINE | NOT_VERBS | NOT_IP | HEAVY)
 {
 	const fsblkcnt_t room = room_in_dev_shm();
 	struct remote ranks[31];
@@ -127,7 +127,7 @@ TEST(a_memlock_limit_of_64_kib_leaves_the_other_links, ALONE | ENGINE | NOT_UD |
 }
 
 /* tests/verbs has this for rc. */
-TEST(a_memlock_limit_of_8_mib_is_enough_for_ud, ALONE | ENGINE | PACKETS | NOT_UDP)
+TEST(a_memlock_limit_of_8_mib_is_enough_for_ud, ALONE | ENGINE | PACKETS | NOT_IP)
 {
 	send_under_memlock(8 << 20, NULL, FI_ONLOAD_LINK_UD);
 }

@@ -83,7 +83,7 @@ static int next_stop(pid_t pid)
 }
 
 /* To shared memory, a process that is stopped at an instruction is as one that was killed there. */
-TEST(no_instruction_of_a_send_holds_up_another_sender, ALONE | CALLER | NOT_VERBS | NOT_UDP | HEAVY)
+TEST(no_instruction_of_a_send_holds_up_another_sender, ALONE | CALLER | NOT_VERBS | NOT_IP | HEAVY)
 {
 	static const size_t sizes[] = {IN_A_RING, 2 * IN_A_RING};
 	struct remote b = REMOTE();

@@ -105,7 +105,7 @@ static struct mock open_mock(void)
 				       .ip = {[10] = 0xff, 0xff, 127, 0, 0, 1}}}};
 }
 
-TEST(another_wire_version_is_named, ALONE | NOT_VERBS | NOT_SHM)
+TEST(another_wire_version_is_named, ALONE | UDP_ONLY)
 {
 	struct mock mock = open_mock();
 	char packet[OL_CM_MSG_MAX + 64];

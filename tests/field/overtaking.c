@@ -62,7 +62,7 @@ static bool overtake(struct peer *a, struct peer *b, void *out, void *into)
 	return overtaken;
 }
 
-TEST(a_receive_waits_for_a_read_that_its_stream_overtook, ALONE | ENGINE | NOT_VERBS | NOT_UDP)
+TEST(a_receive_waits_for_a_read_that_its_stream_overtook, ALONE | ENGINE | NOT_VERBS | NOT_IP)
 {
 	PAIR(a, b);
 	void *out = memset(blank(STREAMED), 1, STREAMED), *into = blank(STREAMED);

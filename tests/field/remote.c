@@ -105,11 +105,15 @@ void set_deaf(struct peer *peer, fi_addr_t parent, size_t deaf)
 	for (int fd = 0; fd < 256; fd++) {
 		int protocol;
 
-		if (!getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol,
-				&(socklen_t){sizeof(protocol)}) &&
-		    protocol == IPPROTO_UDP)
+		if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol,
+			       &(socklen_t){sizeof(protocol)}))
+			continue;
+		if (protocol == IPPROTO_UDP)
 			found += !setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter,
 					     sizeof(filter));
+		/* Only root may filter a TCP socket. */
+		if (protocol == IPPROTO_TCP)
+			setsockopt(fd, IPPROTO_IP, IP_MINTTL, &(int){deaf ? 255 : 0}, sizeof(int));
 	}
 	assert_int_not_equal(found, 0);
 }

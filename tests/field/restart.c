@@ -21,7 +21,7 @@ TEST(a_late_peer_is_reached, ALONE)
 }
 
 /* As when it starts between the tries over the two links, only the one over UDP finds the peer. */
-TEST(a_late_peer_is_reached_over_shm_all_the_same, ALONE | CALLER | NOT_VERBS | NOT_UDP)
+TEST(a_late_peer_is_reached_over_shm_all_the_same, ALONE | CALLER | NOT_VERBS | NOT_IP)
 {
 	const struct sockaddr_in place = {AF_INET, htons(7105), {htonl(INADDR_LOOPBACK)}};
 	struct peer *a = PEER(AT("7104"));
@@ -191,7 +191,7 @@ static void run_bursts(int socket)
 	}
 }
 
-TEST(clients_that_come_in_bursts_are_found_dead_too, ALONE | CALLER | HEAVY | NOT_VERBS | NOT_UDP)
+TEST(clients_that_come_in_bursts_are_found_dead_too, ALONE | CALLER | HEAVY | NOT_VERBS | NOT_IP)
 {
 	const struct child clients = spawn(run_bursts);
 	struct peer *server = PEER();

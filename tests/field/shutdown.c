@@ -48,7 +48,7 @@ TEST(closing_after_a_death_does_not_wait_for_the_timeout, ALONE | NOT_UD)
 	drop_failed_injects(a);
 }
 
-TEST(closing_gives_up_on_a_stopped_peer_and_says_so, ALONE | NOT_VERBS | NOT_UDP | ENGINE)
+TEST(closing_gives_up_on_a_stopped_peer_and_says_so, ALONE | NOT_VERBS | NOT_IP | ENGINE)
 {
 	struct remote b = REMOTE();
 
@@ -66,7 +66,7 @@ TEST(closing_gives_up_on_a_stopped_peer_and_says_so, ALONE | NOT_VERBS | NOT_UDP
 }
 
 /* Without an engine, `b` hears nothing of it until it has started to fetch. */
-TEST(a_withdrawn_message_is_never_read_from_its_old_buffer, CALLER | NOT_VERBS | NOT_UDP)
+TEST(a_withdrawn_message_is_never_read_from_its_old_buffer, CALLER | NOT_VERBS | NOT_IP)
 {
 	struct peer *a = PEER(.state = NO_ENDPOINT), *b = PEER();
 	void *data = patterned(LARGE, 1), *into = blank(LARGE);

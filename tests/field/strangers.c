@@ -57,7 +57,7 @@ TEST(nor_is_all_that_the_wire_shows, ALONE)
 	ARRIVE(friend, owner);
 }
 
-TEST(the_secret_is_in_no_packet, ALONE | NOT_VERBS | NOT_SHM)
+TEST(the_secret_is_in_no_packet, ALONE | UDP_ONLY)
 {
 	struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
 	const int fd = socket(AF_INET, SOCK_DGRAM, 0);
@@ -163,7 +163,7 @@ static void linger(struct peer *peer, fi_addr_t parent, size_t milliseconds)
 	idle((unsigned)milliseconds);
 }
 
-TEST(shared_memory_never_goes_to_the_heir_of_a_socket_name, ALONE | CALLER | NOT_VERBS | NOT_UDP)
+TEST(shared_memory_never_goes_to_the_heir_of_a_socket_name, ALONE | CALLER | NOT_VERBS | NOT_IP)
 {
 	struct remote b = REMOTE(AT("7141"));
 	struct peer *a = PEER(AT("7140"));

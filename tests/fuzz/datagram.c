@@ -31,7 +31,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		near.host.cm_msg_arrived = take_contact;
 	}
 	near.frames = 0;
-	ol_udp_decode(ol_container_of(near.link, struct ol_udp, link), datagram, size);
+	ol_udp_decode(ol_container_of(near.link, struct ol_udp, ip.link), datagram, size);
 	assert(!near.frames || holds_token(data, size));
 	free(datagram);
 	return 0;

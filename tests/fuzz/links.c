@@ -298,7 +298,7 @@ static struct ol_link *open_link(struct ol_link_host *host, enum ol_link_kind ki
 	return &links[kind];
 }
 
-int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, unsigned rail,
+int ol_udp_open(struct ol_link_host *host, union ol_sockaddr *address, unsigned rail,
 		struct ol_link **link)
 {
 	*link = open_link(host, OL_LINK_UDP);

@@ -67,7 +67,7 @@ static void check_pipeline(const char *text)
 	const int error = ol_pipeline_config_agree(&config, &config.wire, &reason);
 
 	assert(!error);
-	ol_pipe_describe(&config, OL_INTACT, OL_UDP_FRAME_MIN, &description);
+	ol_pipe_describe(&config, OL_INTACT, OL_IP_FRAME_MIN, &description);
 }
 
 static void check_iface(const struct ol_settings *settings)

@@ -6,7 +6,7 @@ flags := -g -std=c11 -Werror=implicit-function-declaration -D_GNU_SOURCE -DOL_DE
 	-fsanitize=address,undefined -fno-sanitize-recover=all $(CFLAGS) \
 	$(shell pkg-config --cflags $(modules))
 objects_of = $(patsubst $(source)/%.c,objects/%.o,$(wildcard $(addprefix $(source)/,$(1))))
-targets := handshake frames stages datagram shm verbs settings
+targets := handshake frames stages datagram stream shm verbs settings
 
 all: $(targets)
 
@@ -14,12 +14,13 @@ handshake frames: $(call objects_of,tests/fuzz/endpoint.c tests/fuzz/links.c pro
 	prov/link/links.c prov/stage/config.c prov/base/copy.c prov/base/vector.c)
 handshake frames: wraps := -Wl,--wrap=clock_gettime,--wrap=ol_random
 stages: $(call objects_of,tests/stage/world.c prov/stage/*.c)
-datagram: $(call objects_of,tests/stage/station.c prov/link/udp/receive.c)
+datagram: $(call objects_of,tests/stage/station.c prov/link/udp/receive.c prov/link/udp/mtu.c prov/link/ip/link.c)
+stream: $(call objects_of,tests/stage/station.c prov/link/tcp/*.c prov/link/ip/link.c)
 shm: $(call objects_of,prov/link/shm/*.c)
 verbs: $(call objects_of,tests/verbs/mock.c tests/verbs/rig.c \
 	$(addprefix prov/link/verbs/,iface.c poll.c path.c mw.c rc.c ud.c srq.c completion.c ah.c))
 settings: $(call objects_of,prov/base/parse.c prov/base/settings.c prov/stage/config.c \
-	prov/link/udp/iface.c)
+	prov/link/ip/iface.c)
 
 $(targets): %: objects/tests/fuzz/%.o objects/prov/engine/baton.o objects/prov/engine/progress.o
 	clang $(flags) -fsanitize=fuzzer $(wraps) -o $@ $^ $(ONLOAD_BUILD)/prov/.libs/libprov.a \

@@ -1,9 +1,12 @@
 /* Peers that die, stall or are something else, and bad arguments. */
+#include <fcntl.h>
 #include <netdb.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -55,6 +58,102 @@ static void a_peer_stops_and_then_dies(void **state)
 	lwrdma_close(peers[0]);
 	lwrdma_close(peers[1]);
 	assert_ok(lwrdma_get(client, &region, 0, local, 1));
+}
+
+#define CROWD_MAX 100
+#define FEW_DESCRIPTORS 256
+
+static rlim_t limit_descriptors(rlim_t count)
+{
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	const rlim_t before = limit.rlim_cur;
+
+	limit.rlim_cur = count < limit.rlim_max ? count : limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+	return before;
+}
+
+void be_crowd(int port)
+{
+	lwrdma *clients[CROWD_MAX];
+	int count = 0, error = 0;
+
+	limit_descriptors(RLIM_INFINITY);
+	while (count < CROWD_MAX &&
+	       !(error = lwrdma_connect(host, port, &clients[count], LONG_ENOUGH)))
+		count++;
+	if (error != LWRDMA_EREFUSED || !strstr(lwrdma_strerror(error), "too few descriptors")) {
+		fprintf(stderr, "client %d: %s\n", count, lwrdma_strerror(error));
+		_exit(CROWD_MAX + 1);
+	}
+	for (int i = 0; i < count; i++)
+		if (lwrdma_lookup(clients[i], "lent", &region))
+			_exit(CROWD_MAX + 1);
+	_exit(count);
+}
+
+/* Returns how many clients were served. */
+static int meet_crowd(void)
+{
+	char port[16];
+	char *const arguments[] = {"lwrdma", (char *)host, port, "crowd", NULL};
+	pid_t crowd;
+	int status;
+
+	snprintf(port, sizeof(port), "%d", lwrdma_port(listener));
+	assert_ok(posix_spawn(&crowd, "/proc/self/exe", NULL, NULL, arguments, environ));
+	waitpid(crowd, &status, 0);
+	assert_true(WIFEXITED(status));
+	return WEXITSTATUS(status);
+}
+
+static void a_server_short_of_descriptors_says_so(void **state)
+{
+	const rlim_t usual = limit_descriptors(FEW_DESCRIPTORS);
+	int taken[FEW_DESCRIPTORS], count = 0;
+	lwrdma *gone;
+
+	while ((taken[count] = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)) >= 0)
+		count++;
+	const int served_with_none = meet_crowd();
+
+	while (count--)
+		close(taken[count]);
+	const int served = meet_crowd();
+
+	limit_descriptors(usual);
+	assert_int_equal(served_with_none, 0);
+	assert_in_range(served, 8, CROWD_MAX - 1);
+	for (int i = 0; i < served; i++) {
+		assert_ok(lwrdma_accept(listener, &gone, LONG_ENOUGH));
+		lwrdma_close(gone);
+	}
+	close_pair();
+	connect_pair();
+}
+
+static void *expose_late(void *unused)
+{
+	usleep(20000);
+	lwrdma_expose(server, "late", lent, 8, 0);
+	return NULL;
+}
+
+static void a_name_that_comes_just_late_is_found(void **state)
+{
+	lwrdma_region late;
+	pthread_t thread;
+
+	close_pair();
+	connect_pair();
+	assert_ok(pthread_create(&thread, NULL, expose_late, NULL));
+	const int error = lwrdma_lookup(client, "late", &late);
+
+	pthread_join(thread, NULL);
+	assert_ok(error);
+	assert_int_equal(late.size, 8);
 }
 
 static void ports_that_are_taken_or_deaf(void **state)
@@ -163,6 +262,8 @@ int run_failure_tests(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_peer_stops_and_then_dies),
+		cmocka_unit_test(a_server_short_of_descriptors_says_so),
+		cmocka_unit_test(a_name_that_comes_just_late_is_found),
 		cmocka_unit_test(ports_that_are_taken_or_deaf),
 		cmocka_unit_test(strangers_hold_nobody_up),
 		cmocka_unit_test(a_mute_server_times_out),

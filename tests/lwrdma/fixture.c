@@ -79,5 +79,7 @@ int main(int argc, char **argv)
 	host = argv[1];
 	if (argc == 3)
 		be_victim(atoi(argv[2]));
+	if (argc == 4)
+		be_crowd(atoi(argv[2]));
 	return run_memory_tests() + run_message_tests() + run_failure_tests() != 0;
 }

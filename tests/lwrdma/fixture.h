@@ -41,4 +41,7 @@ int tear_down(void **state);
 /* What this program does when it is started as a peer that will be killed. */
 _Noreturn void be_victim(int port);
 
+/* And as clients that connect until one is refused. Its status is the number that were served. */
+_Noreturn void be_crowd(int port);
+
 #endif

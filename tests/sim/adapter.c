@@ -203,8 +203,8 @@ int adapter_poll(struct channel *channel)
 	for (; !ol_list_empty(&channel->requests); work++) {
 		struct request *request = request_of(channel->requests.next);
 
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that unlinking moves the
-		 * head. */
+		/* The analyzer misses that unlinking moves the head. */
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		if (!request->answered || request->refused)
 			break;
 		complete(request);
@@ -216,8 +216,7 @@ int adapter_poll(struct channel *channel)
 	 * not. */
 	if (draw(2)) {
 		ol_list_for_each(node, &channel->requests) {
-			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that unlinking
-			 * moves the head. */
+			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 			struct ol_rdma_req *rdma = request_of(node)->rdma;
 
 			if (rdma)

@@ -1,6 +1,7 @@
 /* The links and devices that take the place of the real ones. adapter.c has what only rc needs. */
 #include <stdlib.h>
 
+#include "link/tcp/tcp.h"
 #include "link/udp/udp.h"
 #include "tests/sim/network.h"
 
@@ -265,7 +266,7 @@ static struct ol_link *open_port(struct port *port, struct ol_link_host *host,
 }
 
 /* A node's settings carry its number, as the service level. */
-int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, unsigned rail,
+int ol_udp_open(struct ol_link_host *host, union ol_sockaddr *address, unsigned rail,
 		struct ol_link **link)
 {
 	*link = open_port(&network.ports[host->settings->service_level][OL_RAIL_IP][rail], host,
@@ -273,10 +274,16 @@ int ol_udp_open(struct ol_link_host *host, const union ol_sockaddr *address, uns
 	return 0;
 }
 
-unsigned ol_iface_choose_others(const struct ol_settings *settings, const union ol_sockaddr *first,
-				struct ol_iface others[OL_RAILS_MAX - 1])
+unsigned ol_iface_choose_rails(const struct ol_settings *settings,
+			       struct ol_iface rails[OL_RAILS_MAX])
 {
-	return network.layout.rails[OL_RAIL_IP] - 1;
+	return network.layout.rails[OL_RAIL_IP];
+}
+
+int ol_tcp_open(struct ol_link_host *host, union ol_sockaddr *address, unsigned rail,
+		struct ol_link **link)
+{
+	return -FI_ENOSYS;
 }
 
 int ol_verbs_open(struct ol_link_host *host, struct ol_device *device, struct ol_link **ud,

@@ -62,7 +62,7 @@ static void each_link_gets_what_it_lacks(void **state)
 		/* A stage that is left out has no share in it. */
 		assert_int_equal(description.peer_bytes,
 				 *names ? sizeof(struct ol_pipe) + own_bytes : 0);
-		assert_in_range(description.peer_bytes, 0, 480);
+		assert_in_range(description.peer_bytes, 0, 488);
 	}
 }
 

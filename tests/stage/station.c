@@ -47,7 +47,7 @@ int station_open(struct station *station, const char *ip)
 		address.any.sa_family = AF_INET;
 	else if (inet_pton(AF_INET6, ip, &address.in6.sin6_addr) != 1)
 		return -FI_EINVAL;
-	*station = (struct station){.settings = station->settings};
+	*station = (struct station){.settings = station->settings, .over_tcp = station->over_tcp};
 	station->host =
 		(struct ol_link_host){&station->progress, &station->settings, &station->stats,
 				      .name.incarnation = 1, .cm_msg_arrived = take_contact};
@@ -56,7 +56,8 @@ int station_open(struct station *station, const char *ip)
 		return error;
 	ol_baton_take(&station->progress.baton);
 	station->progress.timers.clock = still_clock;
-	error = ol_udp_open(&station->host, &address, 0, &station->link);
+	error = (station->over_tcp ? ol_tcp_open : ol_udp_open)(&station->host, &address, 0,
+								&station->link);
 	if (error) {
 		ol_baton_give(&station->progress.baton);
 		ol_progress_close(&station->progress);

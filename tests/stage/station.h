@@ -1,12 +1,14 @@
-/* A udp link with a task of its own, driven by hand, and one channel. */
+/* A udp or tcp link with a task of its own, driven by hand, and one channel. */
 #ifndef TESTS_STAGE_STATION_H
 #define TESTS_STAGE_STATION_H
 
+#include "link/tcp/tcp.h"
 #include "link/udp/udp.h"
 
 struct station {
 	struct ol_progress progress;
-	struct ol_settings settings;
+	struct ol_settings settings; /* this and the next are set before it is opened */
+	bool over_tcp;
 	struct ol_stats_endpoint stats;
 	struct ol_link_host host;
 	struct ol_link *link;

@@ -23,7 +23,7 @@ static void shell(const char *command)
 
 static struct ol_udp *udp_of(const struct station *station)
 {
-	return ol_container_of(station->link, struct ol_udp, link);
+	return ol_container_of(station->link, struct ol_udp, ip.link);
 }
 
 /* Does what a task does once the socket is ready. */
@@ -129,7 +129,7 @@ static void the_longest_frames_arrive_whole(void **state)
 {
 	shell("ip link set lo mtu 65536");
 	connect_over(*state);
-	assert_in_range(a.channel->frame_max, OL_FRAME_MIN, OL_UDP_DATAGRAM_MAX);
+	assert_in_range(a.channel->frame_max, OL_FRAME_MIN, OL_IP_RECORD_MAX);
 	send_mixed(a.channel->frame_max);
 }
 
@@ -193,7 +193,7 @@ static void equal_tokens_are_told_apart(void **state)
 
 static void malformed_datagrams_are_dropped(void **state)
 {
-	static const struct ol_udp_record heads[] = {
+	static const struct ol_ip_record heads[] = {
 		{{TOKEN + 1, 0}, 8},	     {{TOKEN, 1}, 8}, {{TOKEN, 0}, 2001},
 		{{TOKEN, 0}, 2000},	     {{0, 1}, 8},     {{0, 0}, 0},
 		{{0, 0}, OL_CM_MSG_MAX + 1},
@@ -206,7 +206,7 @@ static void malformed_datagrams_are_dropped(void **state)
 		memcpy(datagram, &heads[i], sizeof(heads[i]));
 		for (size_t length = 3; length <= sizeof(datagram); length += sizeof(datagram) - 3)
 			assert_int_equal(sendto(udp_of(&a)->handler.fd, datagram, length, 0,
-						&udp_of(&b)->address.any,
+						&udp_of(&b)->ip.address.any,
 						sizeof(struct sockaddr_in)),
 					 length);
 	}

@@ -3,9 +3,9 @@
 # shellcheck source=tests/lib/api.sh
 . "$ONLOAD_SOURCE/tests/lib/api.sh"
 
-for link in shm udp; do
+for link in shm udp tcp; do
 	api_over "$link" ${ONLOAD_SANITIZER:+-q}
-	if [[ ${ONLOAD_SANITIZER:-} ]]; then
+	if [[ ${ONLOAD_SANITIZER:-} || $link == tcp ]]; then
 		continue
 	elif [[ $ONLOAD_LIBFABRIC2 ]]; then
 		LD_LIBRARY_PATH=$ONLOAD_LIBFABRIC2 api_over "$link" -q

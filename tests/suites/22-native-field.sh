@@ -10,10 +10,11 @@ field_over() {
 		fail "the field tests over $1 with progress by $2"
 }
 
-# Most of the time goes in waiting for timeouts, so the two links run side by side.
+# Most of the time goes in waiting for timeouts, so the links run side by side.
 for progress in onload caller; do
 	field_over shm "$progress" &
+	field_over tcp "$progress" &
 	field_over udp "$progress"
 	wait
-	cat "shm-$progress.tap" "udp-$progress.tap"
+	cat {shm,udp,tcp}"-$progress.tap"
 done

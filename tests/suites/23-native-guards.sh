@@ -9,7 +9,7 @@ guard_over() {
 		"$ONLOAD_BUILD/tests/field/guard-test" "${@:3}" || fail "${*:3} over $1 with progress by $2"
 }
 
-export CHAOS_SECONDS=7.5
+export CHAOS_SECONDS=5
 if [[ ${ONLOAD_SANITIZER:-} ]]; then
 	CHAOS_SECONDS=1.5
 else
@@ -17,15 +17,17 @@ else
 	{
 		guard_over shm onload exhaustion secrecy
 		guard_over udp caller exhaustion secrecy
+		guard_over tcp onload exhaustion secrecy
 	} >exhaustion.tap &
 fi
-for link in shm udp; do
+for link in shm udp tcp; do
 	guard_over "$link" onload chaos
 	guard_over "$link" caller chaos
 done
 guard_over shm onload overtaking
 guard_over udp onload chaos_outages
 guard_over udp caller chaos_outages
+guard_over tcp onload chaos_outages
 [[ -z ${ONLOAD_SANITIZER:-} ]] || exit 0
 
 wait

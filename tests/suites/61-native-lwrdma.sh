@@ -7,3 +7,4 @@
 
 test_library 127.0.0.1 shm
 test_library ::1 udp
+test_library 127.0.0.1 tcp

@@ -306,7 +306,7 @@ static void unreachable_names_and_bad_parameters_are_refused(void **state)
 	names[1].flags |= OL_NAME_ETHERNET;
 	names[2].lid = 0;
 	names[3].lid = 0xc001;
-	names[4].mtu = 200;
+	names[4].mtu = 15;
 	names[5].qpn = 1;
 	names[6].gid[7] = 1;
 	for (size_t i = 0; i < ol_count_of(names); i++) {

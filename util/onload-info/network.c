@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "info.h"
+#include "link/links.h"
+#include "link/tcp/tcp.h"
 #include "link/verbs/bufpool.h"
 #include "link/verbs/verbs.h"
 
@@ -127,9 +129,7 @@ void show_interfaces(const struct host *host)
 	struct if_nameindex *names = if_nameindex();
 	struct ol_iface rails[OL_RAILS_MAX] = {host->iface};
 	const unsigned count =
-		host->iface_error ? 0
-				  : 1 + ol_iface_choose_others(&host->settings,
-							       &host->iface.address, rails + 1);
+		host->iface_error ? 0 : ol_iface_choose_rails(&host->settings, rails);
 	struct ifaddrs *entries;
 	char text[NI_MAXHOST];
 
@@ -138,8 +138,9 @@ void show_interfaces(const struct host *host)
 		finding(ol_settings_require(&host->settings, OL_LINK_UDP) ? BROKEN : UNUSED, "none",
 			"%s", host->iface_reason.text);
 	for (unsigned rail = 0; rail < count; rail++)
-		finding(USED, rails[rail].name, "%s, MTU %u, rail %u",
-			address_text(&rails[rail].address.any, text), rails[rail].mtu, rail);
+		finding(USED, rails[rail].name, "%s, MTU %u, rail %u%s",
+			address_text(&rails[rail].address.any, text), rails[rail].mtu, rail,
+			rails[rail].spare ? ", if the others fail" : "");
 	if (!names)
 		return;
 	if (!getifaddrs(&entries)) {
@@ -156,7 +157,7 @@ static const char *obstacle(const struct host *host, enum ol_link_kind link)
 {
 	if (!ol_settings_allow(&host->settings, link))
 		return "FI_ONLOAD_LINKS leaves it out";
-	if (link == OL_LINK_UDP && host->iface_error)
+	if (ol_link_attr_of(link)->by_ip && host->iface_error)
 		return "there is no IP interface for it";
 	if ((link == OL_LINK_RC || link == OL_LINK_UD) && host->device_error)
 		return host->device_reason.text;
@@ -170,6 +171,7 @@ void show_links(const struct host *host)
 		"other nodes, with RDMA",
 		"first contact, and peers past FI_ONLOAD_QUEUE_PAIRS",
 		"peers that no link above reaches",
+		"peers that UDP does not get through to",
 	};
 	bool any = false;
 
@@ -200,8 +202,10 @@ static void describe(const struct host *host, enum ol_link_kind link,
 	size_t udp_frame = host->iface_error ? ol_udp_frame_max(AF_INET, 1500)
 					     : ol_udp_frame_max(host->iface.address.any.sa_family,
 								host->iface.mtu);
-	const unsigned gives[] = {OL_IN_ORDER, OL_IN_ORDER & ~OL_PACED, OL_INTACT, OL_UDP_GIVES};
-	const size_t frames[] = {OL_FRAME_MIN, OL_BUFFER_SIZE, ud_frame, udp_frame};
+	const unsigned gives[] = {OL_IN_ORDER, OL_IN_ORDER & ~OL_PACED, OL_INTACT, OL_IP_GIVES,
+				  OL_IP_GIVES};
+	const size_t frames[] = {OL_FRAME_MIN, OL_BUFFER_SIZE, ud_frame, udp_frame,
+				 OL_TCP_FRAME_MAX};
 
 	ol_pipe_describe(&host->config, gives[link], frames[link], pipe);
 }

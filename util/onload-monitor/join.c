@@ -74,7 +74,7 @@ static int locate(const struct fabric *fabric, const struct place *place, bool b
 static void walk_subnet(const struct walk *walk, const struct stream *stream)
 {
 	const struct fabric *fabric = walk->join->fabric;
-	const bool by_name = stream->link == OL_LINK_UDP;
+	const bool by_name = stream->link == OL_LINK_UDP || stream->link == OL_LINK_TCP;
 	struct route route;
 
 	if (stream->link == OL_LINK_SHM || (by_name && !walk->join->ipoib))

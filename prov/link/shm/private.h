@@ -119,6 +119,7 @@ void ol_shm_release(struct ol_shm_channel *channel);
 /* receive.c */
 int ol_shm_poll(struct ol_poller *poller);
 void ol_shm_arm(struct ol_poller *poller, enum ol_arm level);
+bool ol_shm_park(struct ol_poller *poller);
 void ol_shm_retire(struct ol_shm_channel *channel);
 
 static inline _Atomic uint64_t *ol_shm_word(struct ol_shm_ring *ring, uint32_t position)

@@ -164,6 +164,18 @@ void ol_shm_arm(struct ol_poller *poller, enum ol_arm level)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
+/* Only a sender that marks the inbox is sure to see the doorbell, so no ring may be polled
+ * directly. */
+bool ol_shm_park(struct ol_poller *poller)
+{
+	struct ol_shm_link *link = ol_container_of(poller, struct ol_shm_link, poller);
+
+	review_hot(link);
+	if (!link->hot_count)
+		ol_shm_arm(poller, OL_ARM_ALL);
+	return !link->hot_count;
+}
+
 void ol_shm_retire(struct ol_shm_channel *channel)
 {
 	struct ol_shm_link *link = channel->link;

@@ -236,8 +236,11 @@ void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
 	if (++channel->burst > BURST_FRAMES)
 		ol_prefetch_for_writing(ol_shm_word(ring, next + 3 * OL_CACHE_LINE));
 
-	if (ol_unlikely(!atomic_load_explicit(&ring->polled, memory_order_relaxed)))
+	if (ol_unlikely(!atomic_load_explicit(&ring->polled, memory_order_relaxed))) {
 		ol_shm_mark_inbox(channel->peer_segment, channel->peer_inbox_bit);
+		/* The peer's link may be parked. */
+		atomic_thread_fence(memory_order_seq_cst);
+	}
 	/*
 	 * Pairs with the fence in ol_shm_arm: the sleeper sees the frame, or we see its doorbell.
 	 */

@@ -195,6 +195,7 @@ int ol_shm_open(struct ol_link_host *host, struct ol_link **opened)
 	link->proof = ol_random();
 	link->segment_fd = link->alive_fd = link->reply_fd = -1;
 	ol_poller_init(&link->poller, ol_shm_poll, ol_shm_arm);
+	link->poller.park = ol_shm_park;
 	ol_shm_cells_init(link);
 
 	int result = ol_shm_socket_open(link);

@@ -230,8 +230,9 @@ static void receive(struct ol_fd_handler *handler)
 		 * An empty datagram is the doorbell. Whoever reads it arms it again afterwards, or
 		 * holds a lease.
 		 */
-		if (!length)
-			atomic_store(&link->segment->doorbell, OL_SHM_DOORBELL_OFF);
+		atomic_store(&link->segment->doorbell, OL_SHM_DOORBELL_OFF);
+		if (link->channel_limit)
+			ol_progress_wake_poller(link->base.host->progress, &link->poller);
 	}
 }
 

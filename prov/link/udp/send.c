@@ -10,19 +10,7 @@
 #include "link/udp/internal.h"
 
 #define BATCH_BYTES_MAX (256 * OL_KIB)
-#define RUN_DATAGRAMS_MAX 64   /* the kernel's limit */
-#define COPY_MAX 512	       /* a lent frame up to this long is copied all the same */
-#define BURST_FREE 2	       /* frames in a row to one peer that leave at once */
-#define BURST_GAP (20 * OL_US) /* a frame this long after the last one starts a new burst */
-
-static void put_header(uint8_t *record, struct ol_udp_key key, size_t length)
-{
-	const struct ol_udp_record header = {key, length};
-
-	memcpy(record, &header, sizeof(header));
-	for (size_t i = length; i % 4; i++)
-		record[sizeof(header) + i] = 0;
-}
+#define RUN_DATAGRAMS_MAX 64 /* the kernel's limit */
 
 /* The kernel gives EFAULT for a lent page where a load would run the program's fault handler. */
 static OL_COLD void touch_pages(const struct msghdr *message)
@@ -66,7 +54,7 @@ static int send_message(struct ol_udp *udp, const struct msghdr *message)
 	int error = try_twice(udp, message);
 
 	if (ol_unlikely(error == EMSGSIZE) && !message->msg_controllen &&
-	    udp->address.any.sa_family == AF_INET) {
+	    udp->ip.address.any.sa_family == AF_INET) {
 		ol_udp_allow_fragments(udp, true);
 		error = try_twice(udp, message);
 		ol_udp_allow_fragments(udp, false);
@@ -74,20 +62,16 @@ static int send_message(struct ol_udp *udp, const struct msghdr *message)
 	return error;
 }
 
-int ol_udp_send_cm_msg(struct ol_udp *udp, const union ol_sockaddr *to, const void *message,
-		       size_t length)
+int ol_udp_send_record(struct ol_udp *udp, const union ol_sockaddr *to, uint16_t kind,
+		       uint8_t *record, size_t length)
 {
-	uint8_t record[sizeof(struct ol_udp_record) + OL_CM_MSG_MAX];
-	struct iovec part = {record, ol_udp_record_bytes(length)};
+	struct iovec part = {record, ol_ip_record_bytes(length)};
 	const struct msghdr header = {.msg_name = (void *)to,
-				      .msg_namelen = ol_udp_address_length(to),
+				      .msg_namelen = ol_ip_address_length(to),
 				      .msg_iov = &part,
 				      .msg_iovlen = 1};
 
-	if (length > OL_CM_MSG_MAX)
-		return EMSGSIZE;
-	memcpy(record + sizeof(struct ol_udp_record), message, length);
-	put_header(record, (struct ol_udp_key){0}, length);
+	ol_ip_frame_record(record, (struct ol_ip_key){.serial = kind}, length);
 	return send_message(udp, &header);
 }
 
@@ -118,9 +102,9 @@ static OL_COLD void give_up_cutting(const struct ol_udp_run *run)
 	struct ol_udp_channel *channel = run->channel;
 	unsigned mtu;
 
-	if (!ol_udp_route(&channel->address, NULL, &mtu))
+	if (!ol_ip_route(&channel->ip.address, NULL, &mtu))
 		ol_udp_narrow(channel, mtu);
-	if (run->datagram_bytes <= ol_udp_record_bytes(channel->channel.frame_best))
+	if (run->datagram_bytes <= ol_ip_record_bytes(channel->ip.channel.frame_best))
 		channel->offload = false;
 }
 
@@ -147,8 +131,9 @@ static void ask_for_cutting(struct ol_udp_run *run, struct msghdr *message)
 	memcpy(CMSG_DATA(control), &size, sizeof(size));
 }
 
-void ol_udp_flush(struct ol_udp *udp)
+void ol_udp_flush(struct ol_ip_link *link)
 {
+	struct ol_udp *udp = ol_udp_of(link);
 	struct ol_udp_batch *batch = &udp->batch;
 
 	for (unsigned i = 0; i < batch->run_count; i++)
@@ -167,7 +152,7 @@ void ol_udp_flush(struct ol_udp *udp)
 		}
 		send_run(udp, &batch->runs[done], &batch->messages[done].msg_hdr);
 	}
-	batch->serial++;
+	link->batch++;
 	batch->run_count = 0;
 	batch->part_count = 0;
 	batch->bytes = 0;
@@ -182,7 +167,7 @@ static void make_room(struct ol_udp *udp, size_t bytes, bool lent)
 	if (batch->bytes + bytes > BATCH_BYTES_MAX ||
 	    (!lent && batch->copied + bytes > sizeof(batch->copies)) ||
 	    batch->run_count == OL_UDP_SEND_MESSAGES || batch->part_count + 2 > OL_UDP_SEND_PARTS)
-		ol_udp_flush(udp);
+		ol_udp_flush(&udp->ip);
 }
 
 /* Adds a record to the run's last datagram or as its next one, if it can be either. */
@@ -190,10 +175,10 @@ static bool extend(struct ol_udp_run *run, size_t bytes)
 {
 	const struct ol_udp_channel *channel = run->channel;
 
-	if (run->bytes + bytes > OL_UDP_DATAGRAM_MAX)
+	if (run->bytes + bytes > OL_IP_RECORD_MAX)
 		return false;
 	if (run->datagrams == 1 &&
-	    run->bytes + bytes <= ol_udp_record_bytes(channel->channel.frame_best)) {
+	    run->bytes + bytes <= ol_ip_record_bytes(channel->ip.channel.frame_best)) {
 		run->datagram_bytes += bytes;
 		run->last_bytes += bytes;
 	} else if (run->last_bytes + bytes <= run->datagram_bytes) {
@@ -228,91 +213,58 @@ static void add_part(struct ol_udp_batch *batch, void *start, size_t bytes)
 static void append(struct ol_udp_channel *channel, uint8_t *record, size_t length,
 		   size_t tail_bytes)
 {
-	struct ol_udp_batch *batch = &channel->udp->batch;
-	const size_t bytes = ol_udp_record_bytes(length);
+	struct ol_udp_batch *batch = &ol_udp_of(channel->ip.link)->batch;
+	const size_t bytes = ol_ip_record_bytes(length);
 	const unsigned count = batch->run_count;
 
-	put_header(record, channel->remote, length);
+	ol_ip_frame_record(record, channel->ip.remote, length);
 	batch->bytes += bytes;
 	if (!count || batch->runs[count - 1].channel != channel ||
 	    !extend(&batch->runs[count - 1], bytes)) {
 		batch->runs[count] = (struct ol_udp_run){channel, bytes, bytes, bytes, 1, {0}};
 		batch->messages[count].msg_hdr =
-			(struct msghdr){.msg_name = &channel->address,
-					.msg_namelen = ol_udp_address_length(&channel->address),
+			(struct msghdr){.msg_name = &channel->ip.address,
+					.msg_namelen = ol_ip_address_length(&channel->ip.address),
 					.msg_iov = &batch->parts[batch->part_count]};
 		batch->run_count++;
 	}
 	add_part(batch, record, bytes - tail_bytes);
 }
 
-/*
- * Whether a frame is one of many that go to one peer in quick succession, with no poll between.
- * Those may wait for the next pass, but only if an engine makes sure that there is one.
- */
-static bool in_burst(struct ol_udp_channel *channel)
-{
-	const struct ol_link_host *host = channel->udp->link.host;
-	struct ol_udp_batch *batch = &channel->udp->batch;
-
-	if (batch->last != channel) {
-		batch->last = channel;
-		batch->burst = 0;
-	}
-	return ++batch->burst > BURST_FREE && host->settings->engine &&
-	       host->progress->timers.clock() - batch->last_at < BURST_GAP;
-}
-
-static void send_or_hold(struct ol_udp_channel *channel, unsigned flags)
-{
-	struct ol_udp *udp = channel->udp;
-	struct ol_progress *progress = udp->link.host->progress;
-
-	if (ol_unlikely(!channel->started)) {
-		ol_udp_flush(udp);
-	} else if (flags & OL_FRAME_MORE || udp->receiving || in_burst(channel)) {
-		ol_progress_request(progress, OL_URGENCY_PROMPT);
-	} else {
-		ol_udp_flush(udp);
-		if (udp->batch.burst >= BURST_FREE)
-			udp->batch.last_at = progress->timers.clock();
-	}
-}
-
 void *ol_udp_reserve(struct ol_channel *channel, size_t length)
 {
-	struct ol_udp *udp = ol_udp_channel_of(channel)->udp;
+	struct ol_udp *udp = ol_udp_of(ol_ip_channel_of(channel)->link);
 
-	make_room(udp, ol_udp_record_bytes(length), false);
-	return udp->batch.copies + udp->batch.copied + sizeof(struct ol_udp_record);
+	make_room(udp, ol_ip_record_bytes(length), false);
+	return udp->batch.copies + udp->batch.copied + sizeof(struct ol_ip_record);
 }
 
 void ol_udp_commit(struct ol_channel *channel, size_t length, unsigned flags)
 {
 	struct ol_udp_channel *own = ol_udp_channel_of(channel);
-	struct ol_udp_batch *batch = &own->udp->batch;
+	struct ol_udp_batch *batch = &ol_udp_of(own->ip.link)->batch;
 
 	append(own, batch->copies + batch->copied, length, 0);
-	batch->copied += ol_udp_record_bytes(length);
-	send_or_hold(own, flags);
+	batch->copied += ol_ip_record_bytes(length);
+	ol_ip_send_or_hold(&own->ip, flags);
 }
 
 void ol_udp_lend(struct ol_channel *channel, void *head, size_t length, struct iovec tail,
 		 unsigned flags)
 {
 	struct ol_udp_channel *own = ol_udp_channel_of(channel);
-	struct ol_udp_batch *batch = &own->udp->batch;
+	struct ol_udp_batch *batch = &ol_udp_of(own->ip.link)->batch;
 
-	if (length <= COPY_MAX && !tail.iov_len) {
+	if (length <= OL_IP_COPY_MAX && !tail.iov_len) {
 		memcpy(ol_udp_reserve(channel, length), head, length);
 		ol_udp_commit(channel, length, flags);
 		return;
 	}
 	length += tail.iov_len;
-	make_room(own->udp, ol_udp_record_bytes(length), true);
-	append(own, (uint8_t *)head - sizeof(struct ol_udp_record), length, tail.iov_len);
+	make_room(ol_udp_of(own->ip.link), ol_ip_record_bytes(length), true);
+	append(own, (uint8_t *)head - sizeof(struct ol_ip_record), length, tail.iov_len);
 	if (tail.iov_len)
 		add_part(batch, tail.iov_base, tail.iov_len);
-	own->lent_in = batch->serial;
-	send_or_hold(own, flags);
+	own->ip.lent_in = own->ip.link->batch;
+	ol_ip_send_or_hold(&own->ip, flags);
 }

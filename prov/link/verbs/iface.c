@@ -145,6 +145,7 @@ static int assemble(struct ol_verbs_iface *iface, struct ol_reason *reason)
 	if (error)
 		return ol_explain_verbs(reason, error, "set up receive buffers");
 	error = ol_verbs_tx_open(&iface->tx, iface->host, device, cq_credits, sweep);
+	iface->tx.poller = &iface->poller;
 	if (error)
 		return ol_explain_verbs(reason, error, "set up send buffers");
 	error = ol_ud_open(iface);

@@ -227,6 +227,12 @@ static int poll_spare(struct ol_poller *poller)
 	return work;
 }
 
+static bool park(struct ol_poller *poller)
+{
+	arm(poller, OL_ARM_ALL);
+	return iface_of(poller)->armed[OL_ARM_ALL] && !iface_of(poller)->tx.rdma_count;
+}
+
 void ol_verbs_iface_wake(struct ol_verbs_iface *iface)
 {
 	ol_progress_add_poller(iface->host->progress, &iface->poller);
@@ -254,4 +260,5 @@ void ol_verbs_iface_init_poller(struct ol_verbs_iface *iface)
 		       : iface->device->mlx5 ? poll_directly
 					     : poll_driver,
 		       arm);
+	iface->poller.park = park;
 }

@@ -71,6 +71,7 @@ OL_INLINE struct ol_send_wr *next_request(struct ol_sq *sq)
 static void put_off(struct ol_verbs_tx *tx)
 {
 	tx->owes = true;
+	ol_progress_wake_poller(tx->progress, tx->poller);
 	ol_progress_request(tx->progress, OL_URGENCY_PROMPT);
 }
 

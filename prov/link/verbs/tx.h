@@ -84,9 +84,10 @@ struct ol_verbs_tx {
 	/* The short path needs more room than this; during a chain there is never so much. */
 	unsigned short_above;
 	unsigned half_cq_credits;
-	unsigned rdma_count; /* outstanding */
-	bool owes;	     /* the next pass must call ol_verbs_tx_catch_up */
-	bool awaited;	     /* someone waits for any send to finish */
+	unsigned rdma_count;	  /* outstanding */
+	bool owes;		  /* the next pass must call ol_verbs_tx_catch_up */
+	bool awaited;		  /* someone waits for any send to finish */
+	struct ol_poller *poller; /* that makes that call */
 	struct ibv_send_wr *refused;
 	/* The short path's request, for chain[0].data. ud keeps its destination here. */
 	struct ibv_send_wr short_wr;

@@ -3,6 +3,7 @@
 #include "proto/cm/delivery.h"
 #include "proto/cm/failover.h"
 #include "proto/cm/paths.h"
+#include "proto/cm/ports.h"
 #include "proto/cm/session.h"
 #include "proto/cm/teardown.h"
 #include "proto/core/failure.h"
@@ -128,8 +129,8 @@ static void note_answer(struct ol_conn *conn, struct ol_cm_arrival *arrival)
 }
 
 /*
- * A first connection tries the best link even if the answer came another way. A later one and a
- * lane take only rails that have answered.
+ * A first connection tries the best link even if the answer came another way, but not the IP link
+ * that has stayed silent. A later one and a lane take only rails that have answered.
  */
 static bool may_take(const struct ol_conn *conn, struct ol_path path,
 		     const struct ol_cm_arrival *arrival)
@@ -139,6 +140,9 @@ static bool may_take(const struct ol_conn *conn, struct ol_path path,
 
 	if ((conn->handshake->refused_links & 1U << path.kind) ||
 	    (conn->handshake->failed[path.kind] & ol_pair_of(path)))
+		return false;
+	if (arrival->path.kind == peer->ep->cm.fallback_kind &&
+	    path.kind == peer->ep->cm.kinds[OL_RAIL_IP])
 		return false;
 	if (peer->parent &&
 	    (path.kind != conn->path.kind || !(ol_lane_pairs(peer) & ol_pair_of(path))))
@@ -428,8 +432,8 @@ void ol_cm_act_on(struct ol_proto_ep *ep, struct ol_cm_arrival *arrival)
 	const struct ol_cm_msg *msg = &arrival->msg;
 	struct ol_conn *conn = conn_of(ep, msg);
 
-	if (msg->type == OL_CM_CHALLENGE)
-		ol_paths_note_answer(ep, arrival);
+	if (msg->type == OL_CM_CHALLENGE && !ol_link_attr_of(arrival->path.kind)->local)
+		ol_ports_note_heard(ep, arrival->path, &arrival->sender);
 	if (msg->type == OL_CM_CONFIRM)
 		on_confirm(ep, conn, arrival);
 	else if (conn && msg->type == OL_CM_CHALLENGE)

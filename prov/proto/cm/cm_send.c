@@ -5,6 +5,7 @@
 #include "proto/cm/channel.h"
 #include "proto/cm/cm.h"
 #include "proto/cm/cm_msg.h"
+#include "proto/cm/death.h"
 #include "proto/cm/delivery.h"
 #include "proto/cm/failover.h"
 #include "proto/cm/keepalive.h"
@@ -176,7 +177,7 @@ static void describe_wait(const struct ol_conn *conn, const char *what, uint64_t
 
 	snprintf(cause, size, "%s for %.1f s%s%s%s, trying %s from %s", what,
 		 (double)time / OL_SECOND, *why ? " (" : "", why, *why ? ")" : "",
-		 may_try_fabric(conn) ? "ud and udp" : "udp",
+		 may_try_fabric(conn) ? "ud and IP" : "IP",
 		 ol_name_text(&peer->ep->host.name, own));
 }
 
@@ -229,6 +230,7 @@ static bool should_restart(const struct ol_conn *conn, uint64_t now)
 
 	return conn->state != OL_CONN_HELLO_SENT && !handshake->local && !conn->peer->parent &&
 	       (may_try_fabric(conn) || conn->peer->rails ||
+		(resuming && ol_conn_ep(conn)->cm.fallback_kind != OL_LINK_KINDS) ||
 		ol_conn_ep(conn)->host.rails.further[OL_RAIL_IP]) &&
 	       now > handshake->heard_at + (stretched(time, time / CONNECTS_MAX)
 					    << ol_min(handshake->restarts, RESTART_DOUBLINGS));
@@ -263,8 +265,15 @@ static void repeat(struct ol_timer *timer)
 		memset(handshake->failed, 0, sizeof(handshake->failed));
 	/* Send before giving up, since a route may have appeared while this process was away. */
 	send_and_wait(conn);
-	if (conn->state != OL_CONN_FAILING)
-		bear_wait(conn, now - ol_min(*since, now), now);
+	if (conn->state == OL_CONN_FAILING)
+		return;
+	/* A peer that is stopped is waited for, and so that time does not count. */
+	const uint64_t patience = ol_min(ep->domain->settings.peer_timeout, OL_NOTICE_TIME) / 2;
+
+	if (now > ol_max(*since, handshake->heard_at) + patience && !conn->peer->parent &&
+	    !handshake->local && ol_host_answers(conn->peer))
+		*since = now - patience;
+	bear_wait(conn, now - ol_min(*since, now), now);
 }
 
 void ol_handshake_repeat_from(struct ol_conn *conn, unsigned tries)
@@ -405,7 +414,7 @@ static void begin_session(struct ol_conn *conn, bool had_to_switch)
 	const struct ol_proto_domain *domain = peer->ep->domain;
 
 	if (conn->link->attr.by_ip && domain->has_adapter && !domain->settings.links_given)
-		ol_alert("using UDP, which is slow, although this host has an RDMA adapter; "
+		ol_alert("using IP, which is slow, although this host has an RDMA adapter; "
 			 "onload-info tells why, and FI_ONLOAD_LINKS silences this");
 	peer->session.established = true;
 	if (peer->session.replays)

@@ -1,5 +1,7 @@
 #include "proto/cm/failover.h"
 
+#include <limits.h>
+
 #include "proto/cm/cm.h"
 #include "proto/cm/notice.h"
 #include "proto/cm/paths.h"
@@ -18,32 +20,49 @@
 #define ANSWERS_FORFEITED 4 /* by a probe that gets none */
 #define FLAPS_MAX 5
 #define LASTING (10 * OL_SECOND)
+#define HOPE (600 * OL_SECOND)
 #define STRIKES_MAX 2
 
 static bool same_rails(struct ol_path one, struct ol_path other)
 {
-	return ol_path_family(one) == ol_path_family(other) && ol_pair_of(one) == ol_pair_of(other);
+	return ol_path_cm_kind(one) == ol_path_cm_kind(other) &&
+	       ol_pair_of(one) == ol_pair_of(other);
 }
 
-static enum ol_rail_family home_family(const struct ol_peer *peer)
+/* Of a link that carries handshakes; lower is better. That of the session's own link is best. */
+static unsigned rank_of(const struct ol_peer *peer, enum ol_link_kind kind)
 {
-	return ol_path_family((struct ol_path){.kind = peer->session.home});
+	if (kind == ol_link_attr_of(peer->session.home)->cm_kind)
+		return 0;
+	return kind == peer->ep->cm.fallback_kind ? 2 : 1;
 }
 
-/* Lower is better: the family of the session's link, and then the rails in the two names. */
+/* Lower is better: by the link, and then the first rails. */
 static unsigned distance(const struct ol_peer *peer, struct ol_path path)
 {
-	return 2 * (ol_path_family(path) != home_family(peer)) +
-	       (ol_pair_of(path) != OL_FIRST_PAIR);
+	return 2 * rank_of(peer, ol_path_cm_kind(path)) + (ol_pair_of(path) != OL_FIRST_PAIR);
 }
 
-static void ask(struct ol_conn *conn, enum ol_rail_family family, ol_pairs pairs, ol_pairs sure)
+static void ask(struct ol_conn *conn, enum ol_link_kind kind, ol_pairs pairs, ol_pairs sure)
 {
 	struct ol_cm_msg hello = ol_cm_msg_for(conn->peer, OL_CM_HELLO, conn->token);
 
-	if (ol_paths_ask(conn->peer, family, pairs & ol_paths_to(conn->peer, family), sure,
-			 &hello) == -FI_ECONNREFUSED)
-		ol_conn_fail(conn, FI_ECONNREFUSED, "its host says that its UDP port is closed");
+	if (conn->state == OL_CONN_READY)
+		ol_paths_ask(conn->peer, kind, pairs & ol_paths_to(conn->peer, kind), sure, &hello);
+}
+
+/* Asks over all rails of each link but the connection's own that ranks below `limit`. */
+static void ask_other_links(struct ol_conn *conn, unsigned limit, ol_pairs sure)
+{
+	const struct ol_proto_ep *ep = ol_conn_ep(conn);
+	const enum ol_link_kind kinds[] = {ep->cm.kinds[OL_RAIL_FABRIC], ep->cm.kinds[OL_RAIL_IP],
+					   ep->cm.fallback_kind};
+
+	for (size_t i = 0; i < ol_count_of(kinds); i++)
+		if (kinds[i] != ol_path_cm_kind(conn->path) &&
+		    rank_of(conn->peer, kinds[i]) < limit)
+			ask(conn, kinds[i], UINT16_MAX,
+			    kinds[i] == ep->cm.fallback_kind ? 0 : sure);
 }
 
 static void move(struct ol_conn *conn, const char *cause, bool planned)
@@ -75,9 +94,9 @@ void ol_failover_look_around(struct ol_conn *conn)
 	/* A pair that shares one end with a silent one is asked later: its look-up may block. */
 	if (ticks == 1 && family == OL_RAIL_FABRIC)
 		pairs = ~(ol_pairs_from(conn->path.local) ^ ol_pairs_to(conn->path.remote));
-	ask(conn, family, pairs, ol_pair_of(conn->path));
-	if (conn->state == OL_CONN_READY)
-		ask(conn, !family, UINT16_MAX, OL_FIRST_PAIR);
+	ask(conn, ol_path_cm_kind(conn->path), pairs, ol_pair_of(conn->path));
+	/* The fallback link waits longer, since the peer may only be slow. */
+	ask_other_links(conn, ticks < LOOK_EVERY ? 2 : UINT_MAX, OL_FIRST_PAIR);
 }
 
 /* Whether the challenge's rails could carry a link that both ends allow. */
@@ -128,12 +147,10 @@ void ol_failover_note_answer(struct ol_conn *conn, const struct ol_cm_arrival *c
 /* The present path is asked too, since its answer brings the addresses of the others. */
 static void probe_better_paths(struct ol_conn *conn)
 {
-	const enum ol_rail_family family = ol_path_family(conn->path);
+	const enum ol_link_kind kind = ol_path_cm_kind(conn->path);
 
-	if (family != home_family(conn->peer))
-		ask(conn, home_family(conn->peer), UINT16_MAX, 0);
-	if (conn->state == OL_CONN_READY)
-		ask(conn, family, OL_FIRST_PAIR | ol_pair_of(conn->path), 0);
+	ask_other_links(conn, rank_of(conn->peer, kind), 0);
+	ask(conn, kind, OL_FIRST_PAIR | ol_pair_of(conn->path), 0);
 }
 
 static void try_to_return(struct ol_recovery *recovery, uint64_t now)
@@ -142,6 +159,12 @@ static void try_to_return(struct ol_recovery *recovery, uint64_t now)
 
 	if (conn->state != OL_CONN_READY || conn->keepalive.stuck_ticks || now < recovery->probe_at)
 		return;
+	/* An IP path that has never worked most likely never will. */
+	if (!recovery->broken_at && ol_link_attr_of(conn->peer->session.home)->by_ip &&
+	    now > recovery->ready_at + HOPE) {
+		ol_list_remove(&recovery->node);
+		return;
+	}
 	if (recovery->has_found)
 		recovery->answers++;
 	else
@@ -173,7 +196,7 @@ static void probe_all(struct ol_timer *timer)
 
 	if (ep->closing)
 		return;
-	ol_list_for_each(node, &ep->failover.displaced)
+	ol_list_for_each_safe(node, &ep->failover.displaced)
 		try_to_return(ol_container_of(node, struct ol_recovery, node), now);
 	arm_probe(ep);
 }
@@ -221,7 +244,7 @@ void ol_failover_begin(struct ol_peer *peer, bool had_to_switch)
 
 	/* A session that is on ud only to save queue pairs belongs there. */
 	peer->session.home =
-		had_to_switch || ol_path_family(best) != ol_path_family(peer->conn.path)
+		had_to_switch || ol_path_cm_kind(best) != ol_path_cm_kind(peer->conn.path)
 			? best.kind
 			: peer->conn.path.kind;
 	watch_if_displaced(peer);

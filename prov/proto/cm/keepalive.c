@@ -2,14 +2,19 @@
 
 #include <stdio.h>
 
+#include "proto/cm/death.h"
 #include "proto/cm/failover.h"
 #include "proto/cm/notice.h"
 #include "proto/cm/paths.h"
+#include "proto/cm/ports.h"
 #include "proto/core/sendq.h"
 
-#define ASK_EVERY 16 /* ticks, at the rarest */
+#define ALWAYS_FITS 1100 /* bytes of a packet */
+#define ASK_EVERY 16	 /* ticks, at the rarest */
 /* A lane is cheap to lose, and its owner's transfers wait for it. */
 #define OWN_LANE_TIMEOUT (450 * OL_MS)
+#define BUSY_TIME                                                                                  \
+	(5 * OL_SECOND) /* for which a silent peer whose neighbours answer is taken to be busy */
 #define PEERS_LANE_TIMEOUT (5 * OL_SECOND)
 
 void ol_keepalive_discount_absence(const struct ol_proto_ep *ep, const struct ol_timer *timer,
@@ -119,6 +124,16 @@ static uint64_t timeout_of(const struct ol_peer *peer)
 	return peer->ep->domain->settings.peer_timeout;
 }
 
+/* Whether the peer's process is there and does nothing, as under a debugger. */
+static bool is_stopped(const struct ol_conn *conn)
+{
+	struct ol_pipe_backlog backlog;
+
+	return ol_peer_resumes(conn->peer) &&
+	       !(read_backlog(conn, &backlog) && backlog.peer_answers) &&
+	       ol_host_answers(conn->peer);
+}
+
 /* False if the silence has ended the connection. */
 static bool bear_silence(struct ol_conn *conn, uint64_t silence)
 {
@@ -126,6 +141,10 @@ static bool bear_silence(struct ol_conn *conn, uint64_t silence)
 	const uint64_t time = ol_min(timeout, OL_NOTICE_TIME);
 	char cause[128];
 
+	if (silence > time / 2 && is_stopped(conn)) {
+		conn->keepalive.heard_at += silence - time / 2;
+		return true;
+	}
 	if (silence <= time)
 		return true;
 	const char *remedy =
@@ -156,8 +175,6 @@ static void check(struct ol_conn *conn, uint64_t now)
 		conn->keepalive.pinged = true;
 		ol_send_control(conn->peer, OL_PING, 0, 0);
 	}
-	if (conn->link->attr.by_ip && !conn->peer->parent && is_time_to_ask(conn))
-		ask_who_is_there(conn);
 }
 
 /* A connection with no other path to try has only `ask_who_is_there`. */
@@ -167,26 +184,67 @@ static bool has_other_paths(const struct ol_conn *conn)
 
 	return !conn->peer->parent &&
 	       ((ep->host.name.flags & conn->peer->name.flags & OL_NAME_VERBS) ||
-		ep->host.rails.further[OL_RAIL_IP] || conn->peer->rails);
+		ep->host.rails.further[OL_RAIL_IP] || conn->peer->rails ||
+		ep->cm.fallback_kind != OL_LINK_KINDS);
+}
+
+/* Whether other peers have been heard over the same path since this one fell silent. Questions
+ * would then only add to its load. */
+static bool seems_busy(const struct ol_conn *conn, uint64_t now)
+{
+	return conn->link->attr.by_ip && now < conn->keepalive.heard_at + BUSY_TIME &&
+	       ol_path_heard_at(conn->peer, conn->path) >
+		       conn->keepalive.heard_at + ol_keepalive_interval(ol_conn_ep(conn));
+}
+
+static void note_heard(struct ol_conn *conn, uint64_t now)
+{
+	const struct ol_name name = ol_path_name(conn->peer, conn->path);
+
+	ol_keepalive_note_heard(conn, now);
+	if (conn->link->attr.by_ip)
+		ol_ports_note_heard(ol_conn_ep(conn), conn->path, &name);
+}
+
+/* Short packets get through and a long one does not. A new connection cuts the saved frames to fit.
+ */
+static void probe_mtu(struct ol_conn *conn)
+{
+	struct ol_pipe_backlog backlog;
+
+	if (!conn->link->ops->probe_mtu || !ol_peer_resumes(conn->peer) ||
+	    !read_backlog(conn, &backlog) || !backlog.peer_answers ||
+	    backlog.oldest_bytes < ALWAYS_FITS)
+		return;
+	if (conn->link->ops->probe_mtu(conn->bottom, !conn->keepalive.probes_mtu))
+		ol_conn_break(conn, FI_EMSGSIZE, "the path drops long packets");
+	conn->keepalive.probes_mtu = true;
 }
 
 static void tend(struct ol_conn *conn, const struct ol_timer *timer, uint64_t now)
 {
 	const bool stuck = is_stuck(conn);
 
+	conn->keepalive.probes_mtu &= stuck;
 	/* The count wraps to a late tick, so that the first ones come only once. */
 	if (!stuck)
 		conn->keepalive.stuck_ticks = 0;
 	else if (!++conn->keepalive.stuck_ticks)
 		conn->keepalive.stuck_ticks = 1U << 15;
 	if (!stuck && conn->heard) {
-		ol_keepalive_note_heard(conn, now);
+		note_heard(conn, now);
 		return;
 	}
 	ol_keepalive_discount_absence(ol_conn_ep(conn), timer, now, &conn->keepalive.heard_at);
 	check(conn, now);
-	if (stuck && conn->state == OL_CONN_READY && has_other_paths(conn))
+	if (stuck)
+		probe_mtu(conn);
+	if (conn->state != OL_CONN_READY || seems_busy(conn, now))
+		return;
+	if (stuck && has_other_paths(conn))
 		ol_failover_look_around(conn);
+	else if (conn->link->attr.by_ip && !conn->peer->parent && is_time_to_ask(conn))
+		ask_who_is_there(conn);
 }
 
 static void keepalive_tick(struct ol_timer *timer)

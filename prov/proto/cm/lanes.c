@@ -17,7 +17,8 @@ bool ol_lanes_possible(const struct ol_peer *peer)
 		return false;
 	const enum ol_rail_family family = ol_path_family(peer->conn.path);
 
-	return host->rails.further[family] && peer->rails->further[family];
+	return ol_rails_can_stripe(&host->rails, family) &&
+	       ol_rails_can_stripe(peer->rails, family);
 }
 
 static void open_if_due(struct ol_peer *lane, uint64_t now)
@@ -53,7 +54,7 @@ unsigned ol_lanes_open(struct ol_peer *peer)
 		else if (lane->conn.state == OL_CONN_READY)
 			ready++;
 		else if (lane->conn.state == OL_CONN_IDLE && peer->conn.state == OL_CONN_READY &&
-			 !(rails->down & ol_rail_bit(family, rail)))
+			 !((rails->down | rails->spare) & ol_rail_bit(family, rail)))
 			open_if_due(lane, ol_now());
 	}
 	return ready;

@@ -14,21 +14,20 @@ struct ol_name ol_path_name(const struct ol_peer *peer, struct ol_path path);
 int ol_path_send(const struct ol_peer *peer, struct ol_path path, struct ol_cm_msg *msg,
 		 const struct ol_conn_fds *fds);
 
-/* The pairs of this family that might lead to the peer. */
-ol_pairs ol_paths_to(const struct ol_peer *peer, enum ol_rail_family family);
+/* The pairs that might lead to the peer over a link that carries handshakes, or over OL_LINK_KINDS:
+ * none. */
+ol_pairs ol_paths_to(const struct ol_peer *peer, enum ol_link_kind kind);
 
 /*
  * Sends a HELLO over each of `pairs`. Those outside `sure` are left out while another peer's HELLO
- * is testing the same remote port. -FI_ECONNREFUSED: the peer's host says that its port is closed.
- * Any other error: none could be sent.
+ * is testing the same remote port. Any error: none could be sent. With -FI_ECONNREFUSED the peer
+ * is dead, and its connection has failed.
  */
-int ol_paths_ask(const struct ol_peer *peer, enum ol_rail_family family, ol_pairs pairs,
-		 ol_pairs sure, struct ol_cm_msg *hello);
+int ol_paths_ask(struct ol_peer *peer, enum ol_link_kind kind, ol_pairs pairs, ol_pairs sure,
+		 struct ol_cm_msg *hello);
 
-/* A CHALLENGE has shown that its path works. */
-void ol_paths_note_answer(struct ol_proto_ep *ep, const struct ol_cm_arrival *challenge);
-
-void ol_paths_forget_all(struct ol_proto_ep *ep);
+/* When this or another peer was last heard over an IP path; 0 if none ever was. */
+uint64_t ol_path_heard_at(const struct ol_peer *peer, struct ol_path path);
 
 /*
  * The path on which a new channel of this kind to a message's sender could be made now: over the

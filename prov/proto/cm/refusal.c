@@ -2,8 +2,10 @@
 #include <stdio.h>
 
 #include "proto/cm/cm.h"
+#include "proto/cm/death.h"
 #include "proto/cm/delivery.h"
 #include "proto/cm/paths.h"
+#include "proto/cm/ports.h"
 #include "proto/cm/session.h"
 #include "proto/core/failure.h"
 
@@ -34,6 +36,25 @@ static void fail_for_version(struct ol_conn *conn, unsigned version)
 	ol_conn_fail_with(conn, FI_ECONNREFUSED, cause, "install one release of onload everywhere");
 }
 
+/* Whether a refusal by another endpoint shows that the peer has gone from its address. */
+static bool has_displaced(struct ol_conn *conn, const struct ol_cm_arrival *arrival)
+{
+	const struct ol_proto_ep *ep = ol_conn_ep(conn);
+	struct ol_path path = arrival->path;
+
+	if (ol_link_attr_of(path.kind)->local)
+		return true;
+	/* Another port may have been given the peer's old LID, so only IP is believed, if there is
+	 * any. */
+	if (ol_path_family(path) == OL_RAIL_FABRIC)
+		return !ol_paths_to(conn->peer, ep->cm.kinds[OL_RAIL_IP]);
+	/* A refusal names only its sender's first address, and need not have come from that. */
+	if (conn->link && conn->link->attr.by_ip && conn->path.local == path.local)
+		path.remote = conn->path.remote;
+	ol_ports_note_heard(ol_conn_ep(conn), arrival->path, &arrival->sender);
+	return ol_death_by_refusal(conn->peer, path);
+}
+
 /* Refusals carry no proof; the nonce shows that the sender saw our message. */
 void ol_cm_on_refusal(struct ol_proto_ep *ep, const struct ol_cm_arrival *arrival)
 {
@@ -41,11 +62,7 @@ void ol_cm_on_refusal(struct ol_proto_ep *ep, const struct ol_cm_arrival *arriva
 	struct ol_conn *conn = who_asked(ep, msg->nonce);
 	struct ol_reason reason = {"its endpoint is of another type"};
 
-	/* Another port may have been given the peer's old LID, so only IP is believed, if there is
-	 * any. */
-	if (conn && msg->refusal == OL_REFUSE_STRANGER &&
-	    arrival->path.kind == ep->cm.kinds[OL_RAIL_FABRIC] &&
-	    ol_paths_to(conn->peer, OL_RAIL_IP))
+	if (conn && msg->refusal == OL_REFUSE_STRANGER && !has_displaced(conn, arrival))
 		return;
 	if (conn && conn->state == OL_CONN_READY && msg->refusal == OL_REFUSE_STRANGER) {
 		conn->peer->gone = true;

@@ -3,7 +3,7 @@
 
 #include "proto/cm/cm.h"
 #include "proto/cm/delivery.h"
-#include "proto/cm/paths.h"
+#include "proto/cm/ports.h"
 #include "proto/cm/session.h"
 
 /*
@@ -70,7 +70,8 @@ static bool screen(struct ol_proto_ep *ep, const struct ol_cm_arrival *arrival)
 
 	/* Before fi_enable there is no answer, and the peer tries again. */
 	if (msg->magic != OL_WIRE_MAGIC || !ep->pipeline ||
-	    (msg->from.flags & (OL_NAME_SOCKET | OL_NAME_SECRET)) || !msg->from.incarnation)
+	    (msg->from.flags & (OL_NAME_SOCKET | OL_NAME_SECRET)) ||
+	    (msg->from.ip_flags & ~OL_NAME_TCP) || !msg->from.incarnation)
 		return false;
 	const struct ol_peer *peer = ol_peer_find(ep, ol_peer_id(ep, &msg->from));
 
@@ -148,23 +149,37 @@ void ol_cm_init(struct ol_proto_ep *ep)
 	ep->host.cm_msg_arrived = cm_msg_arrived;
 	ol_list_init(&ep->cm.queue);
 	ol_list_init(&ep->cm.queued_connects);
-	ol_table_init(&ep->cm.silent_ports);
+	ol_table_init(&ep->cm.ports);
 	ol_work_item_init(&ep->cm.work, process_next);
 }
 
+static void choose_link(struct ol_proto_ep *ep, enum ol_link_kind kind)
+{
+	struct ol_link *link = ep->links.of[kind][0];
+
+	if (!link || link->cm_link != link)
+		return;
+	if (link->attr.local)
+		ep->cm.local_link = link;
+	else if (ep->cm.kinds[ol_link_family(link)] == OL_LINK_KINDS)
+		ep->cm.kinds[ol_link_family(link)] = kind;
+	else if (link->attr.by_ip && kind != ep->cm.kinds[OL_RAIL_IP] &&
+		 ol_settings_allow(&ep->domain->settings, kind))
+		ep->cm.fallback_kind = kind;
+}
+
+/* The links that are allowed come first, in their order. Any other serves only where there is none.
+ */
 void ol_cm_choose_links(struct ol_proto_ep *ep)
 {
-	ep->cm.kinds[OL_RAIL_FABRIC] = ep->cm.kinds[OL_RAIL_IP] = OL_LINK_KINDS;
-	for (enum ol_link_kind kind = 0; kind < OL_LINK_KINDS; kind++) {
-		struct ol_link *link = ep->links.of[kind][0];
+	const struct ol_settings *settings = &ep->domain->settings;
 
-		if (!link || link->cm_link != link)
-			continue;
-		if (link->attr.local)
-			ep->cm.local_link = link;
-		else
-			ep->cm.kinds[ol_link_family(link)] = kind;
-	}
+	ep->cm.kinds[OL_RAIL_FABRIC] = ep->cm.kinds[OL_RAIL_IP] = ep->cm.fallback_kind =
+		OL_LINK_KINDS;
+	for (unsigned i = 0; i < settings->link_count; i++)
+		choose_link(ep, settings->links[i]);
+	for (enum ol_link_kind kind = 0; kind < OL_LINK_KINDS; kind++)
+		choose_link(ep, kind);
 }
 
 void ol_cm_stop(struct ol_proto_ep *ep)
@@ -172,5 +187,5 @@ void ol_cm_stop(struct ol_proto_ep *ep)
 	ol_work_item_cancel(&ep->cm.work);
 	ol_list_for_each_safe(node, &ep->cm.queue)
 		drop(ep, ol_container_of(node, struct ol_cm_arrival, node));
-	ol_paths_forget_all(ep);
+	ol_ports_forget_all(ep);
 }

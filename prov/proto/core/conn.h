@@ -51,7 +51,8 @@ struct ol_conn {
 
 	struct {
 		uint64_t heard_at;
-		bool pinged; /* since `heard_at` */
+		bool pinged;	 /* since `heard_at` */
+		bool probes_mtu; /* since it got stuck */
 		uint8_t silent_ticks;
 		uint16_t stuck_ticks;
 		uint16_t oldest_packet; /* that was unacknowledged at the last tick */

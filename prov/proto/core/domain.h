@@ -22,6 +22,7 @@ struct ol_proto_domain {
 	size_t op_count;
 	uint64_t op_serial;
 	struct ol_list eps;
+	unsigned ep_count;
 	bool one_caller;
 
 	struct ol_region *regions;

@@ -82,8 +82,10 @@ struct ol_proto_ep {
 		struct ol_link *local_link; /* may be NULL */
 		/* The links that carry handshakes over a network; OL_LINK_KINDS for none. */
 		enum ol_link_kind kinds[OL_RAIL_FAMILIES];
-		struct ol_table silent_ports; /* see cm/paths.c */
-		struct ol_list queue;	      /* of received messages, for `work` */
+		enum ol_link_kind
+			fallback_kind; /* a second one over IP, asked if the first is silent */
+		struct ol_table ports; /* see cm/ports.h */
+		struct ol_list queue;  /* of received messages, for `work` */
 		unsigned queue_length;
 		struct ol_work_item work;
 		struct ol_list queued_connects; /* of struct ol_conn */

@@ -10,7 +10,8 @@ const char *ol_remedy_for(int error)
 	case FI_ENETDOWN:
 		return "check the adapter and its cable, and see the kernel's log";
 	case FI_ETIMEDOUT:
-		return "check the network, any firewall (UDP must pass), FI_ONLOAD_IFACE and "
+		return "check the network, any firewall (UDP or TCP must pass), FI_ONLOAD_IFACE "
+		       "and "
 		       "FI_ONLOAD_DEVICE, or raise FI_ONLOAD_PEER_TIMEOUT";
 	case FI_EHOSTUNREACH:
 		return "run onload-info on both hosts, and compare FI_ONLOAD_LINKS, "

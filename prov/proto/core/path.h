@@ -51,6 +51,12 @@ static inline struct ol_link *ol_path_link(const struct ol_proto_ep *ep, struct 
 	return ep->links.of[path.kind][path.local];
 }
 
+/* The link that carries the path's handshakes. */
+static inline enum ol_link_kind ol_path_cm_kind(struct ol_path path)
+{
+	return ol_link_attr_of(path.kind)->cm_kind;
+}
+
 /* Not for a local link. */
 static inline enum ol_rail_family ol_path_family(struct ol_path path)
 {

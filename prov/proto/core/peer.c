@@ -38,6 +38,14 @@ static struct ol_peer *make(struct ol_proto_ep *ep, uint64_t id, const struct ol
 	return peer;
 }
 
+static void learn_rails(struct ol_peer *peer, const struct ol_rails *rails)
+{
+	if (!peer->rails && (rails->down || !ol_rails_are_single(rails)))
+		peer->rails = malloc(sizeof(*peer->rails));
+	if (peer->rails)
+		*peer->rails = *rails;
+}
+
 struct ol_peer *ol_peer_get(struct ol_proto_ep *ep, const struct ol_name *name, bool incoming)
 {
 	const uint64_t id = ol_peer_id(ep, name);
@@ -45,9 +53,13 @@ struct ol_peer *ol_peer_get(struct ol_proto_ep *ep, const struct ol_name *name, 
 
 	if (peer)
 		return peer;
-	peer = make(ep, id, name);
+	struct ol_rails rails;
+	const struct ol_name plain = ol_name_without_rails(name, &rails);
+
+	peer = make(ep, id, &plain);
 	if (!peer)
 		return NULL;
+	learn_rails(peer, &rails);
 	ol_table_add(&ep->peers, &peer->entry);
 	/*
 	 * A burst of outgoing connections counts as one new peer, or the probes would slow every
@@ -99,10 +111,8 @@ void ol_peer_learn(struct ol_peer *peer, const struct ol_cm_msg *msg)
 	struct ol_peer *root = peer->parent ? peer->parent : peer;
 
 	root->name = peer->name = msg->from;
-	if (!root->rails && (msg->rails.down || !ol_rails_are_single(&msg->rails)))
-		root->rails = malloc(sizeof(*root->rails));
-	if (root->rails)
-		*root->rails = msg->rails;
+	root->refusals.kinds = 0;
+	learn_rails(root, &msg->rails);
 }
 
 struct ol_peer *ol_peer_lane(struct ol_peer *peer, unsigned index)
@@ -129,6 +139,8 @@ ol_pairs ol_lane_pairs(const struct ol_peer *lane)
 	for (unsigned rail = 0; rail < OL_RAILS_MAX; rail++) {
 		const struct ol_peer *other = lane->parent->lanes->all[rail];
 
+		if (ol_peer_rails(lane)->spare & ol_rail_bit(ol_path_family(lane->conn.path), rail))
+			pairs &= ~ol_pairs_to(rail);
 		if (other && other != lane && other->conn.bottom)
 			pairs &= ~ol_pairs_to(other->conn.path.remote);
 	}

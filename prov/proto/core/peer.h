@@ -63,6 +63,14 @@ struct ol_delivery {
 	bool acknowledged; /* until the teardown, `sent` is the peer's count for this connection */
 };
 
+/* Since its last CM message, IP ports that should be the peer's have been closed; see cm/death.h.
+ */
+struct ol_refusals {
+	uint32_t first_ms;
+	uint32_t last_ms;
+	uint8_t kinds; /* a bit for each link */
+};
+
 /* How one of this side's lanes is doing; rndv/stripe.c and cm/lanes.c keep it. */
 struct ol_lane_load {
 	uint64_t bytes; /* of the pieces in flight */
@@ -103,6 +111,7 @@ struct ol_peer {
 	struct ol_lanes *lanes;
 	struct ol_peer *parent; /* of a lane */
 	struct ol_delivery delivery;
+	struct ol_refusals refusals;
 	uint64_t failed_after; /* the serial number of the last operation before a failure */
 	fi_addr_t address;     /* FI_ADDR_NOTAVAIL until an address has been resolved to it */
 	struct ol_name name;

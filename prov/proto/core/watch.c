@@ -16,7 +16,7 @@ void ol_keepalive_arm(struct ol_proto_ep *ep, uint64_t now)
 void ol_keepalive_note_heard(struct ol_conn *conn, uint64_t now)
 {
 	conn->keepalive.heard_at = now;
-	conn->keepalive.pinged = false;
+	conn->keepalive.pinged = conn->keepalive.probes_mtu = false;
 	conn->keepalive.silent_ticks = 0;
 	conn->keepalive.stuck_ticks = 0;
 }

@@ -27,7 +27,7 @@ struct test {
 };
 
 struct configuration configuration;
-const char *const link_names[FI_ONLOAD_LINK_COUNT] = {"shm", "rc", "ud", "udp"};
+const char *const link_names[FI_ONLOAD_LINK_COUNT] = {"shm", "rc", "ud", "udp", "tcp"};
 
 static struct test known[TESTS_MAX];
 static size_t known_count;
@@ -234,6 +234,7 @@ static bool read_configuration(void)
 			continue;
 		configuration.link = link;
 		configuration.link_name = link_names[link];
+		configuration.ip = link == FI_ONLOAD_LINK_UDP || link == FI_ONLOAD_LINK_TCP;
 		configuration.verbs = link == FI_ONLOAD_LINK_RC || link == FI_ONLOAD_LINK_UD;
 	}
 	return configuration.link_name;

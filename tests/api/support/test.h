@@ -21,16 +21,19 @@ enum {
 	ENGINE = 1 << 2,  /* only with FI_ONLOAD_PROGRESS=onload */
 	CALLER = 1 << 3,  /* only with FI_ONLOAD_PROGRESS=caller */
 	KEYS = 1 << 4,	  /* on a verbs link, runs again with keys chosen by the caller */
-	NOT_SHM = 1 << 5, /* these four leave out a link */
+	NOT_SHM = 1 << 5, /* these five leave out a link */
 	NOT_RC = 1 << 6,
 	NOT_UD = 1 << 7,
 	NOT_UDP = 1 << 8,
-	HEAVY = 1 << 9,	   /* too slow for a sanitizer, or to run under each libfabric */
-	NO_LINK = 1 << 10, /* under both progress settings, yet this process may use no link */
-	CONNECTX =
-		1 << 11, /* only on the software ConnectX, and as root, who may lock any amount */
+	NOT_TCP = 1 << 9,
+	HEAVY = 1 << 10,   /* too slow for a sanitizer, or to run under each libfabric */
+	NO_LINK = 1 << 11, /* under both progress settings, yet this process may use no link */
+	/* Only on the software ConnectX, and as root, who may lock any amount. */
+	CONNECTX = 1 << 12,
+	NOT_IP = NOT_UDP | NOT_TCP,
 	NOT_VERBS = NOT_RC | NOT_UD,
-	RC_ONLY = NOT_SHM | NOT_UD | NOT_UDP,
+	RC_ONLY = NOT_SHM | NOT_UD | NOT_IP,
+	UDP_ONLY = NOT_SHM | NOT_VERBS | NOT_TCP,
 	PACKETS = NOT_SHM | NOT_RC,
 };
 
@@ -39,6 +42,7 @@ extern struct configuration {
 	const char *link_name;
 	enum fi_onload_link link;
 	bool verbs;
+	bool ip;
 	bool engine;
 	bool caller_keys;
 } configuration;

@@ -1,4 +1,5 @@
-/* Chooses the IP address by which peers will know an endpoint. */
+#include "link/ip/iface.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <ifaddrs.h>
@@ -9,7 +10,7 @@
 
 #include "base/parse.h"
 #include "base/system.h"
-#include "link/udp/internal.h"
+#include "link/ip/socket.h"
 
 /* IFF_LOWER_UP, from a kernel header that clashes with libc's. IFF_RUNNING lags behind it. */
 #define CARRIER_FLAG (1 << 16)
@@ -61,16 +62,16 @@ static bool fulfils(const char *name, const union ol_sockaddr *address, const st
 	if (address->any.sa_family != wish->family)
 		return false;
 	for (unsigned bit = 0; bit < wish->bits; bit++)
-		if ((ol_udp_ip_of(address)[bit / 8] ^ wish->subnet[bit / 8]) & 0x80 >> bit % 8)
+		if ((ol_ip_bytes(address)[bit / 8] ^ wish->subnet[bit / 8]) & 0x80 >> bit % 8)
 			return false;
 	return true;
 }
 
-static bool has_device(const char *name)
+static bool has_attribute(const char *name, const char *attribute)
 {
 	char path[64];
 
-	snprintf(path, sizeof(path), "/sys/class/net/%s/device", name);
+	snprintf(path, sizeof(path), "/sys/class/net/%s/%s", name, attribute);
 	return !access(path, F_OK);
 }
 
@@ -89,7 +90,7 @@ static bool is_local_bridge(const char *name)
 static bool is_link_local(const union ol_sockaddr *address)
 {
 	if (address->any.sa_family == AF_INET)
-		return ol_udp_ip_of(address)[0] == 169 && ol_udp_ip_of(address)[1] == 254;
+		return ol_ip_bytes(address)[0] == 169 && ol_ip_bytes(address)[1] == 254;
 	return IN6_IS_ADDR_LINKLOCAL(&address->in6.sin6_addr);
 }
 
@@ -114,7 +115,7 @@ static unsigned merit_of(const struct ifaddrs *entry, const union ol_sockaddr *a
 			 const char *default_route)
 {
 	return MERIT_USABLE | (address->any.sa_family == AF_INET ? MERIT_IPV4 : 0) |
-	       (has_device(entry->ifa_name) ? MERIT_DEVICE : 0) |
+	       (has_attribute(entry->ifa_name, "device") ? MERIT_DEVICE : 0) |
 	       (!strcmp(entry->ifa_name, default_route) ? MERIT_DEFAULT_ROUTE : 0) |
 	       (entry->ifa_flags & (IFF_POINTOPOINT | IFF_NOARP) ? 0 : MERIT_NOT_TUNNEL) |
 	       (is_local_bridge(entry->ifa_name) ? 0 : MERIT_NOT_LOCAL_BRIDGE) |
@@ -149,7 +150,7 @@ static bool read_address(const struct ifaddrs *entry, int family, union ol_socka
 	    (family != AF_UNSPEC && has != family))
 		return false;
 	*address = (union ol_sockaddr){.any.sa_family = has};
-	memcpy(address, entry->ifa_addr, ol_udp_address_length(address));
+	memcpy(address, entry->ifa_addr, ol_ip_address_length(address));
 	return true;
 }
 
@@ -215,7 +216,7 @@ static int explain_absence(const struct ol_settings *settings, const struct ifad
 		if (read_address(entry, AF_UNSPEC, &address))
 			snprintf(seen + used, sizeof(seen) - used, "%s%s %s", used ? ", " : "",
 				 entry->ifa_name,
-				 inet_ntop(address.any.sa_family, ol_udp_ip_of(&address), ip,
+				 inet_ntop(address.any.sa_family, ol_ip_bytes(&address), ip,
 					   sizeof(ip)));
 	}
 	return ol_explain(reason, FI_ENODATA,
@@ -241,9 +242,9 @@ int ol_iface_choose(const struct ol_settings *settings, int family, const union 
 	if (toward && family == AF_UNSPEC)
 		family = toward->any.sa_family;
 	if (!settings->iface_count && toward && toward->any.sa_family == family &&
-	    !ol_udp_is_wildcard(toward) && !ol_udp_route(toward, &source, NULL)) {
+	    !ol_ip_is_wildcard(toward) && !ol_ip_route(toward, &source, NULL)) {
 		*wishes = (struct wish){.family = family, .bits = family == AF_INET ? 32 : 128};
-		memcpy(wishes->subnet, ol_udp_ip_of(&source), wishes->bits / 8);
+		memcpy(wishes->subnet, ol_ip_bytes(&source), wishes->bits / 8);
 	}
 	if (getifaddrs(&entries)) {
 		error = errno;
@@ -278,12 +279,17 @@ struct rails {
 	unsigned count;
 };
 
-static void add_rail(struct rails *rails, const struct ol_iface *iface)
+static bool is_rail(const struct rails *rails, const char *name)
 {
 	for (unsigned i = 0; i < rails->count; i++)
-		if (!strcmp(rails->ifaces[i].name, iface->name))
-			return;
-	if (rails->count < OL_RAILS_MAX)
+		if (!strcmp(rails->ifaces[i].name, name))
+			return true;
+	return false;
+}
+
+static void add_rail(struct rails *rails, const struct ol_iface *iface)
+{
+	if (!is_rail(rails, iface->name) && rails->count < OL_RAILS_MAX)
 		rails->ifaces[rails->count++] = *iface;
 }
 
@@ -293,52 +299,93 @@ static void add_listed(struct rails *rails, const struct ol_settings *settings,
 	struct ol_iface iface;
 
 	for (unsigned i = 0; i < settings->iface_count; i++) {
-		if (pick(entries, &wishes[i], rails->ifaces->address.any.sa_family, &iface))
+		if (pick(entries, &wishes[i], rails->ifaces->address.any.sa_family, &iface) ||
+		    pick(entries, &wishes[i], AF_UNSPEC, &iface))
 			add_rail(rails, &iface);
 		else
 			ol_alert("going on without %s of FI_ONLOAD_IFACE: no interface that is up "
-				 "matches it with an address like that of %s; see onload-info",
-				 settings->ifaces[i], rails->ifaces->name);
+				 "matches it; see onload-info",
+				 settings->ifaces[i]);
 	}
 }
 
-static void add_equals(struct rails *rails, const struct ifaddrs *entries, unsigned merit)
+/* Greater is better; 0 if it cannot lead to other hosts. Speed counts before the default route. */
+static uint64_t rank_of(const struct ifaddrs *entry, const union ol_sockaddr *address,
+			const char *default_route)
 {
-	struct ol_iface iface = {0};
+	const unsigned needed = MERIT_CARRIER | MERIT_NOT_LOOPBACK | MERIT_NOT_LOCAL_BRIDGE;
+	const unsigned merit = merit_of(entry, address, default_route);
+
+	/* Each port of a bridge has a link-local address that is of no use. */
+	if ((merit & needed) != needed ||
+	    (!(merit & MERIT_ROUTABLE) && has_attribute(entry->ifa_name, "master")))
+		return 0;
+	return (uint64_t)(merit & ~MERIT_DEFAULT_ROUTE) << 33 | speed_of(entry->ifa_name) << 1 |
+	       !!(merit & MERIT_DEFAULT_ROUTE);
+}
+
+/* Returns the rank of the best interface that is no rail yet, or 0 if there is none. */
+static uint64_t pick_next(const struct rails *rails, const struct ifaddrs *entries,
+			  const char *default_route, struct ol_iface *iface)
+{
+	union ol_sockaddr address;
+	uint64_t best = 0;
 
 	for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-		if (!read_address(entry, rails->ifaces->address.any.sa_family, &iface.address) ||
-		    merit_of(entry, &iface.address, "") != (merit & ~MERIT_DEFAULT_ROUTE) ||
-		    !strcmp(entry->ifa_name, rails->ifaces->name) ||
-		    speed_of(entry->ifa_name) != speed_of(rails->ifaces->name))
+		if (!read_address(entry, AF_UNSPEC, &address) || is_rail(rails, entry->ifa_name))
 			continue;
-		snprintf(iface.name, sizeof(iface.name), "%s", entry->ifa_name);
-		add_rail(rails, &iface);
+		const uint64_t rank = rank_of(entry, &address, default_route);
+
+		if (rank > best) {
+			best = rank;
+			*iface = (struct ol_iface){.address = address};
+			snprintf(iface->name, sizeof(iface->name), "%s", entry->ifa_name);
+		}
 	}
+	return best;
 }
 
-unsigned ol_iface_choose_others(const struct ol_settings *settings, const union ol_sockaddr *first,
-				struct ol_iface others[OL_RAILS_MAX - 1])
+/* Replaces the rails, unless no interface can lead to other hosts. */
+static void take_candidates(struct rails *rails, const struct ifaddrs *entries)
+{
+	char default_route[IF_NAMESIZE];
+	struct rails found = {0};
+	struct ol_iface iface;
+	uint64_t best = 0;
+	uint64_t rank;
+
+	read_default_route(default_route);
+	while (found.count < OL_RAILS_MAX &&
+	       (rank = pick_next(&found, entries, default_route, &iface))) {
+		best = ol_max(best, rank);
+		iface.spare = rank / 2 < best / 2;
+		add_rail(&found, &iface);
+	}
+	if (found.count)
+		*rails = found;
+}
+
+unsigned ol_iface_choose_rails(const struct ol_settings *settings,
+			       struct ol_iface rails[OL_RAILS_MAX])
 {
 	struct wish wishes[OL_RAILS_MAX];
-	struct rails rails = {.count = 1};
+	struct rails found = {.count = 1};
 	struct ifaddrs *entries;
 	struct ol_reason reason;
 
 	if (parse_wishes(settings, wishes, &reason) || getifaddrs(&entries))
-		return 0;
-	const unsigned merit =
-		pick_first(settings, entries, wishes, first->any.sa_family, rails.ifaces);
+		return 1;
+	const bool is_default = pick_first(settings, entries, wishes, AF_UNSPEC, found.ifaces) &&
+				ol_ip_same_host(&rails->address, &found.ifaces->address);
 
-	if (merit && ol_udp_same_host(first, &rails.ifaces->address)) {
-		if (settings->iface_count)
-			add_listed(&rails, settings, entries, wishes);
-		else
-			add_equals(&rails, entries, merit);
-	}
+	if (is_default && settings->iface_count)
+		add_listed(&found, settings, entries, wishes);
+	else if (is_default)
+		take_candidates(&found, entries);
 	freeifaddrs(entries);
-	for (unsigned i = 1; i < rails.count; i++)
-		read_mtu(&rails.ifaces[i], &reason);
-	memcpy(others, rails.ifaces + 1, (rails.count - 1) * sizeof(*others));
-	return rails.count - 1;
+	for (unsigned i = 0; is_default && i < found.count; i++) {
+		rails[i] = found.ifaces[i];
+		read_mtu(&rails[i], &reason);
+	}
+	return found.count;
 }

@@ -3,6 +3,8 @@
 #include "proto/core/op.h"
 #include "proto/msg/receive.h"
 
+#define SNAPSHOT_INTERVAL (20 * OL_MS)
+
 struct snapshot {
 	const struct ol_proto_ep *ep;
 	uint64_t now;
@@ -76,6 +78,13 @@ static void add_oldest_op(struct snapshot *snapshot, const struct ol_peer *peer)
 			 peer->entry.key);
 }
 
+/* A snapshot looks at every busy peer. While there are any, the keep-alive tick brings the next. */
+static bool can_wait(const struct ol_proto_ep *ep, uint64_t now)
+{
+	return ol_timer_armed(&ep->keepalive.tick) && !ep->domain->progress.sleepers &&
+	       ep->stats->refreshed_at <= now && now - ep->stats->refreshed_at < SNAPSHOT_INTERVAL;
+}
+
 void ol_ep_snapshot(struct ol_proto_ep *ep)
 {
 	struct snapshot snapshot = {.ep = ep, .now = ol_now()};
@@ -83,6 +92,8 @@ void ol_ep_snapshot(struct ol_proto_ep *ep)
 	uint64_t posted = 0;
 	uint64_t pending = 0;
 
+	if (can_wait(ep, snapshot.now))
+		return;
 	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++) {
 		for (int tagged = 1; ep->contexts[i] && tagged >= 0; tagged--) {
 			struct ol_matcher *matcher = &ep->contexts[i]->queue->matchers[tagged];

@@ -93,8 +93,9 @@ void ol_pipe_give_back(struct ol_channel *top, const void *lender);
 struct ol_pipe_backlog {
 	uint32_t oldest;       /* the first one's number */
 	uint32_t oldest_bytes; /* its length; 0 if there is none */
-	bool has_message;      /* a frame with OL_FRAME_MESSAGE is among them, or may be held up */
-	bool peer_answers;     /* acknowledgements still come */
+	uint8_t oldest_losses;
+	bool has_message;  /* a frame with OL_FRAME_MESSAGE is among them, or may be held up */
+	bool peer_answers; /* acknowledgements still come */
 };
 
 /* For a `top` that is not its `bottom`. False if none of its stages awaits acknowledgements. */

@@ -22,7 +22,12 @@ enum {
 #define RESEND_BACKOFF_MAX 20
 #define RESEND_SILENT_AFTER 3		/* unanswered probes */
 #define RESEND_BURST_TIME (500 * OL_US) /* packets that are due within this leave together */
-#define RESEND_SILENT_SHARE 256		/* so many silent pipes may each probe once in `max` */
+#define RESEND_PROBE_GAP                                                                           \
+	(500 * OL_US) /* between an endpoint's probes, for each that was in vain                   \
+		       */
+#define RESEND_VAIN_MAX 128
+#define RESEND_PROBE_BURST                                                                         \
+	4 /* probes that may be ahead of the pace, to peers that are not silent */
 
 enum {
 	RESEND_EMPTY = 1 << 0,	    /* no frame follows; the whole map does, if it has gaps */
@@ -58,6 +63,7 @@ struct resend {
 	uint16_t waiting; /* kept packets that are not in flight */
 	uint16_t echo;
 	uint8_t backoff;
+	uint8_t oldest_losses; /* how often the oldest packet has been lost */
 	bool marked;
 };
 
@@ -71,30 +77,14 @@ static inline uint32_t resend_cost(const struct ol_buffer *buffer)
 	return buffer->length + RESEND_PACKET_COST;
 }
 
-/*
- * Pipes of this process whose peers are silent. They share one rate of probes, so that probes do
- * not crowd out the answers.
- */
-static atomic_uint resend_silent_pipes;
-
-static inline void resend_reset_backoff(struct resend *resend)
-{
-	if (ol_unlikely(resend->backoff >= RESEND_SILENT_AFTER))
-		atomic_fetch_sub(&resend_silent_pipes, 1);
-	resend->backoff = 0;
-}
-
 static inline void resend_restart_timer(struct ol_pipe *pipe, struct resend *resend, uint64_t now)
 {
 	const uint64_t longest = ol_pipe_parameter(pipe, OL_RESEND, RESEND_MAX);
 	const uint64_t usual =
 		ol_max(resend->round_trip + 4 * (uint64_t)resend->deviation + RESEND_ACK_DELAY,
 		       ol_pipe_parameter(pipe, OL_RESEND, RESEND_MIN));
-	uint64_t wait = ol_min(usual << resend->backoff, longest);
 
-	if (ol_unlikely(resend->backoff >= RESEND_SILENT_AFTER))
-		wait = ol_max(wait, longest * resend_silent_pipes / RESEND_SILENT_SHARE);
-	resend->probe_due = now + wait;
+	resend->probe_due = now + ol_min(usual << resend->backoff, longest);
 	ol_pipe_wake_by(pipe, resend->probe_due);
 }
 
@@ -289,6 +279,25 @@ static void resend_probe(struct ol_pipe *pipe, struct resend *resend, uint64_t n
 	resend_send_ack(pipe, resend, RESEND_ASK);
 }
 
+/*
+ * All of an endpoint's probes share one pace, which slows while they find no loss. So receivers
+ * that are only behind are not given ever more to do.
+ */
+static bool resend_may_probe(struct ol_pipeline *pipeline, const struct resend *resend,
+			     uint64_t now)
+{
+	if (now > pipeline->probes_paced_to + OL_SECOND)
+		pipeline->vain_probes = 0;
+	const uint64_t gap = pipeline->vain_probes * RESEND_PROBE_GAP;
+
+	if (pipeline->probes_paced_to >
+	    now + (resend->backoff < RESEND_SILENT_AFTER ? RESEND_PROBE_BURST * gap : 0))
+		return false;
+	pipeline->probes_paced_to = ol_max(pipeline->probes_paced_to, now) + gap;
+	pipeline->vain_probes += pipeline->vain_probes < RESEND_VAIN_MAX;
+	return true;
+}
+
 static void resend_serve(struct ol_pipe *pipe, void *state, uint64_t now)
 {
 	struct ol_record *record = ol_record_of(pipe);
@@ -299,10 +308,9 @@ static void resend_serve(struct ol_pipe *pipe, void *state, uint64_t now)
 	if (record->paused)
 		ol_pipe_wake_by(pipe, resend->paced_to - RESEND_BURST_TIME / 2);
 	if (record->in_flight && now >= resend->probe_due) {
-		resend_probe(pipe, resend, now);
-		if (resend->backoff < RESEND_BACKOFF_MAX &&
-		    ++resend->backoff == RESEND_SILENT_AFTER)
-			atomic_fetch_add(&resend_silent_pipes, 1);
+		if (resend_may_probe(pipe->pipeline, resend, now))
+			resend_probe(pipe, resend, now);
+		resend->backoff += resend->backoff < RESEND_BACKOFF_MAX;
 		resend_restart_timer(pipe, resend, now);
 	}
 	if (record->ack_now || (resend->ack_due && now >= resend->ack_due))
@@ -334,6 +342,7 @@ static void resend_backlog(struct ol_pipe *pipe, void *state, struct ol_pipe_bac
 	uint32_t count = 0;
 
 	*backlog = (struct ol_pipe_backlog){.oldest = record->oldest,
+					    .oldest_losses = resend->oldest_losses,
 					    .peer_answers = resend->backoff < RESEND_SILENT_AFTER};
 	ol_list_for_each(node, &resend->kept) {
 		if (!count++)
@@ -358,7 +367,6 @@ static void resend_close(struct ol_pipe *pipe, void *state)
 
 	if (resend->ack_due)
 		resend_send_ack(pipe, resend, 0);
-	resend_reset_backoff(resend);
 	ol_buffers_put_all(&pipe->pipeline->buffers, &resend->kept);
 }
 
@@ -419,8 +427,11 @@ static OL_NOINLINE unsigned resend_read_map(struct ol_pipe *pipe, struct resend 
 			if (ol_number_before(resend->recovery, buffer->tx_id)) {
 				resend->recovery = resend->tx_id;
 				marks = OL_ARRIVAL_LOSS;
+				pipe->pipeline->vain_probes /= 2;
 			}
 			resend_mark_lost(record, resend, buffer);
+			resend->oldest_losses += buffer->number == record->oldest &&
+						 resend->oldest_losses < UINT8_MAX;
 			buffer->flags |= OL_FRAME_URGENT;
 			pipe->pipeline->stats->resends++;
 		}
@@ -437,6 +448,8 @@ static inline void resend_read_ack(struct ol_pipe *pipe, struct resend *resend,
 	/* The ACK was overtaken by a later one, or is about packets that were never sent. */
 	if (ol_unlikely(header.expected - record->oldest > record->next - record->oldest))
 		return;
+	if (record->oldest != header.expected)
+		resend->oldest_losses = 0;
 	record->oldest = header.expected;
 	ol_list_for_each_safe(node, &resend->kept) {
 		struct ol_buffer *buffer = ol_buffer_of(node);
@@ -465,7 +478,7 @@ static inline void resend_read_ack(struct ol_pipe *pipe, struct resend *resend,
 
 		if (timed)
 			resend_measure(resend, now);
-		resend_reset_backoff(resend);
+		resend->backoff = 0;
 		if (record->in_flight)
 			resend_restart_timer(pipe, resend, now);
 		/* Transmission ids wrap too, so this one must not fall far behind. */

@@ -70,6 +70,8 @@ struct ol_pipeline {
 	struct ol_poller poller;
 	struct ol_list attention; /* pipes to serve on the next pass */
 	unsigned emitted;	  /* counts packets, so that a pass knows whether it did work */
+	unsigned vain_probes; /* of `resend`, lately; those that found a loss count against it */
+	uint64_t probes_paced_to; /* when the probes so far would have left at their pace */
 	struct ol_pipeline_config config;
 };
 

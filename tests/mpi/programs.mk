@@ -8,13 +8,13 @@ export MPICH_CC = gcc
 flags := -std=c11 -O2 -g -Wall -Wextra -Werror -Wno-stringop-overflow
 libraries := -Wl,-rpath,$(abspath $(dir $(MPICC))../lib) -lm
 
-all: mpi-test connect late.so loader $(examples)
+all: mpi-test connect traffic late.so loader $(examples)
 mpi-test $(examples): $(lastword $(MAKEFILE_LIST))
 
 mpi-test: $(wildcard $(source)/tests/mpi/*.[ch])
 	$(MPICC) $(flags) -o $@ $(filter %.c,$^) $(libraries)
 
-connect: $(source)/tests/mpi/programs/connect.c
+connect traffic: %: $(source)/tests/mpi/programs/%.c
 	$(MPICC) $(flags) -o $@ $< $(libraries)
 
 late.so: $(source)/tests/mpi/programs/late.c

@@ -19,6 +19,7 @@ struct ol_udp_channel {
 	bool offload; /* the kernel may cut one buffer into datagrams for it */
 	/* See mtu.c. */
 	uint8_t narrow_rounds;
+	uint8_t answers; /* of the widest, in this round */
 	uint16_t widest_answer;
 };
 

@@ -1,6 +1,7 @@
 /*
  * Finds the MTU of a path that drops long packets and sends no ICMP. Each round sends a probe of
- * each common size, and the peer's link answers those that arrive.
+ * each common size, and the peer's link answers those that arrive. A full queue also drops long
+ * packets first, so a round counts only if as many bytes get through in shorter ones.
  */
 #include "link/udp/internal.h"
 
@@ -58,10 +59,12 @@ bool ol_udp_take_mtu_record(struct ol_udp *udp, struct ol_ip_record record, cons
 		return true;
 	struct ol_udp_channel *own = ol_udp_channel_of(&channel->channel);
 
-	if (record.key.serial == OL_IP_MTU_PROBE)
+	if (record.key.serial == OL_IP_MTU_PROBE) {
 		send_probe(channel, OL_IP_MTU_ANSWER, record.length, sizeof(probe));
-	else if (probe.frame >= OL_IP_FRAME_MIN && probe.frame % 4 == 0)
+	} else if (probe.frame >= OL_IP_FRAME_MIN && probe.frame % 4 == 0) {
 		own->widest_answer = ol_max(own->widest_answer, probe.frame);
+		own->answers += probe.frame == own->widest_answer && own->answers < UINT8_MAX;
+	}
 	return true;
 }
 
@@ -74,7 +77,12 @@ bool ol_udp_probe_mtu(struct ol_channel *channel, bool anew)
 		own->widest_answer = own->narrow_rounds = 0;
 	if (own->widest_answer >= channel->frame_best)
 		return false;
-	if (own->widest_answer && ++own->narrow_rounds == ROUNDS) {
+	const unsigned equal =
+		own->widest_answer ? channel->frame_best / own->widest_answer + 1 : 0;
+
+	own->narrow_rounds = equal && own->answers >= equal ? own->narrow_rounds + 1 : 0;
+	own->answers = 0;
+	if (own->narrow_rounds == ROUNDS) {
 		ol_udp_of(own->ip.link)->narrow_hosts[hash % OL_UDP_NARROW_HOSTS] =
 			(hash & ~FRAME_BITS) | own->widest_answer;
 		return true;
@@ -86,5 +94,8 @@ bool ol_udp_probe_mtu(struct ol_channel *channel, bool anew)
 		if (frame < channel->frame_best && frame > own->widest_answer)
 			send_probe(&own->ip, OL_IP_MTU_PROBE, frame, frame);
 	}
+	/* A quarter more allows for chance loss. */
+	for (unsigned i = 0; i < equal + (equal + 3) / 4; i++)
+		send_probe(&own->ip, OL_IP_MTU_PROBE, own->widest_answer, own->widest_answer);
 	return false;
 }

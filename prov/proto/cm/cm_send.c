@@ -21,6 +21,7 @@
 #define RETRY_MIN (4 * OL_MS)
 #define RETRY_LOCAL (64 * OL_MS) /* a local socket loses nothing, so repeats can be slow */
 #define RETRY_MAX (250 * OL_MS)
+#define RETRY_CROWDED (900 * OL_MS)
 #define RETRY_CONGESTED (500 * OL_US)
 /* When the user hears of a missing route: an interface that was reset has its routes back by then.
  */
@@ -147,18 +148,37 @@ static int send_step(struct ol_conn *conn)
 	return result;
 }
 
+/* When many peers connect for the first time, a late answer far more likely shows a crowd than a
+ * loss. */
+static uint64_t crowd_delay(const struct ol_conn *conn)
+{
+	const uint64_t others = atomic_load_explicit(&handshakes, memory_order_relaxed) - 1;
+
+	return conn->peer->session.established || conn->peer->parent
+		       ? 0
+		       : ol_min(others * others * RETRY_MIN, RETRY_CROWDED);
+}
+
+static uint64_t retry_delay(const struct ol_conn *conn, bool congested)
+{
+	const struct ol_handshake *handshake = conn->handshake;
+	const uint64_t first =
+		congested ? RETRY_CONGESTED
+			  : stretched(handshake->local ? RETRY_LOCAL : RETRY_MIN, RETRY_MIN);
+	const uint64_t doubled = ol_min(first << ol_min(handshake->tries, 10),
+					stretched(RETRY_MAX, RETRY_MAX / CONNECTS_MAX));
+
+	return ol_min(ol_max(doubled, congested || handshake->local ? 0 : crowd_delay(conn)),
+		      ol_conn_ep(conn)->domain->settings.peer_timeout / 8);
+}
+
 static void send_and_wait(struct ol_conn *conn)
 {
 	struct ol_handshake *handshake = conn->handshake;
 	const int result = handshake->busy ? -FI_EAGAIN : send_step(conn);
-	const uint64_t usual = handshake->local ? RETRY_LOCAL : RETRY_MIN;
-	const uint64_t first = result == -FI_EAGAIN ? RETRY_CONGESTED : usual;
-	const uint64_t doubled = (result == -FI_EAGAIN ? first : stretched(first, RETRY_MIN))
-				 << ol_min(handshake->tries++, 10);
-	const uint64_t longest = ol_min(stretched(RETRY_MAX, RETRY_MAX / CONNECTS_MAX),
-					ol_conn_ep(conn)->domain->settings.peer_timeout / 8);
-	const uint64_t delay = ol_min(doubled, longest);
+	const uint64_t delay = retry_delay(conn, result == -FI_EAGAIN);
 
+	handshake->tries++;
 	if (result != -FI_ENETUNREACH && result != -FI_EADDRNOTAVAIL)
 		handshake->unrouted_since = 0;
 	else if (!handshake->unrouted_since)

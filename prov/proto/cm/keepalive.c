@@ -10,11 +10,15 @@
 #include "proto/core/sendq.h"
 
 #define ALWAYS_FITS 1100 /* bytes of a packet */
+#define SUSPECT_LOSSES 4 /* of one packet, after which the MTU is probed */
 #define ASK_EVERY 16	 /* ticks, at the rarest */
 /* A lane is cheap to lose, and its owner's transfers wait for it. */
 #define OWN_LANE_TIMEOUT (450 * OL_MS)
-#define BUSY_TIME                                                                                  \
-	(5 * OL_SECOND) /* for which a silent peer whose neighbours answer is taken to be busy */
+/* For so long a silent peer whose neighbours answer is taken to be busy. */
+#define BUSY_TIME (5 * OL_SECOND)
+/* An endpoint sends so many PINGs a tick, and others only after so long a silence. */
+#define PINGS_AT_ONCE 4
+#define PING_LATEST (4 * OL_SECOND)
 #define PEERS_LANE_TIMEOUT (5 * OL_SECOND)
 
 void ol_keepalive_discount_absence(const struct ol_proto_ep *ep, const struct ol_timer *timer,
@@ -157,6 +161,13 @@ static bool bear_silence(struct ol_conn *conn, uint64_t silence)
 	return silence <= timeout;
 }
 
+/* Where many peers are slow at once, a PING to each at every tick would slow them further. */
+static bool may_ping(const struct ol_conn *conn, uint64_t now)
+{
+	return ol_conn_ep(conn)->keepalive.pings < PINGS_AT_ONCE ||
+	       now > conn->keepalive.heard_at + ol_min(PING_LATEST, timeout_of(conn->peer) / 4);
+}
+
 static void check(struct ol_conn *conn, uint64_t now)
 {
 	const struct ol_link_ops *link = conn->link->ops;
@@ -171,7 +182,8 @@ static void check(struct ol_conn *conn, uint64_t now)
 	}
 	if (silence_counts && !bear_silence(conn, now - ol_min(conn->keepalive.heard_at, now)))
 		return;
-	if (needs_ping(conn, silence_counts)) {
+	if (may_ping(conn, now) && needs_ping(conn, silence_counts)) {
+		ol_conn_ep(conn)->keepalive.pings++;
 		conn->keepalive.pinged = true;
 		ol_send_control(conn->peer, OL_PING, 0, 0);
 	}
@@ -213,7 +225,7 @@ static void probe_mtu(struct ol_conn *conn)
 	struct ol_pipe_backlog backlog;
 
 	if (!conn->link->ops->probe_mtu || !ol_peer_resumes(conn->peer) ||
-	    !read_backlog(conn, &backlog) || !backlog.peer_answers ||
+	    !read_backlog(conn, &backlog) || backlog.oldest_losses < SUSPECT_LOSSES ||
 	    backlog.oldest_bytes < ALWAYS_FITS)
 		return;
 	if (conn->link->ops->probe_mtu(conn->bottom, !conn->keepalive.probes_mtu))
@@ -252,6 +264,7 @@ static void keepalive_tick(struct ol_timer *timer)
 	struct ol_proto_ep *ep = ol_container_of(timer, struct ol_proto_ep, keepalive.tick);
 	const uint64_t now = ol_now();
 
+	ep->keepalive.pings = 0;
 	ol_list_for_each_safe(node, &ep->keepalive.watched) {
 		struct ol_conn *conn = ol_container_of(node, struct ol_conn, node);
 

@@ -74,6 +74,7 @@ struct ol_proto_ep {
 	struct {
 		struct ol_list watched; /* of struct ol_conn */
 		struct ol_timer tick;
+		unsigned pings; /* in this tick */
 	} keepalive;
 
 	struct ol_timer recv_watch;

@@ -401,6 +401,16 @@ static inline void resend_measure(struct resend *resend, uint64_t now)
 	resend->timed_at = 0;
 }
 
+/* A probe was needless, and has spoilt the measurement. The next must be late enough to allow one.
+ */
+static inline void resend_allow_longer(struct resend *resend)
+{
+	const uint64_t wait = resend->probe_due - ol_min(resend->timed_at, resend->probe_due);
+
+	if (resend->timed_at)
+		resend->deviation = ol_max(resend->deviation, ol_min(wait, OL_SECOND) / 2);
+}
+
 /*
  * Releases the packets in an ACK's map, and marks as lost those that it should have had. `rest` is
  * what followed the header. Returns OL_ARRIVAL_LOSS or 0, and adds to `*acknowledged`.
@@ -478,6 +488,8 @@ static inline void resend_read_ack(struct ol_pipe *pipe, struct resend *resend,
 
 		if (timed)
 			resend_measure(resend, now);
+		else if (ol_unlikely(resend->backoff))
+			resend_allow_longer(resend);
 		resend->backoff = 0;
 		if (record->in_flight)
 			resend_restart_timer(pipe, resend, now);

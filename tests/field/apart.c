@@ -1,11 +1,13 @@
 /*
  * Two sides in places that only root can set up: namespaces, or guests. A suite starts the program
- * once in each, with FIELD_SIDE=1 and 2; both run the same test, and meet over TCP at the address
- * FIELD_MEETING, which is side 1's. Without these variables the tests do not exist.
+ * once in each, with FIELD_SIDE=1 and 2; both run the same test, and meet at FIELD_MEETING: side
+ * 1's IPv4 address, or the path of a Unix socket. Without these variables the tests do not exist.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <netinet/tcp.h>
+#include <sys/un.h>
 
 #include "tests/field/field.h"
 
@@ -15,38 +17,52 @@ static bool first_side;
 
 static int meet_other_side(void)
 {
-	struct sockaddr_in address = {AF_INET, htons(MEETING_PORT)};
-	const char *ip = getenv("FIELD_MEETING");
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	struct sockaddr_in ip = {AF_INET, htons(MEETING_PORT)};
+	struct sockaddr_un path = {.sun_family = AF_UNIX};
+	const char *place = getenv("FIELD_MEETING");
 	const int on = 1;
 
-	assert_true(ip && inet_pton(AF_INET, ip, &address.sin_addr) == 1);
-	OK(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)));
+	assert_non_null(place);
+	const bool by_ip = inet_pton(AF_INET, place, &ip.sin_addr) == 1;
+	const struct sockaddr *address = by_ip ? (void *)&ip : (void *)&path;
+	const socklen_t length = by_ip ? sizeof(ip) : sizeof(path);
+	const int fd = socket(address->sa_family, SOCK_STREAM, 0);
+
+	snprintf(path.sun_path, sizeof(path.sun_path), "%s", place);
+	if (by_ip)
+		OK(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)));
 	if (!first_side) {
-		while (connect(fd, (void *)&address, sizeof(address)))
+		while (connect(fd, address, length))
 			pause_us(10000);
 		return fd;
 	}
 	OK(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)));
-	OK(bind(fd, (void *)&address, sizeof(address)));
+	OK(bind(fd, address, length));
 	OK(listen(fd, 1));
 	const int accepted = accept(fd, NULL, NULL);
 
 	assert_true(accepted >= 0);
 	close(fd);
+	if (!by_ip)
+		unlink(place);
 	return accepted;
+}
+
+static struct remote trade_names(struct peer *peer, int socket)
+{
+	struct remote other = {.child.socket = socket};
+	char name[NAME_BYTES] = {0};
+
+	OK(fi_getname(&peer->ep->fid, name, &(size_t){NAME_BYTES}));
+	tell(socket, name, NAME_BYTES);
+	hear(socket, other.name, NAME_BYTES);
+	other.address = insert_name(peer->av, other.name);
+	return other;
 }
 
 static struct remote join_other_side(struct peer *peer)
 {
-	struct remote other = {.child.socket = meet_other_side()};
-	char name[NAME_BYTES] = {0};
-
-	OK(fi_getname(&peer->ep->fid, name, &(size_t){NAME_BYTES}));
-	tell(other.child.socket, name, NAME_BYTES);
-	hear(other.child.socket, other.name, NAME_BYTES);
-	other.address = insert_name(peer->av, other.name);
-	return other;
+	return trade_names(peer, meet_other_side());
 }
 
 static void swap(struct peer *peer, const struct remote *other, size_t size)
@@ -68,13 +84,96 @@ static void the_best_link_is_found(void)
 {
 	PAIR(peer, neighbour, .links = "");
 	const struct remote other = join_other_side(peer);
+	const uint64_t start = now_ms();
 
 	swap(peer, &other, 8);
 	swap(peer, &other, LARGE);
+	if (first_side)
+		report_time("a long message had crossed", start);
 	assert_true(traffic(peer->ep, configuration.link).rx_bytes >= LARGE);
 	HERE(exchange(neighbour, peer, LARGE));
 	assert_true(traffic(peer->ep, FI_ONLOAD_LINK_SHM).rx_bytes >= LARGE);
 	meet(other.child.socket);
+}
+
+/* The first side has one endpoint, and the second has `count`. */
+static void open_many(struct peer **peers, struct remote *others, size_t count, const char *links)
+{
+	const int socket = meet_other_side();
+
+	for (size_t i = 0; i < count; i++) {
+		peers[i] = first_side && i ? peers[0] : PEER(.links = links);
+		others[i] = trade_names(peers[i], socket);
+	}
+}
+
+static long datagrams_sent(void)
+{
+	FILE *file = fopen("/proc/net/snmp", "re");
+	char line[1024], count[24] = "";
+
+	assert_non_null(file);
+	while (fgets(line, sizeof(line), file))
+		sscanf(line, "Udp: %*s %*s %*s %23s", count);
+	fclose(file);
+	return strtol(count, NULL, 10);
+}
+
+/* Where UDP is dropped. An endpoint that had to find that out would send six HELLOs or more. */
+static void a_firewall_is_learnt_once(void)
+{
+	struct peer *peers[16];
+	struct remote others[COUNT(peers)];
+
+	open_many(peers, others, COUNT(peers), "");
+	if (first_side) {
+		reach(*peers, others->address);
+		const long before = datagrams_sent();
+
+		for (size_t i = 1; i < COUNT(peers); i++)
+			assert_int_equal(reach(*peers, others[i].address), 0);
+		assert_in_range(datagrams_sent() - before, 0, 2 * COUNT(peers));
+		assert_int_equal(traffic(peers[0]->ep, FI_ONLOAD_LINK_TCP).tx_messages,
+				 COUNT(peers));
+	}
+	meet(others->child.socket);
+}
+
+/* In each round, all the second side's endpoints send at once. */
+static void an_incast_comes_through(void)
+{
+	enum {
+		SENDERS = 48,
+		BYTES = 65536
+	};
+	const unsigned rounds = at_full_scale() ? 20 : 3;
+	struct peer *peers[SENDERS];
+	struct remote others[SENDERS];
+	uint8_t *buffers[SENDERS];
+
+	open_many(peers, others, SENDERS, NULL);
+	for (unsigned i = 0; i < SENDERS; i++)
+		buffers[i] = first_side ? blank(BYTES) : patterned(BYTES, i);
+	meet(others->child.socket);
+	const uint64_t start = now_ms();
+
+	for (unsigned round = 0; round < rounds; round++) {
+		for (unsigned i = 0; i < SENDERS; i++)
+			if (first_side)
+				RECEIVE(peers[i], memset(buffers[i], 0, BYTES), BYTES, .tag = i);
+			else
+				POST(try_send(peers[i]->ep, others[i].address,
+					      MESSAGE(buffers[i], BYTES, .tag = i)));
+		for (unsigned i = 0; i < SENDERS; i++)
+			DONE(peers[i], first_side ? RECEIVED : SENT);
+		for (unsigned i = 0; i < SENDERS; i++)
+			assert_pattern(buffers[i], BYTES, i);
+		meet(others->child.socket);
+	}
+	if (first_side)
+		printf("# %.1f Mbit/s for %" PRIu64 " ms\n",
+		       8e-3 * rounds * SENDERS * BYTES / (double)(now_ms() - start),
+		       now_ms() - start);
 }
 
 static void a_missing_route_is_named(void)
@@ -202,6 +301,30 @@ static void a_black_hole_is_reported(void)
 	lose_the_first_message("narrow", MEDIUM, "MTU");
 }
 
+/* The fault comes while a connection is in use, and the configured link must carry on. */
+static void a_path_that_turns_bad_is_borne(void)
+{
+	struct peer *peer = PEER(.links = "");
+	const struct remote other = join_other_side(peer);
+
+	swap(peer, &other, LARGE);
+	await_acknowledgements(peer, &other);
+	if (first_side)
+		set_cable("spoil");
+	meet(other.child.socket);
+	const uint64_t start = now_ms(), before = traffic(peer->ep, configuration.link).rx_bytes;
+
+	swap(peer, &other, MEDIUM);
+	swap(peer, &other, LARGE);
+	assert_true(traffic(peer->ep, configuration.link).rx_bytes >= before + LARGE);
+	await_acknowledgements(peer, &other);
+	if (first_side) {
+		report_time("traffic went on", start);
+		set_cable("mend");
+	}
+	meet(other.child.socket);
+}
+
 static void a_firewall_is_named(void)
 {
 	setenv("FI_ONLOAD_PEER_TIMEOUT", "1", 1);
@@ -246,6 +369,9 @@ __attribute__((constructor)) static void add_tests(void)
 		return;
 	first_side = !strcmp(side, "1");
 	ADD_TEST(the_best_link_is_found, PLAIN);
+	ADD_TEST(a_firewall_is_learnt_once, PLAIN);
+	ADD_TEST(an_incast_comes_through, PLAIN);
+	ADD_TEST(a_path_that_turns_bad_is_borne, PLAIN);
 	ADD_TEST(a_missing_route_is_named, NO_LINK);
 	ADD_TEST(equal_process_ids_mislead_nobody, PLAIN);
 	ADD_TEST(a_cut_times_out_and_a_bounce_heals, PLAIN);

@@ -1,4 +1,7 @@
-/* Many peers on this node that take nothing. */
+/* Many peers and endpoints on this node. */
+#include <sys/resource.h>
+
+#include "api/endpoint.h"
 #include "tests/field/field.h"
 
 enum {
@@ -133,4 +136,72 @@ TEST(unread_handshakes_do_not_block_the_others, ALONE | ENGINE | NOT_VERBS | NOT
 	kill_remote(&crowd);
 	for (int i = 0; i < CROWD; i++)
 		assert_int_not_equal(HERE(outcome(a, context(0))).entry.err, 0);
+}
+
+static size_t pollers_of(const struct peer *peer)
+{
+	const struct ol_ep *ep = ol_container_of(peer->ep, struct ol_ep, fid);
+	struct ol_progress *progress = &ep->endpoint->proto->domain->progress;
+	size_t count = 0;
+
+	ol_list_for_each(node, &progress->pollers)
+		count++;
+	return count;
+}
+
+/* With no engine, so that the domain's pollers can be counted from here. */
+TEST(idle_endpoints_are_not_polled_but_wake, ALONE | CALLER)
+{
+	struct fid_ep *eps[12];
+	fi_addr_t addresses[COUNT(eps)];
+
+	PAIR(a, b);
+	for (size_t i = 0; i < COUNT(eps); i++) {
+		char name[NAME_BYTES];
+
+		eps[i] = open_endpoint(b, b->info, b->cq);
+		OK(fi_enable(eps[i]));
+		OK(fi_getname(&eps[i]->fid, name, &(size_t){NAME_BYTES}));
+		addresses[i] = insert_name(a->av, name);
+	}
+	for (int round = 0; round < 3; round++) {
+		for (size_t i = 0; i < COUNT(eps); i++) {
+			POST(try_receive(eps[i], FI_ADDR_UNSPEC, MESSAGE(.tag = i)));
+			POST(fi_tinject(a->ep, NULL, 0, addresses[i], i));
+			DONE(b, RECEIVED);
+		}
+		while (pollers_of(b) > 2)
+			idle(10);
+	}
+}
+
+static void limit_descriptors_to(struct peer *peer, fi_addr_t parent, size_t count)
+{
+	struct rlimit limit;
+
+	OK(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = count;
+	OK(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+TEST(more_peers_than_descriptors, ALONE | ENGINE | NOT_VERBS | NOT_SHM | HEAVY)
+{
+	static struct peer *peers[64];
+	struct remote b = REMOTE();
+	struct peer *a = PEER();
+
+	introduce_remote(a, &b);
+	ORDER(&b, limit_descriptors_to, 48);
+	for (size_t i = 0; i < COUNT(peers); i++)
+		peers[i] = PEER();
+	for (int round = 0; round < 2; round++) {
+		for (size_t i = 0; i < COUNT(peers); i++)
+			POST(try_send(peers[i]->ep, insert_name(peers[i]->av, b.name),
+				      MESSAGE(.tag = 1, .flags = FI_DELIVERY_COMPLETE)));
+		for (size_t i = 0; i < COUNT(peers); i++)
+			DONE(peers[i], SENT);
+	}
+	ECHO(a, &b, LARGE);
+	assert_false(was_said("ulimit"));
+	finish_remote(&b);
 }

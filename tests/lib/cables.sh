@@ -31,7 +31,7 @@ pull_all() {
 
 # Whether a process of this suite has sent anything to another host.
 is_under_way() {
-	onload-top --json | grep -qE '"(rc|ud|udp)": *\{'
+	onload-top --json | grep -qE '"(rc|ud|udp|tcp)": *\{'
 }
 
 # outlives FAULTS COMMAND...: runs the command FAULTS once the job is under way. The job must still

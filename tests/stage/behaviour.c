@@ -1,4 +1,7 @@
 /* How the stages go about their work, in simulated time: what they send, and when. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "tests/stage/unit.h"
 #include "tests/stage/world.h"
 
@@ -210,32 +213,81 @@ static void without_checksum_damage_gets_through(void **state)
 	assert_in_range(world->ends[1].got.damaged, 100, 300);
 }
 
-/* Returns the probes that the first of so many senders makes in ten seconds of silence. */
-static unsigned probes_among(size_t silent)
+static unsigned unheard_packets;
+
+static void *room_for_nobody(struct ol_channel *link, size_t length)
 {
-	static struct world *others[1024];
+	return sender->room;
+}
 
-	for (size_t i = 0; i < silent; i++) {
-		begin(&ethernet, "ordered", 1, 40);
-		world->path.loss = 100;
-		world_run(world, 20 * OL_MS);
-		others[i] = world;
+static void send_to_nobody(struct ol_channel *link, size_t length, unsigned flags)
+{
+	unheard_packets++;
+}
+
+/* The probes in ten seconds, with a frame on its way to each of so many silent peers. */
+static unsigned probes_among(size_t count)
+{
+	struct silent {
+		struct ol_channel link;
+		struct ol_replay replay;
+		struct ol_channel *top;
+	} *peers = calloc(count, sizeof(*peers));
+
+	begin(&ethernet, "", 0, 8);
+	for (struct silent *peer = peers; peer < peers + count; peer++) {
+		peer->link = sender->link;
+		peer->link.reserve = room_for_nobody;
+		peer->link.commit = send_to_nobody;
+		ol_replay_init(&peer->replay);
+		assert_int_equal(ol_pipe_open(sender->pipeline, &peer->link, &sender->config.wire,
+					      1, 2, &peer->replay, &peer->top),
+				 0);
+		memset(peer->top->reserve(peer->top, 8), 0, 8);
+		peer->top->commit(peer->top, 8, 0);
 	}
-	const unsigned before = sender->packets;
-
+	unheard_packets = 0;
 	world_run(world, 10 * OL_SECOND);
-	const unsigned probes = sender->packets - before;
+	const unsigned probes = unheard_packets;
 
-	for (size_t i = 0; i + 1 < silent; i++)
-		world_close(others[i]);
+	/* A peer that answers is not held up by the others. */
+	world->path.loss = 20;
+	sender->frames = 100;
+	assert_in_range(deliver_all(), 0, OL_SECOND);
+	for (size_t i = 0; i < count; i++)
+		ol_pipe_close(peers[i].top);
+	free(peers);
 	return probes;
 }
 
 static void many_silent_peers_share_one_rate_of_probes(void **state)
 {
-	assert_in_range(probes_among(1024), 8, 12);
+	assert_in_range(probes_among(1024), 48, 300);
 	world_close(world);
 	assert_in_range(probes_among(1), 38, 48);
+}
+
+static void marks_slow_a_sender_before_packets_are_dropped(void **state)
+{
+	begin(&ethernet, "", 30000, 1400);
+	world->path.byte_time = 40;
+	world->path.queue_time = 4 * OL_MS;
+	world->path.mark_time = OL_MS;
+	const uint64_t least = 30000 * 1400 * world->path.byte_time;
+
+	assert_in_range(deliver_all(), least, least * 110 / 100);
+	assert_int_equal(sender->dropped, 0);
+}
+
+/* The queue holds a twentieth of what the path does. */
+static void pacing_spares_a_shallow_queue_on_a_long_path(void **state)
+{
+	begin(&ethernet, "", 500, 1400);
+	world->path.latency = 20 * OL_MS;
+	world->path.byte_time = 20;
+	world->path.queue_time = 2 * OL_MS;
+	deliver_all();
+	assert_int_equal(sender->dropped, 0);
 }
 
 #define TEST(function) cmocka_unit_test_teardown(function, finish)
@@ -254,6 +306,8 @@ int main(void)
 		TEST(a_long_lossy_stream_wraps_the_ids),
 		TEST(asking_whether_it_is_drained_hurries_the_report),
 		TEST(a_bottleneck_is_filled_but_not_flooded),
+		TEST(marks_slow_a_sender_before_packets_are_dropped),
+		TEST(pacing_spares_a_shallow_queue_on_a_long_path),
 		TEST(packets_follow_a_narrowing_path),
 		TEST(borrowed_frames_outlive_their_loans),
 		TEST(credits_are_rare_cheap_and_rouse_a_sleeper),

@@ -10,6 +10,7 @@
 #define PATTERN_OFFSETS 4096
 #define LOANS 5
 #define STEP OL_US
+#define MARKED (1U << 31)  /* among a packet's flags */
 #define RETRY (20 * OL_US) /* how soon a sender tries again after the link refused */
 
 struct packet {
@@ -97,6 +98,8 @@ static void transmit(struct end *end, const void *bytes, size_t length, unsigned
 		end->dropped++;
 		return;
 	}
+	if (path->mark_time && start > world_now + path->mark_time)
+		flags |= MARKED;
 	end->wire_free_at = start + length * path->byte_time;
 	if (!strikes(world, path->loss))
 		launch(end, bytes, length, flags, end->wire_free_at + path->latency);
@@ -282,6 +285,7 @@ static void turn(struct end *end)
 
 		if (packet->due > world_now)
 			break;
+		end->link.congested |= packet->flags & MARKED;
 		world_inject(end, packet->bytes, packet->length);
 		end->backlog--;
 		free_packet(packet);

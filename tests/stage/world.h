@@ -20,6 +20,7 @@ struct path {
 	uint64_t latency;
 	uint64_t byte_time;  /* nanoseconds; 0: no limit on the rate */
 	uint64_t queue_time; /* with such a limit, a packet that would wait longer is dropped */
+	uint64_t mark_time;  /* and, unless this is 0, one that would wait longer gets ECN's mark */
 };
 
 struct tally {

@@ -93,15 +93,16 @@ check_apart "a cut cable times out, and a bounced one heals" udp 'a_cut*' left r
 serve_cable
 check_apart "an outage with only a short send on its way is reported" udp 'an_outage*' left right
 serve_cable
-check_apart "a path that drops long packets is reported" udp 'a_black*' left right
+check_apart "a path that is too narrow for udp is reported" udp 'a_black*' left right
 serve_cable
-check_apart "a firewall is named" udp 'a_firewall*' left right
+check_apart "a firewall is named" udp 'a_firewall_is_named' left right
 serve_cable
 check_apart "a route that came during an absence is used" udp 'a_route*' left right
 add_decoys || fail "adding a bridge and a tunnel"
 check_apart "a bridge and a tunnel are passed over" udp 'the_best*' left right
 add_islands || fail "adding networks that lead nowhere"
-check_apart "a default interface with no route to the peer is named" udp 'a_missing*' left right
+check_apart "so is a default route that leads elsewhere" udp 'the_best*' left right
+FI_ONLOAD_IFACE=island check_apart "a chosen interface with no route to the peer is named" udp 'a_missing*' left right
 for choice in wire 10.77.0.0/16; do
-	FI_ONLOAD_IFACE=$choice check_apart "FI_ONLOAD_IFACE=$choice mends that" udp 'the_best*' left right
+	FI_ONLOAD_IFACE=$choice check_apart "FI_ONLOAD_IFACE=$choice is obeyed" udp 'the_best*' left right
 done

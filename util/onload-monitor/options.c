@@ -29,7 +29,7 @@ static const char usage[] =
 	"  --device NAME[:PORT]      the port to sweep from (default: the first active one)\n"
 	"  --m-key-file FILE         holds the M_Key of a subnet that protects reading\n"
 	"  --forget-fabric           forget the cables and lanes that went missing earlier\n"
-	"  --ipoib                   udp traffic crosses the subnet too\n"
+	"  --ipoib                   IP traffic crosses the subnet too\n"
 	"  --sysfs FOLDER            default: /sys\n"
 	"  --prometheus URL          read the whole cluster's jobs from this server\n"
 	"  --error-threshold N       link errors that raise an alert (default: 1)\n"

@@ -265,7 +265,7 @@ static void prepare(void)
 
 static int usage(void)
 {
-	fputs("usage: FI_ONLOAD_LINKS=shm|rc|ud|udp [FI_ONLOAD_PROGRESS=caller] api-test "
+	fputs("usage: FI_ONLOAD_LINKS=shm|rc|ud|udp|tcp [FI_ONLOAD_PROGRESS=caller] api-test "
 	      "[OPTION]...\n"
 	      "                [GROUP | GROUP/TEST | PATTERN]...\n"
 	      "  -l          list the tests instead of running them\n"

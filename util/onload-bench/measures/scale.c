@@ -206,6 +206,48 @@ static void run_peers(struct rank *rank)
 	endpoint_close(&lonely);
 }
 
+static double empty_poll_ns(struct rank *rank, struct endpoint *endpoint)
+{
+	const uint64_t start = ol_now();
+	uint64_t polls = 0;
+
+	while (ol_now() < start + rank->trial->duration)
+		for (unsigned i = 0; i < 256; i++, polls++)
+			endpoint_poll(endpoint);
+	return (double)(ol_now() - start) / (double)polls;
+}
+
+/* Each further endpoint of the domain sends a message to itself, and so has a connection. */
+static void run_endpoints(struct rank *rank)
+{
+	struct endpoint *const own = endpoint_pair(rank, &small);
+	const size_t count = rank->trial->value;
+	struct endpoint *const others = allocate(count, sizeof(*others));
+	double alone = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		struct endpoint *const endpoint = i ? &others[i] : own;
+		struct card card;
+
+		if (i)
+			endpoint_open(endpoint, fi_dupinfo(own->info), &small, own);
+		endpoint_card(endpoint, &card);
+		endpoint_meet(endpoint, &card);
+		send_signal(endpoint);
+		await_signal(endpoint);
+		endpoint_drain(endpoint);
+		if (i == 0 || i == count - 1) {
+			empty_poll_ns(rank, own);
+			rank->figures[0] = empty_poll_ns(rank, own);
+			alone = i ? alone : rank->figures[0];
+		}
+	}
+	rank->figures[1] = 100 * rank->figures[0] / alone;
+	for (size_t i = 1; i < count; i++)
+		endpoint_close(&others[i]);
+	free(others);
+}
+
 const struct measure scale_measures[] = {
 	{"footprint", "a domain with one idle endpoint", run_footprint, .ranks = 1,
 	 .figures = {{"resident", "MiB", LOWER}, {"open", "ms", LOWER}}},
@@ -218,5 +260,8 @@ const struct measure scale_measures[] = {
 		     {"against-one", "%", LOWER},
 		     {"private-each", "B", LOWER},
 		     {"resident-each", "B", LOWER}}},
+	{"endpoints", "an empty poll with N connected, idle endpoints", run_endpoints, .ranks = 1,
+	 .parameter = PARAMETER_ENTRIES, .defaults = "256",
+	 .figures = {{"time", "ns", LOWER}, {"against-one", "%", LOWER}}},
 	{0},
 };

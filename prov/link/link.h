@@ -140,10 +140,11 @@ struct ol_link_attr {
 	 * `alive` tells whether the peer's process lives.
 	 */
 	bool local;
-	bool by_ip; /* it finds a peer by the name's IP address, which another process can take over
-		     */
+	/* It finds a peer by the name's IP address, which another process can take over. */
+	bool by_ip;
 	bool detects_death; /* a kernel or adapter answers for the peer, so silence means nothing */
 	bool needs_poll_for_room; /* a full channel has room again only after the link is polled */
+	bool destroys_with_baton; /* its `destroy` is not slow, and touches what channels share */
 	uint8_t cm_kind;	  /* the link that carries its handshakes */
 	uint8_t window_log;	  /* at most 2^this bytes are in flight to a peer */
 	uint32_t fragments_max;	  /* the longest eager message of several frames; 0: none */

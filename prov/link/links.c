@@ -73,6 +73,7 @@ static const struct entry {
 		  .data_batch = 240 * OL_KIB}},
 	{OL_LINK_TCP, .open_at = ol_tcp_open,
 	 .attr = {.by_ip = true,
+		  .destroys_with_baton = true,
 		  .cm_kind = OL_LINK_TCP,
 		  .window_log = 20,
 		  .data_batch = 240 * OL_KIB}},

@@ -19,7 +19,10 @@ enum {
 
 #define RESEND_ACK_DELAY (500 * OL_US) /* an ACK waits this long for a packet to ride on */
 #define RESEND_PACKET_COST 128	       /* what a packet counts in flight, beyond its length */
-#define RESEND_BACKOFF_MAX 20
+/* The backoff runs from the first to the second again and again, and a probe at the first always
+ * leaves. */
+#define RESEND_BACKOFF_INSIST 12
+#define RESEND_BACKOFF_MAX 19
 #define RESEND_SILENT_AFTER 3		/* unanswered probes */
 #define RESEND_BURST_TIME (500 * OL_US) /* packets that are due within this leave together */
 #define RESEND_PROBE_GAP                                                                           \
@@ -180,10 +183,10 @@ static inline void resend_transmit(struct ol_pipe *pipe, struct resend *resend,
 	}
 	if (ol_unlikely(record->gaps) && resend_map_is_long(record))
 		flags |= RESEND_PARTIAL;
-	else
-		resend_reported(record, resend);
-
 	const struct resend_header header = resend_ack(record, resend, flags);
+
+	if (!(flags & RESEND_PARTIAL))
+		resend_reported(record, resend);
 	ol_packet_push(packet, &header, sizeof(header));
 }
 
@@ -308,9 +311,11 @@ static void resend_serve(struct ol_pipe *pipe, void *state, uint64_t now)
 	if (record->paused)
 		ol_pipe_wake_by(pipe, resend->paced_to - RESEND_BURST_TIME / 2);
 	if (record->in_flight && now >= resend->probe_due) {
-		if (resend_may_probe(pipe->pipeline, resend, now))
+		if (resend_may_probe(pipe->pipeline, resend, now) ||
+		    resend->backoff == RESEND_BACKOFF_INSIST)
 			resend_probe(pipe, resend, now);
-		resend->backoff += resend->backoff < RESEND_BACKOFF_MAX;
+		resend->backoff = resend->backoff < RESEND_BACKOFF_MAX ? resend->backoff + 1
+								       : RESEND_BACKOFF_INSIST;
 		resend_restart_timer(pipe, resend, now);
 	}
 	if (record->ack_now || (resend->ack_due && now >= resend->ack_due))

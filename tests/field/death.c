@@ -1,4 +1,6 @@
 /* Peers that are killed, cut off or paused. */
+#include <netinet/in.h>
+
 #include "tests/field/field.h"
 
 enum {
@@ -134,12 +136,30 @@ TEST(a_stopped_peer_is_waited_for_past_the_timeout, ALONE | ENGINE | NOT_VERBS |
 	POST(fi_tsend(a->ep, blank(LARGE), LARGE, NULL, stranger.address, 7, context(1)));
 	idle(3000);
 	assert_no_completion(a);
+	assert_true(was_said("its host answers"));
 	kill(b.child.pid, SIGCONT);
 	DONE(a, SENT);
 	kill_remote(&stranger);
 	HERE(assert_lost(a, context(1), &stranger));
 	ECHO(a, &b, LARGE);
 	finish_remote(&b);
+}
+
+TEST(another_service_at_a_socket_address_is_not,
+     ALONE | ENGINE | NOT_VERBS | NOT_SHM | NOT_UDP | SILENT)
+{
+	struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+	const int service = socket(AF_INET, SOCK_STREAM, 0);
+
+	OK(bind(service, (void *)&address, sizeof(address)));
+	OK(getsockname(service, (void *)&address, &(socklen_t){sizeof(address)}));
+	OK(listen(service, 8));
+	setenv("FI_ONLOAD_PEER_TIMEOUT", "1", 1);
+	struct peer *a = PEER(.addr_format = FI_SOCKADDR_IN, .links = "tcp");
+
+	POST(try_send(a->ep, insert_name(a->av, &address), MESSAGE(.tag = 0)));
+	assert_int_not_equal(HERE(outcome(a, SENT)).entry.err, 0);
+	close(service);
 }
 
 /* Without the tcp link, nothing shows that a stopped peer's host answers. */

@@ -213,6 +213,10 @@ static void receive(struct ol_fd_handler *handler)
 
 		if (length < 0)
 			return;
+		/* Any datagram wakes the poller, since a full socket has no room for the doorbell.
+		 */
+		if (link->channel_limit)
+			ol_progress_wake_poller(link->base.host->progress, &link->poller);
 		fds.foreign = !read_control(&header, &fds);
 		if (header.msg_flags & MSG_CTRUNC)
 			ol_fail_system(EMFILE, "receive a peer's shared memory");
@@ -231,8 +235,6 @@ static void receive(struct ol_fd_handler *handler)
 		 * holds a lease.
 		 */
 		atomic_store(&link->segment->doorbell, OL_SHM_DOORBELL_OFF);
-		if (link->channel_limit)
-			ol_progress_wake_poller(link->base.host->progress, &link->poller);
 	}
 }
 

@@ -112,6 +112,7 @@ static void destroy(struct ol_channel *channel)
 	struct ol_tcp_channel *own = ol_tcp_channel_of(channel);
 	struct ol_tcp_socket *socket = own->socket;
 
+	ol_assert_baton(&own->ip.link->link.host->progress->baton);
 	ol_tcp_attach(own, NULL);
 	if (socket)
 		ol_tcp_drop_if_stalled(socket);

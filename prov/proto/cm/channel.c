@@ -24,11 +24,12 @@ void ol_conn_destroy_channel(struct ol_conn *conn)
 {
 	struct ol_progress *progress = &ol_conn_ep(conn)->domain->progress;
 	struct ol_channel *bottom = conn->bottom;
-	const bool in_item = progress->in_work_item;
 	bool was_engine = false;
 
 	if (!bottom)
 		return;
+	const bool in_item = progress->in_work_item && !conn->link->attr.destroys_with_baton;
+
 	conn->bottom = NULL;
 	ol_flow_close(conn->peer);
 	if (in_item)

@@ -256,6 +256,29 @@ static bool should_restart(const struct ol_conn *conn, uint64_t now)
 					    << ol_min(handshake->restarts, RESTART_DOUBLINGS));
 }
 
+/*
+ * A peer that is stopped is waited for, and so that time does not count. Before a first answer it
+ * cannot be told from a firewall here, so the user hears of it. At a socket address it cannot be
+ * told from another service either, and is not waited for.
+ */
+static void excuse_stopped_peer(const struct ol_conn *conn, uint64_t *since, uint64_t now)
+{
+	const struct ol_handshake *handshake = conn->handshake;
+	const struct ol_peer *peer = conn->peer;
+	const uint64_t patience =
+		ol_min(peer->ep->domain->settings.peer_timeout, OL_NOTICE_TIME) / 2;
+
+	if (now <= ol_max(*since, handshake->heard_at) + patience || peer->parent ||
+	    handshake->local ||
+	    (!peer->session.established && (peer->name.flags & OL_NAME_SOCKET)) ||
+	    !ol_host_answers(peer))
+		return;
+	*since = now - patience;
+	if (!peer->session.established && now > handshake->began_at + 2 * patience)
+		ol_notice_wait(peer, "its host answers, but the process does not",
+			       "resume it if it is stopped, or let UDP or TCP into this host");
+}
+
 static void repeat(struct ol_timer *timer)
 {
 	struct ol_handshake *handshake = ol_container_of(timer, struct ol_handshake, timer);
@@ -287,12 +310,7 @@ static void repeat(struct ol_timer *timer)
 	send_and_wait(conn);
 	if (conn->state == OL_CONN_FAILING)
 		return;
-	/* A peer that is stopped is waited for, and so that time does not count. */
-	const uint64_t patience = ol_min(ep->domain->settings.peer_timeout, OL_NOTICE_TIME) / 2;
-
-	if (now > ol_max(*since, handshake->heard_at) + patience && !conn->peer->parent &&
-	    !handshake->local && ol_host_answers(conn->peer))
-		*since = now - patience;
+	excuse_stopped_peer(conn, since, now);
 	bear_wait(conn, now - ol_min(*since, now), now);
 }
 

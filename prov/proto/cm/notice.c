@@ -22,18 +22,23 @@ static bool is_news(_Atomic uint64_t *last_at, uint64_t lasts)
 	return !last || now > last + lasts;
 }
 
+void ol_notice_wait(const struct ol_peer *peer, const char *cause, const char *remedy)
+{
+	if (!is_news(&silent_at, SAME_OUTAGE))
+		return;
+	struct ol_err_data *line = ol_failure_text(peer, cause, remedy);
+
+	ol_notice("waiting for %s", line ? line->bytes : cause);
+	free(line);
+}
+
 void ol_notice_outage(const struct ol_peer *peer, const char *cause, const char *remedy)
 {
 	char text[OL_LINE_MAX / 2];
 
-	if (!is_news(&silent_at, SAME_OUTAGE))
-		return;
 	snprintf(text, sizeof(text), "%s, and it is given up after %.0f s", cause,
 		 (double)peer->ep->domain->settings.peer_timeout / OL_SECOND);
-	struct ol_err_data *line = ol_failure_text(peer, text, remedy);
-
-	ol_notice("waiting for %s", line ? line->bytes : text);
-	free(line);
+	ol_notice_wait(peer, text, remedy);
 }
 
 static unsigned place_of(struct ol_path path)

@@ -11,6 +11,9 @@
 /* A peer is still being waited for. */
 void ol_notice_outage(const struct ol_peer *peer, const char *cause, const char *remedy);
 
+/* The same for a wait that has no limit. */
+void ol_notice_wait(const struct ol_peer *peer, const char *cause, const char *remedy);
+
 /* The session is ready again, after a break. Counts the move, if it is on another path. */
 void ol_notice_resumed(const struct ol_peer *peer);
 

@@ -63,6 +63,59 @@ AS_IF([test "$with_valgrind" != no], [AC_CHECK_HEADER([valgrind/memcheck.h],
 	[AS_IF([test "$with_valgrind" = yes], [AC_MSG_ERROR([--with-valgrind needs valgrind/memcheck.h])])
 	with_valgrind="no (needs valgrind/memcheck.h)"])])
 
+# The pml component needs the internal headers of the Open MPI that it will serve.
+AC_ARG_WITH([openmpi], [AS_HELP_STRING([--with-openmpi@<:@=MPICC@:>@],
+	[build the pml component for that Open MPI (4.1, or 5 from 5.0.7); default: if possible])],
+	[], [with_openmpi=check])
+AC_ARG_VAR([OPENMPI_SOURCE], [a configured source tree of that Open MPI, if it installed no internal headers])
+AS_CASE([$with_openmpi],
+	[no], [],
+	[yes | check], [AC_CHECK_PROGS([OPENMPI_MPICC], [mpicc.openmpi mpicc])],
+	[OPENMPI_MPICC=$with_openmpi])
+pml="no (needs Open MPI's internal headers)"
+AS_IF([test -n "$OPENMPI_MPICC" && folders=$("$OPENMPI_MPICC" --showme:incdirs 2>/dev/null)], [
+	for folder in $folders; do
+		OPENMPI_CFLAGS="$OPENMPI_CFLAGS -isystem $folder"
+		test ! -d "$folder/openmpi" || OPENMPI_CFLAGS="$OPENMPI_CFLAGS -isystem $folder/openmpi"
+	done
+	for folder in ${OPENMPI_SOURCE:+. opal/include ompi/include orte/include}; do
+		OPENMPI_CFLAGS="$OPENMPI_CFLAGS -isystem $OPENMPI_SOURCE/$folder"
+	done
+	for folder in $($PKG_CONFIG --variable=includedir pmix 2>/dev/null); do
+		test "$folder" = /usr/include || OPENMPI_CFLAGS="$OPENMPI_CFLAGS -isystem $folder"
+	done
+	for folder in $("$OPENMPI_MPICC" --showme:libdirs); do
+		OPENMPI_LIBS="$OPENMPI_LIBS -L$folder"
+	done
+	OPENMPI_LIBS="$OPENMPI_LIBS -lmpi -lopen-pal"
+	dnl Open MPI's inlined lists swap 16 bytes at once.
+	test "$host_cpu" != x86_64 || OPENMPI_CFLAGS="$OPENMPI_CFLAGS -mcx16"
+	OPENMPI_VERSION=$("$OPENMPI_MPICC" --showme:version 2>&1 | sed -n 's/.*Open MPI \(@<:@0-9.@:>@*\).*/\1/p')
+	saved_CPPFLAGS=$CPPFLAGS saved_LIBS=$LIBS
+	CPPFLAGS="$CPPFLAGS -D_GNU_SOURCE $OPENMPI_CFLAGS" LIBS="$OPENMPI_LIBS $LIBS"
+	AC_MSG_CHECKING([whether the pml component can be built for Open MPI $OPENMPI_VERSION])
+	AC_LINK_IFELSE([AC_LANG_PROGRAM([[
+#include <ompi_config.h>
+#include <ompi/communicator/communicator.h>
+#include <ompi/mca/pml/pml.h>
+#if OPAL_CUDA_SUPPORT || OPAL_ROCM_SUPPORT || OPAL_ENABLE_HETEROGENEOUS_SUPPORT
+#error it would be given buffers that it cannot read
+#elif OMPI_MAJOR_VERSION == 5
+void *needed = ompi_comm_get_remote_cid;
+#elif OMPI_MAJOR_VERSION != 4 || OMPI_MINOR_VERSION != 1
+#error another interface
+#endif]], [[return !mca_pml.pml_max_tag;]])], [pml="yes, for Open MPI $OPENMPI_VERSION"])
+	AC_MSG_RESULT([${pml%%[[, ]]*}])
+	CPPFLAGS=$saved_CPPFLAGS LIBS=$saved_LIBS])
+AS_CASE([$with_openmpi/$pml],
+	[no/*], [pml="no (--without-openmpi)"],
+	[check/* | */yes*], [],
+	[AC_MSG_ERROR([--with-openmpi needs the internal headers of Open MPI 4.1, or 5 from 5.0.7, with no GPU support; see config.log])])
+AM_CONDITIONAL([WITH_PML], [test "${pml%%,*}" = yes])
+AC_SUBST([OPENMPI_CFLAGS])
+AC_SUBST([OPENMPI_LIBS])
+AC_SUBST([OPENMPI_VERSION])
+
 dnl ONLOAD_SCRIPT(VARIABLE, DEFAULT, WHAT): where onload-monitor finds a library of its page.
 AC_DEFUN([ONLOAD_SCRIPT], [
 	AC_ARG_VAR([$1], [path of $3 for onload-monitor's page; default: $2])
@@ -77,5 +130,6 @@ AC_OUTPUT
 AC_MSG_NOTICE([onload $VERSION will be installed in $prefix:
   the provider           yes, with the headers of libfabric $($PKG_CONFIG --modversion libfabric)
   onload-info, liblwrdma yes$summary
+  the pml component      $pml
   valgrind support       $with_valgrind
   assertions             $enable_debug])

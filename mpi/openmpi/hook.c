@@ -3,12 +3,15 @@
  * script or a module file cannot know. Those settings are right for any version without this
  * component: messages go through pml/ob1 and btl/ofi.
  */
+#include <dlfcn.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "mpi/openmpi/mca.h"
+#include "mpi/openmpi/mrecv.h"
 
 static bool is_set_to(const char *variable, const char *value)
 {
@@ -27,12 +30,37 @@ static void overrule(const char *variable, const char *value, const char *reason
 	setenv(variable, value, 1);
 }
 
+/* Chooses pml/onload, if one that was built for this very Open MPI lies beside this file. */
+static bool choose_own_pml(void)
+{
+	int (*add_folder)(const char *) = open_mpi_symbol("mca_base_component_repository_add");
+	char version[OPEN_MPI_VERSION_MAX];
+	char path[PATH_MAX];
+	Dl_info own;
+
+	if (is_set_to("OMPI_MCA_pml_onload_enable", "0") || !add_folder ||
+	    !open_mpi_version(version) || !dladdr("", &own) || !strrchr(own.dli_fname, '/'))
+		return false;
+	snprintf(path, sizeof(path), "%.*s/pml-%s/mca_pml_onload.so",
+		 (int)(strrchr(own.dli_fname, '/') - own.dli_fname), own.dli_fname, version);
+	void *component = dlopen(path, RTLD_LAZY);
+	bool (*fits)(void) = component ? dlsym(component, "mca_pml_onload_fits") : NULL;
+
+	*strrchr(path, '/') = '\0';
+	if (!fits || !fits() || add_folder(path))
+		return false;
+	setenv("OMPI_MCA_pml", "onload", 1);
+	setenv("OMPI_MCA_btl_ofi_mode", "0", 1);
+	return true;
+}
+
 static void fit_version_4(void)
 {
 	/*
 	 * pml/cm sends the wrong bytes of some datatypes, and never ends an MPI_Ssend to MPI_Mrecv.
 	 */
-	overrule("OMPI_MCA_pml", "ob1", "gives wrong results in Open MPI 4");
+	if (!choose_own_pml())
+		overrule("OMPI_MCA_pml", "ob1", "gives wrong results in Open MPI 4");
 	overrule("OMPI_MCA_btl", "self,ofi", "could bypass the provider in Open MPI 4");
 	/* btl/ofi ends the job when osc/rdma asks it for any atomic but add and swap. */
 	setenv("OMPI_MCA_osc_rdma_acc_use_amo", "0", 0);
@@ -46,6 +74,8 @@ static void fit_version_5(void)
 		overrule("OMPI_MCA_pml", "ob1", "has no fault tolerance");
 		return;
 	}
+	if (choose_own_pml())
+		return;
 	setenv("OMPI_MCA_pml", "cm", 1);
 	setenv("OMPI_MCA_btl_ofi_mode", "0", 1);
 }
@@ -54,7 +84,8 @@ static void fit_version_5(void)
 static int fit_settings(void)
 {
 	/* Any other value means that the user has taken the job off the provider. */
-	if (!is_set_to("OMPI_MCA_pml", "ob1") && !is_set_to("OMPI_MCA_pml", "cm"))
+	if (!is_set_to("OMPI_MCA_pml", "ob1") && !is_set_to("OMPI_MCA_pml", "cm") &&
+	    !is_set_to("OMPI_MCA_pml", "onload"))
 		return MCA_NOT_AVAILABLE;
 	switch (open_mpi_major_version()) {
 	case 4:
@@ -90,18 +121,26 @@ static int refuse_to_revoke(void *communicator, bool collectives_only)
 	_exit(EXIT_FAILURE);
 }
 
-/* Under pml/cm, MPIX_Comm_revoke would report success and do nothing. */
-static void guard_revocation(int argc, char **argv, int requested, int *provided)
+/* Under any pml but ob1, MPIX_Comm_revoke would report success and do nothing. */
+static void guard_revocation(void)
 {
 	struct pml_module_5 *pml = open_mpi_symbol("mca_pml");
 
-	if (open_mpi_major_version() == 5 && pml &&
-	    (void *)pml->revoke == open_mpi_symbol("mca_pml_base_revoke_comm"))
+	if (pml && (void *)pml->revoke == open_mpi_symbol("mca_pml_base_revoke_comm"))
 		pml->revoke = refuse_to_revoke;
+}
+
+static void mend_pml(int argc, char **argv, int requested, int *provided)
+{
+	if (open_mpi_major_version() != 5)
+		return;
+	guard_revocation();
+	if (is_set_to("OMPI_MCA_pml", "cm"))
+		mend_matched_receives();
 }
 
 MCA_EXPORT struct hook_component mca_hook_onload_component = {
 	.base = {MCA_COMPONENT("hook", 1), .register_parameters = fit_settings},
-	.init_bottom = guard_revocation,
+	.init_bottom = mend_pml,
 	.finalize_top = skip_closing_sleep,
 };

@@ -1,8 +1,8 @@
 #include "mpi/openmpi/mca.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* MPI_MAX_LIBRARY_VERSION_STRING */
 #define VERSION_MAX 256
@@ -22,15 +22,19 @@ void *open_mpi_symbol(const char *name)
 	return symbol;
 }
 
-int open_mpi_major_version(void)
+bool open_mpi_version(char version[OPEN_MPI_VERSION_MAX])
 {
-	static const char start[] = "Open MPI v";
 	int (*get_version)(char *, int *) = open_mpi_symbol("PMPI_Get_library_version");
-	char version[VERSION_MAX] = "";
+	char text[VERSION_MAX] = "";
 	int length;
 
-	if (!get_version || get_version(version, &length) ||
-	    strncmp(version, start, strlen(start)) != 0)
-		return 0;
-	return (int)strtol(version + strlen(start), NULL, 10);
+	return get_version && !get_version(text, &length) &&
+	       sscanf(text, "Open MPI v%15[0-9.]", version) == 1;
+}
+
+int open_mpi_major_version(void)
+{
+	char version[OPEN_MPI_VERSION_MAX];
+
+	return open_mpi_version(version) ? (int)strtol(version, NULL, 10) : 0;
 }

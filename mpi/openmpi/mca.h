@@ -91,10 +91,18 @@ struct pml_module {
 struct pml_module_5 {
 	void (*earlier[6])(void);
 	int (*revoke)(void *communicator, bool collectives_only);
+	void (*between[11])(void);
+	int (*imrecv)(void *buffer, size_t count, void *type, void **message, void **request);
+	int (*mrecv)(void *buffer, size_t count, void *type, void **message, void *status);
 };
 
 /* A symbol of the process's Open MPI or of a component that it has loaded; NULL if it has none. */
 void *open_mpi_symbol(const char *name);
+
+#define OPEN_MPI_VERSION_MAX 16
+
+/* Such as "4.1.4". False if it cannot be told. */
+bool open_mpi_version(char version[OPEN_MPI_VERSION_MAX]);
 
 /* 0 if it cannot be told. */
 int open_mpi_major_version(void);

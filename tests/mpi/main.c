@@ -99,6 +99,7 @@ static int run_all(char **prefixes)
 {
 	int count = run_tests(point_tests, prefixes);
 
+	count += run_tests(request_tests, prefixes);
 	count += run_tests(collective_tests, prefixes);
 	count += run_tests(window_tests, prefixes);
 	/* Only when named: suites that keep MPICH on the provider inside a node would fail them. */

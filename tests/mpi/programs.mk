@@ -5,7 +5,7 @@ examples := heartbeat hello jacobi stencil fft
 export OMPI_CC = gcc
 export MPICH_CC = gcc
 # gcc 12 takes MPICH's MPI_STATUSES_IGNORE for an array that is too short.
-flags := -std=c11 -O2 -g -Wall -Wextra -Werror -Wno-stringop-overflow
+flags := -std=c11 -pthread -O2 -g -Wall -Wextra -Werror -Wno-stringop-overflow
 libraries := -Wl,-rpath,$(abspath $(dir $(MPICC))../lib) -lm
 
 all: mpi-test connect traffic late.so loader $(examples)

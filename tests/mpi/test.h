@@ -22,6 +22,7 @@ struct test {
 
 /* Each ends with an empty entry. */
 extern const struct test point_tests[];
+extern const struct test request_tests[];
 extern const struct test collective_tests[];
 extern const struct test window_tests[];
 extern const struct test result_tests[];

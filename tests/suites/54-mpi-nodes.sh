@@ -6,7 +6,7 @@
 # across MPI LINK...
 across() {
 	ONLOAD_HOSTS=left:2,right:2 mpi_run "$1" 4 "$(mpi_program "$1" mpi-test)" --largest 70000 \
-		point collective window result 2>&1 | tee job.log && used_links job.log 4 "${@:2}"
+		point request collective window result 2>&1 | tee job.log && used_links job.log 4 "${@:2}"
 }
 
 make_named_hosts || exit

@@ -73,7 +73,8 @@ static bool allows(const struct setting *setting, enum mpi mpi, const char *give
 	 */
 	if (!strcmp(setting->name, "FI_PROVIDER"))
 		return mpi == OPEN_MPI && *given != '^' && has_item(given, setting->value);
-	return !strcmp(setting->name, "OMPI_MCA_pml") && !strcmp(given, "cm");
+	return !strcmp(setting->name, "OMPI_MCA_pml") &&
+	       (!strcmp(given, "cm") || !strcmp(given, "onload"));
 }
 
 bool would_bypass(enum mpi mpi, const char *name, size_t length, const char *value)

@@ -71,7 +71,7 @@ builds_on_old_glibc() {
 		ln -s /usr/include/{infiniband,sodium,sodium.h,uthash.h} "$others/include" &&
 		cp -rs /usr/include/rdma "$others/include" &&
 		ln -s "$libdir"/lib{fabric,ibverbs,sodium}.so "$others/lib" &&
-		configure_with -q --enable-werror --without-{run,bench,top,monitor,tests,valgrind} CFLAGS=-O0 \
+		configure_with -q --enable-werror --without-{run,bench,top,monitor,tests,valgrind,openmpi} CFLAGS=-O0 \
 			CC="gcc --sysroot=${sysroot[0]} -B${sysroot[0]}/usr/lib64" \
 			CPPFLAGS="-isystem $others/include" LDFLAGS="-L$others/lib -Wl,--allow-shlib-undefined" &&
 		make -s "$jobs" prov/libonload-fi.la lib/liblwrdma.la &&
@@ -137,8 +137,14 @@ install_clone() {
 		build_here "$scratch/from-clone"
 }
 
+# Debian's Open MPI then needs nothing but FI_PROVIDER.
+install_and_run_plainly() {
+	dpkg -i packages/*.deb && FI_PROVIDER=onload FI_ONLOAD_REPORT=1 ONLOAD_PLAIN=1 \
+		prints '^onload: rank=0 .* link=shm' mpi_run openmpi4 2 "$(mpi_program openmpi4 hello)"
+}
+
 install_deb() {
-	unpack deb && ./configure -q && make -s deb && with_packages dpkg -i packages/*.deb
+	unpack deb && ./configure -q && make -s deb && with_packages install_and_run_plainly
 }
 
 # This system's RPM database is empty, and its libfabric looks in Debian's library folder.

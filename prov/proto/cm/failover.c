@@ -2,6 +2,7 @@
 
 #include <limits.h>
 
+#include "proto/cm/ask.h"
 #include "proto/cm/cm.h"
 #include "proto/cm/notice.h"
 #include "proto/cm/paths.h"

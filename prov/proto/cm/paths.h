@@ -18,14 +18,6 @@ int ol_path_send(const struct ol_peer *peer, struct ol_path path, struct ol_cm_m
  * none. */
 ol_pairs ol_paths_to(const struct ol_peer *peer, enum ol_link_kind kind);
 
-/*
- * Sends a HELLO over each of `pairs`. Those outside `sure` are left out while another peer's HELLO
- * is testing the same remote port. Any error: none could be sent. With -FI_ECONNREFUSED the peer
- * is dead, and its connection has failed.
- */
-int ol_paths_ask(struct ol_peer *peer, enum ol_link_kind kind, ol_pairs pairs, ol_pairs sure,
-		 struct ol_cm_msg *hello);
-
 /* When this or another peer was last heard over an IP path; 0 if none ever was. */
 uint64_t ol_path_heard_at(const struct ol_peer *peer, struct ol_path path);
 

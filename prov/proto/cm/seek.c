@@ -2,6 +2,7 @@
  * Chooses where each try of a HELLO goes. The order is the shm link, the preferred rails, the
  * fabric's other rails, and then IP and the fabric in turn. The first answer decides the path.
  */
+#include "proto/cm/ask.h"
 #include "proto/cm/cm.h"
 #include "proto/cm/death.h"
 #include "proto/cm/paths.h"
@@ -119,7 +120,11 @@ static int seek_over_ip(struct ol_conn *conn, struct ol_cm_msg *msg, struct ol_p
 
 	if (conn->state == OL_CONN_FAILING || !is_fallback_due(conn, path))
 		return result;
-	return ol_paths_ask(peer, other, ol_paths_to(peer, other), 0, msg) ? result : 0;
+	/* Both links have the same routes. */
+	return ol_paths_ask(peer, other, ol_paths_to(peer, other), 0, msg) ||
+			       result == -FI_ENETUNREACH
+		       ? result
+		       : 0;
 }
 
 static void find_no_path(struct ol_conn *conn)

@@ -189,7 +189,7 @@ static void a_missing_route_is_named(void)
 	report_time(text, start);
 	assert_true(was_alerted("waiting for peer"));
 	assert_non_null(strstr(text, "no route"));
-	assert_non_null(strstr(text, "udp from "));
+	assert_non_null(strstr(text, "IP from "));
 	assert_non_null(strstr(text, "FI_ONLOAD_IFACE"));
 	meet(other.child.socket);
 }

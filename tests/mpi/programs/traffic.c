@@ -1,7 +1,8 @@
 /*
- * A benchmark that prints one figure: traffic all-to-all | bandwidth
- * The first is the seconds for first contact and an all-to-all of each of four sizes. The second is
- * the MB/s of 1 MiB messages from rank 0 to rank 1.
+ * A benchmark: traffic all-to-all | bandwidth | sizes
+ * The first prints the seconds for first contact and an all-to-all of each of four sizes. The second
+ * prints the MB/s of 1 MiB messages from rank 0 to rank 1, and the third that and the latency for
+ * many sizes.
  */
 #include <mpi.h>
 #include <stdio.h>
@@ -9,9 +10,10 @@
 #include <string.h>
 
 #define LONGEST 65536
-#define MESSAGE_BYTES (1 << 20)
-#define WINDOW 16
-#define WINDOWS 100
+#define MESSAGE_MAX (4 << 20)
+#define WINDOW 64
+
+static char sent[MESSAGE_MAX], received[MESSAGE_MAX];
 
 static void require(int condition)
 {
@@ -41,28 +43,66 @@ static double all_to_all(int rank, int ranks)
 	return MPI_Wtime() - start;
 }
 
-static double bandwidth(int rank)
+static void send_window(int rank, int size)
 {
-	static char buffer[MESSAGE_BYTES];
 	MPI_Request requests[WINDOW];
-	double start = 0;
 
-	memset(buffer, !rank, sizeof(buffer));
-	for (int window = -WINDOWS / 10; window < WINDOWS; window++) {
-		if (!window)
-			start = MPI_Wtime();
-		for (int i = 0; i < WINDOW; i++)
-			if (rank)
-				MPI_Irecv(buffer, MESSAGE_BYTES, MPI_BYTE, 0, 0, MPI_COMM_WORLD,
-					  &requests[i]);
-			else
-				MPI_Isend(buffer, MESSAGE_BYTES, MPI_BYTE, 1, 0, MPI_COMM_WORLD,
-					  &requests[i]);
-		MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+	for (int i = 0; i < WINDOW; i++)
+		if (rank)
+			MPI_Irecv(received, size, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &requests[i]);
+		else
+			MPI_Isend(sent, size, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
+	MPI_Waitall(WINDOW, requests, MPI_STATUSES_IGNORE);
+	if (rank)
+		MPI_Send(NULL, 0, MPI_BYTE, 0, 1, MPI_COMM_WORLD);
+	else
+		MPI_Recv(NULL, 0, MPI_BYTE, 1, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+static void ping_pong(int rank, int size)
+{
+	if (!rank)
+		MPI_Send(sent, size, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+	MPI_Recv(received, size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	if (rank)
+		MPI_Send(sent, size, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+}
+
+/* The seconds of one step, from the first run that lasts long enough. The runs double in length. */
+static double time_step(void (*step)(int rank, int size), int rank, int size, double least)
+{
+	for (long steps = 1;; steps *= 2) {
+		memset(received, 0, (size_t)size);
 		MPI_Barrier(MPI_COMM_WORLD);
+		double taken = -MPI_Wtime();
+
+		for (long i = 0; i < steps; i++)
+			step(rank, size);
+		taken += MPI_Wtime();
+		require(!rank || received[size - 1] == 1);
+		MPI_Bcast(&taken, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+		if (taken > least && steps > 1)
+			return taken / (double)steps;
 	}
-	require(buffer[MESSAGE_BYTES - 1] == 1);
-	return 1e-6 * WINDOWS * WINDOW * MESSAGE_BYTES / (MPI_Wtime() - start);
+}
+
+static double bandwidth(int rank, int size, double least)
+{
+	return 1e-6 * WINDOW * size / time_step(send_window, rank, size, least);
+}
+
+static void print_sizes(int rank)
+{
+	static const int sizes[] = {8,	   200,	  512,	  2048,	  4096,	   10000,      16384,
+				    32768, 65536, 131072, 262144, 1 << 20, MESSAGE_MAX};
+
+	for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++) {
+		const double latency = 0.5e6 * time_step(ping_pong, rank, sizes[i], 0.015);
+		const double rate = bandwidth(rank, sizes[i], 0.015);
+
+		if (!rank)
+			printf("size %d %.3f %.1f\n", sizes[i], latency, rate);
+	}
 }
 
 int main(int argc, char **argv)
@@ -73,11 +113,16 @@ int main(int argc, char **argv)
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 	require(argc == 2);
-	const double figure =
-		strcmp(argv[1], "bandwidth") ? all_to_all(rank, ranks) : bandwidth(rank);
+	memset(sent, 1, sizeof(sent));
+	if (!strcmp(argv[1], "sizes")) {
+		print_sizes(rank);
+	} else {
+		const double figure = strcmp(argv[1], "bandwidth") ? all_to_all(rank, ranks)
+								   : bandwidth(rank, 1 << 20, 0.3);
 
-	if (!rank)
-		printf("figure %.2f\n", figure);
+		if (!rank)
+			printf("figure %.2f\n", figure);
+	}
 	MPI_Finalize();
 	return 0;
 }

@@ -19,10 +19,11 @@ static int meet_other_side(void)
 {
 	struct sockaddr_in ip = {AF_INET, htons(MEETING_PORT)};
 	struct sockaddr_un path = {.sun_family = AF_UNIX};
-	const char *place = getenv("FIELD_MEETING");
+	const char *given = getenv("FIELD_MEETING");
+	const char *place = given ? given : "";
 	const int on = 1;
 
-	assert_non_null(place);
+	assert_non_null(given);
 	const bool by_ip = inet_pton(AF_INET, place, &ip.sin_addr) == 1;
 	const struct sockaddr *address = by_ip ? (void *)&ip : (void *)&path;
 	const socklen_t length = by_ip ? sizeof(ip) : sizeof(path);

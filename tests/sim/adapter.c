@@ -201,9 +201,10 @@ int adapter_poll(struct channel *channel)
 	if (channel->stopped || channel->told || !channel->started)
 		return 0;
 	for (; !ol_list_empty(&channel->requests); work++) {
+		/* The analyzer misses that unlinking moves the head. */
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		struct request *request = request_of(channel->requests.next);
 
-		/* The analyzer misses that unlinking moves the head. */
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		if (!request->answered || request->refused)
 			break;

@@ -10,20 +10,12 @@ on_onload() { unprivileged onload-run "${job[@]}"; }
 on_own() { OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader unprivileged "${job[@]}"; }
 on_ucx() { OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any unprivileged "${job[@]}"; }
 
-# The host may move the two cores apart, which changes every figure.
-distance() {
-	onload-bench -m cache-line -r 1 --json onload | jq -r '.results[0].contestants[0].median |
-		if . < 0.14 then "near" else "far" end'
-}
-
-# Prints "DISTANCE SIZE TRANSPORT LATENCY BANDWIDTH" for the runs during which the cores stayed put.
+# Each line is "DISTANCE SIZE TRANSPORT LATENCY BANDWIDTH".
 rounds() {
-	local transport before
-	for _ in $(seq "${PML_ROUNDS:-7}"); do
+	local transport
+	for _ in $(seq "${PML_ROUNDS:-15}"); do
 		for transport in onload own ucx; do
-			before=$(distance) && "on_$transport" >run || return
-			[[ $(distance) != "$before" ]] ||
-				awk -v lead="$before" -v name=$transport '$1 == "size" {print lead, $2, name, $3, $4}' run
+			"on_$transport" | awk -v name=$transport '$1 == "size" {print $2, $3, name, $4, $5}' || return
 		done
 	done >figures
 }

@@ -5,6 +5,7 @@
  * many sizes.
  */
 #include <mpi.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +13,17 @@
 #define LONGEST 65536
 #define MESSAGE_MAX (4 << 20)
 #define WINDOW 64
+#define CROSSINGS 4000
+#define NEAR_SECONDS 0.12e-6 /* for a cache line to cross */
 
 static char sent[MESSAGE_MAX], received[MESSAGE_MAX];
 
 static void require(int condition)
 {
-	if (!condition)
-		MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+	if (condition)
+		return;
+	MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+	exit(EXIT_FAILURE);
 }
 
 static double all_to_all(int rank, int ranks)
@@ -91,18 +96,46 @@ static double bandwidth(int rank, int size, double least)
 	return 1e-6 * WINDOW * size / time_step(send_window, rank, size, least);
 }
 
+/* The host of a virtual machine may move two cores apart at any time, which changes every figure. */
+static const char *distance(atomic_long *line, int rank)
+{
+	static long turn;
+	double taken;
+
+	MPI_Barrier(MPI_COMM_WORLD);
+	taken = -MPI_Wtime();
+	for (int i = 0; i < CROSSINGS; i++, turn++) {
+		if (turn % 2 != rank)
+			continue;
+		while (atomic_load(line) != turn)
+			continue;
+		atomic_store_explicit(line, turn + 1, memory_order_release);
+	}
+	taken += MPI_Wtime();
+	return taken < CROSSINGS * NEAR_SECONDS ? "near" : "far";
+}
+
+/* A figure is left out if the distance has changed meanwhile. */
 static void print_sizes(int rank)
 {
 	static const int sizes[] = {8,	   200,	  512,	  2048,	  4096,	   10000,      16384,
 				    32768, 65536, 131072, 262144, 1 << 20, MESSAGE_MAX};
+	atomic_long *line;
+	MPI_Win window;
 
+	MPI_Win_allocate_shared(sizeof(*line), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &line, &window);
+	MPI_Win_shared_query(window, 0, &(MPI_Aint){0}, &(int){0}, &line);
+	if (!rank)
+		atomic_init(line, 0);
 	for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++) {
-		const double latency = 0.5e6 * time_step(ping_pong, rank, sizes[i], 0.015);
-		const double rate = bandwidth(rank, sizes[i], 0.015);
+		const char *before = distance(line, rank);
+		const double latency = 0.5e6 * time_step(ping_pong, rank, sizes[i], 0.005);
+		const double rate = bandwidth(rank, sizes[i], 0.005);
 
-		if (!rank)
-			printf("size %d %.3f %.1f\n", sizes[i], latency, rate);
+		if (!strcmp(distance(line, rank), before) && !rank)
+			printf("size %s %d %.3f %.1f\n", before, sizes[i], latency, rate);
 	}
+	MPI_Win_free(&window);
 }
 
 int main(int argc, char **argv)

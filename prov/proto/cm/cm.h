@@ -19,6 +19,7 @@ struct ol_handshake {
 	uint64_t nonce;
 	uint64_t cookie;
 	uint64_t began_at;
+	uint64_t sent_at; /* its latest message; 0 if that could not leave */
 	uint64_t heard_at;
 	uint64_t probed_at;
 	uint64_t unrouted_since; /* 0 if the last message found a route */

@@ -148,15 +148,20 @@ static int send_step(struct ol_conn *conn)
 	return result;
 }
 
-/* When many peers connect for the first time, a late answer far more likely shows a crowd than a
- * loss. */
-static uint64_t crowd_delay(const struct ol_conn *conn)
+/*
+ * When many peers connect for the first time, a late answer more likely shows a crowd than a loss,
+ * unless other handshakes have been quick.
+ */
+static bool may_be_in_crowd(const struct ol_conn *conn, uint64_t now)
 {
 	const uint64_t others = atomic_load_explicit(&handshakes, memory_order_relaxed) - 1;
+	const struct ol_proto_ep *ep = ol_conn_ep(conn);
+	const uint64_t usual = ep->cm.handshake_time ? ep->cm.handshake_time : RETRY_CROWDED;
+	const uint64_t longest = ol_min(RETRY_CROWDED, ep->domain->settings.peer_timeout / 8);
 
-	return conn->peer->session.established || conn->peer->parent
-		       ? 0
-		       : ol_min(others * others * RETRY_MIN, RETRY_CROWDED);
+	return !conn->peer->session.established && !conn->peer->parent && !conn->handshake->local &&
+	       now < conn->handshake->sent_at +
+			       ol_min(ol_min(others * others * RETRY_MIN, usual), longest);
 }
 
 static uint64_t retry_delay(const struct ol_conn *conn, bool congested)
@@ -168,8 +173,7 @@ static uint64_t retry_delay(const struct ol_conn *conn, bool congested)
 	const uint64_t doubled = ol_min(first << ol_min(handshake->tries, 10),
 					stretched(RETRY_MAX, RETRY_MAX / CONNECTS_MAX));
 
-	return ol_min(ol_max(doubled, congested || handshake->local ? 0 : crowd_delay(conn)),
-		      ol_conn_ep(conn)->domain->settings.peer_timeout / 8);
+	return ol_min(doubled, ol_conn_ep(conn)->domain->settings.peer_timeout / 8);
 }
 
 static void send_and_wait(struct ol_conn *conn)
@@ -179,6 +183,7 @@ static void send_and_wait(struct ol_conn *conn)
 	const uint64_t delay = retry_delay(conn, result == -FI_EAGAIN);
 
 	handshake->tries++;
+	handshake->sent_at = result == -FI_EAGAIN ? 0 : ol_now();
 	if (result != -FI_ENETUNREACH && result != -FI_EADDRNOTAVAIL)
 		handshake->unrouted_since = 0;
 	else if (!handshake->unrouted_since)
@@ -306,6 +311,10 @@ static void repeat(struct ol_timer *timer)
 	    (conn->peer->session.established || handshake->outlasting) &&
 	    handshake->tries > OL_SEEK_EVERYWHERE)
 		memset(handshake->failed, 0, sizeof(handshake->failed));
+	if (may_be_in_crowd(conn, now)) {
+		ol_timer_arm(&ep->domain->progress.timers, timer, now + retry_delay(conn, false));
+		return;
+	}
 	/* Send before giving up, since a route may have appeared while this process was away. */
 	send_and_wait(conn);
 	if (conn->state == OL_CONN_FAILING)
@@ -470,6 +479,8 @@ void ol_cm_complete(struct ol_conn *conn)
 
 	ol_info("connected %s %s over %s", peer->parent ? "a lane to" : "to",
 		ol_name_text(&peer->name, name), ol_link_names[conn->link->kind]);
+	peer->ep->cm.handshake_time =
+		ol_max(ol_now() - conn->handshake->began_at, peer->ep->cm.handshake_time / 8 * 7);
 	ol_conn_set_state(conn, OL_CONN_READY);
 	end_handshake(conn);
 	if (conn->link->ops->confirmed)

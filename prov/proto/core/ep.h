@@ -91,6 +91,7 @@ struct ol_proto_ep {
 		struct ol_work_item work;
 		struct ol_list queued_connects; /* of struct ol_conn */
 		unsigned connect_count;		/* in flight */
+		uint64_t handshake_time;	/* the longest of late; 0 before the first */
 		uint32_t next_visit;		/* a bucket of `peers` */
 		uint32_t probes_owed;
 		uint8_t cookie_secret[16];

@@ -276,7 +276,7 @@ TEST(hints_that_cannot_be_met, SILENT)
 	UNMET(tx_attr->inject_size, 1 << 20);
 	UNMET(tx_attr->iov_limit, 1000);
 	UNMET(tx_attr->rma_iov_limit, 1000);
-	UNMET(tx_attr->comp_order, FI_ORDER_STRICT);
+	UNMET(tx_attr->comp_order, FI_ORDER_SAS);
 	UNMET(rx_attr->iov_limit, 1000);
 	UNMET(domain_attr->threading, 99);
 	UNMET(domain_attr->data_progress, 99);
@@ -309,7 +309,7 @@ TEST(progress_is_automatic, SILENT)
 
 TEST(registration_modes_before_1_5, SILENT)
 {
-	for (int mode = FI_MR_BASIC; mode <= FI_MR_SCALABLE; mode++) {
+	for (int mode = MR_BASIC; mode <= MR_SCALABLE; mode++) {
 		struct fi_info *hints = usual_hints();
 
 		hints->domain_attr->mr_mode = mode;

@@ -19,7 +19,7 @@ become_root() {
 	((EUID)) || return 0
 	command -v sudo >/dev/null || die "this needs root, and there is no sudo"
 	local name kept=()
-	for name in PATH MAKEFLAGS CI FABTESTS_DIR "${!ONLOAD_@}"; do
+	for name in PATH MAKEFLAGS CI FABTESTS_DIR OPENMPI_SOURCE "${!ONLOAD_@}"; do
 		kept+=("$name=${!name:-}")
 	done
 	exec sudo env "${kept[@]}" bash "$0" "$@"

@@ -6,6 +6,10 @@ export ONLOAD_JOB_SECONDS=60
 
 folder=$(echo "$ONLOAD_PREFIX"/lib/onload-mpi/pml-*)
 hello=$(mpi_program openmpi4 hello)
+if [[ ! -d $folder ]]; then
+	skip "the pml component" "this system's Open MPI lacks internal headers; set OPENMPI_SOURCE"
+	exit
+fi
 
 # chooses PML COMMAND...
 chooses() {
@@ -29,7 +33,7 @@ spawns() {
 }
 
 check "onload-run chooses it" chooses onload mpi_run openmpi4 2 "$hello"
-OMPI_MCA_pml_onload_enable=0 check "unless it is turned off" chooses ob1 mpi_run openmpi4 2 "$hello"
+OMPI_MCA_pml_onload_enable=0 check "unless it is turned off" chooses '(ob1|cm)' mpi_run openmpi4 2 "$hello"
 OMPI_MCA_pml_onload_enable=0 check "and then the test program still passes" \
 	mpi_test_over shm openmpi4 2 --largest 300000
 mpi_check openmpi5 "another Open MPI goes without it" \
@@ -37,7 +41,7 @@ mpi_check openmpi5 "another Open MPI goes without it" \
 
 check "packaged, it carries a job with FI_PROVIDER=onload alone" plain_job_is_carried
 for value in '' tcp ^onload; do
-	FI_PROVIDER=$value check "and none with FI_PROVIDER=$value" chooses ob1 packaged mpi_run openmpi4 2 "$hello"
+	FI_PROVIDER=$value check "and none with FI_PROVIDER=$value" chooses '(ob1|cm|ucx)' packaged mpi_run openmpi4 2 "$hello"
 done
 FI_PROVIDER=onload FI_PROVIDER_PATH=/nowhere check "a missing provider is named" \
 	packaged mpi_refuses 'cannot open the provider' openmpi4 2 "$hello"

@@ -208,7 +208,9 @@ TEST(bad_attributes, SILENT)
 {
 	struct peer *a = PEER(.state = NO_ENDPOINT);
 	struct fi_info *info = fi_dupinfo(a->info);
-	const struct fi_mr_attr device = {&(struct iovec){info, 8}, 1, FI_SEND,
+	const struct fi_mr_attr device = {.mr_iov = &(struct iovec){info, 8},
+					  .iov_count = 1,
+					  .access = FI_SEND,
 					  .iface = FI_HMEM_CUDA};
 	struct fid_cntr *counter;
 	struct fid_cq *cq;

@@ -209,8 +209,12 @@ TEST(each_way_to_register, KEYS)
 {
 	PAIR(a, b);
 	const struct iovec part = {blank(SMALL), SMALL};
-	const struct fi_mr_attr attr = {&part, 1,	   REMOTE_ACCESS,   0,
-					101,   context(1), .auth_key = NULL};
+	const struct fi_mr_attr attr = {.mr_iov = &part,
+					.iov_count = 1,
+					.access = REMOTE_ACCESS,
+					.requested_key = 101,
+					.context = context(1),
+					.auth_key = NULL};
 	struct region region = expose_memory(b, part.iov_base, SMALL, REMOTE_ACCESS);
 	const struct region local = expose_memory(a, blank(SMALL), SMALL, FI_READ | FI_WRITE);
 	struct fid_mr *mrs[2];

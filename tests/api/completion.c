@@ -240,7 +240,8 @@ TEST(error_entry_fits_the_version, SILENT)
 				: offsetof(struct fi_cq_err_entry, err_data_size) + sizeof(size_t));
 
 		cause_error(a);
-		GIVES(fi_cq_readerr(a->cq, entry, 0), 1);
+		/* In libfabric 2's headers, fi_cq_readerr itself writes a later field. */
+		GIVES(a->cq->ops->readerr(a->cq, entry, 0), 1);
 		assert_int_equal(entry->err, FI_ECANCELED);
 	}
 }

@@ -5,7 +5,7 @@
 
 check "plain fi_info lists the provider" prints '^provider: onload' unprivileged fi_info
 check "a search for capabilities does not find it" refuses 'fi_getinfo: -61' \
-	env FI_PROVIDER=^tcp,net,sockets,udp,shm,ofi_rxm,ofi_rxd,ofi_mrail \
+	env FI_PROVIDER=^tcp,net,sockets,udp,shm,sm2,ofi_rxm,ofi_rxd,ofi_mrail \
 	"$ONLOAD_BUILD/tests/abi/search"
 check "unless it is named" prints '^onload$' env FI_PROVIDER=onload "$ONLOAD_BUILD/tests/abi/search"
 check "if it then cannot start, stderr says why" refuses '^onload: .*FI_ONLOAD_PORTS' \

@@ -22,7 +22,8 @@ make_repository() {
 archive_is_whole() {
 	make_repository && make -s -C "$ONLOAD_BUILD" dist && mv "$ONLOAD_BUILD"/onload-*.tar.gz . || return
 	git --git-dir=repository.git ls-files | grep -vE '(^|/)\.' | sort >tracked &&
-		tar -tzf onload-*.tar.gz | cut -d/ -f2- | sort >archived && lacks . comm -23 tracked archived
+		tar -tzf onload-*.tar.gz | cut -d/ -f2- | sort >archived && lacks . comm -23 tracked archived &&
+		lacks '\.l?o$|/\.(deps|libs|dirstamp)' cat archived
 }
 
 # module_command ARGUMENT...
@@ -157,7 +158,7 @@ install_rpm() {
 		HOME=$scratch with_packages rpm -i --nodeps packages/RPMS/*/*.rpm
 }
 
-check "the archive holds every source file" archive_is_whole
+check "the archive holds every source file, and no object" archive_is_whole
 check "the module loads and unloads" module_loads_and_unloads
 for program in onload-{bench,info,monitor,run,top}; do
 	check "the manual page of $program has every option" page_is_whole "$program"

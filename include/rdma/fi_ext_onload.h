@@ -12,8 +12,10 @@ extern "C" {
 enum {
 	/* A string, written like FI_ONLOAD_PIPELINE, which it overrides. Set before fi_enable. */
 	FI_OPT_ONLOAD_PIPELINE = -0x4f4c0001,
-	/* struct fi_onload_traffic[FI_ONLOAD_LINK_COUNT], indexed by link, or its first entries.
-	 * Read only. */
+	/*
+	 * struct fi_onload_traffic[FI_ONLOAD_LINK_COUNT], indexed by link, or its first entries.
+	 * Read only.
+	 */
 	FI_OPT_ONLOAD_TRAFFIC = -0x4f4c0002,
 	/* A size_t, at first 1. With 0, fi_close drops what is undelivered instead of waiting. */
 	FI_OPT_ONLOAD_LINGER = -0x4f4c0003,

@@ -4,7 +4,8 @@
 
 #include "base/causality.h"
 
-/* valgrind does not see what an adapter or another process writes, and takes it for uninitialised.
+/*
+ * valgrind does not see what an adapter or another process writes, and takes it for uninitialised.
  */
 #ifdef OL_VALGRIND
 #include <valgrind/memcheck.h>

@@ -1,5 +1,7 @@
-/* Constants of Linux that RHEL 8's headers lack. A kernel without the feature refuses it at run
- * time. */
+/*
+ * Constants of Linux that RHEL 8's headers lack. A kernel without the feature refuses it at run
+ * time.
+ */
 #ifndef OL_BASE_KERNEL_H
 #define OL_BASE_KERNEL_H
 

@@ -1,4 +1,5 @@
-/* Threads that live in someone else's process. It needs only the C library: liblwrdma has it too.
+/*
+ * Threads that live in someone else's process. It needs only the C library: liblwrdma has it too.
  */
 #ifndef OL_BASE_THREAD_H
 #define OL_BASE_THREAD_H

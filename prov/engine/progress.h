@@ -142,7 +142,8 @@ static inline void ol_work_item_cancel(struct ol_work_item *work_item)
 	ol_list_remove(&work_item->node);
 }
 
-/* In a work item, around a slow call: others may use the domain meanwhile, but start no work item.
+/*
+ * In a work item, around a slow call: others may use the domain meanwhile, but start no work item.
  */
 void ol_progress_unlock(struct ol_progress *progress, bool *was_engine);
 void ol_progress_relock(struct ol_progress *progress, bool was_engine);

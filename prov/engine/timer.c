@@ -1,6 +1,7 @@
 #include "engine/timer.h"
 
-/* A run looks at every timer, so where there are many, those that are due close together share one.
+/*
+ * A run looks at every timer, so where there are many, those that are due close together share one.
  */
 #define MANY 16
 #define SLACK_EACH (16 * OL_US)

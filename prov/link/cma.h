@@ -30,7 +30,8 @@ struct ol_cma_ops {
 	uint32_t (*split_open)(struct ol_channel *channel, void *local, uint32_t pieces);
 	/* Tries to take a piece, and all after it, for this side to read. */
 	enum ol_piece_state (*split_claim)(struct ol_channel *channel, uint32_t id, uint32_t piece);
-	/* True once the peer can write nothing more. False while it is writing a piece: ask again.
+	/*
+	 * True once the peer can write nothing more. False while it is writing a piece: ask again.
 	 */
 	bool (*split_close)(struct ol_channel *channel, uint32_t id);
 	/* Slow. Writes the next piece of a peer's split. False if it is not wanted, or failed. */

@@ -69,7 +69,8 @@ struct ol_name ol_name_without_rails(const struct ol_name *name, struct ol_rails
 /* The parts of a name that belong to this family. */
 struct ol_rail ol_rail_of(const struct ol_name *name, enum ol_rail_family family);
 
-/* Records a rail as being up at this address. Any before it that is not yet known counts as down.
+/*
+ * Records a rail as being up at this address. Any before it that is not yet known counts as down.
  */
 void ol_rails_set(struct ol_name *name, struct ol_rails *rails, enum ol_rail_family family,
 		  unsigned rail, struct ol_rail parts);

@@ -42,7 +42,8 @@ enum {
 
 struct ol_rdma_req {
 	void *local;
-	/* If NULL, the link copies through a buffer of its own; for a write, before `post` returns.
+	/*
+	 * If NULL, the link copies through a buffer of its own; for a write, before `post` returns.
 	 */
 	const struct ol_reg *reg;
 	uint64_t remote_address;

@@ -138,7 +138,8 @@ void ol_lane_deliver(void *owner, const void *frame, size_t length)
 		return;
 	}
 	ol_peer_deliver(lane, frame, length);
-	/* Its owner may give it up unheard, and the stages would then resend the answer for ever.
+	/*
+	 * Its owner may give it up unheard, and the stages would then resend the answer for ever.
 	 */
 	ol_keepalive_watch(&lane->conn);
 }

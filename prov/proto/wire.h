@@ -56,7 +56,8 @@ struct ol_cm_msg {
 	/* Of the last connection between the two: its number, and the messages that it brought. */
 	uint32_t last_connection;
 	uint32_t last_received;
-	/* The ids of the sender's session and of the receiver's, as far as it knows them; else 0.
+	/*
+	 * The ids of the sender's session and of the receiver's, as far as it knows them; else 0.
 	 */
 	uint32_t session;
 	uint32_t remote_session;

@@ -175,7 +175,8 @@ static bool replay_is_over(const struct ol_pipe *pipe, const struct replay *repl
 	return replay->oldest && pipe->pipeline->buffers.in_use >= bytes;
 }
 
-/* Keeps the frame and then sends it itself, so that the short path saves no registers for a call.
+/*
+ * Keeps the frame and then sends it itself, so that the short path saves no registers for a call.
  */
 static OL_NOINLINE void replay_keep_slowly(struct ol_pipe *pipe, size_t length, unsigned flags,
 					   struct replay *replay)

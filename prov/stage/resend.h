@@ -19,8 +19,10 @@ enum {
 
 #define RESEND_ACK_DELAY (500 * OL_US) /* an ACK waits this long for a packet to ride on */
 #define RESEND_PACKET_COST 128	       /* what a packet counts in flight, beyond its length */
-/* The backoff runs from the first to the second again and again, and a probe at the first always
- * leaves. */
+/*
+ * The backoff runs from the first to the second again and again, and a probe at the first always
+ * leaves.
+ */
 #define RESEND_BACKOFF_INSIST 12
 #define RESEND_BACKOFF_MAX 19
 #define RESEND_SILENT_AFTER 3		/* unanswered probes */
@@ -354,7 +356,8 @@ static void resend_backlog(struct ol_pipe *pipe, void *state, struct ol_pipe_bac
 			backlog->oldest_bytes = ol_buffer_of(node)->length;
 		backlog->has_message |= ol_buffer_of(node)->flags & OL_FRAME_MESSAGE;
 	}
-	/* A packet that was acknowledged past a gap is no longer kept, yet it may be undelivered.
+	/*
+	 * A packet that was acknowledged past a gap is no longer kept, yet it may be undelivered.
 	 */
 	backlog->has_message |= count != record->next - record->oldest;
 }
@@ -406,7 +409,8 @@ static inline void resend_measure(struct resend *resend, uint64_t now)
 	resend->timed_at = 0;
 }
 
-/* A probe was needless, and has spoilt the measurement. The next must be late enough to allow one.
+/*
+ * A probe was needless, and has spoilt the measurement. The next must be late enough to allow one.
  */
 static inline void resend_allow_longer(struct resend *resend)
 {

@@ -4,7 +4,8 @@
 
 #include "tests/connectx/adapter.h"
 
-/* Of the four BlueFlame registers in a page, the kernel gives out two. Register 0 is a plain one.
+/*
+ * Of the four BlueFlame registers in a page, the kernel gives out two. Register 0 is a plain one.
  */
 static uint32_t next_bfreg(struct context *context)
 {

@@ -259,7 +259,8 @@ HOOK int socket(int domain, int type, int protocol)
 	return -1;
 }
 
-/* libibverbs would have learnt over netlink that the kernel gives a child copies of pinned pages.
+/*
+ * libibverbs would have learnt over netlink that the kernel gives a child copies of pinned pages.
  */
 HOOK enum ibv_fork_status ibv_is_fork_initialized(void)
 {

@@ -213,8 +213,10 @@ int adapter_poll(struct channel *channel)
 	if (!channel->broken)
 		return work;
 	channel->told = true;
-	/* An error that comes as a completion ends the requests too, and one that is an event does
-	 * not. */
+	/*
+	 * An error that comes as a completion ends the requests too, and one that is an event does
+	 * not.
+	 */
 	if (draw(2)) {
 		ol_list_for_each(node, &channel->requests) {
 			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */

@@ -180,7 +180,8 @@ static void warm_up(size_t length)
 	run_for(100 * OL_MS);
 }
 
-/* False if the operation was over before that point. A message before and after it shows the order.
+/*
+ * False if the operation was over before that point. A message before and after it shows the order.
  */
 static bool break_at(const struct profile *chosen, enum action action, size_t length,
 		     uint64_t point, unsigned variant)
@@ -214,7 +215,8 @@ static void every_point_of_every_protocol(void **state)
 	for (unsigned i = 0; i < ol_count_of(variants); i++) {
 		for (unsigned n = 0; n < ACTIONS * ol_count_of(lengths); n++) {
 			const size_t length = lengths[n / ACTIONS];
-			/* A long transfer's datagrams are much alike, so CI takes a sample of them.
+			/*
+			 * A long transfer's datagrams are much alike, so CI takes a sample of them.
 			 */
 			const unsigned stride = thorough || length < LENGTH_MAX ? 1 : i ? 97 : 3;
 			bool open = n % ACTIONS != FETCH_ADD || length == 8;
@@ -231,8 +233,10 @@ static void every_point_of_every_protocol(void **state)
 	printf("# %u breaks\n", count);
 }
 
-/* The first fault comes at each point of the first handshake, or the second at each of the
- * recovery. */
+/*
+ * The first fault comes at each point of the first handshake, or the second at each of the
+ * recovery.
+ */
 static void every_point_of_a_handshake(void **state)
 {
 	for (unsigned n = 0; n < 3 * FAULTS * NODES * 2 * 30; n++) {
@@ -288,8 +292,10 @@ static void run_random_job(uint64_t seed)
 	end();
 }
 
-/* In these, a session begins on its second choice of link, and a LID changes in the first
- * handshake. */
+/*
+ * In these, a session begins on its second choice of link, and a LID changes in the first
+ * handshake.
+ */
 static void rare_orders_of_events(void **state)
 {
 	run_random_job(3384);

@@ -87,7 +87,8 @@ void contestant_parse(struct contestant *contestant, const char *text)
 	}
 }
 
-/* Adds the plugin that was installed with this program, after any that libfabric finds by itself.
+/*
+ * Adds the plugin that was installed with this program, after any that libfabric finds by itself.
  */
 static void add_own_plugin(void)
 {

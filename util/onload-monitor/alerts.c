@@ -226,7 +226,8 @@ static bool has_trouble(const struct monitor *monitor, const struct rank *rank,
 	       rank->levels.wait.collective == (trouble == STALLED_IN_COLLECTIVE);
 }
 
-/* Raises at most `room` alerts, and returns how many. The last one counts those that are left out.
+/*
+ * Raises at most `room` alerts, and returns how many. The last one counts those that are left out.
  */
 static unsigned review_job(struct review *review, const struct job *job, unsigned room)
 {
@@ -250,7 +251,8 @@ static unsigned review_job(struct review *review, const struct job *job, unsigne
 	return ol_min(count, room);
 }
 
-/* Until the first sweep, nothing says that an earlier monitor's alerts on the subnet have cleared.
+/*
+ * Until the first sweep, nothing says that an earlier monitor's alerts on the subnet have cleared.
  */
 static void hold_subnet_alerts(struct review *review)
 {

@@ -28,7 +28,8 @@ static bool is_kind(const json_t *alert, const char *kind)
 	return !strcmp(json_text(alert, "kind"), kind);
 }
 
-/* When the fault was last seen to happen. An alert outlasts a cut, and the errors that it tells of.
+/*
+ * When the fault was last seen to happen. An alert outlasts a cut, and the errors that it tells of.
  */
 static double moment_of(const struct fabric *fabric, const struct port *port, const json_t *alert)
 {

@@ -141,7 +141,8 @@ static void copy_label(char *text, size_t size, const struct series_value *serie
 	clean_text(text, size, json_text(series->labels, label), size);
 }
 
-/* Unless told to `add`, NULL for a node that is unknown or not there: rates outlive their series.
+/*
+ * Unless told to `add`, NULL for a node that is unknown or not there: rates outlive their series.
  */
 static struct rank *node_of(const struct series_value *series, bool add)
 {

@@ -65,8 +65,10 @@ bool viewer_identify(struct viewer *viewer, int connection)
 	    getpeername(connection, &far.any, &(socklen_t){sizeof(far)}) ||
 	    !find_socket(&far, &near, &client))
 		return false;
-	/* A closed socket is reported as root's, and for a missing one the kernel offers a
-	 * listener. */
+	/*
+	 * A closed socket is reported as root's, and for a missing one the kernel offers a
+	 * listener.
+	 */
 	if (!client.idiag_inode || client.idiag_state == TCP_LISTEN)
 		return false;
 	viewer->sees_all = !client.idiag_uid;

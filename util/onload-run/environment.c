@@ -69,7 +69,8 @@ static bool allows(const struct setting *setting, enum mpi mpi, const char *give
 {
 	if (!setting->required || !strcmp(given, setting->value))
 		return true;
-	/* Open MPI has a list of its own, so other users of libfabric can be left their providers.
+	/*
+	 * Open MPI has a list of its own, so other users of libfabric can be left their providers.
 	 */
 	if (!strcmp(setting->name, "FI_PROVIDER"))
 		return mpi == OPEN_MPI && *given != '^' && has_item(given, setting->value);

@@ -154,7 +154,8 @@ OL_INLINE int pml_request_finish(struct pml_request *request, ompi_status_public
 void pml_request_convertor(const struct pml_request *request, bool is_send,
 			   opal_convertor_t *convertor);
 
-/* Both return the bytes that were converted. Packing stops short of an element that does not fit.
+/*
+ * Both return the bytes that were converted. Packing stops short of an element that does not fit.
  */
 size_t pml_pack(opal_convertor_t *convertor, void *to, size_t room);
 size_t pml_unpack(opal_convertor_t *convertor, void *from, size_t length);

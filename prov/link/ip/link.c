@@ -25,8 +25,10 @@ bool ol_ip_take_cm_msg(struct ol_ip_link *link, struct ol_ip_record record, cons
 	return true;
 }
 
-/* Records count as urgent work, so that the caller takes a lease. Otherwise each would wake the
- * engine. */
+/*
+ * Records count as urgent work, so that the caller takes a lease. Otherwise each would wake the
+ * engine.
+ */
 void ol_ip_note_arrivals(struct ol_ip_link *link)
 {
 	if (!link->channels.count)

@@ -164,8 +164,10 @@ void ol_shm_arm(struct ol_poller *poller, enum ol_arm level)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
-/* Only a sender that marks the inbox is sure to see the doorbell, so no ring may be polled
- * directly. */
+/*
+ * Only a sender that marks the inbox is sure to see the doorbell, so no ring may be polled
+ * directly.
+ */
 bool ol_shm_park(struct ol_poller *poller)
 {
 	struct ol_shm_link *link = ol_container_of(poller, struct ol_shm_link, poller);

@@ -213,7 +213,8 @@ static void receive(struct ol_fd_handler *handler)
 
 		if (length < 0)
 			return;
-		/* Any datagram wakes the poller, since a full socket has no room for the doorbell.
+		/*
+		 * Any datagram wakes the poller, since a full socket has no room for the doorbell.
 		 */
 		if (link->channel_limit)
 			ol_progress_wake_poller(link->base.host->progress, &link->poller);

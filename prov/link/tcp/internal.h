@@ -96,7 +96,8 @@ static inline struct ol_tcp_channel *ol_tcp_channel_of(struct ol_channel *channe
 void ol_tcp_sockets_init(struct ol_tcp *tcp);
 void ol_tcp_sockets_destroy(struct ol_tcp *tcp);
 
-/* Finds or opens the outgoing socket to an address. NULL with `errno` set if there can be none now.
+/*
+ * Finds or opens the outgoing socket to an address. NULL with `errno` set if there can be none now.
  */
 struct ol_tcp_socket *ol_tcp_connect(struct ol_tcp *tcp, const union ol_sockaddr *address);
 
@@ -114,8 +115,10 @@ void ol_tcp_drop_if_stalled(struct ol_tcp_socket *socket);
 
 void ol_tcp_want_room(struct ol_tcp_socket *socket, bool wanted);
 
-/* Whether the kernel at the other end acknowledges what it is sent. From now on that is tested each
- * second. */
+/*
+ * Whether the kernel at the other end acknowledges what it is sent. From now on that is tested each
+ * second.
+ */
 bool ol_tcp_is_answered(struct ol_tcp_socket *socket);
 
 void ol_tcp_note_use_slow(struct ol_tcp_socket *socket);

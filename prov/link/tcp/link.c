@@ -5,8 +5,10 @@
 #include "base/system.h"
 #include "link/tcp/internal.h"
 
-/* Polls that read only the latest socket, between looks at all. That saves a system call when a
- * frame comes. */
+/*
+ * Polls that read only the latest socket, between looks at all. That saves a system call when a
+ * frame comes.
+ */
 #define DIRECT_POLLS 8
 #define VOUCHED_FOR (10 * OL_SECOND) /* a socket that shows a host to answer is kept so long */
 
@@ -38,8 +40,10 @@ static bool reaches(const struct ol_link *link, const struct ol_name *peer)
 	       ol_ip_reaches(link, peer);
 }
 
-/* An answer never goes back over its question's socket, which would not show that the name is the
- * asker's. */
+/*
+ * An answer never goes back over its question's socket, which would not show that the name is the
+ * asker's.
+ */
 static int send_cm_msg(struct ol_link *link, const struct ol_name *to, const void *message,
 		       size_t length, const struct ol_conn_fds *fds)
 {

@@ -12,7 +12,8 @@ static size_t send_parts(struct ol_tcp_socket *socket, struct iovec *parts, unsi
 	ssize_t sent = count == 1 ? send(socket->fd, parts->iov_base, parts->iov_len, MSG_NOSIGNAL)
 				  : sendmsg(socket->fd, &message, MSG_NOSIGNAL);
 
-	/* After EFAULT the bytes are copied to the backlog, which runs the program's fault handler.
+	/*
+	 * After EFAULT the bytes are copied to the backlog, which runs the program's fault handler.
 	 */
 	if (ol_unlikely(sent < 0) && errno != EAGAIN && errno != EINTR && errno != EFAULT)
 		ol_tcp_close(socket, errno);

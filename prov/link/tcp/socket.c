@@ -117,8 +117,10 @@ static void abort_socket(struct ol_tcp_socket *socket)
 	ol_tcp_close(socket, 0);
 }
 
-/* Closes the least recently used, but not the one that may be being read. False if none can be
- * spared. */
+/*
+ * Closes the least recently used, but not the one that may be being read. False if none can be
+ * spared.
+ */
 static bool evict(struct ol_tcp *tcp)
 {
 	if (tcp->socket_count < SOCKETS_LEAST)
@@ -227,7 +229,8 @@ void ol_tcp_accept(struct ol_fd_handler *listener)
 		if (out_of_descriptors(fd)) {
 			if (i || evict(tcp))
 				return;
-			/* The listener would stay ready, so it is not watched until the next sweep.
+			/*
+			 * The listener would stay ready, so it is not watched until the next sweep.
 			 */
 			ol_fail_system(EMFILE, "accept a TCP connection");
 			ol_progress_defer(tcp->ip.link.host->progress, &tcp->stop_accepting);

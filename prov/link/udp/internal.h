@@ -86,7 +86,8 @@ bool ol_udp_probe_mtu(struct ol_channel *channel, bool anew);
 /* Acts on a probe or its answer. False if the record is neither. */
 bool ol_udp_take_mtu_record(struct ol_udp *udp, struct ol_ip_record record, const uint8_t *body);
 
-/* The longest frame that probes have shown to reach this host; UINT32_MAX if they have shown none.
+/*
+ * The longest frame that probes have shown to reach this host; UINT32_MAX if they have shown none.
  */
 uint32_t ol_udp_probed_frame_max(const struct ol_udp *udp, const union ol_sockaddr *address);
 

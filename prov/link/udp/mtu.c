@@ -18,8 +18,10 @@ struct probe {
 static const uint16_t mtus[] = {9000, 8950, 8500, 4092, 2044, 1500, 1492, 1480,
 				1460, 1450, 1420, 1400, 1370, 1320, 1280, 0};
 
-/* An entry has a host's hash, with its longest frame in the low bits. A new channel reads it
- * without the baton. */
+/*
+ * An entry has a host's hash, with its longest frame in the low bits. A new channel reads it
+ * without the baton.
+ */
 static uint64_t hash_of_host(union ol_sockaddr address)
 {
 	address.in.sin_port = 0;

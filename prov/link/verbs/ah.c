@@ -2,7 +2,8 @@
 
 #include <errno.h>
 
-/* A failure may block the work items for a second, so each lasts twice as long as the one before.
+/*
+ * A failure may block the work items for a second, so each lasts twice as long as the one before.
  */
 #define FAILURE_LASTS OL_SECOND
 #define FAILURE_DOUBLINGS 3

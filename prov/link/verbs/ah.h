@@ -48,7 +48,8 @@ int ol_ah_cache_find(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
 struct ol_ah *ol_ah_cache_get(struct ol_ah_cache *ah_cache, const struct ol_name *peer);
 void ol_ah_cache_put(struct ol_ah_cache *ah_cache, struct ol_ah *ah);
 
-/* Remembers that a link does not lead to a peer, so that its neighbours need not wait to find out.
+/*
+ * Remembers that a link does not lead to a peer, so that its neighbours need not wait to find out.
  */
 void ol_ah_cache_note_failure(struct ol_ah_cache *ah_cache, const struct ol_name *peer,
 			      enum ol_link_kind link);

@@ -28,7 +28,8 @@ struct ol_bufpool {
 int ol_bufpool_open(struct ol_bufpool *bufpool, unsigned count);
 void ol_bufpool_close(struct ol_bufpool *bufpool);
 
-/* Asks for up to twice as many buffers, or for `floor` if that is more; but no more than `ceiling`.
+/*
+ * Asks for up to twice as many buffers, or for `floor` if that is more; but no more than `ceiling`.
  */
 void ol_bufpool_grow(struct ol_bufpool *bufpool, unsigned ceiling);
 

@@ -1,5 +1,7 @@
-/* The RDMA device of one of a domain's rails. Its endpoints share one baton, which guards its
- * descriptors. */
+/*
+ * The RDMA device of one of a domain's rails. Its endpoints share one baton, which guards its
+ * descriptors.
+ */
 #ifndef OL_LINK_VERBS_DEVICE_H
 #define OL_LINK_VERBS_DEVICE_H
 

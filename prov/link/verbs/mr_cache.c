@@ -403,7 +403,8 @@ struct ol_reg *ol_mr_cache_make(struct ibv_pd *pd, const void *memory, size_t le
 	if (!entry)
 		return found;
 	*entry = key_of(pd, memory, length, access);
-	/* Whole pages serve more transfers, but a peer's key must not reach a buffer's neighbours.
+	/*
+	 * Whole pages serve more transfers, but a peer's key must not reach a buffer's neighbours.
 	 */
 	if (!(access & (OL_REG_REMOTE_READ | OL_REG_REMOTE_WRITE))) {
 		const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);

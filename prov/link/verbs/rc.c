@@ -398,8 +398,10 @@ void ol_rc_sweep(struct ol_verbs_iface *iface)
 	ol_list_for_each(node, &iface->rc.started) {
 		struct ol_rc_channel *channel = ol_container_of(node, struct ol_rc_channel, node);
 
-		/* A queue that already awaits a completion may be stalled, and would only take a
-		 * credit. */
+		/*
+		 * A queue that already awaits a completion may be stalled, and would only take a
+		 * credit.
+		 */
 		if (channel->swept == ol_sq_serial(&channel->sq) &&
 		    channel->sq.signalled == channel->sq.finished)
 			ol_sq_force_signal(&channel->sq);

@@ -38,7 +38,8 @@ int ol_srq_open(struct ol_srq *srq, struct ol_link_host *host, const struct ol_d
 		unsigned capacity);
 void ol_srq_close(struct ol_srq *srq);
 
-/* Counts the peers. An adapter empties the first buffers in microseconds, so the first adds more.
+/*
+ * Counts the peers. An adapter empties the first buffers in microseconds, so the first adds more.
  */
 void ol_srq_set_peers(struct ol_srq *srq, unsigned peers);
 

@@ -598,8 +598,10 @@ int ol_sq_open(struct ol_sq *sq, struct ol_verbs_tx *tx, const struct ibv_qp_ini
 		return 0;
 	const int error = ol_mlx5_sq_open(&sq->mlx5, tx->mlx5, sq->qp);
 
-	/* The driver leaves each request room for a binding and inline data, which none has both
-	 * of. */
+	/*
+	 * The driver leaves each request room for a binding and inline data, which none has both
+	 * of.
+	 */
 	sq->depth = (uint16_t)((sq->mlx5.mask + 1U) / OL_MLX5_BLOCKS_MAX);
 	if (error) {
 		ibv_destroy_qp(sq->qp);

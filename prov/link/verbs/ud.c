@@ -97,8 +97,10 @@ static void bound_ah_cache(struct ol_ud *ud)
 	}
 }
 
-/* Makes the address handle for the oldest pending message, and sends that. If it cannot, the
- * message is lost. */
+/*
+ * Makes the address handle for the oldest pending message, and sends that. If it cannot, the
+ * message is lost.
+ */
 static void resolve(struct ol_work_item *work_item)
 {
 	struct ol_verbs_iface *iface =

@@ -28,8 +28,10 @@ struct ol_cm_msg ol_cm_msg_for(const struct ol_peer *peer, enum ol_cm_msg_type t
 struct ol_cm_msg ol_cm_msg_with_param(const struct ol_peer *peer, enum ol_cm_msg_type type,
 				      uint64_t nonce);
 
-/* Adds the proof: of the job key, and of the receiver's secret, or else the sender's. The result is
- * that of the link's `send_cm_msg`. `fds` may be NULL. */
+/*
+ * Adds the proof: of the job key, and of the receiver's secret, or else the sender's. The result is
+ * that of the link's `send_cm_msg`. `fds` may be NULL.
+ */
 int ol_cm_msg_send(const struct ol_proto_ep *ep, struct ol_link *cm_link, const struct ol_name *to,
 		   struct ol_cm_msg *msg, const struct ol_conn_fds *fds);
 

@@ -185,8 +185,10 @@ static bool gives_fabric_a_turn(struct ol_conn *conn, const struct ol_cm_arrival
 	return true;
 }
 
-/* To have no link in common is an error, unless an outage would explain it, as a port that is down
- * does. */
+/*
+ * To have no link in common is an error, unless an outage would explain it, as a port that is down
+ * does.
+ */
 static void find_no_link(struct ol_conn *conn, const struct ol_cm_arrival *arrival)
 {
 	struct ol_handshake *handshake = conn->handshake;

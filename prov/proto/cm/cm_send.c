@@ -23,7 +23,8 @@
 #define RETRY_MAX (250 * OL_MS)
 #define RETRY_CROWDED (900 * OL_MS)
 #define RETRY_CONGESTED (500 * OL_US)
-/* When the user hears of a missing route: an interface that was reset has its routes back by then.
+/*
+ * When the user hears of a missing route: an interface that was reset has its routes back by then.
  */
 #define NO_ROUTE_TIME (3 * OL_SECOND)
 /* Of silence in a later step, after which other paths are asked. It doubles each time. */

@@ -10,8 +10,10 @@
 /* Whether all the peer's addresses are this endpoint's too, so that it can only be on this host. */
 bool ol_peer_is_here(const struct ol_peer *peer);
 
-/* The port at the end of this IP path is closed, or is another endpoint's. True if the peer is
- * dead. */
+/*
+ * The port at the end of this IP path is closed, or is another endpoint's. True if the peer is
+ * dead.
+ */
 bool ol_death_by_refusal(struct ol_peer *peer, struct ol_path path);
 
 /* Whether the peer's kernel answers for it. It must be asked a few times, at short intervals. */

@@ -124,7 +124,8 @@ bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
 		delivery->state = state;
 		lost = state == OL_DELIVERY_LOST;
 	} else {
-		/* The handshake that was to bring the peer's count has failed, or has refuted ours.
+		/*
+		 * The handshake that was to bring the peer's count has failed, or has refuted ours.
 		 */
 		lost = delivery->state == OL_DELIVERY_UNCONFIRMED;
 	}

@@ -200,8 +200,10 @@ static bool has_other_paths(const struct ol_conn *conn)
 		ep->cm.fallback_kind != OL_LINK_KINDS);
 }
 
-/* Whether other peers have been heard over the same path since this one fell silent. Questions
- * would then only add to its load. */
+/*
+ * Whether other peers have been heard over the same path since this one fell silent. Questions
+ * would then only add to its load.
+ */
 static bool seems_busy(const struct ol_conn *conn, uint64_t now)
 {
 	return conn->link->attr.by_ip && now < conn->keepalive.heard_at + BUSY_TIME &&
@@ -218,7 +220,8 @@ static void note_heard(struct ol_conn *conn, uint64_t now)
 		ol_ports_note_heard(ol_conn_ep(conn), conn->path, &name);
 }
 
-/* Short packets get through and a long one does not. A new connection cuts the saved frames to fit.
+/*
+ * Short packets get through and a long one does not. A new connection cuts the saved frames to fit.
  */
 static void probe_mtu(struct ol_conn *conn)
 {

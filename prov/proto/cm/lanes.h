@@ -1,4 +1,5 @@
-/* Opens this side's lanes to a peer: one on each rail, of the link that carries the peer's frames.
+/*
+ * Opens this side's lanes to a peer: one on each rail, of the link that carries the peer's frames.
  */
 #ifndef OL_PROTO_CM_LANES_H
 #define OL_PROTO_CM_LANES_H

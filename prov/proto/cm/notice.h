@@ -1,4 +1,5 @@
-/* Tells the user of outages and moves, in one line for the process however many peers they touch.
+/*
+ * Tells the user of outages and moves, in one line for the process however many peers they touch.
  */
 #ifndef OL_PROTO_CM_NOTICE_H
 #define OL_PROTO_CM_NOTICE_H

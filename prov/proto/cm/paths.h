@@ -14,8 +14,10 @@ struct ol_name ol_path_name(const struct ol_peer *peer, struct ol_path path);
 int ol_path_send(const struct ol_peer *peer, struct ol_path path, struct ol_cm_msg *msg,
 		 const struct ol_conn_fds *fds);
 
-/* The pairs that might lead to the peer over a link that carries handshakes, or over OL_LINK_KINDS:
- * none. */
+/*
+ * The pairs that might lead to the peer over a link that carries handshakes, or over OL_LINK_KINDS:
+ * none.
+ */
 ol_pairs ol_paths_to(const struct ol_peer *peer, enum ol_link_kind kind);
 
 /* When this or another peer was last heard over an IP path; 0 if none ever was. */

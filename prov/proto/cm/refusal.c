@@ -44,8 +44,10 @@ static bool has_displaced(struct ol_conn *conn, const struct ol_cm_arrival *arri
 
 	if (ol_link_attr_of(path.kind)->local)
 		return true;
-	/* Another port may have been given the peer's old LID, so only IP is believed, if there is
-	 * any. */
+	/*
+	 * Another port may have been given the peer's old LID, so only IP is believed, if there is
+	 * any.
+	 */
 	if (ol_path_family(path) == OL_RAIL_FABRIC)
 		return !ol_paths_to(conn->peer, ep->cm.kinds[OL_RAIL_IP]);
 	/* A refusal names only its sender's first address, and need not have come from that. */
@@ -78,7 +80,8 @@ void ol_cm_on_refusal(struct ol_proto_ep *ep, const struct ol_cm_arrival *arriva
 		   (arrival->fds.foreign ||
 		    (msg->from.incarnation != conn->peer->name.incarnation &&
 		     !(conn->peer->name.flags & OL_NAME_SOCKET)))) {
-		/* The socket here is another user's, or another endpoint's with an equal address.
+		/*
+		 * The socket here is another user's, or another endpoint's with an equal address.
 		 */
 		conn->handshake->remote = true;
 		conn->handshake->local = false;

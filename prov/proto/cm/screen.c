@@ -168,7 +168,8 @@ static void choose_link(struct ol_proto_ep *ep, enum ol_link_kind kind)
 		ep->cm.fallback_kind = kind;
 }
 
-/* The links that are allowed come first, in their order. Any other serves only where there is none.
+/*
+ * The links that are allowed come first, in their order. Any other serves only where there is none.
  */
 void ol_cm_choose_links(struct ol_proto_ep *ep)
 {

@@ -14,8 +14,10 @@
 /* Then a session that resumes has so many for the fabric, before IP gets one. */
 #define DISJOINT_TRIES 2
 #define FABRIC_TRIES 4
-/* Of silence over one IP link, before the other is asked too: usually, and if the host's other
- * peers answer. */
+/*
+ * Of silence over one IP link, before the other is asked too: usually, and if the host's other
+ * peers answer.
+ */
 #define FALLBACK_TIME (400 * OL_MS)
 #define FALLBACK_TIME_IF_HEARD (10 * OL_SECOND)
 #define LATELY (3 * OL_SECOND)
@@ -74,7 +76,8 @@ static void take_turn(const struct ol_conn *conn, unsigned tries, struct ol_path
 		   pairs[OL_RAIL_IP]) {
 		pairs[OL_RAIL_FABRIC] = 0;
 	} else if (resuming && family == OL_RAIL_FABRIC && tries < fabric_turn + DISJOINT_TRIES) {
-		/* A pair that shares one end with a broken one waits, since its look-up may block.
+		/*
+		 * A pair that shares one end with a broken one waits, since its look-up may block.
 		 */
 		const ol_pairs others = pairs[family] & ~(ol_pairs_from(preferred.local) ^
 							  ol_pairs_to(preferred.remote));

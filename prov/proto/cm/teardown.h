@@ -10,8 +10,10 @@ void ol_conn_tear_down(struct ol_conn *conn);
 /* In a work item: takes a broken connection's channel down. It stays broken, unless it fails. */
 void ol_conn_suspend(struct ol_conn *conn);
 
-/* After either: reconnects if a session, operations or unconfirmed messages wait, or releases the
- * peer. */
+/*
+ * After either: reconnects if a session, operations or unconfirmed messages wait, or releases the
+ * peer.
+ */
 void ol_conn_resume(struct ol_conn *conn);
 
 /* Does all that, as a connection's `teardown`. */

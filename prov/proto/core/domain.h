@@ -35,7 +35,8 @@ struct ol_proto_domain {
 	bool virtual_addresses;
 
 	struct ol_device *devices[OL_RAILS_MAX]; /* by rail; NULL past the last */
-	/* For regions: the first rail's first device, even once that is replaced. NULL without one.
+	/*
+	 * For regions: the first rail's first device, even once that is replaced. NULL without one.
 	 */
 	struct ol_device *device;
 	struct ol_timer reopen_timer;

@@ -30,7 +30,8 @@ OL_COLD void ol_conn_reject(struct ol_conn *conn, const char *what);
 /* For a failing connection: whether the peer is dead or cut off, so that another would fail too. */
 bool ol_peer_is_unreachable(const struct ol_peer *peer);
 
-/* While an endpoint closes: tells the user that messages were lost, and makes `error` its result.
+/*
+ * While an endpoint closes: tells the user that messages were lost, and makes `error` its result.
  */
 void ol_ep_note_undelivered(struct ol_proto_ep *ep, int error, const struct ol_err_data *cause);
 

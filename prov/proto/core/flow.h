@@ -20,8 +20,10 @@ enum {
 	OL_CREDIT_RECLAIM_ID,	/* its answer shows that a lower one was heard */
 };
 
-/* The receiver's side: when a peer gets a channel, has connected, has reconnected, and loses the
- * channel. */
+/*
+ * The receiver's side: when a peer gets a channel, has connected, has reconnected, and loses the
+ * channel.
+ */
 void ol_flow_open(struct ol_peer *peer);
 void ol_flow_start(struct ol_peer *peer);
 void ol_flow_resume(struct ol_peer *peer);

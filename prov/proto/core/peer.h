@@ -8,7 +8,8 @@
 #include "proto/core/conn.h"
 #include "proto/core/session.h"
 
-/* Messages of up to 64 B are always eager: an RTS would take as much room in the unexpected queue.
+/*
+ * Messages of up to 64 B are always eager: an RTS would take as much room in the unexpected queue.
  */
 #define OL_ALWAYS_EAGER_MAX 64
 
@@ -63,7 +64,8 @@ struct ol_delivery {
 	bool acknowledged; /* until the teardown, `sent` is the peer's count for this connection */
 };
 
-/* Since its last CM message, IP ports that should be the peer's have been closed; see cm/death.h.
+/*
+ * Since its last CM message, IP ports that should be the peer's have been closed; see cm/death.h.
  */
 struct ol_refusals {
 	uint32_t first_ms;

@@ -9,8 +9,10 @@
 void ol_message_fetch(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
 		      const struct ol_envelope *envelope, const struct ol_rts *rts);
 
-/* Its first half: the operation that completes the receive when it finishes. NULL if that has
- * failed. */
+/*
+ * Its first half: the operation that completes the receive when it finishes. NULL if that has
+ * failed.
+ */
 struct ol_op *ol_message_accept(struct ol_peer *peer, struct ol_rx *rx, struct ol_receive *receive,
 				const struct ol_envelope *envelope);
 

@@ -21,7 +21,8 @@ static inline bool ol_message_is_owed(const struct ol_op *op)
 void ol_message_arrive(struct ol_peer *peer, const void *frame, size_t length);
 void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t length);
 
-/* The short path, for a message that wants no answer. False if it must go through the send queue.
+/*
+ * The short path, for a message that wants no answer. False if it must go through the send queue.
  */
 OL_INLINE bool ol_message_send_short(struct ol_peer *peer, uint8_t flags, uint64_t tag,
 				     uint64_t data, const void *payload, size_t length,

@@ -29,7 +29,8 @@ struct ol_av_table {
 
 void ol_av_table_destroy(struct ol_av_table *av_table);
 
-/* Gives the lowest vacant index, or the name's own if it is there already. It may hold its secret.
+/*
+ * Gives the lowest vacant index, or the name's own if it is there already. It may hold its secret.
  */
 int ol_av_table_insert(struct ol_av_table *av_table, const struct ol_name *name,
 		       fi_addr_t *address);

@@ -55,7 +55,8 @@ void ol_data_arrive(struct ol_peer *peer, const void *frame, size_t length);
 /* Sends the operation's memory to a reader: by RDMA if `rts` has spans, and else in frames. */
 void ol_rndv_answer_read(struct ol_op *op, const struct ol_rts *rts);
 
-/* Readies an operation to copy between its memory and `remote_iov`, with flags as in ol_rdma_req.
+/*
+ * Readies an operation to copy between its memory and `remote_iov`, with flags as in ol_rdma_req.
  */
 void ol_zcopy_prepare(struct ol_op *op, const struct ol_range *remote_iov, unsigned count,
 		      unsigned flags);

@@ -111,7 +111,8 @@ static bool would_straggle(const struct ol_peer *peer, unsigned rail, uint64_t l
 	return others >= left;
 }
 
-/* The lane that would finish another piece first, of those with room. NULL if it is better to wait.
+/*
+ * The lane that would finish another piece first, of those with room. NULL if it is better to wait.
  */
 static struct ol_peer *choose_lane(struct ol_peer *peer, uint64_t left, uint64_t now)
 {

@@ -68,7 +68,8 @@ const char *management_choose(struct management *management, const char *device,
 	umad_release_port(&chosen);
 	if (failure)
 		return failure;
-	/* Tried first because the libraries complain on stderr, and this is done again and again.
+	/*
+	 * Tried first because the libraries complain on stderr, and this is done again and again.
 	 */
 	const int probe = umad_open_port(management->smi.device, management->smi.number);
 	if (probe < 0)

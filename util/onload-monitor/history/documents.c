@@ -110,7 +110,8 @@ void history_forget(struct history *history, int64_t row, const char *key)
 void history_save(struct history *history, enum state state, const char *key, const char *part,
 		  json_t *document)
 {
-	/* Only a rank is trimmed by its time, so other states are not written unless they differ.
+	/*
+	 * Only a rank is trimmed by its time, so other states are not written unless they differ.
 	 */
 	sqlite3_stmt *insert = database_prepare(
 		history,

@@ -156,7 +156,8 @@ struct history *history_open(const char *path, const char *host, size_t limit)
 	history->lock_fd = lock_history(path);
 	if (sqlite3_open_v2(path, &history->database, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
 		errx(EXIT_FAILURE, "%s: %s", path, sqlite3_errmsg(history->database));
-	/* SQLite's log then needs no shared mapping, which such a file system cannot keep coherent.
+	/*
+	 * SQLite's log then needs no shared mapping, which such a file system cannot keep coherent.
 	 */
 	if (is_on_network(history->lock_fd))
 		database_run(history, "PRAGMA locking_mode = EXCLUSIVE");

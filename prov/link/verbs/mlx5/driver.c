@@ -7,7 +7,8 @@
 
 struct ol_mlx5 *ol_mlx5_open(struct ibv_context *context)
 {
-	/* libibverbs has loaded the driver already, and any other copy would not know its objects.
+	/*
+	 * libibverbs has loaded the driver already, and any other copy would not know its objects.
 	 */
 	void *library =
 		OL_HAS_DEVICE_BARRIERS ? dlopen("libmlx5.so.1", RTLD_NOW | RTLD_NOLOAD) : NULL;

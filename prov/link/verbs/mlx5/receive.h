@@ -68,7 +68,8 @@ OL_INLINE const struct ol_mlx5_cqe *ol_mlx5_cq_take(struct ol_mlx5_cq *cq)
 /* Lets the adapter overwrite the entries that were taken. */
 OL_INLINE void ol_mlx5_cq_release(struct ol_mlx5_cq *cq)
 {
-	/* Messages were read from the entries, so on aarch64 this store must wait for those reads.
+	/*
+	 * Messages were read from the entries, so on aarch64 this store must wait for those reads.
 	 */
 	ol_dma_read_barrier();
 	cq->records[0] = htobe32(cq->taken & 0xffffff);

@@ -51,6 +51,13 @@ struct hook_component {
 	void (*finalize_bottom)(void);
 };
 
+/* The start of mca_pml_base_component_t. */
+struct pml_component {
+	struct mca_component base;
+	struct mca_metadata metadata;
+	void *(*init)(int *priority, bool progress_threads, bool thread_multiple);
+};
+
 /* ompi_osc_base_component_t */
 struct osc_component {
 	struct mca_component base;

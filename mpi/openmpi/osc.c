@@ -15,6 +15,41 @@ static int (*allreduce)(const void *, void *, int, void *, void *, void *);
 static void *int_type;
 static void *max_operation;
 
+static void *(*start_cm)(int *priority, bool progress_threads, bool thread_multiple);
+static int (*start_btls)(bool progress_threads, bool thread_multiple);
+
+static void *start_btls_and_cm(int *priority, bool progress_threads, bool is_thread_multiple)
+{
+	start_btls(progress_threads, is_thread_multiple);
+	return start_cm(priority, progress_threads, is_thread_multiple);
+}
+
+/*
+ * From 5.0.0 to 5.0.8 only pml/ob1 starts the btls, so under pml/cm no window can be made. They must
+ * start before the ranks exchange their addresses, and a second start does nothing.
+ */
+static int provide_btls(void)
+{
+	struct pml_component *cm = open_mpi_symbol("mca_pml_cm_component");
+
+	start_btls = open_mpi_symbol("mca_bml_base_init");
+	if (open_mpi_major_version() == 5 && cm && start_btls && cm->init != start_btls_and_cm) {
+		start_cm = cm->init;
+		cm->init = start_btls_and_cm;
+	}
+	return MCA_SUCCESS;
+}
+
+/* Open MPI unloads this component, but may keep pml/cm for a later session. */
+static int restore_cm(void)
+{
+	struct pml_component *cm = open_mpi_symbol("mca_pml_cm_component");
+
+	if (cm && cm->init == start_btls_and_cm)
+		cm->init = start_cm;
+	return MCA_SUCCESS;
+}
+
 static int start(bool progress_threads, bool is_thread_multiple)
 {
 	thread_multiple = is_thread_multiple;
@@ -61,7 +96,7 @@ static int finish(void)
 }
 
 MCA_EXPORT struct osc_component mca_osc_onload_component = {
-	.base = {MCA_COMPONENT("osc", 3)},
+	.base = {MCA_COMPONENT("osc", 3), .open = provide_btls, .close = restore_cm},
 	.init = start,
 	.query = query,
 	.select = choose,

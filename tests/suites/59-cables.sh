@@ -24,7 +24,7 @@ check "or those that are listed, in their order" prints 'wire +10.77.0.1, MTU 15
 check "and names one that is missing" prints 'going on without wire3' \
 	ip netns exec left env FI_ONLOAD_IFACE=wire,wire3 onload-info
 mpi_check openmpi5 "the test program outlives its cables" test_outlives pull_all openmpi5
-check "and its long transfers were striped" striped job.log
+mpi_check openmpi5 "and its long transfers were striped" striped job.log
 # The limit makes hpcc last, however fast the machine is.
 rate=${ONLOAD_LONG:+500}
 limit_rate wire "${rate:-3000}" && limit_rate wire2 "${rate:-3000}"

@@ -53,7 +53,7 @@ check "but no slower port" lacks 'rail 1' on-host left onload-info
 check "unless it is listed" prints 'mlx5_1.*rail 1' on-host left "FI_ONLOAD_DEVICE='mlx5_1:1, mlx5_0'" onload-info
 use_devices {left,right}/mlx5_{0,1}
 mpi_check mpich "the test program outlives its cables" test_outlives pull_all mpich
-check "and its long transfers were striped" striped job.log
+mpi_check mpich "and its long transfers were striped" striped job.log
 FI_ONLOAD_DIRECT=no mpi_check openmpi5 "and its adapters" test_outlives lose_the_adapters openmpi5
 use_devices 'left/mlx5_0 roce gids=::ffff:10.9.0.1' 'right/mlx5_0 roce gids=::ffff:10.9.0.2'
 mpi_check mpich "and a GID that moves, and loss one way" test_outlives move_the_gid mpich

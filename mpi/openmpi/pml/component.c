@@ -5,6 +5,7 @@
  */
 #include "mpi/openmpi/pml/transfers.h"
 
+#include <ompi/mca/bml/base/base.h>
 #include <ompi/mca/pml/base/base.h>
 #include <ompi/message/message.h>
 #include <opal/util/argv.h>
@@ -139,6 +140,8 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool th
 	    pml_requests_open())
 		exit(EXIT_FAILURE);
 	pml_streams_open();
+	/* Windows need the btls, which some versions leave to the pml to start. */
+	mca_bml_base_init(progress_threads, threads);
 	*priority = PRIORITY;
 	return &module;
 }

@@ -46,6 +46,10 @@ outlives() {
 		sleep 0.1
 	done
 	"$1" || status=1
+	# On a slow machine all the faults can fall into a phase in which the job only computes.
+	for _ in 1 2 3; do
+		grep -qa '^onload: traffic ' job.log || "$1" || status=1
+	done
 	kill -0 "$job" 2>/dev/null || { echo "the job ended before the faults did" && status=1; }
 	rm pulling
 	wait "$job" || status=1

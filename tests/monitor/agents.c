@@ -171,6 +171,27 @@ int umad_get_port(const char *device, int number, umad_port_t *port)
 	return result;
 }
 
+/* Newer libraries ask for both halves at once, and older headers lack this function. */
+struct pair {
+	struct {
+		char name[UMAD_CA_NAME_LEN];
+		uint32_t port;
+	} smi, gsi;
+};
+
+#define GET_PAIR "umad_get_smi_gsi_pair_by_ca_name"
+int get_pair(const char *device, uint8_t number, struct pair *pair,
+	     unsigned needs_smi) __asm__(GET_PAIR);
+
+int get_pair(const char *device, uint8_t number, struct pair *pair, unsigned needs_smi)
+{
+	if (!getenv("AGENTS_SPLIT"))
+		return ((__typeof__(&get_pair))dlsym(RTLD_NEXT, GET_PAIR))(device, number, pair,
+									   needs_smi);
+	*pair = (struct pair){{"smi0", 1}, {"gsi0", 1}};
+	return 0;
+}
+
 int umad_open_port(const char *device, int number)
 {
 	if (!open_count++)

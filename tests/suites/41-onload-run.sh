@@ -91,13 +91,16 @@ ip address add 10.77.0.1/24 dev wire
 ip link set wire up
 ip link set wire-end up
 
-# Two programs, both on what the launcher takes for another node.
-reaches_other_nodes() {
-	local output remote=(--mca plm_rsh_agent "$PWD/fake/remote" --host elsewhere:2)
-	local again=(--host elsewhere:2)
+# run_elsewhere MPI: two programs, both on what the launcher takes for another node.
+run_elsewhere() {
+	local remote=(--mca plm_rsh_agent "$PWD/fake/remote" --host elsewhere:2) again=(--host elsewhere:2)
 	[[ $1 != mpich ]] || again=() remote=(-launcher rsh -launcher-exec "$PWD/fake/remote" -hosts elsewhere)
-	output=$(FI_ONLOAD_SL=3 FI_ONLOAD_JOB_KEY=unseen-secret ONLOAD_RUN_OPTIONS=--profile \
-		mpi_run "$1" 1 "${remote[@]}" fake/rank first : -n 1 "${again[@]}" fake/rank second 2>&1)
+	mpi_run "$1" 1 "${remote[@]}" fake/rank first : -n 1 "${again[@]}" fake/rank second 2>&1
+}
+
+reaches_other_nodes() {
+	local output
+	output=$(FI_ONLOAD_SL=3 FI_ONLOAD_JOB_KEY=unseen-secret ONLOAD_RUN_OPTIONS=--profile run_elsewhere "$1")
 	contains '^first: yes onload 3 13 0 libonload-pmpi.so$' "$output" &&
 		contains '^second: yes onload 3 13 0 libonload-pmpi.so$' "$output"
 }
@@ -118,6 +121,11 @@ each_cpu() {
 }
 
 for mpi in "${mpis[@]}"; do
-	mpi_check "$mpi" "settings reach other nodes, the key on no command line" reaches_other_nodes "$mpi"
+	title="settings reach other nodes, the key on no command line"
+	if [[ $mpi == openmpi4 ]] && [[ $(ONLOAD_PLAIN=1 run_elsewhere "$mpi") != *second:* ]]; then
+		skip "$mpi: $title" "this launcher, like Debian 13's, cannot start two programs on another node"
+	else
+		mpi_check "$mpi" "$title" reaches_other_nodes "$mpi"
+	fi
 	mpi_check "$mpi" "ranks are kept off the onload core" keeps_ranks_off "$mpi"
 done

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "proto/cm/ask.h"
 #include "proto/cm/death.h"
 #include "proto/cm/failover.h"
 #include "proto/cm/notice.h"
@@ -53,6 +54,18 @@ static void ask_who_is_there(const struct ol_conn *conn)
 	struct ol_cm_msg hello = ol_cm_msg_for(conn->peer, OL_CM_HELLO, conn->token);
 
 	ol_path_send(conn->peer, conn->path, &hello, NULL);
+}
+
+/*
+ * An adapter should report a peer that has gone, but Soft-RoCE can stop in the middle of its
+ * retries. The peer's host may still tell that its port is closed.
+ */
+static void ask_its_host(struct ol_conn *conn)
+{
+	const enum ol_link_kind kind = ol_conn_ep(conn)->cm.kinds[OL_RAIL_IP];
+	struct ol_cm_msg hello = ol_cm_msg_for(conn->peer, OL_CM_HELLO, conn->token);
+
+	ol_paths_ask(conn->peer, kind, ol_paths_to(conn->peer, kind), OL_FIRST_PAIR, &hello);
 }
 
 /*
@@ -260,6 +273,9 @@ static void tend(struct ol_conn *conn, const struct ol_timer *timer, uint64_t no
 		ol_failover_look_around(conn);
 	else if (conn->link->attr.by_ip && !conn->peer->parent && is_time_to_ask(conn))
 		ask_who_is_there(conn);
+	else if (conn->link->attr.detects_death && !conn->link->attr.local && !conn->peer->parent &&
+		 is_time_to_ask(conn))
+		ask_its_host(conn);
 }
 
 static void keepalive_tick(struct ol_timer *timer)

@@ -128,6 +128,7 @@ void ol_conn_break(struct ol_conn *conn, int error, const char *cause)
 	}
 	if (conn->state != OL_CONN_READY)
 		return;
+	ol_info("a connection over %s has broken: %s", ol_link_names[conn->link->kind], cause);
 	snprintf(recovery->cause, sizeof(recovery->cause), "%s", cause);
 	recovery->preferred = conn->path;
 	recovery->planned = false;

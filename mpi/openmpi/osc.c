@@ -25,8 +25,8 @@ static void *start_btls_and_cm(int *priority, bool progress_threads, bool is_thr
 }
 
 /*
- * From 5.0.0 to 5.0.8 only pml/ob1 starts the btls, so under pml/cm no window can be made. They must
- * start before the ranks exchange their addresses, and a second start does nothing.
+ * From 5.0.0 to 5.0.8 only pml/ob1 starts the btls, so under pml/cm no window can be made. They
+ * must start before the ranks exchange their addresses, and a second start does nothing.
  */
 static int provide_btls(void)
 {

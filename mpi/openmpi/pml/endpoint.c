@@ -134,9 +134,11 @@ int pml_endpoint_close(void)
 
 int pml_add_comm(ompi_communicator_t *communicator)
 {
-	communicator->c_pml_comm = calloc((size_t)communicator->c_remote_group->grp_proc_count,
-					  sizeof(struct pml_peer *));
-	return communicator->c_pml_comm ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+	void *by_rank = calloc((size_t)communicator->c_remote_group->grp_proc_count,
+			       sizeof(struct pml_peer *));
+
+	communicator->c_pml_comm = by_rank;
+	return by_rank ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
 }
 
 int pml_del_comm(ompi_communicator_t *communicator)

@@ -1,8 +1,8 @@
 /*
  * A benchmark: traffic all-to-all | bandwidth | sizes
- * The first prints the seconds for first contact and an all-to-all of each of four sizes. The second
- * prints the MB/s of 1 MiB messages from rank 0 to rank 1, and the third that and the latency for
- * many sizes.
+ * The first prints the seconds for first contact and an all-to-all of each of four sizes. The
+ * second prints the MB/s of 1 MiB messages from rank 0 to rank 1, and the third that and the
+ * latency for many sizes.
  */
 #include <mpi.h>
 #include <stdatomic.h>
@@ -96,7 +96,8 @@ static double bandwidth(int rank, int size, double least)
 	return 1e-6 * WINDOW * size / time_step(send_window, rank, size, least);
 }
 
-/* The host of a virtual machine may move two cores apart at any time, which changes every figure. */
+/* The host of a virtual machine may move two cores apart at any time, which changes every figure.
+ */
 static const char *distance(atomic_long *line, int rank)
 {
 	static long turn;

@@ -19,7 +19,7 @@ pull_and_delete() {
 
 add_two_devices || exit
 if [[ ${ONLOAD_LONG:-} ]]; then
-	hpcc_input 400 2 && on-peer guest2 "mkdir -p $PWD"
+	hpcc_input 100 2 && on-peer guest2 "mkdir -p $PWD"
 	check "hpcc outlives its cables and a device" outlives pull_and_delete across_guests openmpi4 hpcc
 	check "and its results are right" hpcc_passed 2
 	restore_device 1

@@ -16,7 +16,7 @@ report_total() {
 used_links() {
 	local file=$1 processes=$2 link field users
 	shift 2
-	for link in shm rc ud udp; do
+	for link in shm rc ud udp "$@"; do
 		for field in tx_messages rx_messages; do
 			users=$(report_values "$file" "$link" "$field" | grep -cv '^0$')
 			if [[ " $* " == *" $link "* ]]; then

@@ -5,10 +5,10 @@
 # shellcheck source=tests/lib/suite.sh
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"
 
-# across MPI: Open MPI 5 and Intel MPI also give the provider what a rank sends to itself.
+# across MPI: all but MPICH also give the provider what a rank sends to itself.
 across() {
 	local links=(rc)
-	[[ $1 != openmpi5 && $1 != intel ]] || links+=(shm)
+	[[ $1 == mpich ]] || links+=(shm)
 	ONLOAD_HOSTS=left:1,right:1 mpi_run "$1" 2 "$(mpi_program "$1" mpi-test)" --largest 600000 2>&1 |
 		tee job.log && used_links job.log 2 "${links[@]}"
 }

@@ -27,14 +27,16 @@ remove_two_devices() {
 # delete_device NUMBER: unplugs its network card here, which takes the Soft-RoCE device with it. The
 # kernel finishes that only when the last process has closed the device.
 delete_device() {
-	card=$(basename "$(readlink "/sys/class/net/rnet$1/device")")
-	echo "$card" >/sys/bus/virtio/drivers/virtio_net/unbind &
-	deleting=$!
+	basename "$(readlink "/sys/class/net/rnet$1/device")" >card
+	cat card >/sys/bus/virtio/drivers/virtio_net/unbind &
 }
 
-# restore_device NUMBER
+# restore_device NUMBER: the card's name is in a file, since a check runs in a shell of its own.
 restore_device() {
-	wait "$deleting" && echo "$card" >/sys/bus/virtio/drivers/virtio_net/bind &&
+	while [[ -e /sys/bus/virtio/drivers/virtio_net/$(<card) ]]; do
+		sleep 0.1
+	done
+	cat card >/sys/bus/virtio/drivers/virtio_net/bind &&
 		guest=1 bash -ec "$(add_device "$1" | sed "s/eth$1/eth0/")"
 }
 

@@ -6,7 +6,7 @@
 
 job=(mpiexec.openmpi -n 2 --bind-to core "$(mpi_program openmpi4 traffic)" sizes)
 
-on_onload() { unprivileged onload-run "${job[@]}"; }
+on_onload() { OMPI_MCA_pml_onload_enable=1 unprivileged onload-run "${job[@]}"; }
 on_own() { OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader unprivileged "${job[@]}"; }
 on_ucx() { OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any unprivileged "${job[@]}"; }
 

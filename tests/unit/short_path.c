@@ -8,13 +8,16 @@
 #include <rdma/fi_tagged.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
-#include "base/clock.h"
 #include "base/compiler.h"
 
 #define WINDOW 16
 #define KEY 1
 #define LONG_WORDS 16
+#define QUIET_US 600000	 /* more than two keep-alive ticks */
+#define WARM_WINDOWS 300 /* the caller has taken its bias back by then */
 
 static struct fid_ep *ep;
 static struct fid_cq *cq;
@@ -131,6 +134,29 @@ static OL_NOINLINE void counted(uint64_t (*window)(uint64_t first), uint64_t ope
 		must(window(first) == first + WINDOW - 1 ? 0 : -FI_ECRC);
 }
 
+static long other_threads_switches(void)
+{
+	struct rusage all;
+	struct rusage own;
+
+	must(getrusage(RUSAGE_SELF, &all) | getrusage(RUSAGE_THREAD, &own));
+	return all.ru_nvcsw + all.ru_nivcsw - own.ru_nvcsw - own.ru_nivcsw;
+}
+
+/*
+ * Stays away until the engine sleeps for good. Under valgrind a lease ends before its next renewal,
+ * so beside a polling caller an engine that has once woken keeps coming back.
+ */
+static void let_engine_settle(void)
+{
+	long before;
+
+	do {
+		before = other_threads_switches();
+		usleep(QUIET_US);
+	} while (other_threads_switches() != before);
+}
+
 int main(int argc, char **argv)
 {
 	if (argc != 3)
@@ -144,8 +170,8 @@ int main(int argc, char **argv)
 	source = !strcmp(argv[1], "wildcard-message") ? FI_ADDR_UNSPEC : 0;
 	open_endpoint();
 	window(0);
-	/* Until the timers that connecting left behind have run out. */
-	for (const uint64_t until = ol_now() + 700 * OL_MS; ol_now() < until;)
+	let_engine_settle();
+	for (int i = 0; i < WARM_WINDOWS; i++)
 		window(0);
 	counted(window, strtoull(argv[2], NULL, 10));
 	return 0;

@@ -22,6 +22,7 @@ dist_doc_DATA = CHANGELOG.md README.md
 include docs/build.am
 include prov/build.am
 include lib/build.am
+include mpi/bench/build.am
 include mpi/openmpi/build.am
 include mpi/probe/build.am
 include mpi/profile/build.am

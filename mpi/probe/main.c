@@ -11,14 +11,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "mpi/probe/library.h"
+#include "mpi/abi/abi.h"
 #include "mpi/probe/probe.h"
 #include "stats/publish.h"
 #include "stats/sum.h"
 
 #define BYTES (1 << 20)
 
-static struct library mpi;
+static struct abi mpi;
 static int rank;
 static char data[BYTES];
 
@@ -57,30 +57,30 @@ static uint64_t bytes_over(const struct ol_stats_area *area, unsigned link)
 static void move_message(void)
 {
 	if (rank == 1)
-		mpi.send(data, BYTES, mpi.byte, 0, 0, mpi.world);
+		mpi.Send(data, BYTES, mpi.byte, 0, 0, mpi.world);
 	else if (!rank)
-		mpi.receive(data, BYTES, mpi.byte, 1, 0, mpi.world, mpi.no_status);
+		mpi.Recv(data, BYTES, mpi.byte, 1, 0, mpi.world, mpi.no_status);
 }
 
 static void broadcast(void)
 {
-	mpi.broadcast(data, BYTES, mpi.byte, 1, mpi.world);
+	mpi.Bcast(data, BYTES, mpi.byte, 1, mpi.world);
 }
 
 static void put_and_free(handle window)
 {
-	mpi.fence(0, window);
+	mpi.Win_fence(0, window);
 	if (!rank)
-		mpi.put(data, BYTES, mpi.byte, 1, 0, BYTES, mpi.byte, window);
-	mpi.fence(0, window);
-	mpi.free_window(&window);
+		mpi.Put(data, BYTES, mpi.byte, 1, 0, BYTES, mpi.byte, window);
+	mpi.Win_fence(0, window);
+	mpi.Win_free(&window);
 }
 
 static void use_created_window(void)
 {
 	handle window = 0;
 
-	mpi.create_window(data, BYTES, 1, mpi.no_info, mpi.world, &window);
+	mpi.Win_create(data, BYTES, 1, mpi.no_info, mpi.world, &window);
 	put_and_free(window);
 }
 
@@ -89,7 +89,7 @@ static void use_allocated_window(void)
 	handle window = 0;
 	void *memory;
 
-	mpi.allocate_window(BYTES, 1, mpi.no_info, mpi.world, &memory, &window);
+	mpi.Win_allocate(BYTES, 1, mpi.no_info, mpi.world, &memory, &window);
 	put_and_free(window);
 }
 
@@ -101,22 +101,22 @@ static void trace(const struct ol_stats_area *area, const char *kind, void (*mov
 
 	for (unsigned link = 0; link < OL_STATS_LINKS; link++)
 		before[link] = bytes_over(area, link);
-	mpi.barrier(mpi.world);
+	mpi.Barrier(mpi.world);
 	move();
 	for (unsigned link = 0; link < OL_STATS_LINKS; link++)
 		if (bytes_over(area, link) - before[link] >= BYTES / 2)
 			used = links[link];
 	if (!rank)
 		dprintf(STDOUT_FILENO, PROBE_MARK "%s=%s\n", kind, used);
-	mpi.barrier(mpi.world);
+	mpi.Barrier(mpi.world);
 }
 
 static void name_library(void)
 {
-	char version[LIBRARY_VERSION_MAX] = "";
+	char version[ABI_VERSION_MAX] = "";
 	int length;
 
-	mpi.version(version, &length);
+	mpi.Get_library_version(version, &length);
 	version[strcspn(version, ",\n")] = '\0';
 	for (char *tab; (tab = strchr(version, '\t'));)
 		*tab = ' ';
@@ -127,9 +127,9 @@ int main(int count, char **arguments)
 {
 	if (count != 2)
 		errx(EXIT_FAILURE, "this program is started by `onload-info --mpi LAUNCHER`");
-	mpi = load_library(arguments[1]);
-	mpi.init(&count, &arguments);
-	mpi.rank(mpi.world, &rank);
+	mpi = abi_load(arguments[1]);
+	mpi.Init(&count, &arguments);
+	mpi.Comm_rank(mpi.world, &rank);
 	if (!rank)
 		name_library();
 
@@ -139,5 +139,5 @@ int main(int count, char **arguments)
 	trace(area, "collectives", broadcast);
 	trace(area, "MPI_Win_create", use_created_window);
 	trace(area, "MPI_Win_allocate", use_allocated_window);
-	return mpi.finalize();
+	return mpi.Finalize();
 }

@@ -56,12 +56,28 @@ static void take_hint(struct contestant *contestant, const char *item)
 		     item);
 }
 
-void contestant_parse(struct contestant *contestant, const char *text)
+static void check_letters(const char *text)
 {
 	for (const char *letter = text; *letter; letter++)
 		if (!isprint((unsigned char)*letter))
 			errx(EXIT_USAGE, "a contestant must be written in printable ASCII");
+}
 
+void contestant_parse_command(struct contestant *contestant, const char *text)
+{
+	char *rest = copy_text(text + strspn(text, " "));
+
+	check_letters(text);
+	contestant->label = value_of(rest, "label") ? value_of(strsep(&rest, " "), "label") : text;
+	contestant->command = rest;
+	if (!rest || !rest[strspn(rest, " ")])
+		errx(EXIT_USAGE,
+		     "contestant '%s' is not [label=TEXT] COMMAND, such as 'mpirun -n 2'", text);
+}
+
+void contestant_parse(struct contestant *contestant, const char *text)
+{
+	check_letters(text);
 	*contestant = (struct contestant){.label = text,
 					  .provider = copy_text(text),
 					  .progress = FI_PROGRESS_MANUAL,

@@ -9,7 +9,8 @@
 
 struct contestant {
 	const char *label;
-	char *provider; /* owns the text that the other fields point into */
+	const char *command; /* an MPI launcher's; then no other field is used */
+	char *provider;	     /* owns the text that the other fields point into */
 	const char *domain;
 	const char *node;
 	enum fi_progress progress;
@@ -21,6 +22,9 @@ struct contestant {
 
 /* Ends the program with a message if the text is malformed. The text must outlive the result. */
 void contestant_parse(struct contestant *contestant, const char *text);
+
+/* The same for [label=TEXT] COMMAND. */
+void contestant_parse_command(struct contestant *contestant, const char *text);
 
 /* Call before libfabric first reads the environment. */
 void contestant_set_environment(const struct contestant *contestant);

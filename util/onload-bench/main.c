@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "mpi.h"
 #include "remote.h"
 #include "report.h"
 #include "support.h"
@@ -20,7 +21,6 @@ struct run {
 	size_t point_count; /* finished so far */
 	size_t points_planned;
 	uint64_t start;
-	bool any_figure;
 };
 
 static void show_progress(const struct run *run, const struct point *point, size_t round,
@@ -69,8 +69,6 @@ static void run_point(struct run *run, size_t measure_index, size_t value)
 			entry_add(entry, &result);
 		}
 	}
-	for (size_t i = 0; i < point->entry_count; i++)
-		run->any_figure |= point->entries[i].status == STATUS_OK;
 	run->point_count++;
 	if (options->progress)
 		fputs(ERASE_LINE, stderr);
@@ -89,6 +87,37 @@ static void run_measure(struct run *run, size_t index)
 		report_plots(run->options.plot_folder, first, values.count);
 }
 
+static void compare_providers(struct run *run)
+{
+	run->points_planned = options_point_count(&run->options);
+	run->points = allocate(run->points_planned, sizeof(*run->points));
+	run->start = ol_now();
+	if (!run->options.json)
+		report_table_head(&run->options);
+	for (size_t i = 0; measure_at(i); i++)
+		if (run->options.chosen[i])
+			run_measure(run, i);
+}
+
+static void compare_mpis(struct run *run)
+{
+	run->point_count = mpi_run_rounds(&run->options, &run->points);
+	if (run->options.json)
+		return;
+	report_table_head(&run->options);
+	for (size_t i = 0; i < run->point_count; i++)
+		report_table_rows(&run->options, &run->points[i]);
+}
+
+static bool has_any_figure(const struct run *run)
+{
+	for (size_t i = 0; i < run->point_count; i++)
+		for (size_t j = 0; j < run->points[i].entry_count; j++)
+			if (run->points[i].entries[j].status == STATUS_OK)
+				return true;
+	return false;
+}
+
 int main(int argc, char **argv)
 {
 	static struct run run;
@@ -102,23 +131,17 @@ int main(int argc, char **argv)
 	if (options->plot_folder && ((mkdir(options->plot_folder, 0777) && errno != EEXIST) ||
 				     access(options->plot_folder, W_OK | X_OK)))
 		errx(EXIT_FAILURE, "cannot write in %s: %m", options->plot_folder);
-	for (size_t i = 0; measure_at(i); i++)
-		if (options->chosen[i])
-			run.points_planned += options_values(options, measure_at(i)).count;
-	run.points = allocate(run.points_planned, sizeof(*run.points));
-	run.start = ol_now();
-	if (!options->json)
-		report_table_head(options);
-	for (size_t i = 0; measure_at(i); i++)
-		if (options->chosen[i])
-			run_measure(&run, i);
+	if (options->mpi)
+		compare_mpis(&run);
+	else
+		compare_providers(&run);
 	if (options->json)
 		report_json(options, run.points, run.point_count);
 	if (fflush(stdout) || ferror(stdout))
 		errx(EXIT_FAILURE, "cannot write the report: %m");
 	if (options->connect)
 		remote_finish(options);
-	if (!run.any_figure)
+	if (!has_any_figure(&run))
 		errx(EXIT_FAILURE, "no contestant gave a figure");
 	return EXIT_SUCCESS;
 }

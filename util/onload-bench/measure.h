@@ -51,6 +51,9 @@ extern const struct measure message_measures[], onesided_measures[], matching_me
 	overlap_measures[], idle_measures[], scale_measures[], thread_measures[],
 	counted_measures[], light_measures[];
 
+/* From now on the measures are those of mpi/bench. */
+void measures_switch_to_mpi(void);
+
 /* NULL past the last. */
 const struct measure *measure_at(size_t index);
 const char *measure_family(size_t index);

@@ -9,15 +9,19 @@
 #include "base/parse.h"
 #include "config.h"
 #include "support.h"
+#include "util/common/program.h"
 
 static const char usage[] =
 	"Usage: onload-bench [OPTION]... CONTESTANT...\n"
+	"       onload-bench --mpi [OPTION]... '[label=TEXT] COMMAND'...\n"
 	"Measures libfabric providers side by side, and compares the first with the best other.\n"
 	"\n"
 	"A contestant is PROVIDER[:NAME=VALUE]... An upper-case NAME is an environment variable.\n"
 	"The others are progress=auto|manual, threading=safe|domain, helpers=free, domain=NAME,\n"
 	"node=ADDRESS and label=TEXT. For example:\n"
 	"  onload-bench onload onload:FI_ONLOAD_PROGRESS=caller shm 'tcp;ofi_rxm:progress=auto'\n"
+	"With --mpi it measures MPIs, and a contestant is a launcher's command. For example:\n"
+	"  onload-bench --mpi -m latency -s 1..4M 'onload-run mpirun -n 2' 'mpirun -n 2'\n"
 	"\n"
 	"  -m, --measures LIST     measures, families or all (latency,rate,bandwidth)\n"
 	"  -l, --list              show the measures\n"
@@ -38,6 +42,7 @@ static const char usage[] =
 
 enum {
 	OPTION_TIMEOUT = 256,
+	OPTION_MPI,
 	OPTION_SVG,
 	OPTION_PROGRESS,
 	OPTION_LISTEN,
@@ -46,6 +51,7 @@ enum {
 };
 
 static const struct option long_options[] = {
+	{"mpi", no_argument, NULL, OPTION_MPI},
 	{"measures", required_argument, NULL, 'm'},
 	{"list", no_argument, NULL, 'l'},
 	{"sizes", required_argument, NULL, 's'},
@@ -158,7 +164,8 @@ static _Noreturn void list_measures(void)
 		const struct measure *const measure = measure_at(i);
 
 		printf("%-11s %-19s %-9s %s\n", measure_family(i), measure->name,
-		       measure->defaults ? measure->defaults : "-", measure->summary);
+		       measure->parameter == PARAMETER_NONE ? "-" : measure->defaults,
+		       measure->summary);
 	}
 	exit(EXIT_SUCCESS);
 }
@@ -170,13 +177,15 @@ static void take_contestants(struct options *options, int count, char **texts)
 	if (count > CONTESTANTS_MAX)
 		errx(EXIT_USAGE, "at most %d contestants can take part", CONTESTANTS_MAX);
 	for (int i = 0; i < count; i++)
-		contestant_parse(&options->contestants[options->contestant_count++], texts[i]);
+		(options->mpi ? contestant_parse_command : contestant_parse)(
+			&options->contestants[options->contestant_count++], texts[i]);
 }
 
 void options_parse(struct options *options, int argc, char **argv)
 {
 	const char *cpus = NULL;
-	bool measures_named = false;
+	struct words measures = {0};
+	bool lists = false;
 
 	*options = (struct options){.rounds = 5,
 				    .duration = 100 * OL_MS,
@@ -187,11 +196,15 @@ void options_parse(struct options *options, int argc, char **argv)
 	     (option = getopt_long(argc, argv, "m:ls:n:r:t:i:w:c:jh", long_options, NULL)) != -1;) {
 		switch (option) {
 		case 'm':
-			take_measures(options, optarg);
-			measures_named = true;
+			add_word(&measures, optarg);
 			break;
 		case 'l':
-			list_measures();
+			lists = true;
+			break;
+		case OPTION_MPI:
+			options->mpi = true;
+			measures_switch_to_mpi();
+			break;
 		case 's':
 			options->sizes = take_values("--sizes", optarg, BYTES_MAX);
 			break;
@@ -243,8 +256,17 @@ void options_parse(struct options *options, int argc, char **argv)
 	}
 	if (options->listen && options->connect)
 		errx(EXIT_USAGE, "--listen and --connect exclude each other");
-	if (!measures_named)
-		take_measures(options, "latency,rate,bandwidth");
+	if (options->mpi && (options->listen || options->connect || cpus || options->iterations ||
+			     options->plot_folder))
+		errx(EXIT_USAGE, "--mpi takes no --iterations or --svg, and its launchers choose "
+				 "the hosts and CPUs");
+	if (lists)
+		list_measures();
+	if (!measures.count)
+		add_word(&measures, "latency,rate,bandwidth");
+	for (size_t i = 0; i < measures.count; i++)
+		take_measures(options, measures.word[i]);
+	free(measures.word);
 	take_cpus(options, cpus);
 	take_contestants(options, argc - optind, argv + optind);
 }
@@ -257,4 +279,14 @@ struct values options_values(const struct options *options, const struct measure
 	if (measure->parameter == PARAMETER_NONE)
 		return (struct values){.count = 1};
 	return given->count ? *given : take_values(measure->name, measure->defaults, BYTES_MAX);
+}
+
+size_t options_point_count(const struct options *options)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; measure_at(i); i++)
+		if (options->chosen[i])
+			count += options_values(options, measure_at(i)).count;
+	return count;
 }

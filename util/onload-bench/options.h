@@ -32,6 +32,7 @@ struct options {
 	uint64_t iterations; /* if not 0, takes the place of the duration */
 	uint64_t window;
 	uint64_t timeout;
+	bool mpi;
 	bool json;
 	bool progress;
 	const char *plot_folder;
@@ -44,5 +45,8 @@ void options_parse(struct options *options, int argc, char **argv);
 
 /* The sizes or numbers of entries at which to take a measure. */
 struct values options_values(const struct options *options, const struct measure *measure);
+
+/* Of all chosen measures. */
+size_t options_point_count(const struct options *options);
 
 #endif

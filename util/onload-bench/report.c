@@ -31,9 +31,15 @@ static int label_width(const struct options *options)
 
 void report_table_head(const struct options *options)
 {
-	printf("# libfabric %s, %zu rounds, CPUs %d and %d%s. ", libfabric_version().text,
-	       (size_t)options->rounds, options->cpus[0], options->cpus[options->cpu_count > 1],
-	       options->connect ? ", rank 1 on the other host" : "");
+	if (options->mpi)
+		printf("# %zu rounds. Near and far cores are kept apart, with their rounds in "
+		       "brackets. ",
+		       (size_t)options->rounds);
+	else
+		printf("# libfabric %s, %zu rounds, CPUs %d and %d%s. ", libfabric_version().text,
+		       (size_t)options->rounds, options->cpus[0],
+		       options->cpus[options->cpu_count > 1],
+		       options->connect ? ", rank 1 on the other host" : "");
 	puts("Spread is (max - min) / median.");
 	printf(ROW_START "%9s %7s  %s\n", "measure", "at", "figure", label_width(options),
 	       "contestant", "median", "spread", "first / best other");
@@ -46,7 +52,11 @@ static void print_row(const struct options *options, const struct point *point, 
 	const struct comparison comparison = point_compare(point, figure);
 	char title[64];
 
-	snprintf(title, sizeof(title), "%s, %s", what->name, what->unit);
+	if (point->distance)
+		snprintf(title, sizeof(title), "%s, %s, %s (%zu)", what->name, what->unit,
+			 point->distance, entry->rounds);
+	else
+		snprintf(title, sizeof(title), "%s, %s", what->name, what->unit);
 	printf(ROW_START, point->measure->name, point_value_text(point).text, title,
 	       label_width(options), entry->label);
 	if (entry->status != STATUS_OK) {
@@ -76,6 +86,15 @@ static json_t *number(double value)
 	return isfinite(value) ? json_real(value) : json_null();
 }
 
+static json_t *numbers(const double *values, size_t count)
+{
+	json_t *const array = json_array();
+
+	for (size_t i = 0; i < count; i++)
+		json_array_append_new(array, number(values[i]));
+	return array;
+}
+
 static json_t *describe_entry(const struct entry *entry, size_t figure)
 {
 	if (entry->status != STATUS_OK)
@@ -83,14 +102,12 @@ static json_t *describe_entry(const struct entry *entry, size_t figure)
 				 status_name(entry->status), "reason", entry->text);
 
 	const struct summary summary = entry_summary(entry, figure);
-	json_t *const samples = json_array();
 
-	for (size_t round = 0; round < entry->rounds; round++)
-		json_array_append_new(samples, number(entry->samples[figure][round]));
 	return json_pack("{ss ss ss so so so so so}", "contestant", entry->label, "status", "ok",
 			 "provider", entry->text, "median", number(summary.median), "min",
 			 number(summary.low), "max", number(summary.high), "spread_percent",
-			 number(summary.spread), "samples", samples);
+			 number(summary.spread), "samples",
+			 numbers(entry->samples[figure], entry->rounds));
 }
 
 static json_t *describe_figure(const struct point *point, size_t figure)
@@ -100,14 +117,23 @@ static json_t *describe_figure(const struct point *point, size_t figure)
 	const struct comparison comparison = point_compare(point, figure);
 	json_t *const entries = json_array();
 
-	for (size_t i = 0; i < point->entry_count; i++)
-		json_array_append_new(entries, describe_entry(&point->entries[i], figure));
+	for (size_t i = 0; i < point->entry_count; i++) {
+		const struct entry *entry = &point->entries[i];
+		json_t *const described = describe_entry(entry, figure);
+
+		if (point->distance)
+			json_object_set_new(described, "cache_line_ns",
+					    numbers(entry->crossings, entry->rounds));
+		json_array_append_new(entries, described);
+	}
 	json_t *const result = json_pack(
 		"{ss ss ss ss so so ss?}", "measure", measure->name, "figure", what->name, "unit",
 		what->unit, "better", what->better == HIGHER ? "higher" : "lower", "contestants",
 		entries, "ratio", number(comparison.best_other ? comparison.ratio : NAN),
 		"best_other", comparison.best_other ? comparison.best_other->label : NULL);
 
+	if (point->distance)
+		json_object_set_new(result, "distance", json_string(point->distance));
 	if (measure->parameter != PARAMETER_NONE)
 		json_object_set_new(result,
 				    measure->parameter == PARAMETER_BYTES ? "bytes" : "entries",

@@ -74,7 +74,7 @@ struct short_text point_value_text(const struct point *point)
 		snprintf(result.text, sizeof(result.text), "%zu", value);
 	if (point->measure->parameter != PARAMETER_BYTES)
 		return result;
-	for (; value % OL_KIB == 0 && unit + 1 < ol_count_of(units); unit++)
+	for (; value && value % OL_KIB == 0 && unit + 1 < ol_count_of(units); unit++)
 		value /= OL_KIB;
 	snprintf(result.text, sizeof(result.text), "%zu %s", value, units[unit]);
 	return result;

@@ -11,12 +11,15 @@ struct entry {
 	char text[TEXT_MAX]; /* the provider's full name, or what went wrong */
 	size_t rounds;
 	double samples[FIGURES_MAX][ROUNDS_MAX];
+	double crossings[ROUNDS_MAX]; /* of a cache line, in nanoseconds, if the point has a
+					 distance */
 };
 
 /* One measure at one size. */
 struct point {
 	const struct measure *measure;
 	size_t value;
+	const char *distance; /* between the two ranks' cores; may be NULL */
 	struct entry entries[CONTESTANTS_MAX];
 	size_t entry_count;
 };

@@ -38,7 +38,7 @@ static bool choose_own_pml(void)
 	char path[PATH_MAX];
 	Dl_info own;
 
-	if (!is_set_to("OMPI_MCA_pml_onload_enable", "1") || !add_folder ||
+	if (is_set_to("OMPI_MCA_pml_onload_enable", "0") || !add_folder ||
 	    !open_mpi_version(version) || !dladdr("", &own) || !strrchr(own.dli_fname, '/'))
 		return false;
 	snprintf(path, sizeof(path), "%.*s/pml-%s/mca_pml_onload.so",

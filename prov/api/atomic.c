@@ -94,7 +94,7 @@ OL_INLINE bool post_short(struct fid_ep *fid, const struct fi_msg_atomic *messag
 		fetched ? sole_buffer(fetched->msg_iov, fetched->iov_count, range.count) : NULL;
 
 	if (!operand || (compared && !compare) || (fetched && !result) ||
-	    range.count - 1 >= OL_INJECT_MAX || length >= endpoint->inject_limit ||
+	    range.count - 1 >= OL_SHORT_ACCESS_MAX || length >= endpoint->access_limit ||
 	    (flags & ~(OL_SHORT_FLAGS | OL_SILENT)) ||
 	    !is_supported(message->datatype, message->op, false, compared))
 		return false;

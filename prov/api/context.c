@@ -146,7 +146,7 @@ int ol_tx_context_open(struct fid_ep *fid, int index, struct fi_tx_attr *attr,
 		return error;
 	endpoint->handle.tx_flags = attr ? attr->op_flags : ol_ep(fid)->tx_flags;
 	if (attr)
-		ol_info_fill_tx(attr, scalable->caps, scalable->order);
+		ol_info_fill_tx(attr, scalable->caps, scalable->order, scalable->length_max);
 	return hand_out(endpoint, opened, context);
 }
 

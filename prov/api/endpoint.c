@@ -77,7 +77,8 @@ static int start(struct ol_endpoint *endpoint)
 	if (ol_endpoint_takes(endpoint, FI_TRANSMIT)) {
 		ol_list_append(&endpoint->proto->transmitters, &endpoint->tx.node);
 		endpoint->send_limit = endpoint->length_max + 1;
-		endpoint->inject_limit = OL_INJECT_MAX + 1;
+		endpoint->inject_limit = ol_min(endpoint->length_max, OL_INJECT_MAX) + 1;
+		endpoint->access_limit = OL_SHORT_ACCESS_MAX + 1;
 	}
 	if (ol_endpoint_takes(endpoint, FI_RECV))
 		endpoint->receive_limit = OL_BULK_LENGTH;

@@ -28,6 +28,7 @@ struct ol_endpoint {
 	size_t send_limit;
 	size_t inject_limit;
 	size_t receive_limit;
+	size_t access_limit; /* likewise for one-sided operations */
 	struct ol_tx tx;
 	struct ol_rx rx;
 	uint64_t caps;

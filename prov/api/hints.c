@@ -45,16 +45,18 @@ static int check_name(const char *field, const char *name, struct ol_reason *rea
 	check_bits(#attr "->" #field, hints->attr->field, offered, type, reason)
 
 /* Applications copy the endpoint's capabilities into both directions, so either may have all. */
-static bool refuses_directions(const struct fi_info *hints, uint64_t caps, uint64_t order,
+static bool refuses_directions(const struct fi_info *hints, uint64_t caps, bool datagram,
 			       struct ol_reason *reason)
 {
+	const uint64_t order = datagram ? 0 : OL_USUAL_ORDER | OL_STRICT_ORDER;
+
 	if (hints->tx_attr &&
 	    (BITS(tx_attr, caps, caps, FI_TYPE_CAPS) ||
 	     BITS(tx_attr, op_flags, OL_TX_OP_FLAGS, FI_TYPE_OP_FLAGS) ||
 	     BITS(tx_attr, msg_order, order, FI_TYPE_MSG_ORDER) ||
 	     BITS(tx_attr, comp_order, 0, FI_TYPE_MSG_ORDER) ||
-	     LIMIT(tx_attr, inject_size, OL_INJECT_MAX) || LIMIT(tx_attr, size, OL_QUEUE_SIZE) ||
-	     LIMIT(tx_attr, iov_limit, OL_VECTOR_MAX) ||
+	     LIMIT(tx_attr, inject_size, datagram ? OL_DATAGRAM_MAX : OL_INJECT_MAX) ||
+	     LIMIT(tx_attr, size, OL_QUEUE_SIZE) || LIMIT(tx_attr, iov_limit, OL_VECTOR_MAX) ||
 	     LIMIT(tx_attr, rma_iov_limit, OL_VECTOR_MAX)))
 		return true;
 	return hints->rx_attr &&
@@ -128,8 +130,7 @@ int ol_info_check_hints(const struct fi_info *hints, struct ol_reason *reason)
 				  "addr_format must be FI_FORMAT_UNSPEC or an IP socket address");
 	if (check_bits("caps", hints->caps, caps, FI_TYPE_CAPS, reason) ||
 	    (hints->ep_attr && refuses_endpoint(hints, datagram, reason)) ||
-	    refuses_directions(hints, caps, datagram ? 0 : OL_USUAL_ORDER | OL_STRICT_ORDER,
-			       reason) ||
+	    refuses_directions(hints, caps, datagram, reason) ||
 	    (hints->domain_attr && refuses_domain(hints, reason)) ||
 	    (hints->fabric_attr &&
 	     check_name("fabric_attr->name", hints->fabric_attr->name, reason)))

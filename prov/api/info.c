@@ -95,11 +95,11 @@ static uint64_t choose_order(const struct wishes *wishes)
 	return asked || sized || !(wishes->caps & OL_CLASS_CAPS) ? asked | OL_USUAL_ORDER : 0;
 }
 
-void ol_info_fill_tx(struct fi_tx_attr *tx, uint64_t caps, uint64_t order)
+void ol_info_fill_tx(struct fi_tx_attr *tx, uint64_t caps, uint64_t order, size_t length_max)
 {
 	tx->caps = caps & OL_TX_CAPS;
 	tx->msg_order = order;
-	tx->inject_size = OL_INJECT_MAX;
+	tx->inject_size = ol_min(length_max, OL_INJECT_MAX);
 	tx->size = tx->size ? tx->size : OL_SENDQ_MAX;
 	tx->iov_limit = OL_VECTOR_MAX;
 	tx->rma_iov_limit = OL_VECTOR_MAX;
@@ -122,7 +122,7 @@ static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, boo
 	info->tx_attr->op_flags = wishes->tx.op_flags;
 	info->tx_attr->size = wishes->tx.size;
 	info->tx_attr->tclass = wishes->tx.tclass;
-	ol_info_fill_tx(info->tx_attr, info->caps, order);
+	ol_info_fill_tx(info->tx_attr, info->caps, order, datagram ? OL_DATAGRAM_MAX : SIZE_MAX);
 
 	info->rx_attr->op_flags = wishes->rx.op_flags;
 	info->rx_attr->size = wishes->rx.size;

@@ -66,7 +66,7 @@ int ol_getinfo(uint32_t version, const char *node, const char *service, uint64_t
 void ol_getinfo_cleanup(void);
 
 /* Turn what was asked of a context into what it gets on such an endpoint. */
-void ol_info_fill_tx(struct fi_tx_attr *tx, uint64_t caps, uint64_t order);
+void ol_info_fill_tx(struct fi_tx_attr *tx, uint64_t caps, uint64_t order, size_t length_max);
 void ol_info_fill_rx(struct fi_rx_attr *rx, uint64_t caps, uint64_t order);
 
 /* -FI_ENODATA, with the reason, if no endpoint can meet them. Any part may be NULL. */

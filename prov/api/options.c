@@ -25,7 +25,7 @@ static bool is_size_option(int option)
 static size_t size_limit(const struct ol_endpoint *endpoint, int option)
 {
 	if (option >= OPTION_INJECT_SIZE)
-		return OL_INJECT_MAX;
+		return ol_min(endpoint->length_max, OL_INJECT_MAX);
 	if (option == OPTION_MAX_SIZE + CLASS_ATOMIC)
 		return ol_min(endpoint->length_max, OL_ATOMIC_LENGTH_MAX);
 	return endpoint->length_max < OL_LENGTH_MAX ? endpoint->length_max : SIZE_MAX;

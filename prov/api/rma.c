@@ -25,7 +25,7 @@ OL_INLINE bool post_short(struct fid_ep *fid, struct iovec part, fi_addr_t addre
 	struct ol_op *op = NULL;
 
 	if (!part.iov_base || !part.iov_len || part.iov_len != remote.length ||
-	    part.iov_len >= endpoint->inject_limit || (flags & ~(OL_SHORT_FLAGS | OL_SILENT)))
+	    part.iov_len >= endpoint->access_limit || (flags & ~(OL_SHORT_FLAGS | OL_SILENT)))
 		return false;
 	ol_domain_enter(endpoint->domain);
 	struct ol_peer *peer = ol_peer_cached(endpoint->proto, address);

@@ -95,7 +95,7 @@ static int bind_transmit(struct ol_endpoint *endpoint, struct ol_request *reques
 	if (request->kind == (FI_RMA | FI_READ))
 		request->flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
 	if ((request->flags & FI_INJECT) && request->local.length > OL_INJECT_MAX)
-		return ol_fail(FI_EMSGSIZE, "%zu bytes are more than inject_size, %d",
+		return ol_fail(FI_EMSGSIZE, "%zu bytes are more than inject_size, %zu",
 			       request->local.length, OL_INJECT_MAX);
 	if (context >= OL_CONTEXTS_MAX)
 		return ol_fail(FI_EINVAL, "address %#llx is not in the address vector",

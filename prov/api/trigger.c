@@ -74,7 +74,8 @@ static int enlist(struct ol_domain *domain, const struct triggered *model, struc
 		return -FI_EINVAL;
 	if (model->endpoint && !(model->endpoint->caps & FI_TRIGGER))
 		return ol_fail(FI_EBADFLAGS, "triggered work needs an endpoint with FI_TRIGGER");
-	struct triggered *triggered = malloc(sizeof(*triggered) + 2 * OL_INJECT_MAX);
+	struct triggered *triggered =
+		malloc(sizeof(*triggered) + ol_request_copy_length(&model->request));
 	if (!triggered)
 		return ol_fail_system(ENOMEM, "keep a triggered operation");
 	*triggered = *model;

@@ -42,6 +42,13 @@ AVX2 static void copy_with_avx2(char *to, const char *from, size_t length, bool 
 	else
 		copy_lines(to, from, length, false);
 }
+
+AVX2 static void stream_lines(char *to, const char *from, size_t length)
+{
+	for (size_t at = 0; at < length; at += OL_CACHE_LINE)
+		copy_line(to + at, from + at, true);
+	_mm_sfence();
+}
 #endif
 
 static void copy(void *to, const void *from, size_t length, bool past_cache)
@@ -63,4 +70,21 @@ void ol_copy_long(void *to, const void *from, size_t length)
 void ol_copy_past_cache(void *to, const void *from, size_t length)
 {
 	copy(to, from, length, true);
+}
+
+void ol_copy_streaming(void *to, const void *from, size_t length)
+{
+#if defined(__x86_64__)
+	if (__builtin_cpu_supports("avx2")) {
+		const size_t start = -(uintptr_t)to % OL_CACHE_LINE;
+		const size_t end = length - (length - start) % OL_CACHE_LINE;
+
+		/* The partial lines go first, so that their misses overlap with the rest. */
+		memcpy(to, from, start);
+		memcpy((char *)to + end, (const char *)from + end, length - end);
+		stream_lines((char *)to + start, (const char *)from + start, end - start);
+		return;
+	}
+#endif
+	memcpy(to, from, length);
 }

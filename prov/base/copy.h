@@ -16,6 +16,10 @@ void ol_copy_long(void *to, const void *from, size_t length);
  */
 void ol_copy_past_cache(void *to, const void *from, size_t length);
 
+/* Copies at least OL_COPY_LONG bytes with streaming stores, in any order, for a distant core to
+ * read. */
+void ol_copy_streaming(void *to, const void *from, size_t length);
+
 /* Eight bytes, which the compiler may not merge with their neighbours. */
 OL_INLINE void ol_copy_word(void *to, const void *from)
 {
@@ -26,8 +30,8 @@ OL_INLINE void ol_copy_word(void *to, const void *from)
 	memcpy(to, &word, sizeof(word));
 }
 
-/* Like memcpy, but short lengths take no call, and with no bytes the pointers may be NULL. */
-OL_INLINE void ol_copy_bytes(void *to, const void *from, size_t length)
+/* ol_copy_bytes, with streaming stores if `*streaming`. Only a long copy reads that. */
+OL_INLINE void ol_copy_or_stream(void *to, const void *from, size_t length, const bool *streaming)
 {
 	char *target = to;
 	const char *source = from;
@@ -36,7 +40,7 @@ OL_INLINE void ol_copy_bytes(void *to, const void *from, size_t length)
 		memcpy(target, source, 8);
 		memcpy(target + length - 8, source + length - 8, 8);
 	} else if (length >= OL_COPY_LONG) {
-		ol_copy_long(target, source, length);
+		(*streaming ? ol_copy_streaming : ol_copy_long)(target, source, length);
 	} else if (length > 16) {
 		memcpy(target, source, length);
 	} else if (length >= 4) {
@@ -47,6 +51,12 @@ OL_INLINE void ol_copy_bytes(void *to, const void *from, size_t length)
 		target[length / 2] = source[length / 2];
 		target[length - 1] = source[length - 1];
 	}
+}
+
+/* Like memcpy, but short lengths take no call, and with no bytes the pointers may be NULL. */
+OL_INLINE void ol_copy_bytes(void *to, const void *from, size_t length)
+{
+	ol_copy_or_stream(to, from, length, &(const bool){false});
 }
 
 #endif

@@ -1,12 +1,13 @@
 #include "base/vector.h"
 
-void ol_vector_gather(const struct ol_vector *vector, size_t offset, void *to, size_t length)
+void ol_vector_gather_or_stream(const struct ol_vector *vector, size_t offset, void *to,
+				size_t length, bool streaming)
 {
 	for (size_t done = 0; done < length;) {
 		const struct iovec part = ol_vector_at(vector, offset + done);
 		const size_t step = ol_min(part.iov_len, length - done);
 
-		ol_copy_bytes((char *)to + done, part.iov_base, step);
+		ol_copy_or_stream((char *)to + done, part.iov_base, step, &streaming);
 		done += step;
 	}
 }

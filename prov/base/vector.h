@@ -45,9 +45,16 @@ static inline struct iovec ol_vector_at(const struct ol_vector *vector, size_t o
 }
 
 /* The `length` bytes from `offset` on lie within the vector. */
-void ol_vector_gather(const struct ol_vector *vector, size_t offset, void *to, size_t length);
+void ol_vector_gather_or_stream(const struct ol_vector *vector, size_t offset, void *to,
+				size_t length, bool streaming);
 void ol_vector_scatter_parts(const struct ol_vector *vector, size_t offset, const void *from,
 			     size_t length);
+
+static inline void ol_vector_gather(const struct ol_vector *vector, size_t offset, void *to,
+				    size_t length)
+{
+	ol_vector_gather_or_stream(vector, offset, to, length, false);
+}
 
 OL_INLINE void ol_vector_scatter(const struct ol_vector *vector, size_t offset, const void *from,
 				 size_t length)

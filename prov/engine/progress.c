@@ -276,6 +276,18 @@ bool ol_progress_tick(struct ol_progress *progress)
 	return backoff.in_vain;
 }
 
+bool ol_progress_give_way(struct ol_progress *progress)
+{
+	ol_yield();
+	if (!ol_baton_try(&progress->baton))
+		return false;
+	const bool worked = ol_progress_pass(progress);
+
+	progress->worked |= worked;
+	ol_baton_give(&progress->baton);
+	return worked;
+}
+
 void ol_progress_add_poller(struct ol_progress *progress, struct ol_poller *poller)
 {
 	if (!ol_list_empty(&poller->node))

@@ -239,6 +239,12 @@ OL_INLINE unsigned ol_progress_turn(struct ol_progress *progress)
 	return worked ? OL_TURN_WORKED : 0;
 }
 
+/*
+ * Without the baton: yields, and then makes one pass. A caller that got nothing might yield too,
+ * and so miss what has come meanwhile. True if it found work.
+ */
+bool ol_progress_give_way(struct ol_progress *progress);
+
 /* A caller's turn, without the baton. It never blocks. True if it found work. */
 OL_INLINE bool ol_progress_poll(struct ol_progress *progress)
 {
@@ -249,7 +255,7 @@ OL_INLINE bool ol_progress_poll(struct ol_progress *progress)
 		ol_baton_give(&progress->baton);
 	}
 	if (ol_unlikely(outcome == OL_TURN_IN_VAIN))
-		ol_yield();
+		return ol_progress_give_way(progress);
 	return outcome == OL_TURN_WORKED;
 }
 

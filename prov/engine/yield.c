@@ -34,13 +34,18 @@ static bool is_turn_of(const void *progress)
 	return true;
 }
 
+bool ol_core_is_crowded(void)
+{
+	return thread.patience <= PATIENCE_CROWDED;
+}
+
 struct ol_yield_backoff ol_yield_is_due(const void *progress, uint64_t now, bool worked)
 {
 	if (worked)
 		thread.useful_at = now;
 	return (struct ol_yield_backoff){
 		.in_vain = now > thread.useful_at + thread.patience && is_turn_of(progress),
-		.crowded = thread.patience <= PATIENCE_CROWDED,
+		.crowded = ol_core_is_crowded(),
 	};
 }
 

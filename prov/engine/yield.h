@@ -18,4 +18,7 @@ struct ol_yield_backoff ol_yield_is_due(const void *progress, uint64_t now, bool
 /* Call it without the baton. */
 void ol_yield(void);
 
+/* Whether this thread has lately found that it shares its core with others that poll. */
+bool ol_core_is_crowded(void);
+
 #endif

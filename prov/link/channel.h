@@ -74,6 +74,7 @@ struct ol_channel {
 	uint32_t frame_max;  /* the longest frame */
 	uint32_t frame_best; /* the length that bulk data should use; at most frame_max */
 	uint16_t gives;
+	bool streaming; /* the long frame just reserved is best filled with streaming stores */
 	bool congested; /* a router has marked a frame; the owner clears it */
 };
 

@@ -82,6 +82,7 @@ static const struct entry {
 		  .detects_death = true,
 		  .cm_kind = OL_LINK_SHM,
 		  .window_log = 19,
+		  .fragments_max = OL_FRAGMENTS_MAX,
 		  .data_batch = 64 * OL_KIB}},
 	{OL_LINK_UD, .uses_device = true, .open = open_verbs,
 	 .attr = {.needs_poll_for_room = true,

@@ -60,7 +60,7 @@ int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_setting
 	domain->settings = *settings;
 	domain->one_caller = one_caller;
 	ol_pool_init(&domain->receives, sizeof(struct ol_receive));
-	ol_pool_init(&domain->inject_copies, 2 * OL_INJECT_MAX);
+	ol_pool_init(&domain->inject_copies, OL_POOLED_COPY_MAX);
 	ol_op_pool_init(&domain->ops);
 	ol_unexpected_pool_init(&domain->arrivals);
 	ol_list_init(&domain->eps);

@@ -20,8 +20,8 @@
 
 #define BYE_TIME (50 * OL_MS) /* short, since without BYE the peer finds out by itself */
 #define LINGER_SPIN OL_MS
-#define UNPARKED_EPS                                                                               \
-	2 /* so few are always polled, since the first frame for a parked link is slower */
+/* This many endpoints are always polled, since the first frame for a parked link is slower. */
+#define UNPARKED_EPS 2
 
 static const struct ol_ep_upcalls upcalls = {
 	.deliver = ol_peer_deliver,

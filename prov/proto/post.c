@@ -1,11 +1,14 @@
 #include "proto/post.h"
 
+#include <stdlib.h>
+
 #include "proto/cm/cm.h"
 #include "proto/msg/message.h"
 #include "proto/rma/rma.h"
 
 /* Bytes that a caller may post before it is made to poll. */
 #define POLL_BUDGET ((int64_t)(256 * OL_KIB))
+#define TIME_PER_EXCESS_BYTE 30 /* nanoseconds, for 32 MiB a second */
 
 void ol_ep_renew_poll_budget(struct ol_proto_ep *ep)
 {
@@ -54,7 +57,21 @@ void ol_request_keep_buffers(struct ol_request *request, char *copy)
 {
 	keep_copy(&request->local, copy);
 	if (request->kind & FI_ATOMIC)
-		keep_copy(&request->compare, copy + OL_INJECT_MAX);
+		keep_copy(&request->compare, copy + request->local.length);
+}
+
+static bool copy_inject(struct ol_op *op)
+{
+	struct ol_proto_domain *domain = op->peer->ep->domain;
+	const size_t length = ol_request_copy_length(&op->request);
+
+	if (length <= OL_POOLED_COPY_MAX)
+		op->inject_copy = ol_pool_get(&domain->inject_copies);
+	else if ((op->inject_copy = op->buffer = malloc(length)))
+		domain->copied_bytes += op->request.local.length;
+	if (op->inject_copy)
+		ol_request_keep_buffers(&op->request, op->inject_copy);
+	return op->inject_copy;
 }
 
 static struct ol_op *make_op(struct ol_peer *peer, const struct ol_request *request)
@@ -73,13 +90,9 @@ static struct ol_op *make_op(struct ol_peer *peer, const struct ol_request *requ
 		op->request.compare = request->compare;
 		op->length = ol_max(op->length, request->result.length);
 	}
-	if (request->flags & FI_INJECT) {
-		op->inject_copy = ol_pool_get(&peer->ep->domain->inject_copies);
-		if (!op->inject_copy) {
-			ol_op_finish(op, FI_ENOMEM);
-			return NULL;
-		}
-		ol_request_keep_buffers(&op->request, op->inject_copy);
+	if ((request->flags & FI_INJECT) && !copy_inject(op)) {
+		ol_op_finish(op, FI_ENOMEM);
+		return NULL;
 	}
 	op->posted = true;
 	op->report = ol_op_report;
@@ -90,11 +103,29 @@ static struct ol_op *make_op(struct ol_peer *peer, const struct ol_request *requ
 	return op;
 }
 
+/*
+ * Bounds the copies of long injects that a flooded receiver has left with their sender. Past the
+ * limit they are slowed and not stopped, since a program may receive nothing until it has sent all.
+ */
+static bool has_too_many_copies(struct ol_proto_domain *domain, const struct ol_request *request)
+{
+	if (domain->copied_bytes < domain->settings.unexpected_bytes ||
+	    ol_request_copy_length(request) <= OL_POOLED_COPY_MAX)
+		return false;
+	const uint64_t now = ol_now();
+
+	if (now < domain->next_copy_at)
+		return true;
+	domain->next_copy_at = now + request->local.length * TIME_PER_EXCESS_BYTE;
+	return false;
+}
+
 static bool must_wait(const struct ol_peer *peer, const struct ol_request *request)
 {
 	return !(request->flags & OL_TRIGGERED) &&
 	       (peer->sendq.queued_requests >= OL_SENDQ_MAX || !ol_op_may_post(peer->ep->domain) ||
-		(peer->tx_flow.level == OL_FLOW_HOLD && (request->kind & FI_SEND)));
+		(peer->tx_flow.level == OL_FLOW_HOLD && (request->kind & FI_SEND)) ||
+		has_too_many_copies(peer->ep->domain, request));
 }
 
 int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request)

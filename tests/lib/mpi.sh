@@ -47,7 +47,6 @@ mpi_environment() {
 	case $1 in
 	openmpi*)
 		export OMPI_MCA_mpi_yield_when_idle=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-		export OMPI_MCA_pml_onload_enable=${OMPI_MCA_pml_onload_enable:-1}
 		;;
 	mpich) export MPIR_CVAR_ENABLE_HEAVY_YIELD=1 MPIR_CVAR_POLLS_BEFORE_YIELD=20 ;;
 	intel)

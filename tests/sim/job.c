@@ -217,7 +217,7 @@ static bool post_short(struct node *node, struct post *post, const struct ol_req
 	const struct ol_range range = request->ranges[0];
 	struct ol_op *op = NULL;
 
-	if (!peer || post->length > OL_INJECT_MAX || post->action == SEND_ANSWERED ||
+	if (!peer || post->length > OL_SHORT_ACCESS_MAX || post->action == SEND_ANSWERED ||
 	    (request->kind & FI_ATOMIC))
 		return false;
 	if (request->kind & FI_SEND) {

@@ -57,7 +57,7 @@ static bool is_wanted(void)
 	const char *enabled = getenv("OMPI_MCA_pml_onload_enable");
 	const char *const *chosen = NULL;
 
-	if (!enabled || strcmp(enabled, "1") != 0)
+	if (enabled && !strcmp(enabled, "0"))
 		return false;
 	mca_base_var_get_value(mca_base_var_find("ompi", "pml", NULL, NULL), &chosen, NULL, NULL);
 	return lists_onload(getenv("FI_PROVIDER")) || (chosen && lists_onload(*chosen));

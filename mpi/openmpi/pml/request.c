@@ -6,9 +6,8 @@
 #include <stdlib.h>
 
 #define REQUESTS_AT_ONCE 64
-#define OWN_POLLS                                                                                  \
-	32 /* that a blocking call makes between two turns of all Open MPI's components            \
-	    */
+/* The polls that a blocking call makes between two turns of all Open MPI's components. */
+#define OWN_POLLS 32
 
 opal_free_list_t pml_requests;
 

@@ -207,3 +207,17 @@ bool ol_shm_cma_write(struct ol_channel *base, uint32_t split_id, uint32_t piece
 	atomic_fetch_sub(&split->state, 1);
 	return false;
 }
+
+/*
+ * Frames gain only while the peer copies one out as the next goes in. A peer that does not poll the
+ * ring directly is idle or has many others, and would make a third copy.
+ */
+size_t ol_shm_cma_worthwhile_above(struct ol_channel *base)
+{
+	const struct ol_shm_ring *ring = ol_shm_channel(base)->out;
+
+	if (!atomic_load_explicit(&ring->polled, memory_order_relaxed))
+		return 16 * OL_KIB;
+	return (atomic_load_explicit(&ring->wants_streaming, memory_order_relaxed) ? 48 : 64) *
+	       OL_KIB;
+}

@@ -20,7 +20,7 @@
 #define OL_SHM_SPARE_CELL OL_SHM_CELLS /* the number of a ring's own */
 #define OL_SHM_SPLITS 8
 #define OL_SHM_RING_SIZE (16 * OL_KIB)
-#define OL_SHM_INLINE_MAX 504 /* longer frames go in a cell */
+#define OL_SHM_INLINE_MAX 1016 /* longer frames go in a cell */
 /* Twice a cache line, because CPUs fetch lines in pairs. */
 #define OL_SHM_APART _Alignas(2 * OL_CACHE_LINE)
 
@@ -67,6 +67,7 @@ struct ol_shm_ring {
 	_Atomic uint32_t wants_room;
 	/* The producer has ended the connection: the memory in its RTS frames must not be read. */
 	_Atomic uint32_t withdrawn;
+	_Atomic uint32_t wants_streaming; /* the consumer's choice of stores; see trial.h */
 	OL_SHM_APART uint8_t bytes[OL_SHM_RING_SIZE + OL_SHM_INLINE_MAX + 8];
 	OL_SHM_APART struct ol_shm_split splits[OL_SHM_SPLITS];
 	/* A cell for when other peers hold all of the segment's; until then it is never touched. */

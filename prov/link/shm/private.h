@@ -4,6 +4,7 @@
 
 #include "link/shm/layout.h"
 #include "link/shm/shm.h"
+#include "link/shm/trial.h"
 
 #define OL_SHM_HOT_MAX 8 /* rings that are polled directly */
 #define OL_SHM_NO_CELL 0xff
@@ -35,8 +36,10 @@ struct ol_shm_channel {
 	uint32_t spare_end; /* `tail` after the last frame that used the spare cell */
 	uint16_t inbox_bit;
 	uint16_t peer_inbox_bit;
-	uint16_t reviewed;  /* link->reviews when `activity` began */
-	atomic_bool shared; /* it is draining, and is yet to be destroyed */
+	uint16_t reviewed;   /* link->reviews when `activity` began */
+	atomic_bool shared;  /* it is draining, and is yet to be destroyed */
+	uint8_t long_frames; /* sent, of those that may be timed */
+	struct ol_shm_trial trial;
 	int ring_fd;
 	pid_t peer_process; /* 0: its memory cannot be read */
 	uint64_t peer_proof_address;
@@ -56,8 +59,10 @@ struct ol_shm_link {
 	uint64_t reviewed_at;
 
 	struct ol_shm_channel
-		*draining_list; /* stopped, but their peers may still be reading cells */
+		*draining_list;	     /* stopped, but their peers may still be reading cells */
+	struct ol_shm_sample sample; /* of the cell that is being filled, with its start */
 	uint8_t free_cell;
+	uint8_t last_free_cell;
 	uint8_t free_count;
 	struct {
 		uint8_t next;
@@ -98,6 +103,7 @@ bool ol_shm_alive(struct ol_channel *channel);
 OL_COLD void ol_shm_ring_doorbell(struct ol_shm_channel *channel);
 
 /* cma.c */
+size_t ol_shm_cma_worthwhile_above(struct ol_channel *base);
 int ol_shm_cma_read(struct ol_channel *base, void *local, uint64_t remote, size_t length);
 uint32_t ol_shm_split_open(struct ol_channel *base, void *local, uint32_t pieces);
 enum ol_piece_state ol_shm_split_claim(struct ol_channel *base, uint32_t split_id, uint32_t piece);

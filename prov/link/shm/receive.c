@@ -2,11 +2,14 @@
  * The consumer's side. Busy rings are polled directly; the rest announce themselves in
  * the inbox.
  */
+#include <string.h>
+
 #include "link/shm/private.h"
 
 #define BATCH_FRAMES 32
 #define BATCH_BYTES (64 * OL_KIB) /* bounds the time for which the baton is held */
 #define HOT_FRAMES 8		  /* between two reviews, to earn direct polling */
+#define PREFETCH_BYTES OL_KIB
 #define REVIEW_POLLS 4096
 #define REVIEW_INTERVAL (10 * OL_MS)
 
@@ -17,18 +20,31 @@ static bool has_frame(const struct ol_shm_channel *channel)
 		channel->head);
 }
 
-/* NULL if the peer has broken the rules. */
-OL_INLINE const void *frame_of(const struct ol_shm_channel *channel, uint64_t word, size_t length)
+/* False if the peer has broken the rules. */
+static OL_NOINLINE bool deliver_cell(struct ol_shm_channel *channel, uint64_t word, size_t length)
 {
 	const unsigned cell = (uint8_t)(word >> 24) - 1;
+	struct ol_shm_sample sample;
 
-	if (ol_likely(length <= OL_SHM_INLINE_MAX))
-		return &channel->in->bytes[channel->head % OL_SHM_RING_SIZE + 8];
-	if (length > OL_SHM_FRAME_MAX)
-		return NULL;
-	if (ol_likely(cell < OL_SHM_CELLS))
-		return channel->peer_segment->cells[cell] + OL_SHM_CELL_LEAD;
-	return cell == OL_SHM_SPARE_CELL ? channel->in->spare + OL_SHM_CELL_LEAD : NULL;
+	if (length > OL_SHM_FRAME_MAX || cell > OL_SHM_SPARE_CELL)
+		return false;
+	const uint8_t *frame =
+		(cell < OL_SHM_CELLS ? channel->peer_segment->cells[cell] : channel->in->spare) +
+		OL_SHM_CELL_LEAD;
+
+	/* The payload's first misses overlap with the header's. */
+	for (size_t at = OL_CACHE_LINE; at < ol_min(length, PREFETCH_BYTES); at += OL_CACHE_LINE)
+		__builtin_prefetch(frame + at);
+	memcpy(&sample, frame - sizeof(sample), sizeof(sample));
+	const uint64_t began = sample.stores ? ol_now() : 0;
+
+	channel->base.deliver(channel->base.owner, frame, length);
+	if (began)
+		atomic_store_explicit(&channel->in->wants_streaming,
+				      ol_shm_trial_record(&channel->trial, sample.stores, length,
+							  ol_now() - began + sample.nanoseconds),
+				      memory_order_relaxed);
+	return true;
 }
 
 static OL_NOINLINE int consume(struct ol_shm_channel *channel)
@@ -44,13 +60,15 @@ static OL_NOINLINE int consume(struct ol_shm_channel *channel)
 
 		if (!ol_shm_published(word, channel->head))
 			break;
-		const void *frame = frame_of(channel, word, length);
-		if (ol_unlikely(!frame)) {
+		if (ol_likely(length <= OL_SHM_INLINE_MAX)) {
+			channel->base.deliver(channel->base.owner,
+					      &ring->bytes[channel->head % OL_SHM_RING_SIZE + 8],
+					      length);
+		} else if (!deliver_cell(channel, word, length)) {
 			channel->base.fail(channel->base.owner, FI_ECONNRESET,
 					   "it damaged a shared ring");
 			break;
 		}
-		channel->base.deliver(channel->base.owner, frame, length);
 		channel->head += ol_shm_frame_bytes(length);
 		atomic_store_explicit(&ring->head, channel->head, memory_order_release);
 		bytes += length;

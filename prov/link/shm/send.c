@@ -1,11 +1,12 @@
 /* The producer's side of a ring, and the cells that hold its longer frames. */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "link/shm/private.h"
 
 #define BURST_FRAMES 3
-#define CELLS_PER_PEER 16
+#define CELLS_PER_PEER 64
 /*
  * With this few cells free, a peer gets no more than its share: one that has stopped reading must
  * not take the last cells from the others.
@@ -37,9 +38,15 @@ void ol_shm_cells_init(struct ol_shm_link *link)
 	for (unsigned cell = 0; cell < OL_SHM_CELLS; cell++)
 		link->cells[cell].next = cell + 1 < OL_SHM_CELLS ? cell + 1 : OL_SHM_NO_CELL;
 	link->free_cell = 0;
+	link->last_free_cell = OL_SHM_CELLS - 1;
 	link->free_count = OL_SHM_CELLS;
 }
 
+/*
+ * A busy ring's cells go last in the free list: a cell that has left both cores' own caches is
+ * filled almost twice as fast as one that the peer has just read. Others go first, so that few
+ * pages are touched.
+ */
 static void free_first_cell(struct ol_shm_channel *channel)
 {
 	struct ol_shm_link *link = channel->link;
@@ -47,9 +54,15 @@ static void free_first_cell(struct ol_shm_channel *channel)
 
 	channel->first_cell = link->cells[cell].next;
 	channel->cell_count--;
-	link->cells[cell].next = link->free_cell;
-	link->free_cell = cell;
-	link->free_count++;
+	if (!link->free_count++) {
+		link->free_cell = link->last_free_cell = cell;
+	} else if (atomic_load_explicit(&channel->out->polled, memory_order_relaxed)) {
+		link->cells[link->last_free_cell].next = cell;
+		link->last_free_cell = cell;
+	} else {
+		link->cells[cell].next = link->free_cell;
+		link->free_cell = cell;
+	}
 }
 
 /* Reads the consumer's head, and frees the cells before it. False if the peer has damaged it. */
@@ -167,13 +180,32 @@ static bool find_room(struct ol_shm_channel *channel, size_t length)
 	return false;
 }
 
-OL_INLINE void *next_room(const struct ol_shm_channel *channel, size_t length)
+static uint8_t *next_cell(const struct ol_shm_channel *channel)
+{
+	const struct ol_shm_link *link = channel->link;
+
+	return (link->free_count ? link->segment->cells[link->free_cell] : channel->out->spare) +
+	       OL_SHM_CELL_LEAD;
+}
+
+static OL_NOINLINE void *reserve_cell(struct ol_shm_channel *channel, size_t length)
+{
+	const enum ol_shm_stores stores = length >= OL_SHM_TRIAL_MIN
+						  ? ol_shm_trial_stores(channel->long_frames++)
+						  : OL_SHM_UNTIMED;
+
+	channel->base.streaming =
+		stores ? stores == OL_SHM_STREAMING
+		       : atomic_load_explicit(&channel->out->wants_streaming, memory_order_relaxed);
+	channel->link->sample = (struct ol_shm_sample){stores, stores ? (uint32_t)ol_now() : 0};
+	return next_cell(channel);
+}
+
+OL_INLINE void *next_room(struct ol_shm_channel *channel, size_t length)
 {
 	if (ol_likely(length <= OL_SHM_INLINE_MAX))
 		return &channel->out->bytes[channel->tail % OL_SHM_RING_SIZE + 8];
-	if (ol_unlikely(!channel->link->free_count))
-		return channel->out->spare + OL_SHM_CELL_LEAD;
-	return channel->link->segment->cells[channel->link->free_cell] + OL_SHM_CELL_LEAD;
+	return reserve_cell(channel, length);
 }
 
 static OL_NOINLINE void *reserve_slow(struct ol_shm_channel *channel, size_t length)
@@ -190,11 +222,18 @@ void *ol_shm_reserve(struct ol_channel *base, size_t length)
 	return next_room(channel, length);
 }
 
-static uint8_t take_cell(struct ol_shm_channel *channel)
+static OL_NOINLINE uint8_t take_cell(struct ol_shm_channel *channel)
 {
 	struct ol_shm_link *link = channel->link;
 	const uint8_t cell = link->free_cell;
+	struct ol_shm_sample sample = link->sample;
 
+	if (ol_unlikely(sample.stores)) {
+		/* The time includes the stores that are still on their way. */
+		atomic_thread_fence(memory_order_seq_cst);
+		sample.nanoseconds = (uint32_t)ol_now() - sample.nanoseconds;
+	}
+	memcpy(next_cell(channel) - sizeof(sample), &sample, sizeof(sample));
 	if (ol_unlikely(!link->free_count)) {
 		channel->spare_end = channel->tail + OL_CACHE_LINE;
 		return OL_SHM_SPARE_CELL;

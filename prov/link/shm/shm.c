@@ -176,6 +176,7 @@ static const struct ol_link_ops ops = {
 };
 
 static const struct ol_cma_ops cma_ops = {
+	.worthwhile_above = ol_shm_cma_worthwhile_above,
 	.read = ol_shm_cma_read,
 	.split_open = ol_shm_split_open,
 	.split_claim = ol_shm_split_claim,

@@ -11,7 +11,7 @@
 #include "proto/core/trust.h"
 #include "stats/stats.h"
 
-#define EAGER_MAX (16 * OL_KIB)
+#define WRITE_MAX (16 * OL_KIB)
 
 static void channel_failed(void *owner, int error, const char *cause)
 {
@@ -133,9 +133,10 @@ static void adopt(struct ol_conn *conn, struct ol_channel *top, const struct ol_
 	ol_trust_take_native_keys(peer, (msg->flags & OL_CM_NATIVE_KEYS) &&
 						!(msg->param.flags & OL_CONN_NO_RDMA));
 	/* A frame that may be sent again must fit any link. */
-	conn->eager_max =
+	conn->write_max =
 		ol_min((peer->session.replays ? OL_FRAME_MIN : top->frame_max) - OL_WIRE_HEADER_MAX,
-		       EAGER_MAX);
+		       WRITE_MAX);
+	conn->eager_max = ol_min(conn->write_max, OL_EAGER_MAX);
 }
 
 bool ol_half_join(struct ol_conn *conn, const struct ol_cm_arrival *arrival)

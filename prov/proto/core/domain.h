@@ -6,7 +6,10 @@
 #include "base/table.h"
 #include "engine/progress.h"
 
-#define OL_INJECT_MAX 256
+#define OL_EAGER_MAX (8 * OL_KIB) /* the longest message that is sent in one frame */
+#define OL_INJECT_MAX OL_EAGER_MAX
+#define OL_SHORT_ACCESS_MAX 256 /* the longest one-sided operation on the short path */
+#define OL_POOLED_COPY_MAX 512	/* a longer copy of an inject is from malloc */
 #define OL_LENGTH_MAX ((size_t)INT64_MAX)
 #define OL_ATOMIC_LENGTH_MAX (1024 * OL_MIB)
 #define OL_JOB_KEY_SIZE 32
@@ -19,6 +22,8 @@ struct ol_proto_domain {
 	struct ol_pool ops;
 	struct ol_pool arrivals;
 	struct ol_pool inject_copies;
+	size_t copied_bytes;   /* of injects, in copies from malloc */
+	uint64_t next_copy_at; /* when another is allowed, past the limit on those */
 	size_t op_count;
 	uint64_t op_serial;
 	struct ol_list eps;

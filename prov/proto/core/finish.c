@@ -135,7 +135,9 @@ static OL_NOINLINE void finish_slow(struct ol_op *op, int error)
 		op->report(op, op->error);
 	if (op->region_count)
 		ol_list_unlink(&op->target.node);
-	if (op->inject_copy)
+	if (op->inject_copy && op->inject_copy == op->buffer)
+		domain->copied_bytes -= op->request.local.length;
+	else if (op->inject_copy)
 		ol_pool_put(&domain->inject_copies, op->inject_copy);
 	if (op->buffer)
 		free(op->buffer);

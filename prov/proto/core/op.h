@@ -66,10 +66,10 @@ struct ol_op {
 	uint8_t mw_count;
 	uint8_t region_count;
 	uint32_t split_id; /* of a split copy into its memory; 0: none */
-	void *inject_copy;
-	void *buffer;	  /* from malloc */
-	uint64_t backlog; /* its part of the domain's */
-	uint64_t serial;  /* its age among the domain's operations */
+	void *inject_copy; /* from its pool, unless it is `buffer` */
+	void *buffer;	   /* from malloc */
+	uint64_t backlog;  /* its part of the domain's */
+	uint64_t serial;   /* its age among the domain's operations */
 
 	/* The fields from here on are set only by those who use them. */
 	struct ol_request
@@ -143,7 +143,7 @@ struct ol_op {
 	};
 
 	/* The data of a short RDMA write, in case it has to be sent again. */
-	char written[OL_INJECT_MAX];
+	char written[OL_SHORT_ACCESS_MAX];
 };
 
 void ol_op_pool_init(struct ol_pool *pool);

@@ -137,6 +137,13 @@ static inline bool ol_peer_resumes(const struct ol_peer *peer)
 	       peer->conn.state != OL_CONN_FAILING;
 }
 
+/* Whether it is this very endpoint, over a local link. */
+static inline bool ol_peer_is_self(const struct ol_peer *peer)
+{
+	return peer->name.incarnation == peer->ep->host.name.incarnation &&
+	       peer->conn.state == OL_CONN_READY && peer->conn.link->attr.local;
+}
+
 /* The peer itself, or a lane's parent. */
 static inline const struct ol_peer *ol_peer_root(const struct ol_peer *peer)
 {

@@ -47,7 +47,15 @@ struct ol_request {
 	struct ol_vector compare;
 };
 
-/* For FI_INJECT: moves its buffers to `copy`, which has room for twice OL_INJECT_MAX. */
+/* The bytes of an FI_INJECT that must be copied if it has to wait. */
+static inline size_t ol_request_copy_length(const struct ol_request *request)
+{
+	if (!(request->flags & FI_INJECT))
+		return 0;
+	return request->local.length + (request->kind & FI_ATOMIC ? request->compare.length : 0);
+}
+
+/* Moves those bytes to `copy`. */
 void ol_request_keep_buffers(struct ol_request *request, char *copy);
 
 static inline enum ol_stats_class ol_class_of(uint64_t kind)

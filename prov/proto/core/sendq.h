@@ -79,6 +79,13 @@ OL_INLINE char *ol_reserve(struct ol_peer *peer, size_t length)
 	return peer->conn.channel->reserve(peer->conn.channel, length);
 }
 
+/* Copies part of an operation's memory into the frame that was just reserved. */
+static inline void ol_fill(const struct ol_op *op, size_t offset, void *room, size_t length)
+{
+	ol_vector_gather_or_stream(&op->request.local, offset, room, length,
+				   op->peer->conn.channel->streaming);
+}
+
 OL_INLINE void ol_commit(struct ol_peer *peer, size_t length, unsigned flags)
 {
 	ol_causality_send(peer->name.incarnation);

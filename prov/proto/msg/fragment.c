@@ -13,21 +13,35 @@ struct first_header {
 	uint64_t length;
 };
 
-/* The last fragment wakes the peer's engine, so that the copies overlap with its computing. */
+/*
+ * A fragment fits any link, since the connection may change in the middle of a message. They are of
+ * one length, so that the receiver's copy of each overlaps with the sender's of the next.
+ */
+static size_t fragment_length(const struct ol_op *op)
+{
+	const size_t count = (op->length + OL_EAGER_MAX - 1) / OL_EAGER_MAX;
+
+	return ol_min(op->length - op->sent,
+		      ol_round_up((op->length + count - 1) / count, OL_CACHE_LINE));
+}
+
 static bool send_fragment(struct ol_op *op, const void *header, size_t header_length)
 {
 	struct ol_peer *peer = op->peer;
-	/* A fragment fits any link, since the connection may change in the middle of a message. */
-	const size_t length = ol_min(op->length - op->sent, OL_FRAME_MIN - header_length);
+	const size_t length = fragment_length(op);
+	/*
+	 * Over a network the last fragment wakes the peer's engine, so that the copies overlap with
+	 * its computing. On one host the wake-up would cost more than they do.
+	 */
+	const bool urgent = !peer->conn.link->attr.local || ol_message_wants_answer(op);
 	char *frame = ol_reserve(peer, header_length + length);
 
 	if (!frame)
 		return false;
-	ol_vector_gather(&op->request.local, op->sent, ol_pack(frame, header, header_length),
-			 length);
+	ol_fill(op, op->sent, ol_pack(frame, header, header_length), length);
 	op->sent += length;
 	ol_commit(peer, header_length + length,
-		  op->sent < op->length ? 0 : OL_FRAME_MESSAGE | OL_FRAME_URGENT);
+		  op->sent < op->length ? 0 : OL_FRAME_MESSAGE | (urgent ? OL_FRAME_URGENT : 0));
 	return true;
 }
 

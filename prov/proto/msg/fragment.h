@@ -16,6 +16,15 @@ static inline size_t ol_fragments_max(const struct ol_peer *peer)
 							      : 0;
 }
 
+/* The longest that is now better sent so than by rendezvous. */
+static inline size_t ol_fragments_best(const struct ol_peer *peer)
+{
+	const struct ol_cma_ops *cma = peer->conn.link->cma;
+
+	return ol_min(ol_fragments_max(peer),
+		      cma ? cma->worthwhile_above(peer->conn.bottom) : SIZE_MAX);
+}
+
 /* An operation's `send`. */
 bool ol_fragments_send(struct ol_op *op);
 

@@ -19,8 +19,7 @@ static bool send_eager(struct ol_op *op)
 		return false;
 	if (!answered)
 		header.header.id = 0;
-	ol_vector_gather(&op->request.local, 0, ol_pack(frame, &header, sizeof(header)),
-			 op->length);
+	ol_fill(op, 0, ol_pack(frame, &header, sizeof(header)), op->length);
 	ol_commit(op->peer, sizeof(header) + op->length,
 		  OL_FRAME_MESSAGE | (answered ? OL_FRAME_URGENT : 0) | ol_more(op->request.flags));
 	if (rationed)
@@ -69,7 +68,7 @@ bool ol_message_send(struct ol_op *op)
 	if (!(op->request.flags & FI_MATCH_COMPLETE)) {
 		if (op->length <= ol_eager_limit(peer, peer->conn.eager_max))
 			return send_eager(op);
-		if (op->length <= ol_eager_limit(peer, ol_fragments_max(peer)))
+		if (op->length <= ol_eager_limit(peer, ol_fragments_best(peer)))
 			return ol_fragments_send(op);
 	}
 	op->send = send_rts;

@@ -40,7 +40,7 @@ OL_INLINE bool ol_message_send_short(struct ol_peer *peer, uint8_t flags, uint64
 	frame = ol_pack(frame, &header, sizeof(header));
 	frame = ol_pack(frame, &tag, sizeof(tag));
 	frame = ol_pack(frame, &data, sizeof(data));
-	ol_copy_bytes(frame, payload, length);
+	ol_copy_or_stream(frame, payload, length, &peer->conn.channel->streaming);
 	ol_commit(peer, frame_length, OL_FRAME_MESSAGE | frame_flags);
 	ol_stats_count(&peer->conn.stats->tx[flags & OL_WIRE_TAGGED], length);
 	ol_stats_count_size(peer->ep->stats, length);

@@ -46,7 +46,7 @@ static bool send_write_eager(struct ol_op *op)
 	char *frame = ol_reserve(op->peer, header_length + op->length);
 	if (!frame)
 		return false;
-	ol_vector_gather(&op->request.local, 0, ol_pack(frame, &header, header_length), op->length);
+	ol_fill(op, 0, ol_pack(frame, &header, header_length), op->length);
 	ol_commit(op->peer, header_length + op->length,
 		  OL_FRAME_URGENT | ol_more(op->request.flags) |
 			  (op->request.flags & FI_REMOTE_CQ_DATA ? 0 : OL_FRAME_REPEATABLE));
@@ -73,7 +73,7 @@ bool ol_write_send(struct ol_op *op)
 	if (!ol_stripe_suits(op->peer, op->length) &&
 	    go_native(op, OL_RDMA_WRITE | OL_RDMA_VISIBLE))
 		return ol_zcopy_send(op);
-	if (op->length <= op->peer->conn.eager_max) {
+	if (op->length <= op->peer->conn.write_max) {
 		op->send = send_write_eager;
 	} else {
 		hold_back_others(op);

@@ -46,7 +46,8 @@ static inline void ol_short_rdma_done(struct ol_rdma_req *rdma, int error)
 }
 
 /*
- * A read or write of at most OL_INJECT_MAX bytes of such a range, with the given OL_RDMA_* flags.
+ * A read or write of at most OL_SHORT_ACCESS_MAX bytes of such a range, with the given OL_RDMA_*
+ * flags.
  */
 OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct ol_range remote,
 				      unsigned flags)

@@ -236,7 +236,9 @@ static int poll_queue(struct ol_peer *peer)
 	const bool caller_polls = !progress->engine_holds && !progress->before_sleep;
 
 	ol_progress_request(progress, ol_op_urgency(op));
-	decide_new_ops(peer, caller_polls);
+	/* An endpoint has no second core to help itself with. */
+	if (!ol_peer_is_self(peer))
+		decide_new_ops(peer, caller_polls && !ol_core_is_crowded());
 	if (op->busy)
 		return 0;
 	if (op->fetch.streaming) {

@@ -11,19 +11,20 @@
 #define OL_CMA_SELECT_TRIALS 4 /* in a row, of the way that seems slower */
 
 /* From this length a split copy gains more than its system calls cost. */
-#define OL_SPLIT_MIN (128 * OL_KIB)
+#define OL_SPLIT_MIN (48 * OL_KIB)
 
 struct ol_cma_select {
 	struct ol_cma_select_class {
 		uint16_t cost[2]; /* nanoseconds per KiB, read and streamed; 0: not known */
 		uint16_t transfers;
-	} classes[3];
+	} classes[5];
 };
 
 static inline struct ol_cma_select_class *ol_cma_select_class(struct ol_cma_select *select,
 							      uint64_t length)
 {
-	return &select->classes[(length >= OL_SPLIT_MIN) + (length >= 4 * OL_MIB)];
+	return &select->classes[(length >= OL_SPLIT_MIN) + (length >= 256 * OL_KIB) +
+				(length >= OL_MIB) + (length >= 4 * OL_MIB)];
 }
 
 static inline bool ol_cma_select_prefers_stream(struct ol_cma_select *select, uint64_t length)

@@ -3,6 +3,25 @@
 #include "proto/rndv/cma.h"
 #include "proto/rndv/stripe.h"
 
+/*
+ * Copies a transfer from this very endpoint at once. Programs rely on that: other MPIs complete
+ * such a receive in the call that matches it.
+ */
+static bool copy_from_self(struct ol_op *op)
+{
+	const struct ol_op *sender = ol_peer_is_self(op->peer) && op->length <= OL_CMA_PIECE
+					     ? ol_op_find(op->peer, op->remote_id, OL_AWAITS_CTS)
+					     : NULL;
+	const struct ol_vector *memory = &op->request.local;
+
+	if (!sender || sender->length < op->length)
+		return false;
+	for (size_t i = 0, offset = 0; offset < op->length; offset += memory->part[i++].iov_len)
+		ol_vector_gather(&sender->request.local, offset, memory->part[i].iov_base,
+				 ol_min(memory->part[i].iov_len, op->length - offset));
+	return true;
+}
+
 void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts)
 {
 	struct ol_peer *peer = op->peer;
@@ -12,7 +31,7 @@ void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts)
 	op->fetch.tail = op->length;
 	op->fetch.streaming = op->fetch.decided = false;
 	op->fetch.read_time = 0;
-	if (!op->length) {
+	if (!op->length || copy_from_self(op)) {
 		ol_op_finish(op, 0);
 		return;
 	}

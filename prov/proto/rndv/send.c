@@ -188,7 +188,7 @@ static bool send_data(struct ol_op *op)
 		if (!payload)
 			break;
 		if (!lend_piece(op, length))
-			ol_vector_gather(&op->request.local, op->sent, payload, length);
+			ol_fill(op, op->sent, payload, length);
 		op->sent += length;
 		ol_commit(peer, sizeof(struct ol_wire_piece) + length,
 			  flags | (op->sent < op->length ? OL_FRAME_MORE : 0));
@@ -211,7 +211,7 @@ void ol_rndv_send_data(struct ol_op *op)
 {
 	if (data_urgency(op) == OL_URGENCY_BULK)
 		ol_op_progress(op)->backlog += op->backlog = op->length;
-	if (op->length <= op->peer->conn.eager_max)
+	if (op->length <= op->peer->conn.write_max)
 		ol_sendq_reply(op, send_data);
 	else
 		ol_sendq_stream(op, send_data);

@@ -261,3 +261,25 @@ TEST(later_message_matches_past_the_payload_limit, ALONE)
 		DONE(a, SENT);
 	}
 }
+
+/* mpi4py's tests drop the buffer after one MPI_Test. */
+TEST(a_receive_from_the_endpoint_itself_ends_when_it_matches, NOT_VERBS | NOT_IP)
+{
+	static const size_t sizes[] = {17, LARGE};
+	struct peer *a = PEER();
+
+	FOR_EACH(size, sizes)
+	{
+		void *into = blank(*size);
+
+		SEND(a, a, patterned(*size, 1), *size, .tag = 1, .flags = FI_MATCH_COMPLETE);
+		SEND(a, a, .tag = 2, .context = context(2));
+		RECEIVE(a, .tag = 2);
+		DONE(a, RECEIVED);
+		DONE(a, context(2));
+		RECEIVE(a, into, *size, .tag = 1);
+		assert_pattern(into, *size, 1);
+		DONE(a, RECEIVED);
+		DONE(a, SENT);
+	}
+}

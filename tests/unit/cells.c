@@ -5,7 +5,7 @@
 #include "link/shm/private.h"
 #include "tests/unit/unit.h"
 
-#define FRAME 1000
+#define FRAME (OL_SHM_INLINE_MAX + 1)
 
 struct pair {
 	struct ol_channel *out;

@@ -3,6 +3,7 @@
 #include "base/copy.h"
 #include "base/parse.h"
 #include "base/table.h"
+#include "link/shm/trial.h"
 #include "proto/obj/av_table.h"
 #include "proto/rndv/cma_select.h"
 
@@ -76,6 +77,9 @@ static void copies_touch_exactly_their_bytes(void **state)
 		assert_memory_equal(target, wanted, sizeof(target));
 		memset(target, 0, sizeof(target));
 		ol_copy_past_cache(target + to, source + from, length);
+		assert_memory_equal(target, wanted, sizeof(target));
+		memset(target, 0, sizeof(target));
+		ol_copy_or_stream(target + to, source + from, length, &(bool){true});
 		assert_memory_equal(target, wanted, sizeof(target));
 	}
 }
@@ -184,6 +188,26 @@ static void table_finds_and_visits_what_it_holds(void **state)
 	ol_table_destroy(&table);
 }
 
+static bool try_stores(struct ol_shm_trial *trial, uint64_t plain, uint64_t streaming)
+{
+	ol_shm_trial_record(trial, OL_SHM_PLAIN, 8 * OL_KIB, plain);
+	return ol_shm_trial_record(trial, OL_SHM_STREAMING, 4 * OL_KIB, streaming / 2);
+}
+
+static void stores_follow_the_distance_and_outvote_a_disturbance(void **state)
+{
+	struct ol_shm_trial trial = {0};
+
+	for (int i = 0; i < 50; i++)
+		assert_false(try_stores(&trial, 600, 1200));
+	assert_false(try_stores(&trial, OL_SECOND, 1200));
+	assert_true(try_stores(&trial, 3800, 1200));
+	for (int i = 0; i < 50; i++)
+		assert_true(try_stores(&trial, 3800, 1200));
+	assert_true(try_stores(&trial, 3800, OL_SECOND));
+	assert_false(try_stores(&trial, 600, 1200));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -194,6 +218,7 @@ int main(void)
 		cmocka_unit_test(av_table_reuses_the_lowest_address),
 		cmocka_unit_test(av_table_spreads_names_that_differ_in_any_bits),
 		cmocka_unit_test(table_finds_and_visits_what_it_holds),
+		cmocka_unit_test(stores_follow_the_distance_and_outvote_a_disturbance),
 		cmocka_unit_test(gauge_follows_the_faster_way),
 	};
 

@@ -198,7 +198,8 @@ static void decide_new_ops(struct ol_peer *peer, bool caller_polls)
 			return;
 		if (streams && !ol_cts_put(op, is_long ? OL_FRAME_URGENT : 0))
 			return;
-		if (!streams && caller_polls)
+		/* A sender that is fetching from this side has no core to spare. */
+		if (!streams && caller_polls && !peer->sendq.open_requests)
 			open_split(op);
 		if (op != first && !is_helped(op))
 			return;

@@ -251,6 +251,23 @@ static unsigned review_job(struct review *review, const struct job *job, unsigne
 	return ol_min(count, room);
 }
 
+/* One failed port displaces most of a job's ranks, so the job has one alert. */
+static void review_paths(struct review *review, const struct job *job)
+{
+	uint64_t peers = 0;
+
+	for_each_item(const struct rank, rank, job->ranks)
+		peers += rank->levels.displaced_peers;
+	if (!peers)
+		return;
+	json_t *alert =
+		raise_alert(review, "worse_path", job->key, (double)peers,
+			    json_sprintf("job %s runs on a worse path than its best", job->id));
+
+	json_object_set_new(alert, "user", json_string(job->user));
+	blame_job(alert, job, NULL);
+}
+
 /*
  * Until the first sweep, nothing says that an earlier monitor's alerts on the subnet have cleared.
  */
@@ -303,9 +320,11 @@ void alerts_update(struct monitor *monitor)
 		if (monitor->fabrics[kind])
 			review_fabric(&review, monitor->fabrics[kind]);
 	/* Each job gets one alert, however many the others have. */
-	for_each_item(const struct job, job, monitor->sampler.ledger.jobs)
+	for_each_item(const struct job, job, monitor->sampler.ledger.jobs) {
 		in_all += review_job(&review, job,
 				     in_all < RANK_ALERTS_MAX ? RANK_ALERTS_PER_JOB : 1);
+		review_paths(&review, job);
+	}
 	if (json_object_size(monitor->alerts) || json_object_size(review.alerts))
 		store_alerts(monitor, review.alerts);
 	json_decref(monitor->alerts);

@@ -24,6 +24,9 @@ const struct job_metric job_metrics[] = {
 	COUNTER(frames_by_engine, "Protocol frames handled by the engine."),
 	COUNTER(frames_by_caller, "Protocol frames handled by the application's threads."),
 	COUNTER(engine_wakeups, "Times that an engine woke."),
+	COUNTER(collectives, "Collectives that the provider has run, counted at each member."),
+	COUNTER(collective_failures, "Of those, the ones that failed."),
+	LEVEL(displaced_peers, "Peers that are reached over a worse path than their best."),
 	LEVEL(buffer_bytes, "Memory held by links and stages."),
 	LEVEL(pinned_bytes, "Memory registered with an adapter."),
 	LEVEL(posted_receives, "Receives that wait for a message."),
@@ -134,6 +137,8 @@ static void sum_by_node(struct ledger *nodes, const struct ledger *ledger,
 			memcpy(key.host, rank->key.host, sizeof(key.host));
 			struct rank *node = job_rank(sum, &key);
 			add_rank(&node->counters, &node->levels, rank);
+			for_each_rail(rail, &rank->rails)
+				add_rail_bytes(&node->rails, rail->name, rail->bytes);
 			for_each_item(const struct flow, flow, rank->flows) {
 				struct flow_key pair = flow->key;
 
@@ -214,6 +219,12 @@ static void write_fallbacks(const struct writer *writer)
 			     fallback_names[i], NULL);
 }
 
+static void write_rails(const struct writer *writer)
+{
+	for_each_rail(rail, &writer->node->rails)
+		write_sample(writer, (double)rail->bytes, "rail", rail->name, NULL);
+}
+
 static void write_pairs(const struct writer *writer)
 {
 	for_each_item(const struct flow, flow, writer->node->flows) {
@@ -279,6 +290,7 @@ static const struct {
 	{"onload_job_rdma_operations_total", "Operations that used no CPU at their target.",
 	 write_rdma},
 	{"onload_job_fallbacks_total", "Slower ways taken.", write_fallbacks},
+	{"onload_job_rail_bytes_total", "Payload sent and received over a rail.", write_rails},
 	{"onload_pair_bytes_total", "Payload that a host pushed to a peer or pulled from it.",
 	 write_pairs},
 	{"onload_mpi_calls_total", "Calls of an MPI function.", write_mpi_calls},

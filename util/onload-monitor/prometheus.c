@@ -190,6 +190,14 @@ static void take_traffic(struct rank *node, const struct series_value *series, c
 		keep_largest(&flows[class].messages, series->value);
 }
 
+static void take_rail(struct rank *node, const struct series_value *series)
+{
+	uint64_t *bytes = rail_bytes(&node->rails, json_text(series->labels, "rail"));
+
+	if (bytes)
+		keep_largest(bytes, series->value);
+}
+
 static void take_mpi(const struct series_value *series)
 {
 	const char *name = json_text(series->labels, "__name__");
@@ -228,6 +236,8 @@ static void take_job_value(const struct series_value *series)
 		node->levels.wait.seconds = fmax(node->levels.wait.seconds, to_time(series->value));
 	else if (!strcmp(name, "onload_job_ranks"))
 		node->levels.processes = ol_max(node->levels.processes, to_count(series->value));
+	else if (!strcmp(name, "onload_job_rail_bytes_total"))
+		take_rail(node, series);
 	else if (fallback != NONE)
 		keep_largest(&node->counters.fallbacks[fallback], series->value);
 	else

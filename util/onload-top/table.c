@@ -56,6 +56,22 @@ static void show_keys(char *cell, const json_t *value)
 			 key);
 }
 
+/* Of a rank, which has one host. */
+static void show_rails(char *cell, const json_t *hosts)
+{
+	const char *name;
+	json_t *bytes;
+
+	json_object_foreach(json_object_iter_value(json_object_iter((json_t *)hosts)), name,
+			    bytes) {
+		char amount[CELL_MAX];
+
+		show_bytes(amount, bytes);
+		snprintf(cell + strlen(cell), CELL_MAX - strlen(cell), "%s%.48s %.16s",
+			 *cell ? ", " : "", name, amount);
+	}
+}
+
 static void show_state(char *cell, const json_t *subject)
 {
 	const char *what = json_text(subject, "waits_for");
@@ -70,7 +86,10 @@ static void show_state(char *cell, const json_t *subject)
 	else if (stalled >= 1)
 		snprintf(cell, CELL_MAX, "a rank waits %.0f s", stalled);
 	else
-		snprintf(cell, CELL_MAX, "%s", *call ? call : "running");
+		snprintf(cell, CELL_MAX, "%s%s", *call ? call : "running",
+			 json_integer_value(json_object_get(subject, "displaced_peers"))
+				 ? " on a worse path"
+				 : "");
 }
 
 static const struct column job_columns[] = {
@@ -82,6 +101,7 @@ static const struct column job_columns[] = {
 	{"TX", VIEW_JOBS, "tx_bytes", show_bytes},
 	{"TX/s", VIEW_JOBS, "tx_rate", show_bytes},
 	{"RX/s", VIEW_JOBS, "rx_rate", show_bytes},
+	{"COLL", VIEW_JOBS, "collectives", show_count},
 	{"RESENDS", VIEW_JOBS, "resends", show_count},
 	{"STALLS", VIEW_JOBS, "stalls", show_count},
 	{"BUFFERS", VIEW_JOBS, "buffer_bytes", show_bytes},
@@ -101,6 +121,7 @@ static const struct column rank_columns[] = {
 	{"UNEXP", VIEW_RANKS, "unexpected_messages", show_count},
 	{"ENGINE", VIEW_RANKS, "engine_share", show_share},
 	{"CORE", VIEW_RANKS, "engine_cpu", show_count},
+	{"RAILS", VIEW_RANKS, "rails", show_rails},
 	{"STATE", VIEW_RANKS, NULL, show_state},
 	{0},
 };
@@ -179,7 +200,7 @@ static json_t *join_cells(const json_t *cells, const struct column *columns, con
 
 	json_array_foreach(cells, i, cell) {
 		const bool left = columns[i].show == show_text || columns[i].show == show_keys ||
-				  columns[i].show == show_state;
+				  columns[i].show == show_rails || columns[i].show == show_state;
 		const int padding = widths[i] - width_of(cell);
 		const int after = columns[i + 1].heading ? 2 + left * padding : 0;
 

@@ -15,7 +15,7 @@ groups:
         labels: {severity: warning}
         annotations: *told
       - alert: OnloadRankInTrouble
-        expr: onload_alert_start_time_seconds{kind=~"stalled|peer_failed"}
+        expr: onload_alert_start_time_seconds{kind=~"stalled|peer_failed|worse_path"}
         labels: {severity: warning}
         annotations: *told
       - alert: OnloadResends

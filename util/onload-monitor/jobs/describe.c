@@ -89,6 +89,9 @@ static void set_activity(json_t *object, const struct counters *counters,
 	json_add_count(object, "resends", counters->resends);
 	json_add_count(object, "stalls", counters->stalls);
 	json_add_count(object, "peer_failures", counters->peer_failures);
+	json_add_count(object, "displaced_peers", levels->displaced_peers);
+	json_add_count(object, "collectives", counters->collectives);
+	json_add_count(object, "collective_failures", counters->collective_failures);
 	json_add_count(object, "buffer_bytes", levels->buffer_bytes);
 	json_add_count(object, "pinned_bytes", levels->pinned_bytes);
 	json_add_count(object, "posted_receives", levels->posted_receives);
@@ -103,6 +106,16 @@ static void set_activity(json_t *object, const struct counters *counters,
 			json_add_count(fallbacks, fallback_names[i], counters->fallbacks[i]);
 	if (detail == FULL)
 		set_breakdown(object, counters);
+}
+
+/* Adds to the object's `rails`: bytes by host, and then by rail. */
+static void add_rails(json_t *object, const struct rank *rank)
+{
+	json_t *hosts = json_member(object, "rails", json_object);
+
+	for_each_rail(rail, &rank->rails)
+		json_add_count(json_member(hosts, rank->key.host, json_object), rail->name,
+			       rail->bytes);
 }
 
 /* Tags are text, since readers of JSON often keep only 53 bits of a number. */
@@ -154,6 +167,7 @@ json_t *describe_rank(const struct ledger *ledger, const struct rank *rank, enum
 	json_t *waiting = json_member(object, "waiting", json_array);
 
 	set_activity(object, &rank->counters, &rank->levels, detail);
+	add_rails(object, rank);
 	for (unsigned i = 0; i < rank->levels.waiting_count; i++)
 		if (detail == FULL || !is_standing_receive(&rank->levels.waiting[i]))
 			json_array_append_new(waiting,
@@ -192,6 +206,8 @@ json_t *describe_job(const struct ledger *ledger, const struct job *job, enum de
 	for_each_item(const struct rank, rank, job->ranks) {
 		add_rank(&counters, &levels, rank);
 		unknown |= rank->unknown;
+		if (detail == FULL)
+			add_rails(object, rank);
 	}
 	if (unknown && !levels.processes)
 		levels.wait.seconds = UNKNOWN;

@@ -171,7 +171,31 @@ void add_rank(struct counters *counters, struct levels *levels, const struct ran
 	levels->unexpected_messages += rank->levels.unexpected_messages;
 	levels->unexpected_bytes += rank->levels.unexpected_bytes;
 	levels->pending_operations += rank->levels.pending_operations;
+	levels->displaced_peers += rank->levels.displaced_peers;
 	levels->wait.seconds = fmax(levels->wait.seconds, rank->levels.wait.seconds);
+}
+
+uint64_t *rail_bytes(struct rails *rails, const char *name)
+{
+	char clean[sizeof(rails->each->name)];
+
+	clean_text(clean, sizeof(clean), name, sizeof(clean));
+	for (struct rail *rail = rails->each;
+	     *clean && rail < rails->each + ol_count_of(rails->each); rail++) {
+		if (!*rail->name)
+			memcpy(rail->name, clean, strlen(clean));
+		if (!strcmp(rail->name, clean))
+			return &rail->bytes;
+	}
+	return NULL;
+}
+
+void add_rail_bytes(struct rails *rails, const char *name, uint64_t bytes)
+{
+	uint64_t *count = rail_bytes(rails, name);
+
+	if (count)
+		*count += bytes;
 }
 
 struct ol_stats_totals total_traffic(const struct counters *counters)

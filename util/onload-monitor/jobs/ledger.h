@@ -57,10 +57,24 @@ struct counters {
 	uint64_t frames_by_engine;
 	uint64_t frames_by_caller;
 	uint64_t engine_wakeups;
+	uint64_t collectives;
+	uint64_t collective_failures;
 	struct profile_counts functions[PROFILE_FUNCTION_COUNT];
 };
 
 #define WORDS_OF(object) (sizeof(object) / sizeof(uint64_t))
+
+/* Bytes sent and received, by rail. The first empty name ends the list. */
+struct rails {
+	struct rail {
+		char name[48];
+		uint64_t bytes;
+	} each[2 * OL_STATS_RAILS];
+};
+
+#define for_each_rail(rail, rails)                                                                 \
+	for (const struct rail *(rail) = (rails)->each;                                            \
+	     (rail) < (rails)->each + ol_count_of((rails)->each) && *(rail)->name; (rail)++)
 
 #define WAITING_TEXT_MAX 128
 
@@ -83,6 +97,7 @@ struct levels {
 	uint64_t unexpected_messages;
 	uint64_t unexpected_bytes;
 	uint64_t pending_operations;
+	uint64_t displaced_peers;
 	unsigned waiting_count;
 	struct ol_stats_waiting waiting[OL_STATS_WAITING]; /* the most telling first */
 	uint64_t call_entered_at;			   /* 0: in no MPI call */
@@ -111,6 +126,7 @@ struct rank {
 	uint64_t moved_at; /* monotonic nanoseconds: when a message was last seen to pass */
 	uint64_t lost_peer_at;
 	struct counters counters;
+	struct rails rails;
 	struct levels levels;
 	struct flow *flows;
 	struct source *sources; /* the files that still feed it */
@@ -179,6 +195,11 @@ void ledger_clear(struct ledger *ledger);
 
 /* Adds a rank's counters and levels to a sum, and keeps the longest time waited. */
 void add_rank(struct counters *counters, struct levels *levels, const struct rank *rank);
+
+/* The count of the rail with this name, which need not be clean. NULL if there is no room for it.
+ */
+uint64_t *rail_bytes(struct rails *rails, const char *name);
+void add_rail_bytes(struct rails *rails, const char *name, uint64_t bytes);
 
 /* Over all links. */
 struct ol_stats_totals total_traffic(const struct counters *counters);

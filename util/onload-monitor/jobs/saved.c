@@ -20,9 +20,9 @@ typedef char word_name[48];
 static word_name totals_names[TOTALS_WORDS];
 static word_name counters_names[COUNTERS_WORDS];
 
-static const char *const single_names[] = {"resends",	       "stalls",
-					   "peer_failures",    "frames_by_engine",
-					   "frames_by_caller", "engine_wakeups"};
+static const char *const single_names[] = {
+	"resends",	    "stalls",	      "peer_failures", "frames_by_engine",
+	"frames_by_caller", "engine_wakeups", "collectives",   "collective_failures"};
 
 _Static_assert(TOTALS_WORDS == 4 * OL_CLASSES + 1 &&
 		       COUNTERS_WORDS == OL_STATS_LINKS * TOTALS_WORDS + OL_STATS_SIZES +
@@ -92,6 +92,25 @@ static void load_words(void *structure, size_t count, const json_t *saved)
 		words[i] = (uint64_t)json_integer_at(saved, name_of(i, count));
 }
 
+static json_t *save_rails(const struct rails *rails)
+{
+	json_t *saved = json_object();
+
+	for_each_rail(rail, rails)
+		json_add_count(saved, rail->name, rail->bytes);
+	return saved;
+}
+
+static void load_rails(struct rails *rails, const json_t *saved)
+{
+	const char *name;
+	json_t *bytes;
+
+	*rails = (struct rails){0};
+	json_object_foreach(json_object_get(saved, "rails"), name, bytes)
+		add_rail_bytes(rails, name, (uint64_t)json_integer_value(bytes));
+}
+
 static void load_text(char *text, size_t size, const json_t *saved, const char *key)
 {
 	clean_text(text, size, json_text(saved, key), size);
@@ -159,9 +178,11 @@ static json_t *save_source(const struct source *source, bool with_peers)
 		json_array_append_new(
 			slots, json_pack("[I o]", (json_int_t)source->slots[i].serial,
 					 save_words(&source->slots[i].entered, TOTALS_WORDS)));
-	return json_pack("{sI sI sb so so}", "inode", (json_int_t)source->file.inode, "started_at",
-			 (json_int_t)source->started_at, "is_profile", source->is_profile,
-			 "entered", save_words(&source->entered, COUNTERS_WORDS), "slots", slots);
+	return json_pack("{sI sI sb so so so}", "inode", (json_int_t)source->file.inode,
+			 "started_at", (json_int_t)source->started_at, "is_profile",
+			 source->is_profile, "entered",
+			 save_words(&source->entered, COUNTERS_WORDS), "slots", slots, "rails",
+			 save_rails(&source->entered_rails));
 }
 
 static struct source *load_source(struct rank *rank, const json_t *saved)
@@ -176,6 +197,7 @@ static struct source *load_source(struct rank *rank, const json_t *saved)
 	source->started_at = (uint64_t)json_integer_at(saved, "started_at");
 	source->is_profile = json_is_true(json_object_get(saved, "is_profile"));
 	load_words(&source->entered, COUNTERS_WORDS, json_object_get(saved, "entered"));
+	load_rails(&source->entered_rails, saved);
 	source->slot_count = (uint32_t)json_array_size(slots);
 	source->slots = allocate(source->slot_count, sizeof(*source->slots));
 	for (uint32_t i = 0; i < source->slot_count; i++) {
@@ -208,14 +230,14 @@ json_t *save_rank(const struct rank *rank, bool has_room)
 		json_array_append_new(flows, save_flow(flow));
 	LL_FOREACH(rank->sources, source)
 		json_array_append_new(sources, save_source(source, with_peers));
-	return json_pack("{so ss si si ss si sb sf so so so}", "rank", json_index(rank->key.number),
-			 "host", rank->key.host, "pid", rank->pid, "engine_cpu", rank->engine_cpu,
-			 "device", rank->device, "device_port", (int)rank->device_port,
-			 "incomplete", rank->incomplete || !with_peers, "lost_peer_at",
-			 rank->lost_peer_at ? steady_to_wall((double)rank->lost_peer_at / OL_SECOND)
-					    : 0.0,
-			 "counters", save_words(&rank->counters, COUNTERS_WORDS), "flows", flows,
-			 "sources", sources);
+	return json_pack(
+		"{so ss si si ss si sb sf so so so so}", "rank", json_index(rank->key.number),
+		"host", rank->key.host, "pid", rank->pid, "engine_cpu", rank->engine_cpu, "device",
+		rank->device, "device_port", (int)rank->device_port, "incomplete",
+		rank->incomplete || !with_peers, "lost_peer_at",
+		rank->lost_peer_at ? steady_to_wall((double)rank->lost_peer_at / OL_SECOND) : 0.0,
+		"counters", save_words(&rank->counters, COUNTERS_WORDS), "flows", flows, "sources",
+		sources, "rails", save_rails(&rank->rails));
 }
 
 struct rank_key load_rank_key(const json_t *saved)
@@ -244,6 +266,7 @@ struct rank *load_rank(struct job *job, const json_t *saved)
 	rank->lost_peer_at =
 		lost_peer_at > 0 ? (uint64_t)(wall_to_steady(lost_peer_at) * OL_SECOND) : 0;
 	load_words(&rank->counters, COUNTERS_WORDS, json_object_get(saved, "counters"));
+	load_rails(&rank->rails, saved);
 	json_array_foreach(json_object_get(saved, "flows"), index, flow)
 		load_flow(rank, flow);
 	return rank;

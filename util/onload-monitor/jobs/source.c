@@ -118,6 +118,21 @@ static void enter_peer(struct rank *rank, struct slot *slot, const struct ol_sta
 	add_pace(&flow->rx_pace, growth.rx, reading->per_second);
 }
 
+/* Adds an open peer's part to its endpoint's rail, in the copy. */
+static void enter_path(struct rank *rank, const struct ol_stats_peer *peer,
+		       const struct reading *reading)
+{
+	rank->levels.displaced_peers += reading->running && peer->displaced;
+	for (uint32_t i = 0;
+	     peer->rail && peer->rail <= OL_STATS_RAILS && i < copy.process.endpoint_slots; i++) {
+		if (copy.endpoints[i].serial == peer->endpoint) {
+			copy.endpoints[i].rails[peer->rail - 1].other_bytes +=
+				ol_stats_unstriped(peer);
+			return;
+		}
+	}
+}
+
 static void enter_peers(struct source *source, struct reading *reading, struct counters *current)
 {
 	const uint32_t count = copy.process.peer_slots;
@@ -139,6 +154,8 @@ static void enter_peers(struct source *source, struct reading *reading, struct c
 		if (peer->serial && peer->link < OL_STATS_LINKS) {
 			ol_stats_add_peer(&current->links[peer->link], peer);
 			enter_peer(source->rank, &source->slots[i], peer, reading);
+			if (peer->endpoint)
+				enter_path(source->rank, peer, reading);
 		}
 	}
 }
@@ -184,9 +201,23 @@ static void enter_endpoints(struct rank *rank, const struct reading *reading,
 	current->peer_failures = sum->peer_failures;
 	current->frames_by_engine = sum->frames_by_engine;
 	current->frames_by_caller = sum->frames_by_caller;
+	current->collectives = sum->collectives;
+	current->collective_failures = sum->collective_failures;
 	if (sum->device_port) {
 		rank->device_port = sum->device_port;
 		clean_text(rank->device, sizeof(rank->device), sum->device, sizeof(sum->device));
+	}
+}
+
+static void enter_rails(struct source *source, const struct ol_stats_rail rails[OL_STATS_RAILS])
+{
+	for (const struct ol_stats_rail *rail = rails; rail < rails + OL_STATS_RAILS; rail++) {
+		const uint64_t bytes = rail->striped_bytes + rail->other_bytes;
+		uint64_t *entered = bytes ? rail_bytes(&source->entered_rails, rail->name) : NULL;
+		uint64_t *total = entered ? rail_bytes(&source->rank->rails, rail->name) : NULL;
+
+		if (total)
+			advance(total, entered, &bytes, 1);
 	}
 }
 
@@ -199,6 +230,7 @@ static void read_provider(struct source *source, struct reading *reading)
 		return;
 	enter_peers(source, reading, &current);
 	enter_endpoints(rank, reading, &current);
+	enter_rails(source, copy.process.closed_endpoints.rails);
 	current.engine_wakeups = copy.process.engine_wakeups;
 	rank->engine_cpu = copy.process.engine_cpu;
 	if (reading->running)

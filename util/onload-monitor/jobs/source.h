@@ -18,6 +18,7 @@ struct source {
 	uint64_t started_at;
 	uint64_t read_at; /* 0: never */
 	struct counters entered;
+	struct rails entered_rails;
 	struct slot *slots;
 	uint32_t slot_count;
 	struct source *next; /* of the same rank */

@@ -36,6 +36,8 @@ function activityFacts(subject) {
 		["Buffers", bytes(subject.buffer_bytes)],
 		["Registered", bytes(subject.pinned_bytes)],
 		["Engine's share", share(subject.engine_share)],
+		["Collectives", `${count(subject.collectives)}${subject.collective_failures ? `, ${count(subject.collective_failures)} failed` : ""}`],
+		["Peers on a worse path", count(subject.displaced_peers)],
 		["Fallbacks", fallbacks.join(", ") || "none"],
 	];
 }
@@ -50,17 +52,21 @@ function callTable(heading, calls) {
 	]);
 }
 
-/** What a job and a rank both show: links, classes, sizes and MPI calls. */
+/** What a job and a rank both show: links, classes, rails, sizes and MPI calls. */
 function breakdownPanels() {
 	const [links, groups, functions] = [panel("By link and class", "half"), panel("MPI, by kind", "half"), panel("MPI, by function", "half")];
+	const rails = panel("By rail", "half");
 	const sizes = sizeChart();
 	return {
-		parts: [links, sizes, groups, functions],
+		parts: [links, rails, sizes, groups, functions],
 		/** @param {Breakdown} subject */
 		show(subject) {
 			const rows = Object.entries(subject.links).flatMap(([name, { classes }]) =>
 				Object.entries(classes).map(([kind, traffic]) => ({ name, kind, ...traffic })));
 			links.show(table(rows, [["Link", ({ name }) => name], ["Class", ({ kind }) => kind], ...trafficColumns]));
+			const carried = Object.entries(subject.rails ?? {}).flatMap(([host, named]) =>
+				Object.entries(named).map(([name, total]) => ({ host, name, total })));
+			rails.show(table(carried, [["Node", ({ host }) => nodeLink(host)], ["Rail", ({ name }) => name], ["Sent and received", ({ total }) => bytes(total), "number"]]));
 			sizes.show(subject.sizes);
 			groups.show(subject.mpi ? callTable("Kind", subject.mpi.groups) : note("Start a job with onload-run --profile to see its MPI calls."));
 			functions.show(subject.mpi && callTable("Function", subject.mpi.functions));

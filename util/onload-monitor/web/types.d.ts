@@ -34,10 +34,15 @@ interface Activity extends Traffic, Rates {
 	pending_operations: number;
 	engine_share: Measure;
 	stalled_seconds: Measure;
+	collectives?: number;
+	collective_failures?: number;
+	displaced_peers?: number;
 	fallbacks: Record<string, number>;
 }
 
 interface Breakdown {
+	/** A job of an earlier release has none. */
+	rails?: Record<string, Record<string, number>>;
 	links: Record<string, { classes: Record<string, Traffic> }>;
 	sizes: { from: number; messages: number }[];
 	mpi: { groups: Record<string, Calls>; functions: Record<string, Calls> } | null;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "api/address.h"
+#include "api/av_set.h"
 #include "api/unsupported.h"
 #include "proto/core/ep.h"
 #include "proto/open.h"
@@ -255,6 +256,7 @@ static struct fi_ops_av av_ops = {
 	.remove = remove_addresses,
 	.lookup = look_up,
 	.straddr = describe,
+	.av_set = ol_av_set_open,
 };
 
 int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **opened,

@@ -156,16 +156,29 @@ static int bind_any(struct ol_endpoint *endpoint, struct fid *other, uint64_t fl
 	case FI_CLASS_SRX_CTX:
 		return flags ? ol_check_flags(flags, 0, "fi_ep_bind")
 			     : bind_shared(endpoint, other);
-	case FI_CLASS_EQ:
-		if (endpoint->eq_users)
-			return ol_fail(FI_EINVAL, "an event queue is bound already");
-		endpoint->eq_users = ol_eq_users(other);
-		atomic_fetch_add(endpoint->eq_users, 1);
-		return 0;
 	default:
 		return ol_fail(FI_EINVAL, "an endpoint binds queues, counters, shared contexts and "
 					  "an address vector");
 	}
+}
+
+static int bind_eq(struct ol_endpoint *endpoint, struct ol_eq *eq)
+{
+	if (endpoint->eq)
+		return ol_fail(FI_EINVAL, "an event queue is bound already");
+	const int error = ol_eq_bind(eq, endpoint->domain);
+
+	endpoint->eq = error ? NULL : eq;
+	return error;
+}
+
+void ol_endpoint_unbind_eq(struct ol_endpoint *endpoint)
+{
+	if (!endpoint->eq)
+		return;
+	ol_eq_forget(endpoint->eq, &endpoint->handle.fid.fid);
+	ol_eq_unbind(endpoint->eq, endpoint->domain);
+	endpoint->eq = NULL;
 }
 
 int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
@@ -175,6 +188,8 @@ int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	/* A shared receive context takes receives from the start. */
 	if (endpoint->enabled && endpoint->proto)
 		return ol_fail(FI_EOPBADSTATE, "fi_ep_bind must come before fi_enable");
+	if (other && other->fclass == FI_CLASS_EQ)
+		return bind_eq(endpoint, ol_eq(other));
 	/* Messages reach a receive context before it is enabled. */
 	ol_control_enter(endpoint->domain);
 	const int error = bind_any(endpoint, other, flags);
@@ -219,7 +234,6 @@ void ol_endpoint_unbind(struct ol_endpoint *endpoint)
 		endpoint->rx.cq ? &cq_of(endpoint->rx.cq)->users : NULL,
 		endpoint->av ? &endpoint->av->users : NULL,
 		endpoint->shared_tx_users,
-		endpoint->eq_users,
 	};
 
 	for (size_t i = 0; i < COUNTER_SLOTS; i++) {
@@ -234,13 +248,13 @@ void ol_endpoint_unbind(struct ol_endpoint *endpoint)
 		leave_shared_rx(endpoint->shared_rx);
 	endpoint->tx.cq = endpoint->rx.cq = NULL;
 	endpoint->av = NULL;
-	endpoint->eq_users = NULL;
 }
 
 bool ol_endpoint_listens(const struct ol_endpoint *endpoint)
 {
 	/* A scalable endpoint's contexts may be bound later. */
-	return (endpoint->caps & FI_TRIGGER) || ol_endpoint_class(endpoint) == FI_CLASS_SEP ||
+	return (endpoint->caps & (FI_TRIGGER | FI_COLLECTIVE)) ||
+	       ol_endpoint_class(endpoint) == FI_CLASS_SEP ||
 	       (endpoint->rx.cq && ol_waitable_sleeps(&cq_of(endpoint->rx.cq)->waitable)) ||
 	       (endpoint->rx.counter &&
 		ol_waitable_sleeps(&ol_cntr_of(endpoint->rx.counter)->waitable));

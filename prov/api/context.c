@@ -173,6 +173,7 @@ void ol_context_close(struct ol_endpoint *endpoint)
 {
 	struct ol_endpoint *scalable = endpoint->scalable;
 
+	ol_endpoint_unbind_eq(endpoint);
 	ol_control_enter(endpoint->domain);
 	ol_triggers_forget_endpoint(endpoint);
 	ol_endpoint_unbind(endpoint);

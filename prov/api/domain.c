@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "api/collective.h"
 #include "api/info.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
@@ -20,8 +21,8 @@ static int close_domain(struct fid *fid)
 	if (error)
 		return error;
 	ol_proto_domain_close(&domain->proto);
-	if (domain->eq_users)
-		atomic_fetch_sub(domain->eq_users, 1);
+	if (domain->eq)
+		ol_eq_unbind(domain->eq, NULL);
 	atomic_fetch_sub(&domain->fabric->users, 1);
 	free(domain);
 	return 0;
@@ -31,14 +32,13 @@ static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ol_domain *domain = domain_of(fid);
 
-	if (!other || other->fclass != FI_CLASS_EQ || domain->eq_users)
+	if (!other || other->fclass != FI_CLASS_EQ || domain->eq)
 		return ol_fail(FI_EINVAL, "a domain binds one event queue and nothing else");
 	if (flags)
 		return ol_fail(FI_EBADFLAGS, "registration is synchronous, so fi_domain_bind takes "
 					     "no flags");
-	domain->eq_users = ol_eq_users(other);
-	atomic_fetch_add(domain->eq_users, 1);
-	return 0;
+	domain->eq = ol_eq(other);
+	return ol_eq_bind(domain->eq, NULL);
 }
 
 static int control_domain(struct fid *fid, int command, void *argument)
@@ -72,6 +72,7 @@ static struct fi_ops_domain domain_ops = {
 	.stx_ctx = ol_shared_tx_open,
 	.srx_ctx = ol_shared_rx_open,
 	.query_atomic = ol_query_atomic,
+	.query_collective = ol_query_collective,
 };
 
 bool ol_domain_is_ours(const struct fid_domain *fid)

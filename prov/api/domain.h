@@ -5,6 +5,7 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_domain.h>
 
+#include "api/eq.h"
 #include "api/fabric.h"
 #include "proto/core/domain.h"
 
@@ -12,7 +13,7 @@ struct ol_domain {
 	struct fid_domain fid;
 	struct ol_fabric *fabric;
 	atomic_uint users;
-	atomic_uint *eq_users;
+	struct ol_eq *eq;
 	uint32_t address_format;
 	uint64_t caps;
 	int mr_mode;

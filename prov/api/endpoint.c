@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "api/address.h"
+#include "api/collective.h"
 #include "api/info.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
@@ -18,7 +19,9 @@ int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
 		!(endpoint->caps & (FI_MSG | FI_TAGGED | FI_ATOMIC | FI_RMA_EVENT));
 	/* Replay needs order, so even an endpoint that promises none gets it by default. */
 	const unsigned usual = endpoint->proto->options.datagram ? OL_DATAGRAM : OL_IN_ORDER;
-	const unsigned least = endpoint->proto->options.datagram || endpoint->order ? usual
+	const unsigned least = endpoint->proto->options.datagram || endpoint->order ||
+					       (endpoint->caps & FI_COLLECTIVE)
+				       ? usual
 			       : only_plain_rma ? OL_AT_LEAST_ONCE
 						: OL_EXACTLY_ONCE;
 	struct ol_pipeline_config config;
@@ -42,10 +45,12 @@ static bool has_nowhere_to_report(const struct ol_endpoint *endpoint)
 static int start_proto_ep(struct ol_endpoint *endpoint)
 {
 	struct ol_proto_ep *proto = endpoint->proto;
-	const int error = ol_ep_start(proto, &endpoint->av->av_table, &endpoint->config,
-				      ol_endpoint_listens(endpoint));
+	const bool has_collectives =
+		(endpoint->caps & FI_COLLECTIVE) && ol_endpoint_class(endpoint) == FI_CLASS_EP;
+	int error = has_collectives && !endpoint->collectives ? ol_collectives_open(endpoint) : 0;
 
-	if (error)
+	if (error || (error = ol_ep_start(proto, &endpoint->av->av_table, &endpoint->config,
+					  ol_endpoint_listens(endpoint))))
 		return error;
 	proto->contexts[0] = &endpoint->rx;
 	for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
@@ -201,8 +206,11 @@ void ol_endpoint_free(struct ol_endpoint *endpoint)
 	struct ol_domain *domain = endpoint->domain;
 
 	ol_control_enter(domain);
+	if (endpoint->collectives)
+		ol_collectives_close(endpoint);
 	ol_receive_queue_destroy(&endpoint->own_queue);
 	ol_control_leave(domain);
+	ol_endpoint_unbind_eq(endpoint);
 	ol_endpoint_unbind(endpoint);
 	atomic_fetch_sub(&domain->users, 1);
 	free(endpoint);
@@ -213,6 +221,8 @@ static int destroy(struct ol_endpoint *endpoint)
 {
 	ol_control_enter(endpoint->domain);
 	ol_triggers_forget_endpoint(endpoint);
+	if (endpoint->collectives)
+		ol_coll_stop(&endpoint->collectives->coll);
 	ol_control_leave(endpoint->domain);
 	const int error = endpoint->proto ? close_proto_ep(endpoint->domain, endpoint->proto) : 0;
 
@@ -259,7 +269,8 @@ static int find_options(const struct ol_domain *domain, const struct fi_info *in
 		.reports_source = info->caps & FI_SOURCE,
 		.reports_unknown_source = (info->caps & FI_SOURCE) && (info->caps & FI_SOURCE_ERR),
 	};
-	options->keeps_recv_watch = (info->caps & FI_DIRECTED_RECV) && !options->datagram;
+	options->keeps_recv_watch =
+		(info->caps & (FI_DIRECTED_RECV | FI_COLLECTIVE)) && !options->datagram;
 	if (!route.lacks_ip)
 		ol_name_to_sockaddr(&route.source, &options->address);
 	return 0;
@@ -281,7 +292,7 @@ struct ol_endpoint *ol_endpoint_new(struct ol_domain *domain, size_t class)
 				   &ol_rma_ops,
 				   &ol_tagged_ops,
 				   &ol_atomic_ops,
-				   &ol_no_collectives},
+				   &ol_collective_ops},
 			   .endpoint = endpoint},
 		.domain = domain,
 		.rx.queue = &endpoint->own_queue,

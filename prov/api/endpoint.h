@@ -5,6 +5,7 @@
 #include <rdma/fi_endpoint.h>
 
 #include "api/av.h"
+#include "api/eq.h"
 #include "proto/msg/receive.h"
 
 /* The endpoint's own handle, or an alias: they differ only in their flags. */
@@ -38,8 +39,10 @@ struct ol_endpoint {
 	bool enabled;
 	bool handed_out;   /* a context that the application has open */
 	bool borrows_cq;   /* a shared receive context, from one of its endpoints */
-	atomic_uint users; /* aliases, open contexts, or the endpoints that share it */
-	atomic_uint *eq_users;
+	atomic_uint users; /* aliases, open contexts, groups, or the endpoints that share it */
+	struct ol_eq *eq;
+	struct ol_collectives
+		*collectives; /* NULL without FI_COLLECTIVE, and until it is enabled */
 	atomic_uint *shared_tx_users;
 	struct ol_endpoint *shared_rx;
 	struct ol_endpoint *scalable; /* whose context this is */
@@ -109,6 +112,8 @@ void ol_endpoint_inherit(struct ol_endpoint *heir, const struct ol_endpoint *end
 /* With the baton: gives its shared receive context what directed receives and cancels need. */
 void ol_endpoint_lend(struct ol_endpoint *endpoint);
 void ol_endpoint_unbind(struct ol_endpoint *endpoint);
+/* Without the baton. */
+void ol_endpoint_unbind_eq(struct ol_endpoint *endpoint);
 /* Whether a thread may sleep, or a trigger wait, until a message comes. */
 bool ol_endpoint_listens(const struct ol_endpoint *endpoint);
 

@@ -1,20 +1,30 @@
-/*
- * Event queues. Every control call is synchronous, so they hold only what the
- * application writes.
- */
+#include "api/eq.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "api/unsupported.h"
 #include "api/wait.h"
+#include "base/copy.h"
 #include "base/system.h"
+
+#define POLL_INTERVAL OL_MS /* of a blocking read, for domains without an engine */
 
 struct event {
 	struct ol_list node;
+	struct fid *fid; /* NULL in the application's own */
 	uint32_t type;
+	int error; /* if not 0, the bytes are its err_data */
 	size_t length;
 	char bytes[];
+};
+
+/* A domain without an engine, which a reader polls. */
+struct polled {
+	struct ol_list node;
+	struct ol_domain *domain;
+	unsigned bindings;
 };
 
 struct ol_eq {
@@ -25,50 +35,198 @@ struct ol_eq {
 	int fd; /* readable while there are events; -1 with FI_WAIT_NONE */
 	pthread_mutex_t mutex;
 	struct ol_list events;
+	bool overrun;
+	struct event *last_error; /* its err_data lasts until the next is read */
 	struct ol_wait_member member;
+	pthread_mutex_t polled_mutex; /* taken before any baton */
+	struct ol_list polled;
 };
 
-static struct ol_eq *eq_of(struct fid *fid)
+struct ol_eq *ol_eq(struct fid *fid)
 {
 	return ol_container_of(fid, struct ol_eq, fid.fid);
 }
 
-atomic_uint *ol_eq_users(struct fid *fid)
+static struct polled *find_polled(struct ol_eq *eq, const struct ol_domain *domain)
 {
-	return &eq_of(fid)->users;
+	ol_list_for_each(node, &eq->polled)
+		if (ol_container_of(node, struct polled, node)->domain == domain)
+			return ol_container_of(node, struct polled, node);
+	return NULL;
+}
+
+int ol_eq_bind(struct ol_eq *eq, struct ol_domain *domain)
+{
+	if (domain && !domain->proto.settings.engine) {
+		pthread_mutex_lock(&eq->polled_mutex);
+		struct polled *polled = find_polled(eq, domain);
+
+		if (!polled && (polled = calloc(1, sizeof(*polled)))) {
+			polled->domain = domain;
+			ol_list_append(&eq->polled, &polled->node);
+		}
+		if (polled)
+			polled->bindings++;
+		pthread_mutex_unlock(&eq->polled_mutex);
+		if (!polled)
+			return ol_fail_system(ENOMEM, "bind an event queue");
+	}
+	atomic_fetch_add(&eq->users, 1);
+	return 0;
+}
+
+void ol_eq_unbind(struct ol_eq *eq, struct ol_domain *domain)
+{
+	pthread_mutex_lock(&eq->polled_mutex);
+	struct polled *polled = find_polled(eq, domain);
+
+	if (polled && !--polled->bindings) {
+		ol_list_unlink(&polled->node);
+		free(polled);
+	}
+	pthread_mutex_unlock(&eq->polled_mutex);
+	atomic_fetch_sub(&eq->users, 1);
+}
+
+/* Returns whether there are any. */
+static bool poll_domains(struct ol_eq *eq)
+{
+	pthread_mutex_lock(&eq->polled_mutex);
+	const bool any = !ol_list_empty(&eq->polled);
+
+	ol_list_for_each(node, &eq->polled) {
+		struct ol_domain *domain = ol_container_of(node, struct polled, node)->domain;
+
+		ol_control_enter(domain);
+		ol_progress_woke(&domain->proto.progress);
+		ol_progress_turn(&domain->proto.progress);
+		ol_control_leave(domain);
+	}
+	pthread_mutex_unlock(&eq->polled_mutex);
+	return any;
+}
+
+static bool append(struct ol_eq *eq, struct event model, const void *bytes)
+{
+	struct event *event = malloc(sizeof(*event) + model.length);
+
+	if (event) {
+		*event = model;
+		ol_copy_bytes(event->bytes, bytes, model.length);
+	} else {
+		ol_fail_system(ENOMEM, "queue an event");
+	}
+	pthread_mutex_lock(&eq->mutex);
+	if (event)
+		ol_list_append(&eq->events, &event->node);
+	eq->overrun |= !event && model.fid;
+	if (eq->fd >= 0 && (event || eq->overrun))
+		eventfd_write(eq->fd, 1);
+	pthread_mutex_unlock(&eq->mutex);
+	return event;
+}
+
+bool ol_eq_post(struct ol_eq *eq, uint32_t type, const void *entry, size_t length)
+{
+	return append(
+		eq,
+		(struct event){.fid = *(struct fid *const *)entry, .type = type, .length = length},
+		entry);
+}
+
+void ol_eq_post_error(struct ol_eq *eq, struct fid *fid, int error, const void *data, size_t length)
+{
+	append(eq, (struct event){.fid = fid, .error = error, .length = length}, data);
+}
+
+/* With the mutex, as are the next two. */
+static void unlink_event(struct ol_eq *eq, struct event *event)
+{
+	eventfd_t count;
+
+	ol_list_unlink(&event->node);
+	if (ol_list_empty(&eq->events) && eq->fd >= 0 && !eq->overrun)
+		eventfd_read(eq->fd, &count);
 }
 
 static ssize_t take_event(struct ol_eq *eq, uint32_t *type, void *buffer, size_t length, bool peek)
 {
 	struct event *event = ol_list_first(&eq->events, struct event, node);
-	eventfd_t count;
 
 	if (ol_list_empty(&eq->events))
-		return -FI_EAGAIN;
-	if (length < event->length)
+		return eq->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
+	if (event->error)
+		return -FI_EAVAIL;
+	/* fi_cm(3) lets a reader cut a connection's data short. */
+	const size_t least = event->fid && event->type != FI_JOIN_COMPLETE
+				     ? sizeof(struct fi_eq_cm_entry)
+				     : event->length;
+
+	if (length < least)
 		return ol_fail(FI_ETOOSMALL, "the next event takes %zu bytes", event->length);
-	length = event->length;
+	length = ol_min(length, event->length);
 	memcpy(buffer, event->bytes, length);
 	*type = event->type;
 	if (!peek) {
-		ol_list_unlink(&event->node);
+		unlink_event(eq, event);
 		free(event);
-		if (ol_list_empty(&eq->events) && eq->fd >= 0)
-			eventfd_read(eq->fd, &count);
 	}
 	return (ssize_t)length;
+}
+
+static ssize_t take_error(struct ol_eq *eq, struct fi_eq_err_entry *entry, bool peek)
+{
+	struct event *event = ol_list_first(&eq->events, struct event, node);
+
+	if (ol_list_empty(&eq->events) || !event->error)
+		return -FI_EAGAIN;
+	const bool copies = eq->fabric->fid.api_version >= FI_VERSION(1, 5) && entry->err_data &&
+			    entry->err_data_size;
+	const size_t length = copies ? ol_min(event->length, entry->err_data_size) : event->length;
+
+	if (copies)
+		memcpy(entry->err_data, event->bytes, length);
+	else
+		entry->err_data = length ? event->bytes : NULL;
+	if (eq->fabric->fid.api_version >= FI_VERSION(1, 5))
+		entry->err_data_size = length;
+	entry->fid = event->fid;
+	entry->context = event->fid->context;
+	entry->data = 0;
+	entry->err = entry->prov_errno = event->error;
+	if (!peek) {
+		unlink_event(eq, event);
+		free(eq->last_error);
+		eq->last_error = event;
+	}
+	return sizeof(*entry);
+}
+
+void ol_eq_forget(struct ol_eq *eq, const struct fid *fid)
+{
+	pthread_mutex_lock(&eq->mutex);
+	ol_list_for_each_safe(node, &eq->events) {
+		struct event *event = ol_container_of(node, struct event, node);
+
+		if (event->fid != fid)
+			continue;
+		unlink_event(eq, event);
+		free(event);
+	}
+	pthread_mutex_unlock(&eq->mutex);
 }
 
 static ssize_t read_eq(struct fid_eq *fid, uint32_t *type, void *buffer, size_t length,
 		       uint64_t flags)
 {
-	struct ol_eq *eq = eq_of(&fid->fid);
+	struct ol_eq *eq = ol_eq(&fid->fid);
 	ssize_t result = ol_check_flags(flags, FI_PEEK, "fi_eq_read");
 
 	if (result)
 		return result;
 	if (!type || !buffer)
 		return ol_fail(FI_EINVAL, "fi_eq_read needs places for the event and its type");
+	poll_domains(eq);
 	pthread_mutex_lock(&eq->mutex);
 	result = take_event(eq, type, buffer, length, flags & FI_PEEK);
 	pthread_mutex_unlock(&eq->mutex);
@@ -77,37 +235,35 @@ static ssize_t read_eq(struct fid_eq *fid, uint32_t *type, void *buffer, size_t 
 
 static ssize_t read_error(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
 {
-	return -FI_EAGAIN;
+	struct ol_eq *eq = ol_eq(&fid->fid);
+
+	if (!entry)
+		return ol_fail(FI_EINVAL, "fi_eq_readerr needs a place for the entry");
+	pthread_mutex_lock(&eq->mutex);
+	const ssize_t result = take_error(eq, entry, flags & FI_PEEK);
+
+	pthread_mutex_unlock(&eq->mutex);
+	return result;
 }
 
 static ssize_t write_eq(struct fid_eq *fid, uint32_t type, const void *buffer, size_t length,
 			uint64_t flags)
 {
-	struct ol_eq *eq = eq_of(&fid->fid);
 	const int error = ol_check_flags(flags, 0, "fi_eq_write");
 
 	if (error)
 		return error;
 	if (!buffer || length > INT32_MAX)
 		return ol_fail(FI_EINVAL, "fi_eq_write needs an event of less than 2 GiB");
-	struct event *event = malloc(sizeof(*event) + length);
-	if (!event)
-		return ol_fail_system(ENOMEM, "queue an event");
-	event->type = type;
-	event->length = length;
-	memcpy(event->bytes, buffer, length);
-	pthread_mutex_lock(&eq->mutex);
-	ol_list_append(&eq->events, &event->node);
-	if (eq->fd >= 0)
-		eventfd_write(eq->fd, 1);
-	pthread_mutex_unlock(&eq->mutex);
-	return (ssize_t)length;
+	return append(ol_eq(&fid->fid), (struct event){.type = type, .length = length}, buffer)
+		       ? (ssize_t)length
+		       : -FI_ENOMEM;
 }
 
 static ssize_t wait_eq(struct fid_eq *fid, uint32_t *type, void *buffer, size_t length, int timeout,
 		       uint64_t flags)
 {
-	const int fd = eq_of(&fid->fid)->fd;
+	const int fd = ol_eq(&fid->fid)->fd;
 	const uint64_t deadline = ol_deadline(timeout);
 
 	if (fd < 0)
@@ -115,7 +271,14 @@ static ssize_t wait_eq(struct fid_eq *fid, uint32_t *type, void *buffer, size_t 
 	for (;;) {
 		const ssize_t result = read_eq(fid, type, buffer, length, flags);
 
-		if (result != -FI_EAGAIN || ol_sleep_on(fd, deadline))
+		if (result != -FI_EAGAIN)
+			return result;
+		const uint64_t until = poll_domains(ol_eq(&fid->fid))
+					       ? ol_min(deadline, ol_now() + POLL_INTERVAL)
+					       : deadline;
+		const int slept = ol_sleep_on(fd, until);
+
+		if (slept && (slept != -FI_ETIMEDOUT || until == deadline))
 			return result;
 	}
 }
@@ -131,7 +294,7 @@ static const char *describe_error(struct fid_eq *fid, int error, const void *dat
 
 int ol_eq_trywait(struct fid *fid)
 {
-	struct ol_eq *eq = eq_of(fid);
+	struct ol_eq *eq = ol_eq(fid);
 
 	if (eq->fd < 0)
 		return ol_fail(FI_EINVAL, "fi_trywait needs a queue with a wait object");
@@ -143,14 +306,14 @@ int ol_eq_trywait(struct fid *fid)
 
 static int control_eq(struct fid *fid, int command, void *argument)
 {
-	struct ol_waitable view = {.kind = eq_of(fid)->wait, .fd = eq_of(fid)->fd};
+	struct ol_waitable view = {.kind = ol_eq(fid)->wait, .fd = ol_eq(fid)->fd};
 
 	return ol_waitable_control(&view, command, argument);
 }
 
 static int close_eq(struct fid *fid)
 {
-	struct ol_eq *eq = eq_of(fid);
+	struct ol_eq *eq = ol_eq(fid);
 	const int error = ol_check_unused(&eq->users, "an event queue");
 
 	if (error)
@@ -158,8 +321,10 @@ static int close_eq(struct fid *fid)
 	ol_wait_set_leave(&eq->member);
 	ol_list_for_each_safe(node, &eq->events)
 		free(ol_container_of(node, struct event, node));
+	free(eq->last_error);
 	ol_fd_close(&eq->fd);
 	pthread_mutex_destroy(&eq->mutex);
+	pthread_mutex_destroy(&eq->polled_mutex);
 	atomic_fetch_sub(&eq->fabric->users, 1);
 	free(eq);
 	return 0;
@@ -203,7 +368,9 @@ int ol_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq
 	eq->wait = wait;
 	eq->fd = fd;
 	pthread_mutex_init(&eq->mutex, NULL);
+	pthread_mutex_init(&eq->polled_mutex, NULL);
 	ol_list_init(&eq->events);
+	ol_list_init(&eq->polled);
 	atomic_fetch_add(&eq->fabric->users, 1);
 	const int error = wait == FI_WAIT_SET
 				  ? ol_wait_set_join(attr->wait_set, &eq->member, &eq->fid.fid, fd)

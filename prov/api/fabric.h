@@ -15,12 +15,6 @@ struct ol_fabric {
 int ol_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context);
 /* False for NULL, and for another provider's. */
 bool ol_fabric_is_ours(const struct fid_fabric *fid);
-int ol_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
-	       void *context);
-int ol_eq_trywait(struct fid *fid);
-
-/* For an object that binds an event queue. It has nothing to report there. */
-atomic_uint *ol_eq_users(struct fid *fid);
 
 static inline struct ol_fabric *ol_fabric(struct fid_fabric *fid)
 {

@@ -13,7 +13,7 @@
 #define OL_ACCESS_CAPS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define OL_COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 /* MPICH asks back for all that it is shown and changes its paths, so these need a hint. */
-#define OL_HINTED_CAPS (FI_RMA_EVENT | FI_SOURCE | FI_SOURCE_ERR | FI_TRIGGER)
+#define OL_HINTED_CAPS (FI_RMA_EVENT | FI_SOURCE | FI_SOURCE_ERR | FI_TRIGGER | FI_COLLECTIVE)
 #define OL_HINTED_ADDRESS_CAPS (FI_NAMED_RX_CTX | FI_SHARED_AV)
 #define OL_USUAL_CAPS                                                                              \
 	(OL_CLASS_CAPS | OL_ACCESS_CAPS | OL_COMM_CAPS | FI_SEND | FI_RECV | FI_MULTI_RECV |       \
@@ -25,7 +25,8 @@
 	 FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | OL_HINTED_ADDRESS_CAPS |                   \
 	 OL_DATAGRAM_RMA_CAPS)
 #define OL_TX_CAPS                                                                                 \
-	(OL_CLASS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER | FI_NAMED_RX_CTX)
+	(OL_CLASS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER | FI_NAMED_RX_CTX |  \
+	 FI_COLLECTIVE)
 #define OL_RX_CAPS                                                                                 \
 	(OL_CLASS_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_MULTI_RECV |              \
 	 FI_DIRECTED_RECV | OL_HINTED_CAPS)

@@ -57,8 +57,8 @@ OL_INLINE bool send_short(struct ol_endpoint *endpoint, const void *buffer, size
 	struct ol_proto_ep *proto = endpoint->proto;
 	struct ol_peer *peer = ol_peer_cached(proto, address);
 
-	if (ol_unlikely(!peer || !ol_message_send_short(peer, wire_flags, tag, data, buffer, length,
-							ol_more(flags))))
+	if (ol_unlikely(!peer || !ol_message_send_short(peer, 0, wire_flags, tag, data, buffer,
+							length, ol_more(flags))))
 		return false;
 	if (!(flags & OL_SILENT) && endpoint->tx.cq &&
 	    (!endpoint->tx.selective || (flags & FI_COMPLETION)))

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "api/address.h"
-#include "api/endpoint.h"
+#include "api/collective.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
 #include "proto/post.h"
@@ -205,4 +205,5 @@ struct fi_ops_cm ol_cm_ops = {
 	.accept = OL_UNSUPPORTED,
 	.reject = OL_UNSUPPORTED,
 	.shutdown = OL_UNSUPPORTED,
+	.join = ol_join,
 };

@@ -2,7 +2,7 @@
 #ifndef OL_API_UNSUPPORTED_H
 #define OL_API_UNSUPPORTED_H
 
-#include <rdma/fi_collective.h>
+#include <rdma/fabric.h>
 
 ssize_t ol_unsupported(void);
 
@@ -15,7 +15,5 @@ ssize_t ol_unsupported(void);
 		.size = sizeof(struct fi_ops), .close = (closer), .bind = (binder),                \
 		.control = (controller), .ops_open = OL_UNSUPPORTED,                               \
 	}
-
-extern struct fi_ops_collective ol_no_collectives;
 
 #endif

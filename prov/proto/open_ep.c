@@ -217,7 +217,7 @@ static void say_goodbye(struct ol_proto_ep *ep)
 int ol_ep_close(struct ol_proto_ep *ep)
 {
 	ep->closing = true;
-	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++)
+	for (size_t i = 0; i < OL_ALL_CONTEXTS; i++)
 		if (ep->contexts[i])
 			ol_unexpected_purge(ep->contexts[i]);
 	if (!ep->closes_abruptly)

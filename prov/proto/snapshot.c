@@ -94,7 +94,7 @@ void ol_ep_snapshot(struct ol_proto_ep *ep)
 
 	if (can_wait(ep, snapshot.now))
 		return;
-	for (size_t i = 0; i < OL_CONTEXTS_MAX; i++) {
+	for (size_t i = 0; i < OL_ALL_CONTEXTS; i++) {
 		for (int tagged = 1; ep->contexts[i] && tagged >= 0; tagged--) {
 			struct ol_matcher *matcher = &ep->contexts[i]->queue->matchers[tagged];
 

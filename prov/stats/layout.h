@@ -49,7 +49,7 @@ struct ol_stats_flow {
 	uint64_t bytes;
 };
 
-/* Traffic between one endpoint and one peer over one link. */
+/* Traffic between one endpoint and one peer over one link and rail. */
 struct ol_stats_peer {
 	/* By who started the operation: a read that this side posts counts in `tx`. */
 	_Alignas(64) struct ol_stats_flow tx[OL_CLASSES];
@@ -60,7 +60,7 @@ struct ol_stats_peer {
 	int32_t rank; /* -1: unknown */
 	uint16_t lid;
 	uint8_t link;
-	uint8_t reserved;
+	uint8_t rail; /* its place in the endpoint's rails, plus one; 0: none */
 	char host[OL_STATS_HOST_MAX];
 
 	/* Kept by stats.c. */
@@ -68,6 +68,9 @@ struct ol_stats_peer {
 	uint64_t endpoint; /* the serial of the endpoint that has it open; 0: closed */
 	uint8_t local_gid[16];
 	uint16_t local_lid;
+
+	uint8_t displaced;	/* it has left a better path, or could not use an adapter */
+	uint64_t striped_bytes; /* of the above, which went in pieces over any rail */
 };
 
 /* The traffic of several peers over one link. */
@@ -81,6 +84,7 @@ struct ol_stats_rail {
 	char name[48];		/* a device and port, or an IP address; empty: unused */
 	uint64_t connections;	/* that were made over it for peers' frames */
 	uint64_t striped_bytes; /* of long transfers, sent and received */
+	uint64_t other_bytes;	/* of closed peers; see ol_stats_unstriped */
 };
 
 /* An operation that has not completed. */
@@ -109,6 +113,8 @@ struct ol_stats_endpoint {
 	uint64_t buffer_bytes;	   /* held by links and stages */
 	uint64_t frames_by_engine; /* of the protocol's, other than short messages */
 	uint64_t frames_by_caller;
+	uint64_t collectives; /* that have ended here */
+	uint64_t collective_failures;
 	uint8_t gid[16];
 	uint16_t lid;
 	uint8_t device_port; /* 0: no RDMA device */
@@ -175,8 +181,8 @@ struct ol_stats_area {
 	struct ol_stats_peer peers[OL_STATS_PEERS];
 };
 
-_Static_assert(sizeof(struct ol_stats_peer) == 320 && sizeof(struct ol_stats_endpoint) == 2752 &&
-		       sizeof(struct ol_stats_process) == 3904,
+_Static_assert(sizeof(struct ol_stats_peer) == 320 && sizeof(struct ol_stats_endpoint) == 2816 &&
+		       sizeof(struct ol_stats_process) == 3968,
 	       "other programs read these: change OL_STATS_VERSION with them");
 
 #endif

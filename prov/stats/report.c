@@ -51,7 +51,7 @@ static size_t format_paths(char *text, const struct ol_stats_endpoint *sum)
 void ol_stats_report(const struct fi_onload_traffic traffic[OL_STATS_LINKS],
 		     const struct ol_stats_endpoint *sum)
 {
-	char text[(OL_STATS_LINKS + OL_STATS_RAILS + 1) * REPORT_LINE_MAX];
+	char text[(OL_STATS_LINKS + OL_STATS_RAILS + 2) * REPORT_LINE_MAX];
 	size_t length = 0;
 
 	for (unsigned link = 0; link < OL_STATS_LINKS; link++)
@@ -60,6 +60,12 @@ void ol_stats_report(const struct fi_onload_traffic traffic[OL_STATS_LINKS],
 	if (!length)
 		length = format_line(text, "none", &(struct fi_onload_traffic){0});
 	length += format_paths(text + length, sum);
+	if (sum->collectives)
+		length += (size_t)snprintf(text + length, REPORT_LINE_MAX,
+					   "onload: rank=%d pid=%d collectives=%" PRIu64
+					   " failed=%" PRIu64 "\n",
+					   ol_stats_identity()->rank, getpid(), sum->collectives,
+					   sum->collective_failures);
 	const ssize_t written = write(STDERR_FILENO, text, length);
 	(void)written;
 }

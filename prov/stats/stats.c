@@ -230,7 +230,11 @@ void ol_stats_close_peer(struct ol_stats_endpoint *endpoint, struct ol_stats_pee
 		return;
 	enter();
 	ol_stats_add_peer(&endpoint->closed_peers[peer->link], peer);
+	mark_move();
+	if (peer->rail)
+		endpoint->rails[peer->rail - 1].other_bytes += ol_stats_unstriped(peer);
 	peer->endpoint = 0;
+	mark_move();
 	if (is_published(peer)) {
 		closed_slots[closed_tail++ % OL_STATS_PEERS] = (uint16_t)(peer - area->peers);
 	} else {

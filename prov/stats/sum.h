@@ -41,6 +41,15 @@ static inline void ol_stats_add_peer(struct ol_stats_totals *sum, const struct o
 	ol_stats_add_totals(sum, &totals);
 }
 
+/* What a peer's own rail has carried, apart from the pieces of striped transfers. */
+static inline uint64_t ol_stats_unstriped(const struct ol_stats_peer *peer)
+{
+	const uint64_t all =
+		ol_stats_all_classes(peer->tx).bytes + ol_stats_all_classes(peer->rx).bytes;
+
+	return all > peer->striped_bytes ? all - peer->striped_bytes : 0;
+}
+
 /* Rails are told apart by name, since endpoints may have them in different places. */
 static inline void ol_stats_add_rail(struct ol_stats_rail sums[OL_STATS_RAILS],
 				     const struct ol_stats_rail *rail)
@@ -51,6 +60,7 @@ static inline void ol_stats_add_rail(struct ol_stats_rail sums[OL_STATS_RAILS],
 		memcpy(sum->name, rail->name, sizeof(sum->name));
 		sum->connections += rail->connections;
 		sum->striped_bytes += rail->striped_bytes;
+		sum->other_bytes += rail->other_bytes;
 		return;
 	}
 }
@@ -70,6 +80,8 @@ static inline void ol_stats_add_endpoint(struct ol_stats_endpoint *sum,
 	sum->peer_failures += endpoint->peer_failures;
 	sum->frames_by_engine += endpoint->frames_by_engine;
 	sum->frames_by_caller += endpoint->frames_by_caller;
+	sum->collectives += endpoint->collectives;
+	sum->collective_failures += endpoint->collective_failures;
 	if (endpoint->device_port) {
 		sum->device_port = endpoint->device_port;
 		memcpy(sum->device, endpoint->device, sizeof(sum->device));

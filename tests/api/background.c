@@ -8,17 +8,6 @@ enum {
 	BULK = 1000003
 };
 
-/* This is a data race by design: it looks at a buffer that the provider still owns. */
-__attribute__((no_sanitize("thread"))) static void watch(const void *data, const void *wanted,
-							 size_t size)
-{
-	const volatile char *seen = data;
-
-	for (size_t at = size; at--;)
-		for (unsigned looks = 0; seen[at] != ((const char *)wanted)[at]; looks++)
-			looks < 50 ? (void)sched_yield() : pause_us(100);
-}
-
 static void move_unattended(struct peer *a, struct peer *b, size_t size, bool send_first,
 			    unsigned gap_us)
 {
@@ -73,7 +62,7 @@ TEST(no_wake_up_is_lost, ENGINE)
 
 	for (int round = 0; round < (configuration.verbs ? 24 : 200); round++) {
 		pause_us((1U << rand_r(&seed) % 11) / 2);
-		move_unattended(a, b, 40000, round % 2, (1U << rand_r(&seed) % 11) / 2);
+		move_unattended(a, b, 70000, round % 2, (1U << rand_r(&seed) % 11) / 2);
 	}
 }
 

@@ -4,16 +4,6 @@
 
 #include "tests/api/support/support.h"
 
-static struct fid_eq *open_eq(struct peer *peer, enum fi_wait_obj wait)
-{
-	struct fi_eq_attr attr = {.size = 8, .flags = FI_WRITE, .wait_obj = wait};
-	struct fid_eq *eq;
-
-	assert_code(fi_eq_open(peer->fabric, &attr, &eq, NULL), 0);
-	own(peer, &eq->fid);
-	return eq;
-}
-
 static void write_event(struct fid_eq *eq, uint64_t data)
 {
 	const struct fi_eq_entry entry = {&eq->fid, NULL, data};

@@ -260,7 +260,6 @@ static void assert_newer_field_unmet(size_t offset)
 TEST(hints_that_cannot_be_met, SILENT)
 {
 	UNMET(caps, FI_MSG | FI_HMEM);
-	UNMET(caps, FI_MSG | FI_COLLECTIVE);
 	UNMET(caps, FI_MSG | FI_MULTICAST);
 	UNMET(caps, FI_MSG | 1ULL << 48); /* FI_VARIABLE_MSG, which libfabric 2 defines as 0 */
 	UNMET(caps, FI_RMA | FI_RMA_PMEM);

@@ -243,7 +243,6 @@ TEST(bad_attributes, SILENT)
 TEST(what_is_not_offered, SILENT)
 {
 	struct peer *a = PEER();
-	struct fid_av_set *set;
 	struct fid_pep *pep;
 	struct fid_mc *group;
 	size_t length = sizeof(size_t);
@@ -255,9 +254,6 @@ TEST(what_is_not_offered, SILENT)
 	GIVES(fi_shutdown(a->ep, 0), -FI_ENOSYS);
 	GIVES(fi_getpeer(a->ep, &ops, &length), -FI_ENOSYS);
 	GIVES(fi_join(a->ep, &length, 0, &group, NULL), -FI_ENOSYS);
-	GIVES(fi_av_set(a->av, &(struct fi_av_set_attr){0}, &set, NULL), -FI_ENOSYS);
-	GIVES(fi_barrier(a->ep, 0, NULL), -FI_ENOSYS);
-	GIVES(fi_broadcast(a->ep, &length, 1, NULL, 0, 0, FI_UINT8, 0, NULL), -FI_ENOSYS);
 	GIVES(fi_getopt(&a->ep->fid, FI_OPT_ENDPOINT, 999, &ops, &length), -FI_ENOPROTOOPT);
 	GIVES(fi_setopt(&a->ep->fid, 999, FI_OPT_MIN_MULTI_RECV, &ops, length), -FI_ENOPROTOOPT);
 	for (size_t i = 0; i < a->owned_count; i++) {

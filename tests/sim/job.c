@@ -221,8 +221,8 @@ static bool post_short(struct node *node, struct post *post, const struct ol_req
 	    (request->kind & FI_ATOMIC))
 		return false;
 	if (request->kind & FI_SEND) {
-		if (!ol_message_send_short(peer, OL_WIRE_TAGGED, 0, 0, post->buffer, post->length,
-					   0))
+		if (!ol_message_send_short(peer, 0, OL_WIRE_TAGGED, 0, 0, post->buffer,
+					   post->length, 0))
 			return false;
 		complete(post, &(struct ol_cqe){0});
 		return true;

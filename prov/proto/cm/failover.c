@@ -218,6 +218,11 @@ static void watch_if_displaced(struct ol_peer *peer)
 {
 	struct ol_proto_ep *ep = peer->ep;
 
+	/* An IP path that has never worked is no loss to report. */
+	peer->conn.stats->displaced =
+		is_displaced(peer) && ((peer->recovery && peer->recovery->broken_at) ||
+				       (peer->conn.path.kind != peer->session.home &&
+					!ol_link_attr_of(peer->session.home)->by_ip));
 	if (!is_displaced(peer) || ep->host.name.incarnation > peer->name.incarnation ||
 	    !ol_peer_recovery(peer))
 		return;
@@ -308,6 +313,7 @@ void ol_failover_rail_changed(struct ol_proto_ep *ep, const struct ol_link *link
 		if (!cause)
 			continue;
 		leave_rail(&peer->conn, link, cause);
-		ol_for_each_lane(lane, peer) leave_rail(&lane->conn, link, cause);
+		ol_for_each_lane(lane, peer)
+			leave_rail(&lane->conn, link, cause);
 	}
 }

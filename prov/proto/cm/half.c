@@ -71,6 +71,13 @@ bool ol_half_create(struct ol_conn *conn, struct ol_path path)
 	return true;
 }
 
+static uint8_t rail_number(const struct ol_conn *conn)
+{
+	return conn->link->attr.local
+		       ? 0
+		       : 1 + ol_link_family(conn->link) * OL_RAILS_MAX + conn->path.local;
+}
+
 static void describe(struct ol_stats_peer *stats, const struct ol_conn *conn,
 		     const struct ol_cm_msg *msg)
 {
@@ -81,6 +88,7 @@ static void describe(struct ol_stats_peer *stats, const struct ol_conn *conn,
 
 	stats->incarnation = msg->from.incarnation;
 	stats->rank = msg->rank;
+	stats->rail = rail_number(conn);
 	stats->lid = theirs.lid;
 	stats->local_lid = own.lid;
 	memcpy(stats->gid, theirs.gid, sizeof(stats->gid));
@@ -100,10 +108,11 @@ static struct ol_stats_peer *make_stats(const struct ol_conn *conn)
 	return stats ? memset(stats, 0, sizeof(*stats)) : NULL;
 }
 
-/* A record is for one link, so a session that moves to another gets a new one. */
+/* A record is for one link and rail, so a session that moves to another gets a new one. */
 static int open_stats(struct ol_conn *conn, const struct ol_cm_msg *msg)
 {
-	if (!conn->stats || conn->stats->link != conn->link->kind) {
+	if (!conn->stats || conn->stats->link != conn->link->kind ||
+	    conn->stats->rail != rail_number(conn)) {
 		struct ol_stats_peer *stats = make_stats(conn);
 
 		if (!stats)

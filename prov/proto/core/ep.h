@@ -8,7 +8,9 @@
 #include "proto/core/request.h"
 #include "proto/obj/av_table.h"
 
-#define OL_CONTEXTS_MAX 16
+#define OL_CONTEXTS_MAX 16 /* that an application can name */
+#define OL_COLLECTIVE_CONTEXT OL_CONTEXTS_MAX
+#define OL_ALL_CONTEXTS (OL_CONTEXTS_MAX + 1)
 #define OL_SEND_OVERHEAD 128 /* what a message costs its receiver besides its payload */
 
 struct ol_ep_options {
@@ -48,7 +50,7 @@ struct ol_proto_ep {
 	 * flow control.
 	 */
 	int64_t poll_budget;
-	struct ol_rx *contexts[OL_CONTEXTS_MAX];
+	struct ol_rx *contexts[OL_ALL_CONTEXTS];
 	struct ol_ep_options options;
 	bool closing;
 	bool closes_abruptly;

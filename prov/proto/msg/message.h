@@ -24,12 +24,13 @@ void ol_message_rts_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 /*
  * The short path, for a message that wants no answer. False if it must go through the send queue.
  */
-OL_INLINE bool ol_message_send_short(struct ol_peer *peer, uint8_t flags, uint64_t tag,
-				     uint64_t data, const void *payload, size_t length,
-				     unsigned frame_flags)
+OL_INLINE bool ol_message_send_short(struct ol_peer *peer, uint8_t context, uint8_t flags,
+				     uint64_t tag, uint64_t data, const void *payload,
+				     size_t length, unsigned frame_flags)
 {
 	const size_t frame_length = sizeof(struct ol_wire_message) + length;
-	const uint64_t header = OL_MESSAGE | flags << 8 * offsetof(struct ol_wire_header, flags);
+	const uint64_t header = OL_MESSAGE | flags << 8 * offsetof(struct ol_wire_header, flags) |
+				context << 8 * offsetof(struct ol_wire_header, context);
 
 	if (ol_unlikely(length >= peer->short_limit) && !ol_credit_spend_short(peer, length))
 		return false;

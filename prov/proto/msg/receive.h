@@ -84,7 +84,7 @@ void ol_rx_push(struct ol_rx *rx, struct ol_cqe cqe, uint64_t source);
 /* NULL, and the connection fails, if the endpoint has no such context. */
 OL_INLINE struct ol_rx *ol_rx_for(struct ol_peer *peer, unsigned context)
 {
-	struct ol_rx *rx = context < OL_CONTEXTS_MAX ? peer->ep->contexts[context] : NULL;
+	struct ol_rx *rx = context < OL_ALL_CONTEXTS ? peer->ep->contexts[context] : NULL;
 
 	if (ol_unlikely(!rx))
 		ol_conn_fail(&peer->conn, FI_ENORX,

@@ -51,7 +51,7 @@ static void check_sources(struct ol_proto_ep *ep, struct ol_matcher *matcher, ui
 /* Steps through the endpoint's matchers that hold a directed receive. `at` starts out as 0. */
 static struct ol_matcher *next_directed(const struct ol_proto_ep *ep, size_t *at)
 {
-	for (; *at < 2 * OL_CONTEXTS_MAX; ++*at) {
+	for (; *at < 2 * OL_ALL_CONTEXTS; ++*at) {
 		const struct ol_rx *rx = ep->contexts[*at / 2];
 
 		if (rx && ol_matcher_is_directed(&rx->queue->matchers[*at % 2]))
@@ -103,8 +103,9 @@ void ol_recv_watch_peer_lost(struct ol_peer *peer, bool lost)
 
 	if (ep->closing || !ep->options.keeps_recv_watch)
 		return;
-	for (size_t i = 0; lost && !peer->said_goodbye && i < OL_CONTEXTS_MAX; i++)
-		if (ep->contexts[i])
+	/* After an orderly close a receive may still be cancelled, but a collective cannot end. */
+	for (size_t i = 0; lost && i < OL_ALL_CONTEXTS; i++)
+		if (ep->contexts[i] && (!peer->said_goodbye || i == OL_COLLECTIVE_CONTEXT))
 			ol_receive_fail_from(ep->contexts[i], peer);
 
 	/*

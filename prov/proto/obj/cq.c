@@ -23,7 +23,7 @@ static void release(const struct ol_cqe *cqe)
 
 void ol_cq_destroy(struct ol_cq *cq)
 {
-	for (const struct ol_cqe *cqe; (cqe = ol_cq_first(cq)); ol_cq_pop(cq))
+	for (const struct ol_cqe *cqe; (cqe = ol_cq_first_with_baton(cq)); ol_cq_pop(cq))
 		release(cqe);
 	free(cq->ring);
 	ol_waitlist_destroy(&cq->waitlist);
@@ -64,12 +64,10 @@ void ol_cq_push(struct ol_cq *cq, struct ol_cqe cqe)
 		ol_waitlist_wake(&cq->waitlist);
 }
 
-const struct ol_cqe *ol_cq_adopt_spill(struct ol_cq *cq)
+const struct ol_cqe *ol_cq_first_with_baton(struct ol_cq *cq)
 {
-	struct ol_baton *baton = &cq->waitlist.progress->baton;
-
-	ol_baton_take(baton);
-	/* The ring may have filled since the reader saw it empty. */
+	if (!ol_cq_has_events(cq))
+		return NULL;
 	if (atomic_load(&cq->head) == atomic_load(&cq->tail)) {
 		free(cq->ring);
 		cq->ring = cq->spill;
@@ -80,8 +78,18 @@ const struct ol_cqe *ol_cq_adopt_spill(struct ol_cq *cq)
 		atomic_store(&cq->tail, atomic_load(&cq->spilled));
 		atomic_store(&cq->spilled, 0);
 	}
-	ol_baton_give(baton);
 	return &cq->ring[atomic_load(&cq->head) & (cq->size - 1)];
+}
+
+const struct ol_cqe *ol_cq_adopt_spill(struct ol_cq *cq)
+{
+	struct ol_baton *baton = &cq->waitlist.progress->baton;
+
+	ol_baton_take(baton);
+	const struct ol_cqe *first = ol_cq_first_with_baton(cq);
+
+	ol_baton_give(baton);
+	return first;
 }
 
 struct ol_err_data *ol_err_data_make(const void *bytes, size_t size)

@@ -44,6 +44,9 @@ void ol_cq_destroy(struct ol_cq *cq);
 void ol_cq_push(struct ol_cq *cq, struct ol_cqe cqe);
 OL_COLD const struct ol_cqe *ol_cq_adopt_spill(struct ol_cq *cq);
 
+/* ol_cq_first, for a reader that holds the baton or is the queue's last user. */
+const struct ol_cqe *ol_cq_first_with_baton(struct ol_cq *cq);
+
 /* NULL without memory: the error is then reported without it. */
 struct ol_err_data *ol_err_data_make(const void *bytes, size_t size);
 

@@ -5,20 +5,21 @@
 
 #include "proto/rma/sharing.h"
 
+/* gcc does not vectorize loops of unknown length at -O2. */
+#if !defined(__clang__)
+#pragma GCC optimize("tree-vectorize")
+#endif
+
 #define LONG_RUN 1024 /* from here on, asking the kernel costs less than swapping each word */
 
-/* bytes from which checking that memory is private costs less than atomic instructions */
 #define EACH(value)                                                                                \
-	for (size_t at = 0; at < count * sizeof(element); at += sizeof(element)) {                 \
-		element t;                                                                         \
-		element o;                                                                         \
-		element c;                                                                         \
+	for (size_t i = 0; i < count; i++) {                                                       \
+		const element t = ((const loose *)target)[i];                                      \
+		const element o = ((const loose *)operand)[i];                                     \
+		const element c = ((const loose *)compare)[i];                                     \
                                                                                                    \
-		memcpy(&t, target + at, sizeof(t));                                                \
-		memcpy(&o, operand + at, sizeof(o));                                               \
-		memcpy(&c, compare + at, sizeof(c));                                               \
-		t = (element)(value);                                                              \
-		memcpy(target + at, &t, sizeof(t));                                                \
+		(void)t, (void)c;                                                                  \
+		((loose *)target)[i] = (element)(value);                                           \
 	}
 
 #define CASE(name, value)                                                                          \
@@ -58,6 +59,7 @@
 			 const char *restrict compare, size_t count)                               \
 	{                                                                                          \
 		typedef type element;                                                              \
+		typedef type loose __attribute__((aligned(1), may_alias));                         \
 		typedef wide_type wide;                                                            \
                                                                                                    \
 		switch (operation) {                                                               \

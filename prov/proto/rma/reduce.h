@@ -1,4 +1,4 @@
-/* The arithmetic of atomics. */
+/* The arithmetic of atomics and of collectives. */
 #ifndef OL_PROTO_RMA_REDUCE_H
 #define OL_PROTO_RMA_REDUCE_H
 
@@ -9,6 +9,7 @@
 #define OL_DATATYPES (FI_UINT128 + 1)
 
 struct ol_datatype {
+	/* Plain loads and stores, with no lock. */
 	void (*apply)(unsigned operation, char *restrict target, const char *restrict operand,
 		      const char *restrict compare, size_t count);
 	unsigned size;

@@ -13,6 +13,8 @@ static void count(const struct ol_op *piece)
 
 	ol_host_rail_stats(&piece->peer->ep->host, ol_path_family(conn->path), conn->path.local)
 		->striped_bytes += piece->length;
+	if (ol_peer_root(piece->peer)->conn.stats)
+		ol_peer_root(piece->peer)->conn.stats->striped_bytes += piece->length;
 }
 
 /* NULL without memory. */

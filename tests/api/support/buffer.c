@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include "tests/api/support/support.h"
 
 #define GUARD 64
@@ -104,4 +106,14 @@ void split(void *data, size_t size, struct iovec *parts, size_t count)
 		next += length;
 		size -= length;
 	}
+}
+
+/* This is a data race by design: it looks at a buffer that the provider still owns. */
+__attribute__((no_sanitize("thread"))) void watch(const void *data, const void *wanted, size_t size)
+{
+	const volatile char *seen = data;
+
+	for (size_t at = size; at--;)
+		for (unsigned looks = 0; seen[at] != ((const char *)wanted)[at]; looks++)
+			looks < 50 ? (void)sched_yield() : pause_us(100);
 }

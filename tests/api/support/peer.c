@@ -46,6 +46,16 @@ struct fid_cq *open_cq(struct peer *peer, struct fi_cq_attr attr)
 	return cq;
 }
 
+struct fid_eq *open_eq(struct peer *peer, enum fi_wait_obj wait)
+{
+	struct fi_eq_attr attr = {.size = 8, .flags = FI_WRITE, .wait_obj = wait};
+	struct fid_eq *eq;
+
+	assert_code(fi_eq_open(peer->fabric, &attr, &eq, NULL), 0);
+	own(peer, &eq->fid);
+	return eq;
+}
+
 struct fid_cntr *open_counter(struct peer *peer, enum fi_wait_obj wait)
 {
 	struct fi_cntr_attr attr = {.events = FI_CNTR_EVENTS_COMP, .wait_obj = wait};
@@ -236,6 +246,8 @@ void release(struct peer *peer, struct fid *fid)
 static int closing_rank(const struct fid *fid)
 {
 	switch (fid->fclass) {
+	case FI_CLASS_MC:
+		return -1;
 	case FI_CLASS_EP:
 	case FI_CLASS_SEP:
 	case FI_CLASS_TX_CTX:
@@ -260,7 +272,7 @@ void close_peer(struct peer *peer)
 	size_t at = 0;
 
 	assert_no_completion(peer);
-	for (int rank = 0; peer->owned_count; rank++)
+	for (int rank = -1; peer->owned_count; rank++)
 		for (size_t i = peer->owned_count; i--;)
 			if (closing_rank(peer->owned[i]) == rank)
 				release(peer, peer->owned[i]);

@@ -17,7 +17,7 @@
 #include "tests/api/support/support.h"
 #include "tests/connectx/control.h"
 
-#define TESTS_MAX 512
+#define TESTS_MAX 1024
 
 struct test {
 	char name[128];

@@ -51,6 +51,8 @@ void fill_pattern(void *data, size_t size, uint64_t seed);
 void assert_pattern(const void *data, size_t size, uint64_t seed);
 void assert_blank(const void *data, size_t size);
 void free_buffers(void);
+/* Waits, with no call to the provider, until the data is as wanted. */
+void watch(const void *data, const void *wanted, size_t size);
 
 /* Cuts a buffer into `count` uneven parts, of which the second of three or more is empty. */
 void split(void *data, size_t size, struct iovec *parts, size_t count);
@@ -131,6 +133,7 @@ void release(struct peer *peer, struct fid *fid);
 int close_owned(struct peer *peer, struct fid *fid);
 
 struct fid_cq *open_cq(struct peer *peer, struct fi_cq_attr attr);
+struct fid_eq *open_eq(struct peer *peer, enum fi_wait_obj wait);
 struct fid_cntr *open_counter(struct peer *peer, enum fi_wait_obj wait);
 /* For a peer in state BOUND. */
 struct fid_cntr *count_events(struct peer *peer, uint64_t events);

@@ -23,6 +23,7 @@ include docs/build.am
 include prov/build.am
 include lib/build.am
 include mpi/bench/build.am
+include mpi/collectives/build.am
 include mpi/openmpi/build.am
 include mpi/probe/build.am
 include mpi/profile/build.am

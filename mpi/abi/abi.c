@@ -25,7 +25,6 @@ static struct abi mpich_constants(void)
 		.real = 0x4c00080b,
 		.no_status = (void *)1,
 		.in_place = (void *)-1,
-		.any_source = -2,
 		.error_other = 15,
 		.combiner_named = 1,
 	};
@@ -45,11 +44,11 @@ static void *find(void *library, const char *name)
 }
 
 /* A program that names one of Open MPI's objects has the only live copy of it. */
-static handle object(void *library, const char *name)
+handle abi_object(void *library, const char *name)
 {
 	void *symbol = dlsym(RTLD_DEFAULT, name);
 
-	return (handle)(symbol ? symbol : find(library, name));
+	return (handle)(symbol ? symbol : dlsym(library, name));
 }
 
 static struct abi open_mpi_constants(void *library)
@@ -60,22 +59,22 @@ static struct abi open_mpi_constants(void *library)
 		"ompi_mpi_op_lxor", "ompi_mpi_op_bxor",
 	};
 	struct abi abi = {
+		.is_open_mpi = true,
 		.handle_size = sizeof(void *),
 		.handle_mask = UINTPTR_MAX,
-		.world = object(library, "ompi_mpi_comm_world"),
-		.self = object(library, "ompi_mpi_comm_self"),
-		.no_communicator = object(library, "ompi_mpi_comm_null"),
-		.no_info = object(library, "ompi_mpi_info_null"),
-		.no_type = object(library, "ompi_mpi_datatype_null"),
-		.byte = object(library, "ompi_mpi_byte"),
-		.real = object(library, "ompi_mpi_double"),
+		.world = abi_object(library, "ompi_mpi_comm_world"),
+		.self = abi_object(library, "ompi_mpi_comm_self"),
+		.no_communicator = abi_object(library, "ompi_mpi_comm_null"),
+		.no_info = abi_object(library, "ompi_mpi_info_null"),
+		.no_type = abi_object(library, "ompi_mpi_datatype_null"),
+		.byte = abi_object(library, "ompi_mpi_byte"),
+		.real = abi_object(library, "ompi_mpi_double"),
 		.in_place = (void *)1,
-		.any_source = -1,
 		.error_other = 16,
 	};
 
 	for (unsigned op = 0; op < ABI_OPS; op++)
-		abi.ops[op] = object(library, ops[op]);
+		abi.ops[op] = abi_object(library, ops[op]);
 	return abi;
 }
 

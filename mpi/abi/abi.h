@@ -10,11 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* MPICH's limits, which are the greater ones. */
-#define ABI_VERSION_MAX 8192
-#define ABI_NAME_MAX 128
-
-#define ABI_UNDEFINED (-32766)
+#define ABI_VERSION_MAX 8192 /* MPICH's MPI_MAX_LIBRARY_VERSION_STRING, the longer one */
 #define ABI_THREAD_MULTIPLE 3
 
 typedef uintptr_t handle;
@@ -48,28 +44,18 @@ typedef int abi_delete_function(handle communicator, int key, void *value, void 
 	F(Bcast, void *, int, handle, int, handle) \
 	F(Comm_call_errhandler, handle, int) \
 	F(Comm_create_keyval, abi_copy_function *, abi_delete_function *, int *, void *) \
-	F(Comm_delete_attr, handle, int) \
-	F(Comm_dup, handle, handle *) \
-	F(Comm_free, handle *) \
-	F(Comm_free_keyval, int *) \
 	F(Comm_get_attr, handle, int, void *, int *) \
-	F(Comm_group, handle, handle *) \
 	F(Comm_rank, handle, int *) \
 	F(Comm_set_attr, handle, int, void *) \
 	F(Comm_size, handle, int *) \
-	F(Comm_test_inter, handle, int *) \
 	F(Finalize, void) \
 	F(Get_library_version, char *, int *) \
 	F(Grequest_complete, handle) \
 	F(Grequest_start, int (*)(void *, void *), int (*)(void *), int (*)(void *, int), void *, handle *) \
-	F(Group_free, handle *) \
-	F(Group_translate_ranks, handle, int, const int *, handle, int *) \
 	F(Iallreduce, const void *, void *, int, handle, handle, handle, handle *) \
 	F(Ialltoall, const void *, int, handle, void *, int, handle, handle, handle *) \
 	F(Ibcast, void *, int, handle, int, handle, handle *) \
 	F(Init, int *, char ***) \
-	F(Init_thread, int *, char ***, int, int *) \
-	F(Iprobe, int, int, handle, int *, void *) \
 	F(Irecv, void *, int, handle, int, int, handle, void *) \
 	F(Isend, const void *, int, handle, int, int, handle, void *) \
 	F(Pack, const void *, int, handle, void *, int, int *, handle) \
@@ -90,7 +76,6 @@ typedef int abi_delete_function(handle communicator, int key, void *value, void 
 	F(Type_get_contents, handle, int, int, int, int *, intptr_t *, handle *) \
 	F(Type_get_envelope, handle, int *, int *, int *, int *) \
 	F(Type_get_extent_x, handle, int64_t *, int64_t *) \
-	F(Type_get_name, handle, char *, int *) \
 	F(Type_size_x, handle, int64_t *) \
 	F(Unpack, const void *, int, int *, void *, int, handle, handle) \
 	F(Wait, void *, void *) \
@@ -107,6 +92,7 @@ typedef int abi_delete_function(handle communicator, int key, void *value, void 
 
 struct abi {
 	void *library;
+	bool is_open_mpi;
 	size_t handle_size;
 	handle handle_mask; /* a register's other bits are undefined */
 	handle world;
@@ -119,7 +105,6 @@ struct abi {
 	handle ops[ABI_OPS];
 	void *no_status; /* for one, or for an array */
 	void *in_place;
-	int any_source;
 	int error_other;
 	int combiner_named; /* those for dup and contiguous follow it */
 	ABI_FUNCTIONS(ABI_FIELD)
@@ -135,5 +120,8 @@ struct abi abi_of_process(void);
 
 /* A function of that MPI itself, whatever is preloaded. */
 void *abi_function(const struct abi *abi, const char *name);
+
+/* One of Open MPI's predefined handles; 0 if it has no such object. */
+handle abi_object(void *library, const char *name);
 
 #endif

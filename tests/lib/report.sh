@@ -29,3 +29,11 @@ used_links() {
 		done
 	done
 }
+
+# ran_collectives FILE PROCESSES: in so many processes the provider ran all that the MPI gave it.
+ran_collectives() {
+	local given run
+	given=$(grep -aoP 'pid=\d+ mpi_collectives_run=\K[1-9]\d*' "$1" | sort -n)
+	run=$(grep -aoP 'pid=\d+ collectives=\K\d+(?= failed=0)' "$1" | sort -n)
+	[[ $given == "$run" && $(grep -c . <<<"$given") == "$2" ]]
+}

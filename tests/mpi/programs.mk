@@ -1,7 +1,7 @@
 # Builds the MPI programs for one MPI into the current folder; scripts/test calls it for each.
 #   make -f programs.mk MPICC=...
 source := $(dir $(lastword $(MAKEFILE_LIST)))../..
-examples := heartbeat hello jacobi stencil fft
+examples := cg heartbeat hello jacobi stencil fft
 export OMPI_CC = gcc
 export MPICH_CC = gcc
 # gcc 12 takes MPICH's MPI_STATUSES_IGNORE for an array that is too short.

@@ -54,7 +54,7 @@ check "unless it is listed" prints 'mlx5_1.*rail 1' on-host left "FI_ONLOAD_DEVI
 use_devices {left,right}/mlx5_{0,1}
 mpi_check mpich "the test program outlives its cables" test_outlives pull_all mpich
 mpi_check mpich "and its long transfers were striped" striped job.log
-FI_ONLOAD_DIRECT=no mpi_check openmpi5 "and its adapters" test_outlives lose_the_adapters openmpi5
+ONLOAD_RUN_OPTIONS=--collectives FI_ONLOAD_DIRECT=no mpi_check openmpi5 "and its adapters, with --collectives" test_outlives lose_the_adapters openmpi5
 use_devices 'left/mlx5_0 roce gids=::ffff:10.9.0.1' 'right/mlx5_0 roce gids=::ffff:10.9.0.2'
 mpi_check mpich "and a GID that moves, and loss one way" test_outlives move_the_gid mpich
 # The limit makes hpcc last, however fast the machine is.

@@ -89,15 +89,15 @@ static void add_own_options(struct words *words, const struct options *options)
 {
 	if (options->mpi == OPEN_MPI)
 		forward_through_open_mpi(words);
-	if (!options->profile)
+	if (!preloaded(options))
 		return;
 	if (options->mpi == OPEN_MPI) {
 		add_word(words, "-x");
-		add_word(words, text_of("LD_PRELOAD=%s", profile_preload()));
+		add_word(words, text_of("LD_PRELOAD=%s", preloaded(options)));
 	} else {
 		add_word(words, "-env");
 		add_word(words, "LD_PRELOAD");
-		add_word(words, profile_preload());
+		add_word(words, preloaded(options));
 	}
 }
 

@@ -119,13 +119,29 @@ static char *in_front(const char *first, const char *variable)
 	return text_of("%s:%s", first, rest);
 }
 
-char *profile_preload(void)
+static char *add_library(char *list, const char *file, bool first)
 {
-	const char *library = find_installed("onload-profile/libonload-pmpi.so");
+	char *library = find_installed(file);
 
 	if (strchr(library, ' '))
 		refuse("%s has a space in its path, which LD_PRELOAD cannot hold", library);
-	return in_front(library, "LD_PRELOAD");
+	if (!list || !*list)
+		return library;
+	return strstr(list, library)
+		       ? list
+		       : text_of("%s:%s", first ? library : list, first ? list : library);
+}
+
+/* The collectives come last, since their functions are the ones that any profiler calls. */
+char *preloaded(const struct options *options)
+{
+	char *list = getenv("LD_PRELOAD");
+
+	if (options->collectives)
+		list = add_library(list, "onload-mpi/libonload-collectives.so", false);
+	if (options->profile)
+		list = add_library(list, "onload-profile/libonload-pmpi.so", true);
+	return options->collectives || options->profile ? list : NULL;
 }
 
 /*
@@ -170,7 +186,7 @@ void set_environment(const struct options *options)
 		add_open_mpi_components(options);
 	if (options->report)
 		set_variable(options, "FI_ONLOAD_REPORT", "1");
-	/* A known launcher is given the library for its ranks alone. */
-	if (options->profile && (options->print || options->mpi == ANY_MPI))
-		set_variable(options, "LD_PRELOAD", profile_preload());
+	/* A known launcher is given the libraries for its ranks alone. */
+	if (preloaded(options) && (options->print || options->mpi == ANY_MPI))
+		set_variable(options, "LD_PRELOAD", preloaded(options));
 }

@@ -22,6 +22,7 @@ static const char usage[] =
 	"  --onload-cores N  reserve N cores on each node for the engines, and keep ranks off "
 	"them\n"
 	"  --smt-siblings    take those as second hardware threads, not as whole cores\n"
+	"  --collectives     run MPI's collectives on the provider, so that they overlap\n"
 	"  --profile         record MPI calls for onload-top and onload-monitor\n"
 	"  --mpi NAME        openmpi, mpich or intel, instead of asking the launcher\n"
 	"  --env             print the settings as shell commands, and run nothing\n"
@@ -44,6 +45,7 @@ static struct options parse_options(int count, char **arguments)
 		{"report", no_argument, NULL, 'r'},
 		{"onload-cores", required_argument, NULL, 'c'},
 		{"smt-siblings", no_argument, NULL, 's'},
+		{"collectives", no_argument, NULL, 'o'},
 		{"profile", no_argument, NULL, 'p'},
 		{"mpi", required_argument, NULL, 'm'},
 		{"env", no_argument, NULL, 'e'},
@@ -65,6 +67,9 @@ static struct options parse_options(int count, char **arguments)
 			break;
 		case 's':
 			options.siblings = true;
+			break;
+		case 'o':
+			options.collectives = true;
 			break;
 		case 'p':
 			options.profile = true;
@@ -90,7 +95,8 @@ static struct options parse_options(int count, char **arguments)
 	}
 	if ((options.siblings || options.rank) && !options.cores)
 		refuse("--smt-siblings and --rank need --onload-cores");
-	if (options.rank && (options.print || options.report || options.profile || options.mpi))
+	if (options.rank && (options.print || options.report || options.profile ||
+			     options.collectives || options.mpi))
 		refuse("--rank takes only --onload-cores and --smt-siblings");
 	return options;
 }

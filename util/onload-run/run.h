@@ -18,6 +18,7 @@ struct options {
 	bool siblings;
 	bool report;
 	bool profile;
+	bool collectives;
 	bool print;
 	bool rank;
 };
@@ -34,8 +35,8 @@ void set_variable(const struct options *options, const char *name, const char *v
 void set_environment(const struct options *options);
 /* `name` is a variable or an Open MPI parameter. */
 bool would_bypass(enum mpi mpi, const char *name, size_t length, const char *value);
-/* LD_PRELOAD, with the profiling library in front. */
-char *profile_preload(void);
+/* LD_PRELOAD, with the libraries that the options ask for; NULL if they ask for none. */
+char *preloaded(const struct options *options);
 
 /* report.c: says on stderr which traffic the settings leave off the provider. */
 void report_other_routes(enum mpi mpi);

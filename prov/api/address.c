@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/parse.h"
-#include "link/ip/iface.h"
 
 static int family_of(const struct ol_name *name)
 {
@@ -208,6 +207,7 @@ static int choose_source(const struct ol_settings *settings, int family, struct 
 	}
 	ol_name_from_sockaddr(&route->source, &iface.address);
 	route->source.port = port;
+	route->iface = iface;
 	return 0;
 }
 
@@ -221,7 +221,8 @@ int ol_route_find(const struct ol_settings *settings, const char *node, const ch
 	int error = 0;
 
 	*route = (struct ol_route){.format = hints ? hints->addr_format : FI_FORMAT_UNSPEC};
-	if (named && route->format == FI_FORMAT_UNSPEC)
+	if (route->format == FI_FORMAT_UNSPEC &&
+	    (named || (hints && hints->ep_attr && hints->ep_attr->type == FI_EP_MSG)))
 		route->format = FI_SOCKADDR;
 	int family = ol_format_family(route->format);
 
@@ -250,4 +251,18 @@ int ol_route_find(const struct ol_settings *settings, const char *node, const ch
 		route->format =
 			family_of(&route->source) == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 	return error;
+}
+
+int ol_address_take_own(const struct ol_settings *settings, const void *bytes, size_t length,
+			struct ol_name *name)
+{
+	const struct fi_info hints = {
+		.addr_format = FI_SOCKADDR, .src_addr = (void *)bytes, .src_addrlen = length};
+	struct ol_reason reason = {"fi_setname needs an address"};
+	struct ol_route route;
+
+	if (!bytes || ol_route_find(settings, NULL, NULL, 0, &hints, &route, &reason))
+		return ol_fail(FI_EINVAL, "%s", reason.text);
+	*name = ol_name_socket_form(&route.source);
+	return 0;
 }

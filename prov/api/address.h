@@ -7,8 +7,7 @@
 
 #include <rdma/fabric.h>
 
-#include "base/settings.h"
-#include "link/name.h"
+#include "link/ip/iface.h"
 
 #define OL_SOCKADDR_IP 17 /* FI_SOCKADDR_IP, from libfabric 2.0 */
 
@@ -24,6 +23,7 @@ struct ol_route {
 	bool lacks_ip; /* the source; only opaque names can do without */
 	struct ol_name source;
 	struct ol_name destination;
+	struct ol_iface iface; /* of the source, if the provider chose that; else it has no name */
 };
 
 static inline bool ol_format_is_socket(uint32_t format)
@@ -42,6 +42,10 @@ int ol_route_find(const struct ol_settings *settings, const char *node, const ch
 /* `family` may be AF_UNSPEC, `node` or `service` NULL. A lone node may be an FI_ADDR_STR. */
 int ol_address_resolve(const char *node, const char *service, int family, uint64_t flags,
 		       struct ol_name *name, struct ol_reason *reason);
+
+/* Reads the socket address of an fi_setname. A wildcard becomes the provider's choice. */
+int ol_address_take_own(const struct ol_settings *settings, const void *bytes, size_t length,
+			struct ol_name *name);
 
 /* The bytes that the address at `bytes` takes in an array. */
 size_t ol_address_length(uint32_t format, const void *bytes);

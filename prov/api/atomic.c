@@ -102,7 +102,7 @@ OL_INLINE bool post_short(struct fid_ep *fid, const struct fi_msg_atomic *messag
 					     (uint16_t)length, 0};
 
 	ol_domain_enter(endpoint->domain);
-	struct ol_peer *peer = ol_peer_cached(endpoint->proto, message->addr);
+	struct ol_peer *peer = ol_endpoint_peer(endpoint, message->addr);
 	struct ol_op *op =
 		peer ? ol_short_atomic(peer, piece, operand, compare, result,
 				       (struct ol_range){range.addr, length, range.key}, flags)

@@ -10,7 +10,7 @@
 #include "proto/open.h"
 
 #define CONTEXT_BITS_MAX 16
-#define INSERT_FLAGS (FI_MORE | FI_SYNC_ERR)
+#define INSERT_FLAGS (FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID)
 
 /* Where the results of an insertion go. */
 struct results {
@@ -18,6 +18,7 @@ struct results {
 	int *errors;
 	size_t tried;
 	int inserted;
+	bool has_ids; /* in `addresses`, until the results replace them */
 };
 
 static void record(struct ol_av *av, struct results *results, const struct ol_name *name)
@@ -29,6 +30,11 @@ static void record(struct ol_av *av, struct results *results, const struct ol_na
 		ol_control_enter(av->domain);
 		error = av->shared ? ol_shared_av_insert(av->shared, &av->av_table, name, &address)
 				   : ol_av_table_insert(&av->av_table, name, &address);
+		if (!error && results->has_ids &&
+		    (error = ol_av_table_set_id(&av->av_table, address,
+						results->addresses[results->tried])) &&
+		    !av->shared)
+			ol_av_table_remove(&av->av_table, address);
 		ol_control_leave(av->domain);
 	}
 	if (results->addresses)
@@ -39,10 +45,14 @@ static void record(struct ol_av *av, struct results *results, const struct ol_na
 	results->inserted += !error;
 }
 
-static int begin(struct results *results, fi_addr_t *addresses, size_t count, uint64_t flags,
-		 void *context)
+static int begin(const struct ol_av *av, struct results *results, fi_addr_t *addresses,
+		 size_t count, uint64_t flags, void *context)
 {
-	*results = (struct results){addresses, flags & FI_SYNC_ERR ? context : NULL, 0, 0};
+	*results = (struct results){addresses, flags & FI_SYNC_ERR ? context : NULL, 0, 0,
+				    flags & FI_AV_USER_ID};
+	if (results->has_ids && (!addresses || av->av_table.needs_ids))
+		return ol_fail(FI_EINVAL, "an insertion with FI_AV_USER_ID needs the ids, and an "
+					  "address vector that was opened without that flag");
 	if (count > INT32_MAX || ((flags & FI_SYNC_ERR) && !context))
 		return ol_fail(FI_EINVAL, "fi_av_insert takes under 2^31 addresses, and with "
 					  "FI_SYNC_ERR an array for their errors");
@@ -55,7 +65,7 @@ static int insert(struct fid_av *fid, const void *bytes, size_t count, fi_addr_t
 	struct ol_av *av = ol_av(&fid->fid);
 	const uint32_t format = av->domain->address_format;
 	struct results results;
-	const int error = begin(&results, addresses, count, flags, context);
+	const int error = begin(av, &results, addresses, count, flags, context);
 
 	if (error)
 		return error;
@@ -117,7 +127,7 @@ static int insert_range(struct fid_av *fid, const char *node, size_t nodes, cons
 
 	if (__builtin_mul_overflow(nodes, services, &count))
 		count = SIZE_MAX;
-	const int error = begin(&results, addresses, count, flags, context);
+	const int error = begin(av, &results, addresses, count, flags, context);
 	if (error)
 		return error;
 	if (!node || (!service && (nodes > 1 || !strstr(node, "://"))) ||
@@ -208,6 +218,24 @@ static int look_up(struct fid_av *fid, fi_addr_t address, void *bytes, size_t *l
 			      (long long)address);
 }
 
+static int set_user_id(struct fid_av *fid, fi_addr_t address, fi_addr_t id, uint64_t flags)
+{
+	struct ol_av *av = ol_av(&fid->fid);
+	const fi_addr_t index = ol_av_index(av, address);
+	int error = ol_check_flags(flags, 0, "fi_av_set_user_id");
+
+	if (error)
+		return error;
+	ol_control_enter(av->domain);
+	ol_av_catch_up(av);
+	error = ol_av_table_name(&av->av_table, index)
+			? ol_av_table_set_id(&av->av_table, index, id)
+			: ol_fail(FI_EINVAL, "address %lld is not in the address vector",
+				  (long long)address);
+	ol_control_leave(av->domain);
+	return error;
+}
+
 static const char *describe(struct fid_av *fid, const void *bytes, char *buffer, size_t *length)
 {
 	const uint32_t format = ol_av(&fid->fid)->domain->address_format;
@@ -248,15 +276,30 @@ static int close_av(struct fid *fid)
 
 static struct fi_ops fid_ops = OL_FID_OPS(close_av, OL_UNSUPPORTED, OL_UNSUPPORTED);
 
-static struct fi_ops_av av_ops = {
-	.size = sizeof(struct fi_ops_av),
-	.insert = insert,
-	.insertsvc = insert_service,
-	.insertsym = insert_range,
-	.remove = remove_addresses,
-	.lookup = look_up,
-	.straddr = describe,
-	.av_set = ol_av_set_open,
+/* A newer libfabric may run the plugin, so the calls of 1.20 are there whatever the headers have.
+ */
+static struct {
+	struct fi_ops_av table;
+#if FI_VERSION_LT(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), FI_VERSION(1, 20))
+#define NEWER(call) .call
+	void *insert_auth_key;
+	void *lookup_auth_key;
+	__typeof__(set_user_id) *set_user_id;
+#else
+#define NEWER(call) .table.call
+#endif
+} av_ops = {
+	.table.size = sizeof(av_ops),
+	.table.insert = insert,
+	.table.insertsvc = insert_service,
+	.table.insertsym = insert_range,
+	.table.remove = remove_addresses,
+	.table.lookup = look_up,
+	.table.straddr = describe,
+	.table.av_set = ol_av_set_open,
+	NEWER(insert_auth_key) = OL_UNSUPPORTED,
+	NEWER(lookup_auth_key) = OL_UNSUPPORTED,
+	NEWER(set_user_id) = set_user_id,
 };
 
 int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **opened,
@@ -272,7 +315,8 @@ int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **
 	if (attr->name && !(ol_domain(fid)->caps & FI_SHARED_AV))
 		return ol_fail(FI_ENOSYS,
 			       "a named address vector needs a domain with FI_SHARED_AV");
-	int error = ol_check_flags(attr->flags, FI_SYMMETRIC | (attr->name ? FI_READ : 0),
+	int error = ol_check_flags(attr->flags,
+				   FI_SYMMETRIC | FI_AV_USER_ID | (attr->name ? FI_READ : 0),
 				   "fi_av_open");
 	if (error)
 		return error;
@@ -287,9 +331,10 @@ int ol_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **
 	}
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
-	av->fid = (struct fid_av){{FI_CLASS_AV, context, &fid_ops}, &av_ops};
+	av->fid = (struct fid_av){{FI_CLASS_AV, context, &fid_ops}, &av_ops.table};
 	av->domain = ol_domain(fid);
 	av->av_table.refresh = refresh;
+	av->av_table.needs_ids = attr->flags & FI_AV_USER_ID;
 	av->context_bits = (unsigned)attr->rx_ctx_bits;
 	atomic_fetch_add(&av->domain->users, 1);
 	*opened = &av->fid;

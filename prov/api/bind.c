@@ -59,6 +59,7 @@ static int count_accesses(struct ol_endpoint *endpoint)
 {
 	struct ol_proto_ep *proto = endpoint->proto;
 
+	endpoint->options.counts_accesses = true;
 	/* The endpoints of a shared receive context inherit its counters. */
 	if (!proto)
 		return 0;
@@ -97,6 +98,8 @@ static int bind_av(struct ol_endpoint *endpoint, struct ol_av *av, uint64_t flag
 {
 	if (av->domain != endpoint->domain)
 		return ol_fail(FI_EDOMAIN, "the address vector belongs to another domain");
+	if (endpoint->msg_ep)
+		return ol_fail(FI_EINVAL, "a connected endpoint takes no address vector");
 	if (endpoint->av)
 		return ol_fail(FI_EINVAL, "an address vector is bound already");
 	const int error = ol_check_flags(flags, 0, "fi_ep_bind");
@@ -133,7 +136,7 @@ static int bind_shared(struct ol_endpoint *endpoint, struct fid *other)
 
 void ol_endpoint_inherit(struct ol_endpoint *heir, const struct ol_endpoint *endpoint)
 {
-	if (!heir->av && endpoint->av)
+	if (!heir->av && endpoint->av && !heir->msg_ep)
 		bind_av(heir, endpoint->av, 0);
 	if (!heir->rx.cq && endpoint->rx.cq && ol_endpoint_takes(heir, FI_RECV))
 		bind_cq(heir, cq_of(endpoint->rx.cq),
@@ -162,7 +165,7 @@ static int bind_any(struct ol_endpoint *endpoint, struct fid *other, uint64_t fl
 	}
 }
 
-static int bind_eq(struct ol_endpoint *endpoint, struct ol_eq *eq)
+int ol_endpoint_bind_eq(struct ol_endpoint *endpoint, struct ol_eq *eq)
 {
 	if (endpoint->eq)
 		return ol_fail(FI_EINVAL, "an event queue is bound already");
@@ -189,7 +192,7 @@ int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (endpoint->enabled && endpoint->proto)
 		return ol_fail(FI_EOPBADSTATE, "fi_ep_bind must come before fi_enable");
 	if (other && other->fclass == FI_CLASS_EQ)
-		return bind_eq(endpoint, ol_eq(other));
+		return ol_endpoint_bind_eq(endpoint, ol_eq(other));
 	/* Messages reach a receive context before it is enabled. */
 	ol_control_enter(endpoint->domain);
 	const int error = bind_any(endpoint, other, flags);
@@ -201,7 +204,7 @@ void ol_endpoint_lend(struct ol_endpoint *endpoint)
 {
 	struct ol_endpoint *shared = endpoint->shared_rx;
 
-	if (!shared->av)
+	if (!shared->av && endpoint->av)
 		bind_av(shared, endpoint->av, 0);
 	if (!shared->rx.cq && endpoint->rx.cq)
 		shared->borrows_cq = !bind_cq(shared, cq_of(endpoint->rx.cq), FI_RECV);

@@ -91,6 +91,7 @@ static int new_context(struct ol_endpoint *scalable, size_t class, struct ol_end
 	(*made)->scalable = scalable;
 	(*made)->proto = (*made)->rx.ep = scalable->proto;
 	(*made)->caps = scalable->caps;
+	(*made)->options = scalable->options;
 	(*made)->length_max = scalable->length_max;
 	ol_endpoint_init_sizes(*made);
 	return 0;
@@ -101,9 +102,24 @@ static size_t context_count(size_t asked)
 	return asked && asked != FI_SHARED_CONTEXT ? asked : 1;
 }
 
+/* They exist from the start, because a peer may send to one before it is opened. */
+static int open_rx_contexts(struct ol_endpoint *scalable, size_t count)
+{
+	scalable->rx_contexts = calloc(count, sizeof(void *));
+	if (!scalable->rx_contexts)
+		return ol_fail_system(ENOMEM, "open an endpoint");
+	for (; scalable->rx_context_count < count; scalable->rx_context_count++)
+		if (new_context(scalable, FI_CLASS_RX_CTX,
+				&scalable->rx_contexts[scalable->rx_context_count]))
+			return -FI_ENOMEM;
+	return 0;
+}
+
 int ol_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
 		     void *context)
 {
+	if (info && info->ep_attr && info->ep_attr->type == FI_EP_MSG)
+		return ol_fail(FI_EINVAL, "a connected endpoint cannot be scalable");
 	int error = ol_endpoint_open(domain, info, opened, context);
 
 	if (error)
@@ -113,12 +129,9 @@ int ol_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid
 
 	(*opened)->fid.fclass = FI_CLASS_SEP;
 	scalable->tx_context_count = context_count(attr.tx_ctx_cnt);
-	/*
-	 * The receive contexts exist from the start, because a peer may send to one before it is
-	 * opened.
-	 */
-	for (size_t i = 0; !error && i < context_count(attr.rx_ctx_cnt); i++)
-		error = new_context(scalable, FI_CLASS_RX_CTX, &scalable->rx_contexts[i]);
+	/* A context may bind a counter of remote accesses after peers have connected. */
+	scalable->proto->options.counts_accesses = info->caps & FI_RMA_EVENT;
+	error = open_rx_contexts(scalable, context_count(attr.rx_ctx_cnt));
 	if (error)
 		fi_close(&(*opened)->fid);
 	return error;
@@ -153,8 +166,9 @@ int ol_tx_context_open(struct fid_ep *fid, int index, struct fi_tx_attr *attr,
 int ol_rx_context_open(struct fid_ep *fid, int index, struct fi_rx_attr *attr,
 		       struct fid_ep **opened, void *context)
 {
+	const struct ol_endpoint *scalable = ol_ep(fid)->endpoint;
 	struct ol_endpoint *endpoint =
-		(size_t)index < OL_CONTEXTS_MAX ? ol_ep(fid)->endpoint->rx_contexts[index] : NULL;
+		(size_t)index < scalable->rx_context_count ? scalable->rx_contexts[index] : NULL;
 
 	if (!endpoint)
 		return ol_fail(FI_EINVAL, "the endpoint has no receive context %d", index);

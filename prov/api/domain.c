@@ -1,5 +1,6 @@
 #include "api/domain.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "api/collective.h"
@@ -86,11 +87,38 @@ static bool unifies_control(const struct fi_domain_attr *attr)
 	       attr->data_progress == OL_PROGRESS_CONTROL_UNIFIED;
 }
 
+int ol_domain_refuse_name(int error, const char *name)
+{
+	return ol_fail(error,
+		       "domain_attr->name is \"%.64s\", which is neither " OL_NAME
+		       " nor an adapter that can be used; onload-info lists them",
+		       name);
+}
+
+/* Empty for the domain that chooses its own rails. */
+static const char *adapter_of(const struct fi_domain_attr *attr)
+{
+	return attr->name && strcmp(attr->name, OL_NAME) != 0 ? attr->name : "";
+}
+
+static int prefer_adapter(struct ol_settings *settings, const char *name)
+{
+	struct ol_adapters adapters;
+	struct ol_reason reason;
+
+	snprintf(settings->preferred_device, sizeof(settings->preferred_device), "%s", name);
+	if (*name && (ol_links_probe_device(settings, &adapters, &reason) ||
+		      strcmp(adapters.ports->device, name) != 0))
+		return ol_domain_refuse_name(FI_EINVAL, name);
+	return 0;
+}
+
 bool ol_domain_fits(const struct ol_domain *domain, const struct fi_info *info)
 {
 	const struct fi_domain_attr *attr = info->domain_attr;
 
 	return domain->mr_mode == attr->mr_mode && domain->threading == attr->threading &&
+	       !strcmp(domain->proto.settings.preferred_device, adapter_of(attr)) &&
 	       domain->address_format == info->addr_format &&
 	       domain->unified_control == unifies_control(attr) &&
 	       !(info->caps & (OL_HINTED_CAPS | OL_HINTED_ADDRESS_CAPS) & ~domain->caps);
@@ -111,6 +139,9 @@ static int open_domain(struct fid_fabric *fabric, const struct fi_info *info,
 		ol_alert("%s", reason.text);
 		return error;
 	}
+	error = prefer_adapter(&settings, adapter_of(info->domain_attr));
+	if (error)
+		return error;
 	/* Domains that different threads use must not share a cache line. */
 	const size_t size = ol_round_up(sizeof(struct ol_domain), 2 * OL_CACHE_LINE);
 	struct ol_domain *domain = aligned_alloc(2 * OL_CACHE_LINE, size);

@@ -28,6 +28,8 @@ int ol_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_d
 		   void *context);
 /* False for NULL, and for another provider's. */
 bool ol_domain_is_ours(const struct fid_domain *fid);
+/* Fails with this code, for a name that is no domain's. */
+int ol_domain_refuse_name(int error, const char *name);
 /* Whether it works as a domain opened with `info` would. */
 bool ol_domain_fits(const struct ol_domain *domain, const struct fi_info *info);
 

@@ -1,37 +1,32 @@
 /* An endpoint's life: open, enable, alias, close. */
 #include "api/endpoint.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "api/address.h"
 #include "api/collective.h"
 #include "api/info.h"
+#include "api/msg_ep.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
 #include "proto/core/op.h"
 #include "proto/open.h"
 
-int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
-				struct ol_reason *reason)
+int ol_endpoint_check_pipeline(const struct ol_endpoint *endpoint, const char *text,
+			       struct ol_pipeline_config *config, struct ol_reason *reason)
 {
 	const bool only_plain_rma =
 		!(endpoint->caps & (FI_MSG | FI_TAGGED | FI_ATOMIC | FI_RMA_EVENT));
 	/* Replay needs order, so even an endpoint that promises none gets it by default. */
-	const unsigned usual = endpoint->proto->options.datagram ? OL_DATAGRAM : OL_IN_ORDER;
-	const unsigned least = endpoint->proto->options.datagram || endpoint->order ||
+	const unsigned usual = endpoint->options.datagram ? OL_DATAGRAM : OL_IN_ORDER;
+	const unsigned least = endpoint->options.datagram || endpoint->order ||
+					       endpoint->options.connected ||
 					       (endpoint->caps & FI_COLLECTIVE)
 				       ? usual
 			       : only_plain_rma ? OL_AT_LEAST_ONCE
 						: OL_EXACTLY_ONCE;
-	struct ol_pipeline_config config;
-	const int error = ol_pipeline_config_make(&config, text, usual, least, reason);
 
-	if (!error) {
-		endpoint->config = config;
-		snprintf(endpoint->pipeline, sizeof(endpoint->pipeline), "%s", text);
-	}
-	return error;
+	return ol_pipeline_config_make(config, text, usual, least, reason);
 }
 
 static bool has_nowhere_to_report(const struct ol_endpoint *endpoint)
@@ -42,21 +37,34 @@ static bool has_nowhere_to_report(const struct ol_endpoint *endpoint)
 	       (endpoint->caps & (FI_SEND | FI_RECV | FI_READ | FI_WRITE));
 }
 
-static int start_proto_ep(struct ol_endpoint *endpoint)
+static int start_unconnected(struct ol_endpoint *endpoint, const struct ol_pipeline_config *config)
 {
 	struct ol_proto_ep *proto = endpoint->proto;
 	const bool has_collectives =
 		(endpoint->caps & FI_COLLECTIVE) && ol_endpoint_class(endpoint) == FI_CLASS_EP;
 	int error = has_collectives && !endpoint->collectives ? ol_collectives_open(endpoint) : 0;
 
-	if (error || (error = ol_ep_start(proto, &endpoint->av->av_table, &endpoint->config,
+	if (error || (error = ol_ep_start(proto, &endpoint->av->av_table, config,
 					  ol_endpoint_listens(endpoint))))
 		return error;
 	proto->contexts[0] = &endpoint->rx;
-	for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
+	for (size_t i = 0; i < endpoint->rx_context_count; i++)
 		proto->contexts[i] = &endpoint->rx_contexts[i]->rx;
-	endpoint->enabled = true;
 	return 0;
+}
+
+static int start_proto_ep(struct ol_endpoint *endpoint)
+{
+	struct ol_pipeline_config config;
+	struct ol_reason reason;
+	int error = ol_endpoint_check_pipeline(endpoint, ol_endpoint_pipeline(endpoint), &config,
+					       &reason);
+
+	if (!error)
+		error = endpoint->msg_ep ? ol_msg_ep_start(endpoint, &config)
+					 : start_unconnected(endpoint, &config);
+	endpoint->enabled = !error;
+	return error;
 }
 
 /* With the baton. The first of its contexts to be enabled enables a scalable endpoint too. */
@@ -65,7 +73,7 @@ static int start(struct ol_endpoint *endpoint)
 	struct ol_endpoint *owner = endpoint->scalable ? endpoint->scalable : endpoint;
 	struct ol_endpoint *shared = endpoint->shared_rx;
 
-	if (!owner->av)
+	if (!owner->av && !endpoint->msg_ep)
 		return ol_fail(FI_ENOAV, "fi_enable: no address vector is bound");
 	if (!shared || !shared->borrows_cq)
 		ol_endpoint_inherit(endpoint, shared ? shared : owner);
@@ -90,11 +98,20 @@ static int start(struct ol_endpoint *endpoint)
 	return 0;
 }
 
-static int enable(struct ol_endpoint *endpoint)
+int ol_endpoint_enable(struct ol_endpoint *endpoint)
 {
+	struct ol_eq *inherited = endpoint->domain->eq;
 	struct ol_startup startup;
 
 	ol_startup_begin(&startup);
+	if (endpoint->msg_ep && !endpoint->eq) {
+		const int error =
+			inherited ? ol_endpoint_bind_eq(endpoint, inherited)
+				  : ol_fail(FI_ENOEQ, "a connected endpoint needs an event queue");
+
+		if (error)
+			return ol_startup_end(&startup, "fi_enable", error);
+	}
 	ol_control_enter(endpoint->domain);
 	const int error = endpoint->enabled ? 0 : start(endpoint);
 	ol_control_leave(endpoint->domain);
@@ -147,7 +164,7 @@ static int control_ep(struct fid *fid, int command, void *argument)
 	struct ol_ep *ep = ol_container_of(fid, struct ol_ep, fid.fid);
 
 	if (command == FI_ENABLE)
-		return enable(ep->endpoint);
+		return ol_endpoint_enable(ep->endpoint);
 	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG && command != FI_ALIAS)
 		return -FI_ENOSYS;
 	if (!argument)
@@ -158,8 +175,8 @@ static int control_ep(struct fid *fid, int command, void *argument)
 					: set_flags(ep, *(const uint64_t *)argument);
 }
 
-static int open_proto_ep(struct ol_domain *domain, const struct ol_ep_options *options,
-			 struct ol_proto_ep **opened)
+int ol_proto_ep_new(struct ol_domain *domain, const struct ol_ep_options *options,
+		    struct ol_proto_ep **opened)
 {
 	struct ol_proto_ep *proto = malloc(sizeof(*proto));
 
@@ -175,7 +192,7 @@ static int open_proto_ep(struct ol_domain *domain, const struct ol_ep_options *o
 	return error;
 }
 
-static int close_proto_ep(struct ol_domain *domain, struct ol_proto_ep *proto)
+int ol_proto_ep_free(struct ol_domain *domain, struct ol_proto_ep *proto)
 {
 	ol_control_enter(domain);
 	const int error = ol_ep_close(proto);
@@ -187,17 +204,17 @@ static int close_proto_ep(struct ol_domain *domain, struct ol_proto_ep *proto)
 int ol_endpoint_move(struct ol_endpoint *endpoint, const struct ol_name *name)
 {
 	struct ol_proto_ep *old = endpoint->proto;
-	struct ol_ep_options options = old->options;
+	struct ol_ep_options options = endpoint->options;
 
 	if (name->incarnation == ol_name_socket_form(&old->host.name).incarnation)
 		return 0;
 	ol_name_to_sockaddr(name, &options.address);
-	const int error = open_proto_ep(endpoint->domain, &options, &endpoint->proto);
+	const int error = ol_proto_ep_new(endpoint->domain, &options, &endpoint->proto);
 	if (error)
 		return error;
 	endpoint->rx.ep = endpoint->proto;
-	endpoint->proto->closes_abruptly = old->closes_abruptly;
-	close_proto_ep(endpoint->domain, old);
+	endpoint->options = options;
+	ol_proto_ep_free(endpoint->domain, old);
 	return 0;
 }
 
@@ -213,6 +230,9 @@ void ol_endpoint_free(struct ol_endpoint *endpoint)
 	ol_endpoint_unbind_eq(endpoint);
 	ol_endpoint_unbind(endpoint);
 	atomic_fetch_sub(&domain->users, 1);
+	free(endpoint->msg_ep);
+	free(endpoint->pipeline);
+	free(endpoint->rx_contexts);
 	free(endpoint);
 }
 
@@ -224,9 +244,15 @@ static int destroy(struct ol_endpoint *endpoint)
 	if (endpoint->collectives)
 		ol_coll_stop(&endpoint->collectives->coll);
 	ol_control_leave(endpoint->domain);
-	const int error = endpoint->proto ? close_proto_ep(endpoint->domain, endpoint->proto) : 0;
+	int error = endpoint->msg_ep ? ol_msg_ep_stop(endpoint) : 0;
 
-	for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
+	if (endpoint->proto) {
+		endpoint->proto->closes_abruptly = endpoint->closes_abruptly;
+		const int result = ol_proto_ep_free(endpoint->domain, endpoint->proto);
+
+		error = error ? error : result;
+	}
+	for (size_t i = 0; i < endpoint->rx_context_count; i++)
 		ol_endpoint_free(endpoint->rx_contexts[i]);
 	ol_endpoint_free(endpoint);
 	return error;
@@ -252,9 +278,17 @@ static int close_ep(struct fid *fid)
 
 static struct fi_ops fid_ops = OL_FID_OPS(close_ep, ol_endpoint_bind, control_ep);
 
-static int find_options(const struct ol_domain *domain, const struct fi_info *info, uint64_t order,
-			struct ol_ep_options *options)
+static uint64_t order_of(const struct fi_info *info)
 {
+	return (info->tx_attr ? info->tx_attr->msg_order : 0) |
+	       (info->rx_attr ? info->rx_attr->msg_order : 0);
+}
+
+int ol_endpoint_find_options(const struct ol_domain *domain, const struct fi_info *info,
+			     struct ol_ep_options *options)
+{
+	const enum fi_ep_type type = info->ep_attr ? info->ep_attr->type : FI_EP_UNSPEC;
+	const uint64_t order = order_of(info);
 	struct ol_reason reason;
 	struct ol_route route;
 
@@ -262,10 +296,14 @@ static int find_options(const struct ol_domain *domain, const struct fi_info *in
 	    ol_route_find(&domain->proto.settings, NULL, NULL, 0, info, &route, &reason))
 		return ol_fail(FI_EINVAL, "%s", reason.text);
 	*options = (struct ol_ep_options){
-		.socket_names = ol_format_is_socket(domain->address_format),
-		.datagram = info->ep_attr && info->ep_attr->type == FI_EP_DGRAM,
+		.socket_names = ol_format_is_socket(domain->address_format) || type == FI_EP_MSG,
+		.datagram = type == FI_EP_DGRAM,
+		.connected = type == FI_EP_MSG,
 		.strict_order = order & OL_STRICT_ORDER,
-		.counts_accesses = info->caps & FI_RMA_EVENT,
+		.write_order = order & (OL_STRICT_ORDER | FI_ORDER_RMA_WAW),
+		/* With FI_MR_RMA_EVENT it counts only once a counter is bound for that. */
+		.counts_accesses =
+			(info->caps & FI_RMA_EVENT) && !(domain->mr_mode & FI_MR_RMA_EVENT),
 		.reports_source = info->caps & FI_SOURCE,
 		.reports_unknown_source = (info->caps & FI_SOURCE) && (info->caps & FI_SOURCE_ERR),
 	};
@@ -298,10 +336,7 @@ struct ol_endpoint *ol_endpoint_new(struct ol_domain *domain, size_t class)
 		.rx.queue = &endpoint->own_queue,
 	};
 	ol_list_init(&endpoint->tx.node);
-	if (ol_receive_queue_init(&endpoint->own_queue, &domain->proto)) {
-		free(endpoint);
-		return NULL;
-	}
+	ol_receive_queue_init(&endpoint->own_queue, &domain->proto);
 	atomic_fetch_add(&domain->users, 1);
 	return endpoint;
 }
@@ -310,6 +345,7 @@ static int open_endpoint(struct fid_domain *fid, const struct fi_info *info, str
 			 void *context)
 {
 	struct ol_domain *domain = ol_domain(fid);
+	struct ol_pipeline_config config;
 	struct ol_ep_options options;
 	struct ol_reason reason;
 
@@ -318,7 +354,7 @@ static int open_endpoint(struct fid_domain *fid, const struct fi_info *info, str
 			       "fi_endpoint needs an fi_info and a place for its result");
 	const struct fi_tx_attr tx = info->tx_attr ? *info->tx_attr : (struct fi_tx_attr){0};
 	const struct fi_rx_attr rx = info->rx_attr ? *info->rx_attr : (struct fi_rx_attr){0};
-	int error = find_options(domain, info, tx.msg_order | rx.msg_order, &options);
+	int error = ol_endpoint_find_options(domain, info, &options);
 
 	if (error)
 		return error;
@@ -329,13 +365,18 @@ static int open_endpoint(struct fid_domain *fid, const struct fi_info *info, str
 	endpoint->handle.tx_flags = tx.op_flags;
 	endpoint->handle.rx_flags = rx.op_flags & OL_RX_OP_FLAGS;
 	endpoint->caps = info->caps;
-	endpoint->order = tx.msg_order | rx.msg_order;
+	endpoint->order = order_of(info);
+	endpoint->options = options;
 	endpoint->length_max = options.datagram ? OL_DATAGRAM_MAX : OL_LENGTH_MAX;
 	ol_endpoint_init_sizes(endpoint);
-	error = open_proto_ep(domain, &options, &endpoint->proto);
-	if (!error && (error = ol_endpoint_choose_pipeline(
-			       endpoint, domain->proto.settings.pipeline, &reason)))
+	error = ol_endpoint_check_pipeline(endpoint, ol_endpoint_pipeline(endpoint), &config,
+					   &reason);
+	if (error)
 		ol_alert("%s", reason.text);
+	else if (options.connected)
+		error = ol_msg_ep_open(endpoint, info);
+	else
+		error = ol_proto_ep_new(domain, &options, &endpoint->proto);
 	if (error) {
 		destroy(endpoint);
 		return error;

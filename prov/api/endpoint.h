@@ -23,7 +23,8 @@ struct ol_ep {
 struct ol_endpoint {
 	struct ol_ep handle;
 	struct ol_domain *domain;
-	struct ol_proto_ep *proto; /* NULL for a shared receive context */
+	/* NULL for a shared receive context, and for an accepted endpoint until it is enabled. */
+	struct ol_proto_ep *proto;
 	struct ol_av *av;
 	/* Messages shorter than these may take the short path; 0 until it is enabled. */
 	size_t send_limit;
@@ -36,6 +37,8 @@ struct ol_endpoint {
 	uint64_t order;
 	size_t length_max;
 	size_t sizes[8]; /* the size options */
+	struct ol_ep_options options;
+	bool closes_abruptly;
 	bool enabled;
 	bool handed_out;   /* a context that the application has open */
 	bool borrows_cq;   /* a shared receive context, from one of its endpoints */
@@ -48,9 +51,10 @@ struct ol_endpoint {
 	struct ol_endpoint *scalable; /* whose context this is */
 	/* Of a scalable endpoint. */
 	size_t tx_context_count;
-	struct ol_endpoint *rx_contexts[OL_CONTEXTS_MAX];
-	struct ol_pipeline_config config;
-	char pipeline[OL_PIPELINE_TEXT_MAX];
+	size_t rx_context_count;
+	struct ol_endpoint **rx_contexts; /* from malloc */
+	char *pipeline;			  /* from malloc; NULL: the settings' */
+	struct ol_msg_ep *msg_ep;	  /* NULL unless it is an FI_EP_MSG */
 	struct ol_receive_queue own_queue;
 };
 
@@ -86,15 +90,46 @@ static inline bool ol_endpoint_takes(const struct ol_endpoint *endpoint, uint64_
 struct ol_endpoint *ol_endpoint_new(struct ol_domain *domain, size_t class);
 void ol_endpoint_free(struct ol_endpoint *endpoint);
 
+/* Without the baton: an ol_proto_ep from malloc, and the reverse. */
+int ol_proto_ep_new(struct ol_domain *domain, const struct ol_ep_options *options,
+		    struct ol_proto_ep **opened);
+int ol_proto_ep_free(struct ol_domain *domain, struct ol_proto_ep *proto);
+
+/* What `info` asks of an endpoint. */
+int ol_endpoint_find_options(const struct ol_domain *domain, const struct fi_info *info,
+			     struct ol_ep_options *options);
+
 /* Gives an endpoint that is not yet enabled another address. */
 int ol_endpoint_move(struct ol_endpoint *endpoint, const struct ol_name *name);
 
-/* Checks a pipeline against what the endpoint promises, and makes it the endpoint's. */
-int ol_endpoint_choose_pipeline(struct ol_endpoint *endpoint, const char *text,
-				struct ol_reason *reason);
+/* Does nothing if it is enabled. */
+int ol_endpoint_enable(struct ol_endpoint *endpoint);
+
+/* Checks a pipeline against what the endpoint promises. */
+int ol_endpoint_check_pipeline(const struct ol_endpoint *endpoint, const char *text,
+			       struct ol_pipeline_config *config, struct ol_reason *reason);
+
+static inline const char *ol_endpoint_pipeline(const struct ol_endpoint *endpoint)
+{
+	return endpoint->pipeline ? endpoint->pipeline : endpoint->domain->proto.settings.pipeline;
+}
+
+/*
+ * With the baton: the peer at an address, if the short path may use it. A connected endpoint has no
+ * addresses, so it finds its one peer at any.
+ */
+OL_INLINE struct ol_peer *ol_endpoint_peer(const struct ol_endpoint *endpoint, fi_addr_t address)
+{
+	const struct ol_proto_ep *proto = endpoint->proto;
+
+	return ol_likely(address < proto->address_count) ? proto->by_address[address]
+							 : endpoint->tx.peer;
+}
 
 /* options.c */
 void ol_endpoint_init_sizes(struct ol_endpoint *endpoint);
+/* Gives an option's value, as fi_getopt does. */
+int ol_option_give(void *value, size_t *length, const void *bytes, size_t size);
 
 /* context.c */
 int ol_tx_context_open(struct fid_ep *fid, int index, struct fi_tx_attr *attr,
@@ -112,7 +147,8 @@ void ol_endpoint_inherit(struct ol_endpoint *heir, const struct ol_endpoint *end
 /* With the baton: gives its shared receive context what directed receives and cancels need. */
 void ol_endpoint_lend(struct ol_endpoint *endpoint);
 void ol_endpoint_unbind(struct ol_endpoint *endpoint);
-/* Without the baton. */
+/* Both without the baton. */
+int ol_endpoint_bind_eq(struct ol_endpoint *endpoint, struct ol_eq *eq);
 void ol_endpoint_unbind_eq(struct ol_endpoint *endpoint);
 /* Whether a thread may sleep, or a trigger wait, until a message comes. */
 bool ol_endpoint_listens(const struct ol_endpoint *endpoint);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "api/info.h"
 #include "api/unsupported.h"
 #include "api/wait.h"
 #include "base/copy.h"
@@ -134,6 +135,18 @@ bool ol_eq_post(struct ol_eq *eq, uint32_t type, const void *entry, size_t lengt
 		entry);
 }
 
+bool ol_eq_post_cm(struct ol_eq *eq, uint32_t type, struct fid *fid, struct fi_info *info,
+		   struct ol_connect_data data)
+{
+	char bytes[sizeof(struct fi_eq_cm_entry) + OL_CONNECT_DATA_MAX];
+	const struct fi_eq_cm_entry entry = {fid, info};
+
+	ol_copy_bytes(ol_pack(bytes, &entry, sizeof(entry)), data.bytes, data.length);
+	return append(
+		eq, (struct event){.fid = fid, .type = type, .length = sizeof(entry) + data.length},
+		bytes);
+}
+
 void ol_eq_post_error(struct ol_eq *eq, struct fid *fid, int error, const void *data, size_t length)
 {
 	append(eq, (struct event){.fid = fid, .error = error, .length = length}, data);
@@ -210,6 +223,12 @@ void ol_eq_forget(struct ol_eq *eq, const struct fid *fid)
 
 		if (event->fid != fid)
 			continue;
+		if (event->type == FI_CONNREQ) {
+			struct fi_eq_cm_entry entry;
+
+			memcpy(&entry, event->bytes, sizeof(entry));
+			OL_RUNNING(fi_freeinfo)(entry.info);
+		}
 		unlink_event(eq, event);
 		free(event);
 	}
@@ -298,6 +317,9 @@ int ol_eq_trywait(struct fid *fid)
 
 	if (eq->fd < 0)
 		return ol_fail(FI_EINVAL, "fi_trywait needs a queue with a wait object");
+	/* Nothing would make the descriptor ready for a domain that has no engine. */
+	if (poll_domains(eq))
+		return -FI_EAGAIN;
 	pthread_mutex_lock(&eq->mutex);
 	const bool empty = ol_list_empty(&eq->events);
 	pthread_mutex_unlock(&eq->mutex);

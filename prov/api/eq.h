@@ -3,7 +3,8 @@
 #define OL_API_EQ_H
 
 #include <rdma/fi_eq.h>
-#include <stdbool.h>
+
+#include "proto/connected/connected.h"
 
 struct ol_domain;
 struct ol_eq;
@@ -23,6 +24,9 @@ void ol_eq_unbind(struct ol_eq *eq, struct ol_domain *domain);
 /* `entry` starts with its object's fid. False without memory, which the reader then sees as an
  * overrun. */
 bool ol_eq_post(struct ol_eq *eq, uint32_t type, const void *entry, size_t length);
+/* Likewise for an fi_eq_cm_entry. If it succeeds, `info` is the reader's. */
+bool ol_eq_post_cm(struct ol_eq *eq, uint32_t type, struct fid *fid, struct fi_info *info,
+		   struct ol_connect_data data);
 void ol_eq_post_error(struct ol_eq *eq, struct fid *fid, int error, const void *data,
 		      size_t length);
 

@@ -4,6 +4,7 @@
 
 #include "api/domain.h"
 #include "api/info.h"
+#include "api/passive.h"
 #include "api/unsupported.h"
 #include "api/wait.h"
 
@@ -22,7 +23,7 @@ static struct fi_ops fid_ops = OL_FID_OPS(close_fabric, OL_UNSUPPORTED, OL_UNSUP
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = ol_domain_open,
-	.passive_ep = OL_UNSUPPORTED,
+	.passive_ep = ol_passive_ep_open,
 	.eq_open = ol_eq_open,
 	.wait_open = ol_wait_set_open,
 	.trywait = ol_trywait,

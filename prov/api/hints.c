@@ -5,11 +5,13 @@
 #include "api/info.h"
 #include "proto/core/ep.h"
 
-/* What follows libfabric 1.17's struct fi_domain_attr. */
-struct newer_domain_attr {
-	size_t max_ep_auth_key; /* from 1.20 */
-	uint32_t max_group_id;	/* from 2.0 */
-};
+uint64_t ol_caps_of(enum fi_ep_type type)
+{
+	if (type == FI_EP_MSG)
+		return OL_CONNECTED_CAPS;
+	return type == FI_EP_DGRAM ? OL_DATAGRAM_CAPS
+				   : OL_USUAL_CAPS | OL_HINTED_CAPS | OL_HINTED_ADDRESS_CAPS;
+}
 
 static int check_bits(const char *field, uint64_t asked, uint64_t offered, enum fi_type type,
 		      struct ol_reason *reason)
@@ -48,7 +50,7 @@ static int check_name(const char *field, const char *name, struct ol_reason *rea
 static bool refuses_directions(const struct fi_info *hints, uint64_t caps, bool datagram,
 			       struct ol_reason *reason)
 {
-	const uint64_t order = datagram ? 0 : OL_USUAL_ORDER | OL_STRICT_ORDER;
+	const uint64_t order = datagram ? 0 : OL_USUAL_ORDER | OL_STRICT_ORDER | FI_ORDER_RMA_WAW;
 
 	if (hints->tx_attr &&
 	    (BITS(tx_attr, caps, caps, FI_TYPE_CAPS) ||
@@ -70,10 +72,11 @@ static bool refuses_directions(const struct fi_info *hints, uint64_t caps, bool 
 static bool refuses_endpoint(const struct fi_info *hints, bool datagram, struct ol_reason *reason)
 {
 	const enum fi_ep_type type = hints->ep_attr->type;
+	const size_t contexts = type == FI_EP_MSG ? 1 : OL_CONTEXTS_MAX;
 
-	if (type != FI_EP_UNSPEC && type != FI_EP_RDM && type != FI_EP_DGRAM)
+	if (type != FI_EP_UNSPEC && type != FI_EP_RDM && type != FI_EP_DGRAM && type != FI_EP_MSG)
 		return ol_explain(reason, FI_ENODATA,
-				  "ep_attr->type must be FI_EP_RDM or FI_EP_DGRAM");
+				  "ep_attr->type must be FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM");
 	if (hints->ep_attr->protocol != FI_PROTO_UNSPEC && hints->ep_attr->protocol != OL_PROTOCOL)
 		return ol_explain(reason, FI_ENODATA, "ep_attr->protocol is another provider's");
 	/*
@@ -86,16 +89,15 @@ static bool refuses_endpoint(const struct fi_info *hints, bool datagram, struct 
 	       LIMIT(ep_attr, max_order_waw_size, datagram ? 0 : SIZE_MAX) ||
 	       LIMIT(ep_attr, protocol_version, OL_WIRE_VERSION) ||
 	       (hints->ep_attr->tx_ctx_cnt != FI_SHARED_CONTEXT &&
-		LIMIT(ep_attr, tx_ctx_cnt, OL_CONTEXTS_MAX)) ||
+		LIMIT(ep_attr, tx_ctx_cnt, contexts)) ||
 	       (hints->ep_attr->rx_ctx_cnt != FI_SHARED_CONTEXT &&
-		LIMIT(ep_attr, rx_ctx_cnt, OL_CONTEXTS_MAX)) ||
+		LIMIT(ep_attr, rx_ctx_cnt, contexts)) ||
 	       LIMIT(ep_attr, auth_key_size, 0);
 }
 
 static bool refuses_domain(const struct fi_info *hints, struct ol_reason *reason)
 {
-	return check_name("domain_attr->name", hints->domain_attr->name, reason) ||
-	       BITS(domain_attr, caps, OL_COMM_CAPS | FI_SHARED_AV, FI_TYPE_CAPS) ||
+	return BITS(domain_attr, caps, OL_DOMAIN_CAPS, FI_TYPE_CAPS) ||
 	       LIMIT(domain_attr, threading, FI_THREAD_ENDPOINT) ||
 	       LIMIT(domain_attr, control_progress, OL_PROGRESS_CONTROL_UNIFIED) ||
 	       LIMIT(domain_attr, data_progress, OL_PROGRESS_CONTROL_UNIFIED) ||
@@ -121,9 +123,9 @@ int ol_info_check_hints(const struct fi_info *hints, struct ol_reason *reason)
 {
 	if (!hints)
 		return 0;
-	const bool datagram = hints->ep_attr && hints->ep_attr->type == FI_EP_DGRAM;
-	const uint64_t caps = datagram ? OL_DATAGRAM_CAPS
-				       : OL_USUAL_CAPS | OL_HINTED_CAPS | OL_HINTED_ADDRESS_CAPS;
+	const enum fi_ep_type type = hints->ep_attr ? hints->ep_attr->type : FI_EP_UNSPEC;
+	const bool datagram = type == FI_EP_DGRAM;
+	const uint64_t caps = ol_caps_of(type);
 
 	if (hints->addr_format != FI_FORMAT_UNSPEC && !ol_format_is_socket(hints->addr_format))
 		return ol_explain(reason, FI_ENODATA,
@@ -143,7 +145,7 @@ int ol_info_check_newer_hints(uint32_t version, const struct fi_info *hints,
 {
 	if (!hints || !hints->domain_attr || version < FI_VERSION(1, 20))
 		return 0;
-	const struct newer_domain_attr *newer =
+	const struct ol_newer_domain_attr *newer =
 		(const void *)((const char *)hints->domain_attr + OL_OLDEST_DOMAIN_ATTR_SIZE);
 	const int error =
 		check_limit("domain_attr->max_ep_auth_key", newer->max_ep_auth_key, 0, reason);

@@ -1,11 +1,11 @@
 #include "api/info.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "api/address.h"
 #include "api/domain.h"
+#include "api/nic.h"
 #include "api/selection.h"
 #include "link/links.h"
 #include "proto/core/sendq.h"
@@ -57,14 +57,14 @@ static struct wishes wishes_of(const struct fi_info *hints)
 	return wishes;
 }
 
-static uint64_t choose_caps(uint64_t asked, bool datagram)
+static uint64_t choose_caps(uint64_t asked, enum fi_ep_type type)
 {
 	const uint64_t classes = asked & OL_CLASS_CAPS ? 0 : OL_CLASS_CAPS | FI_DIRECTED_RECV;
 	uint64_t caps = with_directions(asked | classes | OL_COMM_CAPS);
 
 	if ((caps & FI_MSG) && (caps & FI_RECV))
 		caps |= FI_MULTI_RECV;
-	return datagram ? caps & OL_DATAGRAM_CAPS : caps | FI_FENCE;
+	return (caps | FI_FENCE) & ol_caps_of(type);
 }
 
 static int choose_mr_mode(uint32_t version, const struct wishes *wishes, bool has_device)
@@ -75,14 +75,15 @@ static int choose_mr_mode(uint32_t version, const struct wishes *wishes, bool ha
 		return asked;
 	if (version && version < FI_VERSION(1, 5))
 		return OL_MR_SCALABLE;
-	/*
-	 * Provider keys let the adapter serve RMA, which it cannot count, so FI_RMA_EVENT goes
-	 * without them.
-	 */
-	if (has_device && !(wishes->caps & FI_RMA_EVENT) &&
-	    (!wishes->given || (asked & OL_MR_NATIVE) == OL_MR_NATIVE))
+	if (!has_device || (wishes->given && (asked & OL_MR_NATIVE) != OL_MR_NATIVE))
+		return 0;
+	if (!(wishes->caps & FI_RMA_EVENT))
 		return OL_MR_NATIVE;
-	return 0;
+	/*
+	 * Provider keys let the adapter serve RMA, which it cannot count. So they need an
+	 * application that says which regions are counted.
+	 */
+	return asked & FI_MR_RMA_EVENT ? OL_MR_NATIVE | FI_MR_RMA_EVENT : 0;
 }
 
 /* Hints that name capabilities but no order get no order, and so do not pay for one. */
@@ -113,12 +114,13 @@ void ol_info_fill_rx(struct fi_rx_attr *rx, uint64_t caps, uint64_t order)
 	rx->iov_limit = OL_VECTOR_MAX;
 }
 
-static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, bool datagram)
+static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, enum fi_ep_type type)
 {
+	const bool datagram = type == FI_EP_DGRAM;
 	const uint64_t order = datagram ? 0 : choose_order(wishes);
 	const size_t ordered_size = order ? SIZE_MAX : 0;
 
-	info->caps = choose_caps(wishes->caps, datagram);
+	info->caps = choose_caps(wishes->caps, type);
 	info->tx_attr->op_flags = wishes->tx.op_flags;
 	info->tx_attr->size = wishes->tx.size;
 	info->tx_attr->tclass = wishes->tx.tclass;
@@ -128,7 +130,7 @@ static void fill_endpoint(struct fi_info *info, const struct wishes *wishes, boo
 	info->rx_attr->size = wishes->rx.size;
 	ol_info_fill_rx(info->rx_attr, info->caps, order);
 
-	info->ep_attr->type = datagram ? FI_EP_DGRAM : FI_EP_RDM;
+	info->ep_attr->type = type;
 	info->ep_attr->protocol = OL_PROTOCOL;
 	info->ep_attr->protocol_version = OL_WIRE_VERSION;
 	info->ep_attr->max_msg_size = datagram ? OL_DATAGRAM_MAX : SIZE_MAX;
@@ -182,6 +184,12 @@ static void fill_domain(struct fi_domain_attr *domain, const struct fi_domain_at
 	domain->mr_cnt = OL_REGIONS_MAX;
 	domain->max_err_data = OL_ERR_DATA_MAX;
 	domain->tclass = asked->tclass;
+	if (fi_version() >= FI_VERSION(2, 5)) {
+		struct ol_newer_domain_attr *newer =
+			(void *)((char *)domain + OL_OLDEST_DOMAIN_ATTR_SIZE);
+
+		newer->max_cntr_value = newer->max_err_cntr_value = UINT64_MAX;
+	}
 }
 
 static void *copy_address(uint32_t format, const struct ol_name *name, size_t *length)
@@ -192,45 +200,59 @@ static void *copy_address(uint32_t format, const struct ol_name *name, size_t *l
 	return address;
 }
 
-/*
- * fi_dupinfo and fi_freeinfo get a new symbol version whenever struct fi_info grows. Linked to
- * that, the plugin would not load under an older libfabric, so they are looked up in the running
- * one.
- */
-#define RUNNING(function) ((__typeof__(function) *)dlsym(RTLD_DEFAULT, #function))
+/* What the entries of one answer share. */
+struct offer {
+	const struct fi_info *hints;
+	struct wishes wishes;
+	struct ol_settings settings;
+	struct ol_adapters adapters;
+	int mr_mode;
+	struct kind {
+		enum fi_ep_type type;
+		struct ol_route route;
+	} kinds[3];
+	size_t kind_count;
+};
 
-static struct fi_info *make_info(const struct wishes *wishes, const struct ol_route *route,
-				 bool datagram, bool engine, int mr_mode)
+/* `adapter` is NULL if there is none. */
+static struct fi_info *make_info(const struct offer *offer, const struct kind *kind,
+				 const char *domain, const struct ol_hca_port_report *adapter)
 {
+	const struct ol_route *route = &kind->route;
+	const bool has_nic = adapter || *route->iface.name;
 	/*
 	 * libfabric allocates the fi_info, since its structures may be longer than our headers
 	 * know.
 	 */
-	struct fi_info *info = RUNNING(fi_dupinfo)(NULL);
+	struct fi_info *info = OL_RUNNING(fi_dupinfo)(NULL);
 
 	if (!info)
 		return NULL;
-	fill_endpoint(info, wishes, datagram);
-	fill_domain(info->domain_attr, &wishes->domain, engine);
-	fill_contexts(info, wishes);
-	info->domain_attr->caps = info->caps & (OL_COMM_CAPS | FI_SHARED_AV);
-	info->domain_attr->mr_mode = mr_mode;
-	info->domain_attr->name = strdup(OL_NAME);
+	fill_endpoint(info, &offer->wishes, kind->type);
+	fill_domain(info->domain_attr, &offer->wishes.domain, offer->settings.engine);
+	fill_contexts(info, &offer->wishes);
+	info->domain_attr->caps = info->caps & OL_DOMAIN_CAPS;
+	info->domain_attr->mr_mode = offer->mr_mode;
+	info->domain_attr->name = strdup(domain);
 	info->fabric_attr->name = strdup(OL_NAME);
 	info->addr_format = route->format;
 	info->src_addr = copy_address(route->format, &route->source, &info->src_addrlen);
 	if (route->has_destination)
 		info->dest_addr =
 			copy_address(route->format, &route->destination, &info->dest_addrlen);
+	if (has_nic)
+		info->nic = adapter ? ol_nic_of_adapter(adapter) : ol_nic_of_iface(&route->iface);
+	if (kind->type == FI_EP_MSG && offer->hints)
+		info->handle = offer->hints->handle;
 	if (info->domain_attr->name && info->fabric_attr->name && info->src_addr &&
-	    (info->dest_addr || !route->has_destination))
+	    (info->dest_addr || !route->has_destination) && (info->nic || !has_nic))
 		return info;
-	RUNNING(fi_freeinfo)(info);
+	OL_RUNNING(fi_freeinfo)(info);
 	return NULL;
 }
 
 /* A fault in the settings goes to stderr, whatever the log level. */
-static int check_settings(struct ol_settings *settings, bool *has_device)
+static int check_settings(struct ol_settings *settings, struct ol_adapters *adapters)
 {
 	struct ol_pipeline_config config;
 	struct ol_reason reason;
@@ -239,24 +261,33 @@ static int check_settings(struct ol_settings *settings, bool *has_device)
 	if (!error)
 		error = ol_pipeline_config_make(&config, settings->pipeline, OL_IN_ORDER, 0,
 						&reason);
-	if (!error) {
-		*has_device = !ol_links_probe_device(settings, &reason);
-		if (*has_device || !ol_links_need_device(settings))
-			return 0;
-	}
+	if (!error && (!ol_links_probe_device(settings, adapters, &reason) ||
+		       !ol_links_need_device(settings)))
+		return 0;
 	ol_alert("%s", reason.text);
 	return error ? error : -FI_ENODATA;
 }
 
-static bool suits_datagrams(const struct fi_info *hints)
+/* Adds a type of endpoint to the offer, if it can meet the hints. */
+static int add_kind(struct offer *offer, enum fi_ep_type type, const char *node,
+		    const char *service, uint64_t flags, struct ol_reason *reason)
 {
-	struct fi_info as_datagram = hints ? *hints : (struct fi_info){0};
-	struct fi_ep_attr ep = as_datagram.ep_attr ? *as_datagram.ep_attr : (struct fi_ep_attr){0};
-	struct ol_reason ignored;
+	struct fi_info typed = offer->hints ? *offer->hints : (struct fi_info){0};
+	struct fi_ep_attr ep = offer->wishes.ep;
+	struct kind *kind = &offer->kinds[offer->kind_count];
 
-	ep.type = FI_EP_DGRAM;
-	as_datagram.ep_attr = &ep;
-	return !ol_info_check_hints(&as_datagram, &ignored);
+	ep.type = kind->type = type;
+	typed.ep_attr = &ep;
+	int error = ol_info_check_hints(&typed, reason);
+
+	if (!error && offer->kind_count &&
+	    (type != FI_EP_MSG || ol_format_is_socket(offer->kinds->route.format)))
+		kind->route = offer->kinds->route;
+	else if (!error)
+		error = ol_route_find(&offer->settings, node, service, flags, &typed, &kind->route,
+				      reason);
+	offer->kind_count += !error;
+	return error;
 }
 
 /* An open domain that works in another way is left out, so that the caller opens a second one. */
@@ -272,39 +303,76 @@ static void refer_to_open_objects(struct fi_info *info, const struct fi_info *hi
 	}
 }
 
+/* Appends a domain's entries at `*end`, and moves that on. False without memory. */
+static bool add_domain(const struct offer *offer, const char *domain,
+		       const struct ol_hca_port_report *adapter, struct fi_info ***end)
+{
+	for (size_t i = 0; i < offer->kind_count; i++) {
+		struct fi_info *info = **end = make_info(offer, &offer->kinds[i], domain, adapter);
+
+		if (!info)
+			return false;
+		if (offer->hints)
+			refer_to_open_objects(info, offer->hints);
+		*end = &info->next;
+	}
+	return true;
+}
+
+/* A worse adapter is offered only by name, or a runtime that takes the nearest might land on it. */
+static int list_domains(const struct offer *offer, struct fi_info **list)
+{
+	const struct ol_adapters *adapters = &offer->adapters;
+	const char *wanted = offer->wishes.domain.name;
+	struct fi_info **end = list;
+	bool whole = true;
+
+	*list = NULL;
+	if (!wanted || !strcmp(wanted, OL_NAME))
+		whole = add_domain(offer, OL_NAME, adapters->count ? adapters->ports : NULL, &end);
+	for (const struct ol_hca_port_report *port = adapters->ports;
+	     whole && port < adapters->ports + adapters->count; port++)
+		if (wanted ? !strcmp(wanted, port->device) : port->chosen)
+			whole = add_domain(offer, port->device, port, &end);
+	if (whole)
+		return *list ? 0 : ol_domain_refuse_name(FI_ENODATA, wanted);
+	OL_RUNNING(fi_freeinfo)(*list);
+	*list = NULL;
+	return ol_fail_system(ENOMEM, "describe the provider");
+}
+
 static int answer(uint32_t version, const char *node, const char *service, uint64_t flags,
 		  const struct fi_info *hints, struct fi_info **info)
 {
-	const struct wishes wishes = wishes_of(hints);
-	struct ol_settings settings;
+	struct offer offer = {.hints = hints, .wishes = wishes_of(hints)};
+	const struct ol_settings *settings = &offer.settings;
+	const enum fi_ep_type type = offer.wishes.ep.type;
 	struct ol_reason reason;
-	struct ol_route route;
-	bool has_device = false;
-	const int error = check_settings(&settings, &has_device);
+	const int error = check_settings(&offer.settings, &offer.adapters);
+
 	if (error)
 		return error;
 	if (ol_info_check_hints(hints, &reason) ||
 	    ol_info_check_newer_hints(version, hints, &reason))
 		return ol_fail(FI_ENODATA, "%s", reason.text);
-	if (!settings.engine && wishes.domain.data_progress == FI_PROGRESS_AUTO)
+	if (!settings->engine && offer.wishes.domain.data_progress == FI_PROGRESS_AUTO)
 		return ol_fail(FI_ENODATA, "domain_attr->data_progress asks for FI_PROGRESS_AUTO, "
 					   "which FI_ONLOAD_PROGRESS=caller rules out");
-	if (ol_route_find(&settings, node, service, flags, hints, &route, &reason)) {
-		if (settings.iface_count && !node && !service)
+	if (add_kind(&offer, type ? type : FI_EP_RDM, node, service, flags, &reason)) {
+		if (settings->iface_count && !node && !service)
 			ol_alert("%s", reason.text);
 		else
 			ol_warn("%s", reason.text);
 		return -FI_ENODATA;
 	}
-	const int mr_mode = choose_mr_mode(version, &wishes,
-					   has_device && ol_settings_allow(&settings, OL_LINK_RC));
-
-	*info = make_info(&wishes, &route, wishes.ep.type == FI_EP_DGRAM, settings.engine, mr_mode);
-	if (*info && wishes.ep.type == FI_EP_UNSPEC && suits_datagrams(hints))
-		(*info)->next = make_info(&wishes, &route, true, settings.engine, mr_mode);
-	for (struct fi_info *each = *info; each && hints; each = each->next)
-		refer_to_open_objects(each, hints);
-	return *info ? 0 : ol_fail_system(ENOMEM, "describe the provider");
+	if (type == FI_EP_UNSPEC) {
+		add_kind(&offer, FI_EP_DGRAM, node, service, flags, &reason);
+		add_kind(&offer, FI_EP_MSG, node, service, flags, &reason);
+	}
+	offer.mr_mode =
+		choose_mr_mode(version, &offer.wishes,
+			       offer.adapters.count && ol_settings_allow(settings, OL_LINK_RC));
+	return list_domains(&offer, info);
 }
 
 static bool holds_foreign_object(const struct fi_info *hints)

@@ -55,7 +55,7 @@ OL_INLINE bool send_short(struct ol_endpoint *endpoint, const void *buffer, size
 	const uint8_t wire_flags = (class & FI_TAGGED ? OL_WIRE_TAGGED : 0) |
 				   (flags & FI_REMOTE_CQ_DATA ? OL_WIRE_DATA : 0);
 	struct ol_proto_ep *proto = endpoint->proto;
-	struct ol_peer *peer = ol_peer_cached(proto, address);
+	struct ol_peer *peer = ol_endpoint_peer(endpoint, address);
 
 	if (ol_unlikely(!peer || !ol_message_send_short(peer, 0, wire_flags, tag, data, buffer,
 							length, ol_more(flags))))

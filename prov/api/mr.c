@@ -121,7 +121,8 @@ static int register_vector(struct fid *fid, const struct iovec *parts, size_t co
 		.memory = parts->iov_base,
 		.length = parts->iov_len,
 		.access = access,
-		.counted = (flags | domain->caps) & FI_RMA_EVENT,
+		.counted = (flags | (domain->mr_mode & FI_MR_RMA_EVENT ? 0 : domain->caps)) &
+			   FI_RMA_EVENT,
 	};
 	ol_control_begin(domain);
 	error = ol_region_open(&domain->proto, &mr->region);

@@ -1,16 +1,18 @@
 /* An endpoint's options, its name, and fi_cancel. */
 #include <rdma/fi_cm.h>
-#include <stdio.h>
+#include <stdlib.h>
 
 #include "api/address.h"
 #include "api/collective.h"
 #include "api/trigger.h"
 #include "api/unsupported.h"
+#include "proto/open.h"
 #include "proto/post.h"
 #include "stats/stats.h"
 
 /* Options that libfabric added after 1.17. Each size comes once for each class of transfer. */
 enum {
+	OPTION_SHARED_MEMORY_PERMITTED = 11,
 	OPTION_MAX_SIZE = 12,
 	OPTION_INJECT_SIZE = 16,
 	OPTION_SIZES_END = 20,
@@ -31,7 +33,7 @@ static size_t size_limit(const struct ol_endpoint *endpoint, int option)
 	return endpoint->length_max < OL_LENGTH_MAX ? endpoint->length_max : SIZE_MAX;
 }
 
-static int give(void *value, size_t *length, const void *bytes, size_t size)
+int ol_option_give(void *value, size_t *length, const void *bytes, size_t size)
 {
 	const bool fits = value && *length >= size;
 
@@ -45,37 +47,52 @@ static int give(void *value, size_t *length, const void *bytes, size_t size)
 /* A shared receive context has only one. */
 static bool has_option(const struct ol_endpoint *endpoint, int level, int option)
 {
-	return level == FI_OPT_ENDPOINT && (endpoint->proto || option == FI_OPT_MIN_MULTI_RECV);
+	return level == FI_OPT_ENDPOINT &&
+	       (ol_endpoint_class(endpoint) != FI_CLASS_SRX_CTX || option == FI_OPT_MIN_MULTI_RECV);
+}
+
+static struct ol_endpoint *owner_of(struct ol_endpoint *endpoint)
+{
+	return endpoint->scalable ? endpoint->scalable : endpoint;
 }
 
 static int get_option(fid_t fid, int level, int option, void *value, size_t *length)
 {
 	struct ol_endpoint *endpoint = ol_endpoint(fid);
-	struct fi_onload_traffic traffic[FI_ONLOAD_LINK_COUNT];
+	struct fi_onload_traffic traffic[FI_ONLOAD_LINK_COUNT] = {0};
 
 	if (!has_option(endpoint, level, option))
 		return -FI_ENOPROTOOPT;
 	if (!length)
 		return ol_fail(FI_EINVAL, "fi_getopt needs a length");
 	if (is_size_option(option))
-		return give(value, length, &endpoint->sizes[option - OPTION_MAX_SIZE],
-			    sizeof(size_t));
+		return ol_option_give(value, length, &endpoint->sizes[option - OPTION_MAX_SIZE],
+				      sizeof(size_t));
 	switch (option) {
 	case FI_OPT_MIN_MULTI_RECV:
-		return give(value, length, &endpoint->rx.queue->min_multi_recv, sizeof(size_t));
+		return ol_option_give(value, length, &endpoint->rx.queue->min_multi_recv,
+				      sizeof(size_t));
+	case FI_OPT_CM_DATA_SIZE:
+		return endpoint->msg_ep
+			       ? ol_option_give(value, length, &(size_t){OL_CONNECT_DATA_MAX},
+						sizeof(size_t))
+			       : -FI_ENOPROTOOPT;
 	case FI_OPT_ONLOAD_PIPELINE:
-		return give(value, length, endpoint->pipeline, strlen(endpoint->pipeline) + 1);
+		return ol_option_give(value, length, ol_endpoint_pipeline(owner_of(endpoint)),
+				      strlen(ol_endpoint_pipeline(owner_of(endpoint))) + 1);
 	case FI_OPT_ONLOAD_LINGER:
-		return give(value, length, &(size_t){!endpoint->proto->closes_abruptly},
-			    sizeof(size_t));
+		return ol_option_give(value, length,
+				      &(size_t){!owner_of(endpoint)->closes_abruptly},
+				      sizeof(size_t));
 	case FI_OPT_ONLOAD_TRAFFIC:
 		ol_control_enter(endpoint->domain);
-		ol_stats_traffic(endpoint->proto->stats, traffic);
+		if (endpoint->proto)
+			ol_stats_traffic(endpoint->proto->stats, traffic);
 		ol_control_leave(endpoint->domain);
-		return give(value, length, traffic,
-			    *length && *length % sizeof(*traffic) == 0
-				    ? ol_min(*length, sizeof(traffic))
-				    : sizeof(traffic));
+		return ol_option_give(value, length, traffic,
+				      *length && *length % sizeof(*traffic) == 0
+					      ? ol_min(*length, sizeof(traffic))
+					      : sizeof(traffic));
 	default:
 		return -FI_ENOPROTOOPT;
 	}
@@ -83,7 +100,7 @@ static int get_option(fid_t fid, int level, int option, void *value, size_t *len
 
 static int set_pipeline(struct ol_endpoint *endpoint, const char *value, size_t length)
 {
-	char text[OL_PIPELINE_TEXT_MAX];
+	struct ol_pipeline_config config;
 	struct ol_reason reason;
 
 	if (endpoint->scalable)
@@ -91,12 +108,42 @@ static int set_pipeline(struct ol_endpoint *endpoint, const char *value, size_t 
 	if (endpoint->enabled)
 		return ol_fail(FI_EOPBADSTATE, "the pipeline must be set before fi_enable");
 	length = strnlen(value, length);
-	if (length >= sizeof(text))
-		return ol_fail(FI_EINVAL, "a pipeline has at most %zu characters",
-			       sizeof(text) - 1);
-	snprintf(text, sizeof(text), "%.*s", (int)length, value);
-	const int error = ol_endpoint_choose_pipeline(endpoint, text, &reason);
-	return error ? ol_fail(-error, "%s", reason.text) : 0;
+	if (length >= OL_PIPELINE_TEXT_MAX)
+		return ol_fail(FI_EINVAL, "a pipeline has at most %d characters",
+			       OL_PIPELINE_TEXT_MAX - 1);
+	char *text = strndup(value, length);
+
+	if (!text)
+		return ol_fail_system(ENOMEM, "set a pipeline");
+	const int error = ol_endpoint_check_pipeline(endpoint, text, &config, &reason);
+
+	if (error) {
+		free(text);
+		return ol_fail(-error, "%s", reason.text);
+	}
+	free(endpoint->pipeline);
+	endpoint->pipeline = text;
+	return 0;
+}
+
+static int permit_shared_memory(struct ol_endpoint *endpoint, const bool *permitted, size_t length)
+{
+	const struct ol_settings *settings = &endpoint->domain->proto.settings;
+
+	if (!permitted || length != sizeof(*permitted))
+		return ol_fail(FI_EINVAL, "FI_OPT_SHARED_MEMORY_PERMITTED takes a bool");
+	if (*permitted || endpoint->options.without_local_link)
+		return 0;
+	if (endpoint->enabled || endpoint->scalable)
+		return ol_fail(FI_EOPBADSTATE, "shared memory must be turned off before fi_enable");
+	if (settings->link_count == 1 && ol_settings_allow(settings, OL_LINK_SHM))
+		return ol_fail(FI_EINVAL, "FI_ONLOAD_LINKS allows no link but shm");
+	endpoint->options.without_local_link = true;
+	ol_control_enter(endpoint->domain);
+	if (endpoint->proto)
+		ol_ep_close_local_link(endpoint->proto);
+	ol_control_leave(endpoint->domain);
+	return 0;
 }
 
 static int set_option(fid_t fid, int level, int option, const void *value, size_t length)
@@ -106,6 +153,8 @@ static int set_option(fid_t fid, int level, int option, const void *value, size_
 				is_size_option(option);
 	size_t size;
 
+	if (has_option(endpoint, level, option) && option == OPTION_SHARED_MEMORY_PERMITTED)
+		return permit_shared_memory(endpoint, value, length);
 	if (!has_option(endpoint, level, option) ||
 	    !(takes_size || option == FI_OPT_ONLOAD_PIPELINE))
 		return -FI_ENOPROTOOPT;
@@ -118,11 +167,11 @@ static int set_option(fid_t fid, int level, int option, const void *value, size_
 	if (option == FI_OPT_MIN_MULTI_RECV) {
 		ol_control_enter(endpoint->domain);
 		endpoint->rx.queue->min_multi_recv = size;
-		for (size_t i = 0; i < OL_CONTEXTS_MAX && endpoint->rx_contexts[i]; i++)
+		for (size_t i = 0; i < endpoint->rx_context_count; i++)
 			endpoint->rx_contexts[i]->rx.queue->min_multi_recv = size;
 		ol_control_leave(endpoint->domain);
 	} else if (option == FI_OPT_ONLOAD_LINGER) {
-		endpoint->proto->closes_abruptly = !size;
+		owner_of(endpoint)->closes_abruptly = !size;
 	} else if (size > size_limit(endpoint, option)) {
 		return ol_fail(FI_EINVAL, "option %d can be at most %zu", option,
 			       size_limit(endpoint, option));

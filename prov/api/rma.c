@@ -28,7 +28,7 @@ OL_INLINE bool post_short(struct fid_ep *fid, struct iovec part, fi_addr_t addre
 	    part.iov_len >= endpoint->access_limit || (flags & ~(OL_SHORT_FLAGS | OL_SILENT)))
 		return false;
 	ol_domain_enter(endpoint->domain);
-	struct ol_peer *peer = ol_peer_cached(endpoint->proto, address);
+	struct ol_peer *peer = ol_endpoint_peer(endpoint, address);
 
 	if (ol_likely(peer) && ol_range_is_native(peer, remote))
 		op = ol_short_rdma(peer, part.iov_base, remote, copy_flags);

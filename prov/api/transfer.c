@@ -84,7 +84,7 @@ int ol_check_call_flags(uint64_t flags, uint64_t kind)
 static int bind_transmit(struct ol_endpoint *endpoint, struct ol_request *request)
 {
 	struct ol_tx *tx = &endpoint->tx;
-	const unsigned context = ol_av_context(endpoint->av, request->address);
+	const unsigned context = endpoint->av ? ol_av_context(endpoint->av, request->address) : 0;
 	const bool reads = request->kind & FI_READ;
 
 	if ((request->kind & (FI_READ | FI_ATOMIC)) && endpoint->proto->options.datagram)
@@ -101,7 +101,8 @@ static int bind_transmit(struct ol_endpoint *endpoint, struct ol_request *reques
 		return ol_fail(FI_EINVAL, "address %#llx is not in the address vector",
 			       (unsigned long long)request->address);
 	request->receive_context = (uint8_t)context;
-	request->address = ol_av_index(endpoint->av, request->address);
+	if (endpoint->av)
+		request->address = ol_av_index(endpoint->av, request->address);
 	request->sender = tx;
 	request->cq = tx->cq;
 	if (!tx->selective && !(request->flags & (OL_SILENT | OL_DEFERRED)))
@@ -139,12 +140,20 @@ int ol_request_bind(struct ol_endpoint *endpoint, struct ol_request *request)
 	return 0;
 }
 
+static int post_connected(struct ol_peer *peer, const struct ol_request *request)
+{
+	if (!peer || peer->closing || peer->conn.state == OL_CONN_FAILING)
+		return ol_fail(FI_ENOTCONN, "the endpoint is not connected");
+	return ol_peer_post(peer, request);
+}
+
 int ol_request_start(struct ol_endpoint *endpoint, const struct ol_request *request)
 {
 	if (endpoint->av)
 		ol_av_catch_up(endpoint->av);
 	if (!(request->kind & FI_RECV))
-		return ol_ep_post(endpoint->proto, request);
+		return endpoint->msg_ep ? post_connected(endpoint->tx.peer, request)
+					: ol_ep_post(endpoint->proto, request);
 	if (request->address == FI_ADDR_UNSPEC)
 		return ol_receive_post(&endpoint->rx, request, OL_ANY_SOURCE);
 

@@ -41,8 +41,9 @@ struct ol_settings {
 	uint16_t port_low;		     /* both 0: any port */
 	uint16_t port_high;
 	struct ol_device_choice devices[OL_RAILS_MAX];
-	unsigned device_count; /* 0: the nearest */
-	int service_level;     /* this and the next two may be OL_UNSET */
+	unsigned device_count;	   /* 0: the nearest */
+	char preferred_device[64]; /* no setting: the adapter that names the domain, if any */
+	int service_level;	   /* this and the next two may be OL_UNSET */
 	int pkey;
 	int traffic_class;
 	uint64_t peer_timeout; /* nanoseconds */

@@ -59,9 +59,10 @@ struct ol_link_host {
 	struct ol_progress *progress;
 	const struct ol_settings *settings;
 	struct ol_stats_endpoint *stats;
-	bool listens;  /* a blocked caller or a trigger may wait for a frame that is not urgent */
-	bool closing;  /* nothing more will be sent */
-	bool datagram; /* an FI_EP_DGRAM endpoint, whose frames are never segmented */
+	bool listens;	/* a blocked caller or a trigger may wait for a frame that is not urgent */
+	bool closing;	/* nothing more will be sent */
+	bool datagram;	/* an FI_EP_DGRAM endpoint, whose frames are never segmented */
+	bool connected; /* it serves FI_EP_MSG */
 	struct ol_name name; /* links fill in their parts as they open, udp first */
 	struct ol_rails rails;
 	/*

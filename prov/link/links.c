@@ -224,6 +224,16 @@ void ol_links_close(struct ol_links *links)
 		close_rail(links, rail, false);
 }
 
+void ol_links_close_local(struct ol_link_host *host, struct ol_links *links)
+{
+	struct ol_link **link = links->of[OL_LINK_SHM];
+
+	if (*link)
+		(*link)->ops->close(*link);
+	*link = NULL;
+	host->name.flags &= ~OL_NAME_SHM;
+}
+
 void ol_links_close_device(struct ol_links *links, unsigned rail)
 {
 	close_rail(links, rail, true);
@@ -264,9 +274,11 @@ bool ol_links_need_device(const struct ol_settings *settings)
 	       !allows_any(settings, false);
 }
 
-int ol_links_probe_device(const struct ol_settings *settings, struct ol_reason *reason)
+int ol_links_probe_device(const struct ol_settings *settings, struct ol_adapters *adapters,
+			  struct ol_reason *reason)
 {
+	adapters->count = 0;
 	return ol_links_want_device(settings)
-		       ? ol_device_probe(settings, reason)
+		       ? ol_device_probe(settings, adapters, reason)
 		       : ol_explain(reason, FI_ENODEV, "FI_ONLOAD_LINKS leaves out rc and ud");
 }

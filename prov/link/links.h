@@ -23,6 +23,8 @@ int ol_links_open(struct ol_link_host *host, const struct ol_link_resources *res
 		  struct ol_links *links);
 void ol_links_close(struct ol_links *links);
 
+void ol_links_close_local(struct ol_link_host *host, struct ol_links *links);
+
 /* These two replace a rail's device. The links that are closed have no channel left. */
 void ol_links_close_device(struct ol_links *links, unsigned rail);
 void ol_links_open_device(struct ol_link_host *host, struct ol_device *device, unsigned rail,
@@ -37,6 +39,7 @@ bool ol_links_want_device(const struct ol_settings *settings);
 bool ol_links_need_device(const struct ol_settings *settings);
 
 /* 0 if an endpoint would have one under these settings. */
-int ol_links_probe_device(const struct ol_settings *settings, struct ol_reason *reason);
+int ol_links_probe_device(const struct ol_settings *settings, struct ol_adapters *adapters,
+			  struct ol_reason *reason);
 
 #endif

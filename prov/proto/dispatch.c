@@ -2,6 +2,7 @@
 
 #include "proto/cm/cm.h"
 #include "proto/cm/delivery.h"
+#include "proto/connected/connected.h"
 #include "proto/core/flow.h"
 #include "proto/core/trust.h"
 #include "proto/msg/fragment.h"
@@ -79,6 +80,7 @@ static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, si
 	[OL_MESSAGE_NEXT] = ol_fragment_next_arrive,
 	[OL_READ_RTS] = ol_read_rts_arrive,
 	[OL_PIECE] = piece_arrive,
+	[OL_CONNECT] = ol_connect_arrive,
 };
 
 OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame, size_t length)

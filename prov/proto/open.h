@@ -19,7 +19,10 @@ void ol_proto_domain_forget_counter(struct ol_proto_domain *domain,
 int ol_ep_open(struct ol_proto_ep *ep, struct ol_proto_domain *domain,
 	       const struct ol_ep_options *options);
 
-/* For `listens`, see struct ol_link_host. */
+/* Before it is started: makes it reach its own host as it reaches others. */
+void ol_ep_close_local_link(struct ol_proto_ep *ep);
+
+/* Connected endpoints have no `av_table`. For `listens`, see struct ol_link_host. */
 int ol_ep_start(struct ol_proto_ep *ep, struct ol_av_table *av_table,
 		const struct ol_pipeline_config *config, bool listens);
 

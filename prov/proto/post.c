@@ -128,16 +128,10 @@ static bool must_wait(const struct ol_peer *peer, const struct ol_request *reque
 		has_too_many_copies(peer->ep->domain, request));
 }
 
-int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request)
+int ol_peer_post(struct ol_peer *peer, const struct ol_request *request)
 {
-	struct ol_peer *peer = ol_peer_cached(ep, request->address);
+	struct ol_proto_ep *ep = peer->ep;
 
-	if (ol_unlikely(!peer)) {
-		const int error = ol_peer_resolve(ep, request->address, &peer);
-
-		if (error)
-			return error;
-	}
 	if (ol_unlikely(must_wait(peer, request))) {
 		ep->poll_budget = -1;
 		return -FI_EAGAIN;
@@ -157,6 +151,14 @@ int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request)
 		 peer->conn.link->attr.needs_poll_for_room)
 		ep->poll_budget = -1;
 	return 0;
+}
+
+int ol_ep_post(struct ol_proto_ep *ep, const struct ol_request *request)
+{
+	struct ol_peer *peer = ol_peer_cached(ep, request->address);
+	const int error = ol_likely(peer) ? 0 : ol_peer_resolve(ep, request->address, &peer);
+
+	return error ? error : ol_peer_post(peer, request);
 }
 
 bool ol_ep_cancel(struct ol_proto_ep *ep, void *context)

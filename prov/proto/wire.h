@@ -5,7 +5,7 @@
 #include "link/link.h"
 #include "stage/pipe.h"
 
-#define OL_WIRE_VERSION 4
+#define OL_WIRE_VERSION 5
 #define OL_WIRE_MAGIC 0x646c6e6f /* "onld" */
 
 enum ol_cm_msg_type {
@@ -99,9 +99,22 @@ enum ol_frame_type {
 	OL_MESSAGE_FIRST, /* ol_wire_message, uint64_t length, the start of the payload */
 	OL_MESSAGE_NEXT,  /* ol_wire_header, more of it */
 	OL_READ_RTS,	  /* ol_wire_piece: answers OL_WIRE_STRIPED, and begins a rendezvous */
-	OL_PIECE, /* ol_wire_piece, spans: as OL_READ, for a part of the rendezvous `sender_id` */
+	OL_PIECE,   /* ol_wire_piece, spans: as OL_READ, for a part of the rendezvous `sender_id` */
+	OL_CONNECT, /* ol_wire_connect, the application's data */
 	OL_FRAME_TYPES,
 };
+
+/* The flags of an OL_CONNECT: a step by which a connected endpoint gets its peer. */
+enum ol_connect_step {
+	OL_CONNECT_REQUEST, /* client to listener */
+	OL_CONNECT_BUSY,    /* listener: the backlog is full, so ask again later */
+	OL_CONNECT_REJECT,  /* listener */
+	OL_CONNECT_TAKEN,  /* listener: an endpoint has the request, and may outlive the listener */
+	OL_CONNECT_ACCEPT, /* that endpoint to the client */
+	OL_CONNECT_READY,  /* client to that endpoint */
+};
+
+#define OL_CONNECT_DATA_MAX 256
 
 enum {
 	OL_WIRE_TAGGED = 1 << 0,
@@ -169,6 +182,11 @@ struct ol_wire_control {
 	uint32_t value;
 };
 
+struct ol_wire_connect {
+	struct ol_wire_header header;
+	uint64_t nonce; /* the client's, in every step */
+};
+
 /* No frame has more than this before its payload. */
 #define OL_WIRE_HEADER_MAX 128
 
@@ -177,6 +195,7 @@ _Static_assert(sizeof(struct ol_cm_msg) <= OL_CM_MSG_MAX, "links must carry it")
 _Static_assert(sizeof(struct ol_wire_message) == 24, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_access) == 16, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_piece) == 24, "part of the wire format");
+_Static_assert(sizeof(struct ol_wire_connect) == 16, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_control) == 12, "part of the wire format");
 
 /* A frame being decoded. Each field is copied out once, since a peer may be rewriting it. */

@@ -248,3 +248,47 @@ TEST(absent_table_cannot_be_read, SILENT)
 		assert_true(fi_av_open(a->domain, &attr, &av, NULL) < 0);
 	}
 }
+
+static fi_addr_t source_of_next(struct peer *from, struct peer *to)
+{
+	RECEIVE(to);
+	SEND(from, to);
+	DONE(from, SENT);
+	return HERE(outcome(to, RECEIVED)).source;
+}
+
+TEST(a_user_id_stands_for_its_address_until_that_is_removed, PLAIN)
+{
+	struct peer *a = PEER(), *b = PEER(.more_caps = FI_SOURCE | FI_AV_USER_ID);
+	char name[NAME_BYTES];
+	fi_addr_t address = 0xabcdef012345;
+
+	OK(fi_getname(&a->ep->fid, name, &(size_t){NAME_BYTES}));
+	REFUSED(fi_av_insert(b->av, name, 1, NULL, FI_AV_USER_ID, NULL), -FI_EINVAL, "ids");
+	GIVES(fi_av_insert(b->av, name, 1, &address, FI_AV_USER_ID, NULL), 1);
+	assert_int_equal(address, 0);
+	assert_int_equal(source_of_next(a, b), 0xabcdef012345);
+	OK(fi_av_remove(b->av, &address, 1, 0));
+	assert_int_equal(insert_name(b->av, name), 0);
+	assert_int_equal(source_of_next(a, b), 0);
+}
+
+/* fi_av_set_user_id, which the headers of libfabric 1.17 lack. */
+static int set_user_id(struct fid_av *av, fi_addr_t address, fi_addr_t id)
+{
+	typedef int call(struct fid_av *, fi_addr_t, fi_addr_t, uint64_t);
+
+	assert_true(av->ops->size >= 11 * sizeof(call *));
+	return ((call **)av->ops)[10](av, address, id, 0);
+}
+
+TEST(a_vector_for_user_ids_shows_no_address_until_it_has_one, PLAIN)
+{
+	PAIR(a, b, .more_caps = FI_SOURCE | FI_SOURCE_ERR | FI_AV_USER_ID,
+	     .av.flags = FI_AV_USER_ID);
+
+	assert_int_equal(source_of_next(a, b), FI_ADDR_NOTAVAIL);
+	REFUSED(set_user_id(b->av, 5, 77), -FI_EINVAL, "address");
+	OK(set_user_id(b->av, address_of(b, a), 77));
+	assert_int_equal(source_of_next(a, b), 77);
+}

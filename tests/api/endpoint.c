@@ -352,3 +352,20 @@ TEST(closed_context_lets_go_of_its_buffers, PLAIN)
 	release(a.peer, &a.tx[0]->fid);
 	settle();
 }
+
+TEST(shared_memory_can_be_forbidden, ALONE | UDP_ONLY)
+{
+	const int option = 11; /* FI_OPT_SHARED_MEMORY_PERMITTED, from libfabric 1.19 */
+	struct peer *a = PEER(.links = "shm,udp", .state = BOUND), *b = PEER(.links = "shm,udp");
+	struct peer *local = PEER(.links = "shm", .state = BOUND);
+
+	REFUSED(fi_setopt(&local->ep->fid, FI_OPT_ENDPOINT, option, &(bool){false}, 1), -FI_EINVAL,
+		"no link");
+	REFUSED(fi_setopt(&b->ep->fid, FI_OPT_ENDPOINT, option, &(bool){false}, 1), -FI_EOPBADSTATE,
+		"fi_enable");
+	OK(fi_setopt(&b->ep->fid, FI_OPT_ENDPOINT, option, &(bool){true}, 1));
+	OK(fi_setopt(&a->ep->fid, FI_OPT_ENDPOINT, option, &(bool){false}, 1));
+	OK(fi_enable(a->ep));
+	ARRIVE(b, a);
+	assert_int_equal(traffic(a->ep, FI_ONLOAD_LINK_UDP).rx_messages, 1);
+}

@@ -265,7 +265,7 @@ TEST(hints_that_cannot_be_met, SILENT)
 	UNMET(caps, FI_RMA | FI_RMA_PMEM);
 	UNMET(caps, FI_MSG | 1ULL << 45);
 	UNMET(addr_format, FI_ADDR_PSMX2);
-	UNMET(ep_attr->type, FI_EP_MSG);
+	UNMET(ep_attr->type, FI_EP_MSG); /* with FI_DIRECTED_RECV */
 	UNMET(ep_attr->type, FI_EP_DGRAM);
 	UNMET(ep_attr->protocol, FI_PROTO_IWARP);
 	UNMET(ep_attr->tx_ctx_cnt, 1 << 20);
@@ -329,5 +329,32 @@ TEST(open_objects_in_the_hints_are_returned, SILENT)
 
 	assert_ptr_equal(info->fabric_attr->fabric, peer->fabric);
 	assert_ptr_equal(info->domain_attr->domain, peer->domain);
+	fi_freeinfo(info);
+}
+
+TEST(the_nic_survives_copying_and_is_printed, SILENT)
+{
+	struct fi_info *info = HERE(answer_to(API_VERSION, usual_hints()));
+	struct fi_info *copy = fi_dupinfo(info);
+
+	fi_freeinfo(info);
+	if (!configuration.verbs)
+		assert_string_equal(copy->nic->device_attr->name, "lo");
+	assert_int_equal(copy->nic->link_attr->state, FI_LINK_UP);
+	assert_true(copy->nic->link_attr->mtu >= 1024);
+	assert_non_null(strstr(fi_tostr(copy, FI_TYPE_INFO), "FI_LINK_UP"));
+	assert_non_null(strstr(fi_tostr(copy, FI_TYPE_INFO), "FI_EP_RDM"));
+	fi_freeinfo(copy);
+}
+
+TEST(counters_have_their_full_range, SILENT)
+{
+	__typeof__(fi_getinfo) *newest = dlsym(RTLD_DEFAULT, "fi_getinfo");
+	const size_t offset = 208; /* of max_cntr_value, from libfabric 2.5 */
+	struct fi_info *info;
+
+	OK(newest(fi_version(), NULL, NULL, 0, NULL, &info));
+	for (size_t i = 0; i < 2 && fi_version() >= FI_VERSION(2, 5); i++)
+		assert_int_equal(((uint64_t *)((char *)info->domain_attr + offset))[i], UINT64_MAX);
 	fi_freeinfo(info);
 }

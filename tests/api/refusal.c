@@ -248,7 +248,7 @@ TEST(what_is_not_offered, SILENT)
 	size_t length = sizeof(size_t);
 	void *ops;
 
-	GIVES(fi_passive_ep(a->fabric, a->info, &pep, NULL), -FI_ENOSYS);
+	GIVES(fi_passive_ep(a->fabric, a->info, &pep, NULL), -FI_EINVAL);
 	GIVES(fi_connect(a->ep, &length, NULL, 0), -FI_ENOSYS);
 	GIVES(fi_accept(a->ep, NULL, 0), -FI_ENOSYS);
 	GIVES(fi_shutdown(a->ep, 0), -FI_ENOSYS);

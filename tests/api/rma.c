@@ -275,3 +275,26 @@ TEST(stopped_target_is_served_by_the_adapter, RC_ONLY | ALONE)
 	meet(child.socket);
 	HERE(join(child));
 }
+
+/* Short and long writes, with and without CQ data, take different ways. */
+TEST(writes_alone_can_keep_their_order, KEYS)
+{
+	PAIR(a, b, .more_order = FI_ORDER_RMA_WAW);
+	const struct region region = expose(b, LARGE);
+	void *first = patterned(LARGE, 1);
+
+	for (unsigned way = 0; way < 36; way++) {
+		const size_t size = path_sizes[way / 3 % 3];
+		const uint64_t flags[] = {way / 9 % 2 ? FI_REMOTE_CQ_DATA : 0,
+					  way / 18 ? FI_REMOTE_CQ_DATA : 0};
+
+		WRITE(a, b, &region, 0, first, path_sizes[way % 3], .flags = flags[0]);
+		WRITE(a, b, &region, 0, patterned(size, 2 + way), size, .flags = flags[1]);
+		for (size_t i = 0; i < COUNT(flags); i++) {
+			DONE(a, SENT);
+			if (flags[i])
+				DONE(b, NULL);
+		}
+		assert_pattern(region.data, size, 2 + way);
+	}
+}

@@ -116,19 +116,15 @@ static void start_life(void)
 }
 
 /* CHAOS_CABLES is a command that changes the network as its argument chooses; 0 mends it all. */
-static void change_cables(unsigned choice)
+void change_cables(unsigned choice)
 {
 	char command[512];
 
+	if (!getenv("CHAOS_CABLES"))
+		return;
 	snprintf(command, sizeof(command), "%s %u", getenv("CHAOS_CABLES"), choice);
 	OK(system(command)); /* NOLINT(cert-env33-c) */
 	changes++;
-}
-
-static void mend_cables(void)
-{
-	if (getenv("CHAOS_CABLES"))
-		change_cables(0);
 }
 
 /* An emulated process needs longer to get going. */
@@ -181,7 +177,7 @@ static void mistreat(uint64_t duration)
 				sample(floors[period]);
 		}
 		if (board->watching) {
-			mend_cables();
+			change_cables(0);
 			await_messages();
 			report(now_ms() - start, floors[period]);
 		}
@@ -206,7 +202,7 @@ TEST(the_model_holds, ALONE | NO_LINK)
 		start_life();
 	await_all();
 	mistreat(duration);
-	mend_cables();
+	change_cables(0);
 	await_all();
 	board->ending = true;
 	for (rank = 0; rank < RANKS; rank++) {

@@ -51,6 +51,9 @@ static inline uint64_t roll(uint64_t sides)
 	return (uint64_t)nrand48(dice) % sides;
 }
 
+/* Runs CHAOS_CABLES, if it is set, with this number; 0 mends all cables. */
+void change_cables(unsigned choice);
+
 /* One life of `rank`. */
 void live(int socket);
 

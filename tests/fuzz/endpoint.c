@@ -111,7 +111,9 @@ void world_post(unsigned choice, size_t length)
 
 	/* The API offers no more than this on datagrams. */
 	if (world.post_count == POSTS_MAX ||
-	    ((world.traits & DATAGRAM) && (kind & (FI_READ | FI_ATOMIC))))
+	    ((world.traits & DATAGRAM) && (kind & (FI_READ | FI_ATOMIC))) ||
+	    ((world.traits & LISTENER) && !(kind & FI_RECV) &&
+	     (!world.tx.peer || world.tx.peer->conn.state == OL_CONN_FAILING)))
 		return;
 	struct post *post = &world.posts[world.post_count++];
 	struct ol_request request = {
@@ -135,7 +137,8 @@ void world_post(unsigned choice, size_t length)
 	if (post->transmits)
 		request.flags |=
 			(choice & 8 ? FI_FENCE : 0) | (choice & 16 ? FI_DELIVERY_COMPLETE : 0);
-	if (post->transmits ? ol_ep_post(&world.ep, &request)
+	if (post->transmits ? (world.tx.peer ? ol_peer_post(world.tx.peer, &request)
+					     : ol_ep_post(&world.ep, &request))
 			    : ol_receive_post(&world.rx, &request, OL_ANY_SOURCE))
 		release(post);
 }
@@ -175,13 +178,51 @@ void world_close_region(unsigned index)
 	region->memory = NULL;
 }
 
+static void read_data(struct ol_connect_data data)
+{
+	char copy[OL_CONNECT_DATA_MAX];
+
+	ol_copy_bytes(copy, data.bytes, data.length);
+}
+
+static void changed(struct ol_connected *connected, int error, struct ol_connect_data data)
+{
+	read_data(data);
+	assert(!connected->tx->peer == (connected->state == OL_DISCONNECTED));
+}
+
+static bool queue_request(struct ol_listener *listener, const struct ol_connect_request *request,
+			  struct ol_connect_data data)
+{
+	read_data(data);
+	world.request = *request;
+	return request->nonce % 2;
+}
+
+static void connect_endpoint(void)
+{
+	const struct ol_connect_request request = {strangers[0], 77};
+
+	world.connected =
+		(struct ol_connected){.rx = &world.rx, .tx = &world.tx, .changed = changed};
+	world.listener.queue = queue_request;
+	if ((world.traits & LISTENER) == LISTENER)
+		world.ep.connected.listener = &world.listener;
+	else if (world.traits & CLIENT)
+		must(ol_connected_request(&world.connected, strangers, OL_NO_DATA));
+	else
+		must(ol_connected_accept(&world.connected, &request, OL_NO_DATA));
+}
+
 void world_open(unsigned traits)
 {
 	const unsigned needs = traits & UNORDERED ? OL_IN_ORDER & ~OL_ORDERED : OL_IN_ORDER;
 	const struct ol_ep_options options = {.address.any.sa_family = AF_INET,
 					      .socket_names = traits & SOCKET_NAMES,
 					      .datagram = traits & DATAGRAM,
-					      .strict_order = traits & STRICT_ORDER};
+					      .connected = traits & LISTENER,
+					      .strict_order = traits & STRICT_ORDER,
+					      .write_order = traits & STRICT_ORDER};
 	const struct ol_settings settings = {.links = {OL_LINK_SHM, OL_LINK_UDP},
 					     .link_count = 2,
 					     .peer_timeout = 30 * OL_SECOND,
@@ -203,11 +244,14 @@ void world_open(unsigned traits)
 	ol_baton_take(&world.domain.progress.baton);
 	must(ol_cq_init(&world.cq, &world.domain.progress));
 	must(ol_pipeline_config_make(&config, "", needs, OL_IN_ORDER, &reason));
-	must(ol_receive_queue_init(&world.queue, &world.domain));
+	ol_receive_queue_init(&world.queue, &world.domain);
 	must(ol_av_table_insert(&world.av_table, &name, &address));
 	must(ol_ep_open(&world.ep, &world.domain, &options));
 	must(ol_ep_start(&world.ep, &world.av_table, &config, false));
-	world.ep.contexts[0] = &world.rx;
+	if (options.connected)
+		connect_endpoint();
+	else
+		world.ep.contexts[0] = &world.rx;
 	world.tx.cq = &world.cq;
 	ol_list_append(&world.ep.transmitters, &world.tx.node);
 	world.ep.closes_abruptly = true;
@@ -228,6 +272,8 @@ void world_close(void)
 		assert(!world.posts[i].transmits);
 	for (unsigned i = 0; i < REGIONS; i++)
 		world_close_region(i);
+	if (world.connected.rx)
+		ol_connected_close(&world.connected, false);
 	ol_ep_close(&world.ep);
 	assert(!world.domain.op_count && !links_regs);
 	take_completions();

@@ -3,6 +3,7 @@
 #define FUZZ_ENDPOINT_H
 
 #include "proto/cm/cm.h"
+#include "proto/connected/connected.h"
 #include "proto/rma/rma.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -17,6 +18,10 @@ enum {
 	DATAGRAM = 1 << 3,
 	STRICT_ORDER = 1 << 4,
 	SOCKET_NAMES = 1 << 5,
+	/* A connected endpoint of either kind; both together make a listener. */
+	CLIENT = 1 << 6,
+	ACCEPTED = 1 << 7,
+	LISTENER = CLIENT | ACCEPTED,
 };
 
 /* What the links refuse for now. */
@@ -39,6 +44,9 @@ extern struct world {
 	struct ol_rx rx;
 	struct ol_tx tx;
 	struct ol_cq cq;
+	struct ol_connected connected;
+	struct ol_listener listener;
+	struct ol_connect_request request; /* the listener's latest */
 	struct ol_region regions[REGIONS]; /* an index is also the key */
 	struct post {
 		void *parts[2]; /* freed at its completion, so that any later use is caught */

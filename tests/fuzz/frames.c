@@ -7,6 +7,8 @@
 
 #define IN_HASTE 128 /* of an action: the endpoint gets no turn afterwards */
 #define ON_LANE 64
+#define SHUTS_DOWN 100 /* choices */
+#define REJECTS 101
 #define BREAKS 200 /* of a choice, from which on the path breaks */
 
 /* Returns the peer or its lane, or NULL if that has no channel. */
@@ -72,6 +74,9 @@ static void deliver(bool lane, struct input string, size_t zeros)
 	if (peer) {
 		if (string.length >= sizeof(struct ol_wire_header) && *string.bytes >= OL_CTS)
 			aim(peer, frame);
+		/* Likewise the nonce 0 stands for the right one. */
+		if (string.length >= sizeof(struct ol_wire_connect) && *string.bytes == OL_CONNECT)
+			((struct ol_wire_connect *)frame)->nonce ^= world.connected.nonce;
 		peer->conn.channel->deliver(peer, frame, string.length + zeros);
 	}
 	free(frame);
@@ -91,6 +96,10 @@ static void step(unsigned action, bool lane, unsigned choice, struct input strin
 		world_close_region(choice);
 	else if (action == 6 && choice < REGIONS + POSTS_MAX)
 		ol_ep_cancel(&world.ep, &world.posts[choice - REGIONS]);
+	else if (action == 6 && choice == SHUTS_DOWN && world.connected.rx)
+		ol_connected_shut_down(&world.connected, false);
+	else if (action == 6 && choice == REJECTS && world.request.session)
+		ol_listener_answer(&world.ep, &world.request, OL_CONNECT_REJECT, OL_NO_DATA);
 	else if (action == 6 && choice >= BREAKS)
 		break_path(choice - BREAKS);
 	else
@@ -101,7 +110,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct input input = {data, size};
 
-	world_open(take_byte(&input) & ~SOCKET_NAMES);
+	const unsigned traits = take_byte(&input) & ~SOCKET_NAMES;
+
+	world_open(traits & LISTENER ? traits & ~DATAGRAM : traits);
 	deliver(false, (struct input){(uint8_t[12]){OL_PONG}, 12}, 0);
 	while (input.length) {
 		const unsigned action = take_byte(&input);

@@ -88,10 +88,10 @@ static void open_node(unsigned number, const enum ol_link_kind *links, unsigned 
 		assert_int_equal(ol_region_open(&node->domain, &node->regions[i]), 0);
 	}
 	enter(node);
+	ol_receive_queue_init(&node->queue, &node->domain);
 	assert_int_equal(
 		ol_cq_init(&node->cq, &node->domain.progress) ||
 			ol_pipeline_config_make(&config, "", OL_IN_ORDER, OL_IN_ORDER, &reason) ||
-			ol_receive_queue_init(&node->queue, &node->domain) ||
 			ol_ep_open(&node->ep, &node->domain,
 				   &(struct ol_ep_options){.address.any.sa_family = AF_INET}) ||
 			ol_ep_start(&node->ep, &node->av_table, &config, false),

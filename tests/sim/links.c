@@ -354,7 +354,8 @@ struct ol_device_features ol_device_features(const struct ol_device *device)
 	return (struct ol_device_features){"simulated", "", ""};
 }
 
-int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason)
+int ol_device_probe(const struct ol_settings *settings, struct ol_adapters *adapters,
+		    struct ol_reason *reason)
 {
 	return 0;
 }

@@ -21,8 +21,8 @@ else
 	} >exhaustion.tap &
 fi
 for link in shm udp tcp; do
-	guard_over "$link" onload chaos
-	guard_over "$link" caller chaos
+	guard_over "$link" onload chaos chaos_clients
+	guard_over "$link" caller chaos chaos_clients
 done
 guard_over shm onload overtaking
 guard_over udp onload chaos_outages

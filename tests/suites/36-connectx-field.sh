@@ -12,7 +12,7 @@ over() {
 
 # all_over LINK DIRECT PROFILE
 all_over() {
-	local chosen=(-q 'awaited/a_kill*' 'death/a_kill_fails*' 'flood/injects*' 'flood/past*'
+	local chosen=(-q 'awaited/a_kill*' 'clients/a_kill*' 'death/a_kill_fails*' 'flood/injects*' 'flood/past*'
 		'host/a_fork*' mismatch shutdown 'loss/after*' 'strangers/a_[sp]*' restart/a_restarted_peer_is_reached)
 	[[ -z ${ONLOAD_LONG:-} ]] || chosen=()
 	FI_ONLOAD_PEER_TIMEOUT=5 over "$@" "${field_test[@]}" "${chosen[@]}"

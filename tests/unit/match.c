@@ -83,7 +83,7 @@ static void run(unsigned masks)
 	struct world *world = calloc(1, sizeof(*world));
 
 	world->masks = masks;
-	assert_int_equal(ol_matcher_init(&world->matcher), 0);
+	ol_matcher_init(&world->matcher);
 	/* Tides, so that each queue grows long and drains again. */
 	for (unsigned step = 0; step < STEPS; step++)
 		(below(10) < (step / 4000 % 2 ? 1 : 9) ? post : arrive)(world);
@@ -116,7 +116,7 @@ static void a_long_queue_of_steady_depth_stays_hashed(void **state)
 	struct ol_matcher matcher;
 	size_t hashed = 0;
 
-	assert_int_equal(ol_matcher_init(&matcher), 0);
+	ol_matcher_init(&matcher);
 	for (size_t i = 0; i < 4 * DEPTH; i++) {
 		if (i >= DEPTH)
 			ol_match_unpost(&matcher, ol_match_find(&matcher, 0, 1));

@@ -41,6 +41,10 @@ static void take_hint(struct contestant *contestant, const char *item)
 		contestant->threading = FI_THREAD_SAFE;
 	else if (!strcmp(item, "threading=domain"))
 		contestant->threading = FI_THREAD_DOMAIN;
+	else if (!strcmp(item, "endpoint=msg"))
+		contestant->type = FI_EP_MSG;
+	else if (!strcmp(item, "endpoint=rdm"))
+		contestant->type = FI_EP_RDM;
 	else if (!strcmp(item, "helpers=free"))
 		contestant->free_helpers = true;
 	else if (value_of(item, "domain"))
@@ -52,7 +56,7 @@ static void take_hint(struct contestant *contestant, const char *item)
 	else
 		errx(EXIT_USAGE,
 		     "unknown hint '%s'; there are progress=auto|manual, threading=safe|domain, "
-		     "helpers=free, domain=NAME, node=ADDRESS and label=TEXT",
+		     "endpoint=rdm|msg, helpers=free, domain=NAME, node=ADDRESS and label=TEXT",
 		     item);
 }
 
@@ -80,6 +84,7 @@ void contestant_parse(struct contestant *contestant, const char *text)
 	check_letters(text);
 	*contestant = (struct contestant){.label = text,
 					  .provider = copy_text(text),
+					  .type = FI_EP_RDM,
 					  .progress = FI_PROGRESS_MANUAL,
 					  .threading = FI_THREAD_DOMAIN};
 	char *item = cut_item(contestant->provider);

@@ -13,6 +13,7 @@ struct contestant {
 	char *provider;	     /* owns the text that the other fields point into */
 	const char *domain;
 	const char *node;
+	enum fi_ep_type type;
 	enum fi_progress progress;
 	enum fi_threading threading;
 	bool free_helpers;	      /* the provider's threads do not inherit the rank's binding */

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "connect.h"
 #include "rank.h"
 #include "support.h"
 
@@ -23,14 +24,15 @@ static struct fi_info *make_hints(const struct contestant *contestant, const str
 		give_up(STATUS_FAILED, "out of memory");
 	hints->caps = needs->caps ? needs->caps : FI_TAGGED;
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
-	hints->ep_attr->type = FI_EP_RDM;
+	hints->ep_attr->type = contestant->type;
 	if (hints->caps & FI_TAGGED)
 		hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
 	hints->domain_attr->threading = contestant->threading;
 	hints->domain_attr->data_progress = contestant->progress;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-	hints->domain_attr->mr_mode =
-		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |
+				      FI_MR_PROV_KEY |
+				      (contestant->type == FI_EP_MSG ? 0 : FI_MR_ENDPOINT);
 	hints->domain_attr->name = contestant->domain ? copy_text(contestant->domain) : NULL;
 	hints->fabric_attr->prov_name = copy_text(contestant->provider);
 	return hints;
@@ -122,17 +124,28 @@ static void register_buffers(struct endpoint *endpoint, bool remote)
 	endpoint->descriptor = fi_mr_desc(endpoint->mr);
 }
 
+static bool is_connected(const struct endpoint *endpoint)
+{
+	return endpoint->info->ep_attr->type == FI_EP_MSG;
+}
+
 static void open_domain(struct endpoint *endpoint)
 {
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
 
 	check(fi_fabric(endpoint->info->fabric_attr, &endpoint->fabric, NULL), "fi_fabric");
 	check(fi_domain(endpoint->fabric, endpoint->info, &endpoint->domain, NULL), "fi_domain");
-	check(fi_av_open(endpoint->domain, &av_attr, &endpoint->av, NULL), "fi_av_open");
+	if (is_connected(endpoint))
+		check(fi_eq_open(endpoint->fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_UNSPEC},
+				 &endpoint->eq, NULL),
+		      "fi_eq_open");
+	else
+		check(fi_av_open(endpoint->domain, &av_attr, &endpoint->av, NULL), "fi_av_open");
 }
 
-void endpoint_open(struct endpoint *endpoint, struct fi_info *info, const struct needs *needs,
-		   const struct endpoint *sibling)
+/* A connected endpoint is left without its `ep`. */
+static void open_any(struct endpoint *endpoint, struct fi_info *info, const struct needs *needs,
+		     const struct endpoint *sibling)
 {
 	const size_t depth = ol_max(needs->depth, 1);
 	struct fi_cq_attr cq_attr = {.size = ol_max(2 * depth + 4, 64),
@@ -150,23 +163,43 @@ void endpoint_open(struct endpoint *endpoint, struct fi_info *info, const struct
 		open_domain(endpoint);
 	}
 	check(fi_cq_open(endpoint->domain, &cq_attr, &endpoint->cq, NULL), "fi_cq_open");
-	check(fi_endpoint(endpoint->domain, info, &endpoint->ep, NULL), "fi_endpoint");
-	check(fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0), "fi_ep_bind");
-	check(fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
-	check(fi_enable(endpoint->ep), "fi_enable");
+	if (!is_connected(endpoint)) {
+		check(fi_endpoint(endpoint->domain, info, &endpoint->ep, NULL), "fi_endpoint");
+		check(fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0), "fi_ep_bind");
+		check(fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV),
+		      "fi_ep_bind");
+		check(fi_enable(endpoint->ep), "fi_enable");
+	}
 	register_buffers(endpoint, needs->caps & (FI_RMA | FI_ATOMIC));
+}
+
+static void need_addresses(const struct endpoint *endpoint)
+{
+	if (is_connected(endpoint))
+		give_up(STATUS_UNSUPPORTED, "the measure needs addresses, which FI_EP_MSG lacks");
+}
+
+void endpoint_open(struct endpoint *endpoint, struct fi_info *info, const struct needs *needs,
+		   const struct endpoint *sibling)
+{
+	open_any(endpoint, info, needs, sibling);
+	need_addresses(endpoint);
 }
 
 void endpoint_close(struct endpoint *endpoint)
 {
-	if (!endpoint->ep)
+	if (endpoint->ep)
+		check(fi_close(&endpoint->ep->fid), "closing the endpoint");
+	if (endpoint->pep)
+		check(fi_close(&endpoint->pep->fid), "closing the listener");
+	if (!endpoint->info)
 		return;
-	check(fi_close(&endpoint->ep->fid), "closing the endpoint");
 	if (endpoint->mr)
 		check(fi_close(&endpoint->mr->fid), "closing the memory region");
 	check(fi_close(&endpoint->cq->fid), "closing the completion queue");
 	if (!endpoint->borrows_domain) {
-		check(fi_close(&endpoint->av->fid), "closing the address vector");
+		check(fi_close(endpoint->av ? &endpoint->av->fid : &endpoint->eq->fid),
+		      "closing the address vector or event queue");
 		check(fi_close(&endpoint->domain->fid), "closing the domain");
 		check(fi_close(&endpoint->fabric->fid), "closing the fabric");
 	}
@@ -185,17 +218,28 @@ size_t endpoint_card(const struct endpoint *endpoint, struct card *card)
 				      endpoint->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR
 					      ? (uintptr_t)endpoint->incoming
 					      : (uint64_t)(endpoint->incoming - endpoint->memory)};
-	check(fi_getname(&endpoint->ep->fid, card->name, &length), "fi_getname");
+	if (endpoint->pep || endpoint->ep)
+		check(fi_getname(endpoint->pep ? &endpoint->pep->fid : &endpoint->ep->fid,
+				 card->name, &length),
+		      "fi_getname");
 	return length;
 }
 
 void endpoint_meet(struct endpoint *endpoint, const void *card)
 {
+	need_addresses(endpoint);
 	memcpy(&endpoint->peer_card, card, sizeof(endpoint->peer_card));
 	const int inserted =
 		fi_av_insert(endpoint->av, endpoint->peer_card.name, 1, &endpoint->peer, 0, NULL);
 
 	check(inserted ? inserted : -FI_EADDRNOTAVAIL, "fi_av_insert");
+}
+
+static void connect_pair(struct endpoint *endpoint, const void *card)
+{
+	memcpy(&endpoint->peer_card, card, sizeof(endpoint->peer_card));
+	endpoint->ep = endpoint->pep ? accept_client(endpoint)
+				     : connect_to(endpoint, endpoint->peer_card.name);
 }
 
 struct endpoint *endpoint_pair(struct rank *rank, const struct needs *needs)
@@ -205,14 +249,17 @@ struct endpoint *endpoint_pair(struct rank *rank, const struct needs *needs)
 
 	if (rank->contestant->free_helpers)
 		rank_unpin(rank);
-	endpoint_open(endpoint, endpoint_find(rank, needs), needs, NULL);
+	open_any(endpoint, endpoint_find(rank, needs), needs, NULL);
+	if (is_connected(endpoint) && rank->index % 2 == 0)
+		endpoint->pep = listen_for_clients(endpoint);
 	rank_take_cpu(rank);
 	endpoint->yields =
 		rank->measure->placement == PLACE_CROWDED || rank->options->cpu_count < 2;
 	endpoint_card(endpoint, &card);
 	rank_share(rank, &card, sizeof(card));
 	if ((rank->index ^ 1) < rank->count)
-		endpoint_meet(endpoint, rank->shared[rank->index ^ 1].text);
+		(is_connected(endpoint) ? connect_pair : endpoint_meet)(
+			endpoint, rank->shared[rank->index ^ 1].text);
 	rank_barrier(rank);
 	return endpoint;
 }

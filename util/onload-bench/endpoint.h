@@ -58,6 +58,8 @@ struct endpoint {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_mr *mr;
+	struct fid_eq *eq; /* these two only for FI_EP_MSG */
+	struct fid_pep *pep;
 	bool borrows_domain;
 };
 
@@ -74,7 +76,7 @@ void endpoint_open(struct endpoint *endpoint, struct fi_info *info, const struct
 /* Does nothing if it is not open. */
 void endpoint_close(struct endpoint *endpoint);
 
-/* Returns the length of the name. */
+/* Returns the length of the name. For FI_EP_MSG it is that of the listener, if there is one. */
 size_t endpoint_card(const struct endpoint *endpoint, struct card *card);
 
 /* Inserts the card, and makes its owner the peer. */

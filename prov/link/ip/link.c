@@ -146,7 +146,7 @@ bool ol_ip_address_of(const struct ol_ip_link *link, const struct ol_name *name,
 
 /*
  * An opaque name's port is known to have been bound. A bare address may belong to a server that has
- * not started, so there a closed port means nothing.
+ * not started, so there a closed port means nothing, except to fi_connect.
  */
 bool ol_ip_was_refused(struct ol_ip_link *link, const struct ol_name *to,
 		       const union ol_sockaddr *address)
@@ -155,7 +155,7 @@ bool ol_ip_was_refused(struct ol_ip_link *link, const struct ol_name *to,
 	const bool refused = recent->refused && recent->incarnation == to->incarnation &&
 			     ol_ip_same_port(&recent->address, address);
 
-	if (to->flags & OL_NAME_SOCKET)
+	if ((to->flags & OL_NAME_SOCKET) && !link->link.host->connected)
 		return false;
 	*recent = (struct ol_ip_target){to->incarnation, *address, false};
 	return refused;

@@ -232,13 +232,14 @@ static void examine_port(struct survey *survey, const struct adapter *adapter,
 	port->mtu = attributes.active_mtu;
 	report->lid = port->lid = port->ethernet ? 0 : attributes.lid;
 	report->mtu = ol_mtu_bytes(port->mtu);
+	report->gigabits = rate_of(&attributes);
 	report->kind = port->ethernet ? "" : "InfiniBand";
 	report->error = check_port(survey->settings, adapter->context, &attributes, &candidate);
 	/*
 	 * The fastest network is the one for jobs. InfiniBand counts double, because a site that
 	 * has both uses its Ethernet for other things.
 	 */
-	candidate.merit = rate_of(&attributes) * MERIT_GIGABIT * (port->ethernet ? 1 : 2) +
+	candidate.merit = report->gigabits * MERIT_GIGABIT * (port->ethernet ? 1 : 2) +
 			  MERIT_INFINIBAND * !port->ethernet +
 			  MERIT_NEAR * (report->numa_node == survey->numa_node);
 
@@ -339,6 +340,7 @@ static void examine_device(struct survey *survey, struct ibv_device *device)
 
 	memcpy(candidate.port.device, device->name, sizeof(candidate.port.device));
 	memcpy(candidate.report.device, device->name, sizeof(candidate.report.device));
+	memcpy(candidate.report.folder, device->ibdev_path, sizeof(candidate.report.folder));
 	if (!survey->whole && is_excluded(settings, &candidate.report))
 		return;
 	if (settings->service_level != OL_UNSET)
@@ -434,6 +436,21 @@ static struct candidate *spread(const struct survey *survey, struct candidate *l
 	return leader;
 }
 
+/* The best port of one adapter, or NULL if it has none that may be used. */
+static struct candidate *best_of(const struct survey *survey, const char *device)
+{
+	struct candidate *best = NULL;
+
+	for (size_t i = 0; i < survey->count; i++) {
+		struct candidate *one = &survey->candidates[i];
+
+		if (!one->excluded && !one->report.error && !strcmp(one->report.device, device) &&
+		    (!best || one->merit > best->merit))
+			best = one;
+	}
+	return best;
+}
+
 /* Of the GIDs of one port, a rail has the best. */
 static void add_rail(struct survey *survey, struct candidate *one, unsigned most)
 {
@@ -469,7 +486,6 @@ static void choose_rails(struct survey *survey, struct candidate *own)
 	}
 }
 
-/* End the survey whether or not it succeeds. */
 /* Without this variable, libibverbs never frees the queues of a device that has been removed. */
 static void allow_destroying_after_removal(void)
 {
@@ -484,6 +500,7 @@ static struct ibv_device **list_devices(void)
 	return ibv_get_device_list(NULL);
 }
 
+/* End the survey whether or not it succeeds. */
 static int conduct(struct survey *survey, struct ol_reason *reason)
 {
 	unsigned node = 0;
@@ -500,10 +517,12 @@ static int conduct(struct survey *survey, struct ol_reason *reason)
 	struct candidate *leader = find_leader(survey, 0);
 	if (!leader)
 		return explain_absence(survey, reason);
+	struct candidate *preferred = best_of(survey, survey->settings->preferred_device);
+
 	if (leader->report.error)
 		*reason = leader->report.reason;
 	else
-		choose_rails(survey, spread(survey, leader));
+		choose_rails(survey, preferred ? preferred : spread(survey, leader));
 	return leader->report.error;
 }
 
@@ -518,10 +537,10 @@ int ol_device_survey(const struct ol_settings *settings,
 		     void (*report)(void *context, const struct ol_hca_port_report *finding),
 		     void *context, struct ol_reason *reason)
 {
-	struct survey survey = {.settings = settings, .whole = report};
+	struct survey survey = {.settings = settings, .whole = true};
 	const int error = conduct(&survey, reason);
 
-	for (size_t i = 0; report && i < survey.count; i++) {
+	for (size_t i = 0; i < survey.count; i++) {
 		struct candidate *candidate = &survey.candidates[i];
 		struct ol_hca_port_report *finding = &candidate->report;
 
@@ -542,9 +561,36 @@ int ol_device_survey(const struct ol_settings *settings,
 	return error;
 }
 
-int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason)
+static void list_adapters(const struct survey *survey, struct ol_adapters *adapters)
 {
-	return ol_device_survey(settings, NULL, NULL, reason);
+	const struct candidate *own = survey->rails[0];
+
+	adapters->ports[adapters->count++] = own->report;
+	adapters->ports->chosen = true;
+	for (size_t i = 0; i < survey->count && adapters->count < ol_count_of(adapters->ports);
+	     i++) {
+		const struct candidate *one = &survey->candidates[i];
+
+		if (one->device == own->device || one != best_of(survey, one->report.device))
+			continue;
+		adapters->ports[adapters->count] = one->report;
+		adapters->ports[adapters->count++].chosen =
+			survey->settings->device_count ||
+			(one->merit | MERIT_NEAR) == (own->merit | MERIT_NEAR);
+	}
+}
+
+int ol_device_probe(const struct ol_settings *settings, struct ol_adapters *adapters,
+		    struct ol_reason *reason)
+{
+	struct survey survey = {.settings = settings};
+	const int error = conduct(&survey, reason);
+
+	adapters->count = 0;
+	if (!error)
+		list_adapters(&survey, adapters);
+	end(&survey);
+	return error;
 }
 
 /* A listed port that cannot be used is no error while another can. */

@@ -6,12 +6,6 @@
 
 struct ol_device;
 
-/*
- * Whether ol_devices_open would find a port; cheap, and starts no thread. -FI_ENODEV: the host has
- * no adapter. Any other code: it has one that cannot be used, or the settings name a wrong one.
- */
-int ol_device_probe(const struct ol_settings *settings, struct ol_reason *reason);
-
 /* One finding of a survey: about a GID, or about a whole port or device that cannot be used. */
 struct ol_hca_port_report {
 	char device[64];
@@ -20,13 +14,31 @@ struct ol_hca_port_report {
 	const char *kind; /* "InfiniBand", "RoCE v1", "RoCE v2", or empty */
 	char gid[INET6_ADDRSTRLEN];
 	uint16_t lid;
-	unsigned mtu;  /* bytes */
-	int numa_node; /* -1: unknown */
-	int error;     /* 0 if it can be used, else a negative code */
+	unsigned mtu;	   /* bytes */
+	unsigned gigabits; /* a second; 0: unknown */
+	int numa_node;	   /* -1: unknown */
+	char folder[256];  /* the device's, in sysfs */
+	int error;	   /* 0 if it can be used, else a negative code */
 	bool chosen;
 	unsigned rail;		 /* if chosen */
 	struct ol_reason reason; /* unless chosen: why not, and the remedy */
 };
+
+/*
+ * The best port of each adapter that may be used, this process's own first. Those are `chosen` that
+ * are as good as it, however far from the process.
+ */
+struct ol_adapters {
+	struct ol_hca_port_report ports[16];
+	unsigned count;
+};
+
+/*
+ * Whether ol_devices_open would find a port; cheap, and starts no thread. -FI_ENODEV: the host has
+ * no adapter. Any other code: it has one that cannot be used, or the settings name a wrong one.
+ */
+int ol_device_probe(const struct ol_settings *settings, struct ol_adapters *adapters,
+		    struct ol_reason *reason);
 
 /* Reports every device, port and GID. Returns what ol_device_probe would. */
 int ol_device_survey(const struct ol_settings *settings,

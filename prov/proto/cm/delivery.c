@@ -55,7 +55,10 @@ static enum ol_delivery_state record_counts(struct ol_peer *peer)
 		return told.sent == sent ? OL_DELIVERY_COMPLETE : OL_DELIVERY_LOST;
 	if (!sent || !has_unconfirmed(peer))
 		return OL_DELIVERY_COMPLETE;
-	return ol_peer_is_unreachable(peer) ? OL_DELIVERY_LOST : OL_DELIVERY_UNCONFIRMED;
+	/* A connected endpoint has no further handshake that could bring the count. */
+	return ol_peer_is_unreachable(peer) || peer->ep->options.connected
+		       ? OL_DELIVERY_LOST
+		       : OL_DELIVERY_UNCONFIRMED;
 }
 
 /* The peer may have sent messages before this side finished the handshake. */
@@ -113,7 +116,8 @@ bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
 	struct ol_proto_ep *ep = peer->ep;
 	struct ol_delivery *delivery = &peer->delivery;
 
-	if (ep->options.datagram || ep->host.closing || peer->parent)
+	if (ep->options.datagram || ep->host.closing || peer->parent ||
+	    peer->conn.error == FI_ECANCELED)
 		return false;
 	const struct failed_ops found = survey(ep, doomed);
 	bool lost;
@@ -138,7 +142,8 @@ bool ol_delivery_assess(struct ol_peer *peer, const struct ol_list *doomed)
 	if (lost)
 		delivery->state = OL_DELIVERY_LOST;
 	/* If both ends are closing, nobody wanted the messages that were still on their way. */
-	if (!(lost || found.silent_inject) || (ep->closing && peer->conn.error == FI_ENOTCONN))
+	if (!(lost || found.silent_inject) ||
+	    (ol_peer_is_closing(peer) && peer->conn.error == FI_ENOTCONN))
 		return false;
 	add_loss_to_cause(peer);
 	return true;
@@ -148,7 +153,7 @@ void ol_delivery_report(struct ol_peer *peer)
 {
 	struct ol_proto_ep *ep = peer->ep;
 
-	if (ep->closing) {
+	if (ol_peer_is_closing(peer)) {
 		ol_ep_note_undelivered(ep, peer->conn.error, peer->conn.cause);
 		return;
 	}
@@ -162,7 +167,7 @@ void ol_delivery_report(struct ol_peer *peer)
 		 * A context whose operation failed has been told already. It gets no second entry,
 		 * because Open MPI before 4.1.7 crashes on an entry with no context.
 		 */
-		if (!tx->told)
+		if (!tx->told && (!ep->options.connected || tx->peer == peer))
 			ol_report_transmit_error(peer, &lost, peer->conn.error);
 	}
 }

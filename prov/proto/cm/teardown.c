@@ -15,7 +15,8 @@ static void collect_doomed(struct ol_peer *peer, struct ol_list *doomed)
 		const struct ol_op *op = ol_container_of(node, struct ol_op, held);
 
 		/* A request that was posted after the failure waits for the next connection. */
-		if (op->in_requests && op->serial > peer->failed_after && !peer->ep->closing)
+		if (op->in_requests && op->serial > peer->failed_after && !peer->ep->closing &&
+		    !peer->ep->options.connected)
 			continue;
 		ol_list_unlink(node);
 		ol_list_append(doomed, node);
@@ -36,6 +37,7 @@ static void fail_doomed(struct ol_list *doomed, int error)
 static void reset_peer(struct ol_peer *peer)
 {
 	ol_peer_end_session(peer);
+	peer->closing = false;
 	peer->tx_flow = (struct ol_tx_flow){0};
 	peer->rx_flow = (struct ol_rx_flow){0};
 	if (peer->ep->options.socket_names) {
@@ -73,11 +75,13 @@ static void tear_down(struct ol_conn *conn)
 	ol_sendq_stop(peer);
 	ol_list_remove(&conn->node);
 	ol_conn_destroy_channel(conn);
-	fail_doomed(&doomed, conn->error);
+	fail_doomed(&doomed, peer->closing ? FI_ECANCELED : conn->error);
 	if (!peer->parent)
 		peer->ep->upcalls->lost(peer, failed);
 	if (lost_messages)
 		ol_delivery_report(peer);
+	if (peer->ep->options.connected && !peer->parent)
+		peer->ep->upcalls->disconnected(peer);
 	reset_peer(peer);
 	reset_conn(conn);
 }
@@ -85,8 +89,9 @@ static void tear_down(struct ol_conn *conn)
 void ol_conn_tear_down(struct ol_conn *conn)
 {
 	/* The pieces on lanes go first, since their operations must outlast them. */
-	ol_for_each_lane(lane, conn->peer) if (lane->conn.state == OL_CONN_FAILING)
-		tear_down(&lane->conn);
+	ol_for_each_lane(lane, conn->peer)
+		if (lane->conn.state == OL_CONN_FAILING)
+			tear_down(&lane->conn);
 	tear_down(conn);
 }
 

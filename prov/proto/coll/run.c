@@ -393,12 +393,11 @@ static void retry(struct ol_timer *timer)
 int ol_coll_open(struct ol_coll *coll, struct ol_proto_ep *ep)
 {
 	*coll = (struct ol_coll){.ep = ep, .rx = {&coll->queue, ep, &coll->cq}, .tx.cq = &coll->cq};
-	int error = ol_receive_queue_init(&coll->queue, ep->domain);
+	const int error = ol_cq_init(&coll->cq, progress_of(coll));
 
-	if (!error && (error = ol_cq_init(&coll->cq, progress_of(coll))))
-		ol_receive_queue_destroy(&coll->queue);
 	if (error)
 		return error;
+	ol_receive_queue_init(&coll->queue, ep->domain);
 	ol_poller_init(&coll->poller, poll_collectives, NULL);
 	ol_timer_init(&coll->retry, retry);
 	ol_list_init(&coll->running);

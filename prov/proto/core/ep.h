@@ -17,7 +17,11 @@ struct ol_ep_options {
 	union ol_sockaddr address; /* AF_UNSPEC: the host has no IP address */
 	bool socket_names; /* peers are known by socket address, whatever their incarnation */
 	bool datagram;
+	bool connected; /* it serves FI_EP_MSG: each peer has a receive context of its own, or none
+			 */
+	bool without_local_link;
 	bool strict_order;     /* reads and writes keep their order with everything else */
+	bool write_order;      /* writes keep theirs among themselves; strict_order implies it */
 	bool keeps_recv_watch; /* it is reliable, and its receives can name a source */
 	bool counts_accesses;  /* so peers must not leave their reads and writes to the adapter */
 	bool reports_source;
@@ -25,6 +29,8 @@ struct ol_ep_options {
 };
 
 struct ol_peer;
+struct ol_connected;
+struct ol_listener;
 
 /* How the lower layers call the higher ones, which they do not include. */
 struct ol_ep_upcalls {
@@ -37,6 +43,8 @@ struct ol_ep_upcalls {
 	void (*restart)(struct ol_peer *peer);
 	/* A session has ended, after its last frame. `failed`: no other is to be expected. */
 	void (*lost)(struct ol_peer *peer, bool failed);
+	/* For `options.connected`: the last step of such an end, once all else is reported. */
+	void (*disconnected)(struct ol_peer *peer);
 };
 
 struct ol_proto_ep {
@@ -103,6 +111,15 @@ struct ol_proto_ep {
 		struct ol_list displaced; /* of struct ol_recovery */
 		struct ol_timer probe;
 	} failover;
+
+	/* See connected/connected.h. It has a client, or a listener, or accepted endpoints. */
+	struct {
+		struct ol_connected *client;
+		struct ol_listener *listener;
+		size_t accepted;
+		struct ol_timer tick;
+		uint32_t round;
+	} connected;
 
 	size_t unexpected_count;
 	size_t unexpected_bytes;

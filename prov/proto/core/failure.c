@@ -100,7 +100,7 @@ static void fail(struct ol_conn *conn, int error, const char *cause, const char 
 	/* A lane's failure loses nothing, and FI_ENOTCONN is an orderly close. */
 	if (peer->parent) {
 		ol_info("a lane is closing: %s", cause);
-	} else if (error != FI_ENOTCONN && !ep->closing) {
+	} else if (error != FI_ENOTCONN && !ol_peer_is_closing(peer)) {
 		ol_warn("%s", conn->cause ? conn->cause->bytes : cause);
 		ep->stats->peer_failures++;
 	}
@@ -114,7 +114,8 @@ static void fail(struct ol_conn *conn, int error, const char *cause, const char 
 void ol_conn_fail_with(struct ol_conn *conn, int error, const char *cause, const char *remedy)
 {
 	fail(conn, error, cause, remedy);
-	ol_for_each_lane(lane, conn->peer) fail(&lane->conn, FI_ENOTCONN, cause, remedy);
+	ol_for_each_lane(lane, conn->peer)
+		fail(&lane->conn, FI_ENOTCONN, cause, remedy);
 }
 
 void ol_conn_break(struct ol_conn *conn, int error, const char *cause)

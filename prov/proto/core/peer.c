@@ -26,8 +26,11 @@ static struct ol_peer *make(struct ol_proto_ep *ep, uint64_t id, const struct ol
 		ol_fail_system(ENOMEM, "keep track of a peer");
 		return NULL;
 	}
-	*peer = (struct ol_peer){
-		.ep = ep, .entry.key = id, .address = FI_ADDR_NOTAVAIL, .name = *name};
+	*peer = (struct ol_peer){.ep = ep,
+				 .rx = ep->contexts[0],
+				 .entry.key = id,
+				 .address = FI_ADDR_NOTAVAIL,
+				 .name = *name};
 	ol_list_init(&peer->ops);
 	ol_list_init(&peer->sendq.requests);
 	ol_list_init(&peer->sendq.replies);
@@ -159,7 +162,8 @@ struct ol_recovery *ol_peer_recovery(struct ol_peer *peer)
 
 void ol_peer_end_session(struct ol_peer *peer)
 {
-	ol_for_each_lane(lane, peer) free(lane);
+	ol_for_each_lane(lane, peer)
+		free(lane);
 	free(peer->lanes);
 	peer->lanes = NULL;
 	if (peer->recovery)

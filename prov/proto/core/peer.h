@@ -98,6 +98,7 @@ struct ol_peer {
 	/* A message shorter than this may bypass the send queue; 0 while anything is in its way. */
 	size_t short_limit;
 	struct ol_proto_ep *ep;
+	struct ol_rx *rx; /* receive context 0, or that of its connected endpoint; may be NULL */
 	struct ol_entry entry; /* the key is the peer's id; see ol_peer_id */
 	struct ol_conn conn;   /* embedded, so that the short path needs no further load */
 
@@ -118,6 +119,8 @@ struct ol_peer {
 	fi_addr_t address;     /* FI_ADDR_NOTAVAIL until an address has been resolved to it */
 	struct ol_name name;
 	uint32_t fragmented; /* the id of the operation that its OL_MESSAGE_NEXT frames go to */
+	uint32_t last_write; /* the id of the latest write to it */
+	bool closing;	     /* this side is ending the session on purpose */
 	bool gone;	     /* its process or endpoint has ended */
 	bool said_goodbye;
 	uint8_t lane; /* a lane's index in its parent's lanes */
@@ -128,6 +131,11 @@ struct ol_peer {
 static inline struct ol_proto_ep *ol_conn_ep(const struct ol_conn *conn)
 {
 	return conn->peer->ep;
+}
+
+static inline bool ol_peer_is_closing(const struct ol_peer *peer)
+{
+	return peer->closing || peer->ep->closing;
 }
 
 /* Whether a broken connection would be replaced, with no operation lost. */

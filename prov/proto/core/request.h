@@ -18,8 +18,9 @@ struct ol_tx {
 	struct ol_counter *reads;
 	struct ol_counter *writes;
 	bool selective;
-	bool told;	     /* one of its operations fails in the teardown that is running */
-	struct ol_list node; /* in its endpoint's transmitters, while it is enabled */
+	bool told;	      /* one of its operations fails in the teardown that is running */
+	struct ol_list node;  /* in its endpoint's transmitters, while it is enabled */
+	struct ol_peer *peer; /* of a connected endpoint, while it is connected */
 };
 
 struct ol_request {

@@ -6,8 +6,9 @@ static bool qualifies(struct ol_peer *peer)
 {
 	const struct ol_proto_ep *ep = peer->ep;
 
-	if (ep->options.socket_names && !ep->domain->has_job_key &&
-	    !ol_av_table_search(ep->av_table, peer->entry.key))
+	if (ep->options.connected ? !ol_peer_root(peer)->rx
+				  : ep->options.socket_names && !ep->domain->has_job_key &&
+					    !ol_av_table_search(ep->av_table, peer->entry.key))
 		return false;
 	peer->conn.trust = OL_TRUSTED | (ep->options.datagram ? 0 : OL_TRUSTED_ON_SHORT_PATH);
 	return true;

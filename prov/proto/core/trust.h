@@ -1,7 +1,8 @@
 /*
  * Which peers may read and write this side's memory. A peer that has proved a secret or a job key
  * may. Anyone can connect to a server that has neither, so there a peer is limited to messages
- * until it is found in the address vector. Trust then lasts as long as the connection.
+ * until it is found in the address vector. A connected endpoint trusts its one peer. Trust lasts as
+ * long as the connection.
  */
 #ifndef OL_PROTO_CORE_TRUST_H
 #define OL_PROTO_CORE_TRUST_H

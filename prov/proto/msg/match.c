@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/log.h"
-
 #define FIRST_BUCKETS 128
 #define SHORT_QUEUE 8 /* a queue this short is faster to search than to index */
 
@@ -49,25 +47,36 @@ static bool resize(struct ol_buckets *buckets, size_t entries)
 	return true;
 }
 
-int ol_matcher_init(struct ol_matcher *matcher)
+void ol_matcher_init(struct ol_matcher *matcher)
 {
 	*matcher = (struct ol_matcher){0};
 	ol_list_init(&matcher->posted);
 	ol_list_init(&matcher->shapeless);
 	ol_list_init(&matcher->unexpected);
-	return resize(&matcher->buckets, 0) ? 0 : ol_fail_system(ENOMEM, "open a receive queue");
+}
+
+static bool has_tables(struct ol_matcher *matcher)
+{
+	if (!matcher->tables && (matcher->tables = calloc(1, sizeof(*matcher->tables))) &&
+	    !resize(&matcher->tables->buckets, 0)) {
+		free(matcher->tables);
+		matcher->tables = NULL;
+	}
+	return matcher->tables;
 }
 
 static void drop_indexes(struct ol_matcher *matcher)
 {
 	while (matcher->index_count)
-		free(matcher->indexes[--matcher->index_count].buckets.heads);
+		free(matcher->tables->indexes[--matcher->index_count].buckets.heads);
 }
 
 void ol_matcher_destroy(struct ol_matcher *matcher)
 {
 	drop_indexes(matcher);
-	free(matcher->buckets.heads);
+	if (matcher->tables)
+		free(matcher->tables->buckets.heads);
+	free(matcher->tables);
 }
 
 /* The shape's index among the posted shapes; OL_POSTED_SHAPES if there is no room for it. */
@@ -75,8 +84,10 @@ static unsigned place_of_shape(struct ol_matcher *matcher, struct ol_shape shape
 {
 	unsigned index = 0;
 
+	if (!has_tables(matcher))
+		return OL_POSTED_SHAPES;
 	for (; index < matcher->shape_count; index++)
-		if (same_shape(matcher->shapes[index], shape))
+		if (same_shape(matcher->tables->shapes[index], shape))
 			return index;
 	/* Shapes that are out of use stay while there is room, since they tend to come back. */
 	if (index < OL_POSTED_SHAPES)
@@ -85,7 +96,7 @@ static unsigned place_of_shape(struct ol_matcher *matcher, struct ol_shape shape
 		for (index = 0; index < OL_POSTED_SHAPES && matcher->shape_uses[index];)
 			index++;
 	if (index < OL_POSTED_SHAPES)
-		matcher->shapes[index] = shape;
+		matcher->tables->shapes[index] = shape;
 	return index;
 }
 
@@ -96,14 +107,14 @@ static struct ol_posted *posted_of(struct ol_list *node)
 
 static void add_to_bucket(struct ol_matcher *matcher, struct ol_posted *receive)
 {
-	ol_list_append(bucket_of(&matcher->buckets, matcher->shapes[receive->shape],
+	ol_list_append(bucket_of(&matcher->tables->buckets, matcher->tables->shapes[receive->shape],
 				 receive->pattern.tag, receive->pattern.source),
 		       &receive->chain);
 }
 
 static void grow(struct ol_matcher *matcher)
 {
-	if (!resize(&matcher->buckets, matcher->posted_count))
+	if (!resize(&matcher->tables->buckets, matcher->posted_count))
 		return;
 	ol_list_for_each(node, &matcher->posted) {
 		if (!posted_of(node)->serial)
@@ -117,7 +128,8 @@ void ol_matcher_catch_up(struct ol_matcher *matcher)
 {
 	struct ol_list *node = matcher->posted.prev;
 
-	if (matcher->posted_count > matcher->buckets.mask)
+	if (matcher->posted_count >= FIRST_BUCKETS && has_tables(matcher) &&
+	    matcher->posted_count > matcher->tables->buckets.mask)
 		grow(matcher);
 	while (node != &matcher->posted && !posted_of(node)->serial)
 		node = node->prev;
@@ -138,7 +150,7 @@ bool ol_matcher_is_directed(struct ol_matcher *matcher)
 {
 	ol_matcher_catch_up(matcher);
 	for (unsigned i = 0; i < matcher->shape_count; i++)
-		if (matcher->shape_uses[i] && matcher->shapes[i].source_mask)
+		if (matcher->shape_uses[i] && matcher->tables->shapes[i].source_mask)
 			return true;
 	return matcher->shape_uses[OL_POSTED_SHAPES];
 }
@@ -164,22 +176,23 @@ struct ol_posted *ol_match_lookup(struct ol_matcher *matcher, uint64_t tag, uint
 	ol_matcher_catch_up(matcher);
 	for (unsigned i = 0; i < matcher->shape_count; i++)
 		if (matcher->shape_uses[i])
-			best = older_match(
-				bucket_of(&matcher->buckets, matcher->shapes[i], tag, source), tag,
-				source, best);
+			best = older_match(bucket_of(&matcher->tables->buckets,
+						     matcher->tables->shapes[i], tag, source),
+					   tag, source, best);
 	return older_match(&matcher->shapeless, tag, source, best);
 }
 
 static void add_to_index(struct ol_matcher *matcher, unsigned index, struct ol_unexpected *message)
 {
-	ol_list_append(bucket_of(&matcher->indexes[index].buckets, matcher->indexes[index].shape,
-				 message->tag, message->source),
+	ol_list_append(bucket_of(&matcher->tables->indexes[index].buckets,
+				 matcher->tables->indexes[index].shape, message->tag,
+				 message->source),
 		       &message->chains[index]);
 }
 
 static bool build_index(struct ol_matcher *matcher, unsigned index)
 {
-	if (!resize(&matcher->indexes[index].buckets, matcher->unexpected_count))
+	if (!resize(&matcher->tables->indexes[index].buckets, matcher->unexpected_count))
 		return false;
 	ol_list_for_each(node, &matcher->unexpected)
 		add_to_index(matcher, index, ol_container_of(node, struct ol_unexpected, order));
@@ -191,7 +204,7 @@ void ol_match_keep(struct ol_matcher *matcher, struct ol_unexpected *message)
 	ol_list_append(&matcher->unexpected, &message->order);
 	matcher->unexpected_count++;
 	for (unsigned index = 0; index < matcher->index_count; index++)
-		if (matcher->unexpected_count <= matcher->indexes[index].buckets.mask ||
+		if (matcher->unexpected_count <= matcher->tables->indexes[index].buckets.mask ||
 		    !build_index(matcher, index))
 			add_to_index(matcher, index, message);
 }
@@ -211,12 +224,13 @@ static unsigned index_for(struct ol_matcher *matcher, struct ol_shape shape)
 	unsigned index = 0;
 
 	for (; index < matcher->index_count; index++)
-		if (same_shape(matcher->indexes[index].shape, shape))
+		if (same_shape(matcher->tables->indexes[index].shape, shape))
 			return index;
-	if (index == OL_UNEXPECTED_SHAPES || matcher->unexpected_count <= SHORT_QUEUE)
+	if (index == OL_UNEXPECTED_SHAPES || matcher->unexpected_count <= SHORT_QUEUE ||
+	    !has_tables(matcher))
 		return OL_UNEXPECTED_SHAPES;
-	matcher->indexes[index].shape = shape;
-	matcher->indexes[index].buckets.heads = NULL;
+	matcher->tables->indexes[index].shape = shape;
+	matcher->tables->indexes[index].buckets.heads = NULL;
 	return build_index(matcher, index) ? matcher->index_count++ : OL_UNEXPECTED_SHAPES;
 }
 
@@ -247,7 +261,8 @@ struct ol_unexpected *ol_match_search(struct ol_matcher *matcher, const struct o
 	if (index == OL_UNEXPECTED_SHAPES)
 		return first_match(&matcher->unexpected, offsetof(struct ol_unexpected, order),
 				   pattern);
-	return first_match(
-		bucket_of(&matcher->indexes[index].buckets, shape, pattern->tag, pattern->source),
-		offsetof(struct ol_unexpected, chains) + index * sizeof(struct ol_list), pattern);
+	return first_match(bucket_of(&matcher->tables->indexes[index].buckets, shape, pattern->tag,
+				     pattern->source),
+			   offsetof(struct ol_unexpected, chains) + index * sizeof(struct ol_list),
+			   pattern);
 }

@@ -48,29 +48,34 @@ struct ol_unexpected {
 	uint64_t source;
 };
 
-struct ol_matcher {
-	struct ol_list posted;
-	size_t posted_count;
-	unsigned posts; /* so far */
-	uint64_t serial;
+/* What hashing needs. A server may have thousands of queues that never get this far. */
+struct ol_match_tables {
 	struct ol_buckets buckets;
-	unsigned shape_count;
-	/* The last use count is that of `shapeless`. */
-	uint32_t shape_uses[OL_POSTED_SHAPES + 1];
 	struct ol_shape shapes[OL_POSTED_SHAPES];
-	struct ol_list shapeless;
-
-	struct ol_list unexpected;
-	size_t unexpected_count;
 	/* Built when a search of a long queue first needs one, and dropped when it empties. */
-	unsigned index_count;
 	struct {
 		struct ol_shape shape;
 		struct ol_buckets buckets;
 	} indexes[OL_UNEXPECTED_SHAPES];
 };
 
-int ol_matcher_init(struct ol_matcher *matcher);
+struct ol_matcher {
+	struct ol_list posted;
+	size_t posted_count;
+	unsigned posts; /* so far */
+	unsigned shape_count;
+	uint64_t serial;
+	struct ol_match_tables *tables; /* from malloc; without it, all is searched in order */
+	/* The last use count is that of `shapeless`. */
+	uint32_t shape_uses[OL_POSTED_SHAPES + 1];
+	unsigned index_count;
+	struct ol_list shapeless;
+
+	struct ol_list unexpected;
+	size_t unexpected_count;
+};
+
+void ol_matcher_init(struct ol_matcher *matcher);
 void ol_matcher_destroy(struct ol_matcher *matcher);
 /* Hashes and numbers the receives that were posted since it was last called. */
 void ol_matcher_catch_up(struct ol_matcher *matcher);

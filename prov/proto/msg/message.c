@@ -139,7 +139,7 @@ OL_INLINE bool arrive_short(struct ol_peer *peer, uint8_t tagged, uint8_t has_da
 {
 	const struct ol_envelope envelope =
 		ol_envelope_of(peer, tagged | has_data, tag, data, payload.left);
-	struct ol_rx *rx = peer->ep->contexts[0];
+	struct ol_rx *rx = peer->rx;
 
 	if (ol_unlikely(!rx || peer->ep->closing))
 		return false;

@@ -6,16 +6,13 @@
 
 #define MIN_MULTI_RECV 64
 
-int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_proto_domain *domain)
+void ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_proto_domain *domain)
 {
-	int error = ol_matcher_init(&queue->matchers[0]);
-
-	if (!error && (error = ol_matcher_init(&queue->matchers[1])))
-		ol_matcher_destroy(&queue->matchers[0]);
+	for (size_t i = 0; i < ol_count_of(queue->matchers); i++)
+		ol_matcher_init(&queue->matchers[i]);
 	ol_list_init(&queue->claimed);
 	queue->domain = domain;
 	queue->min_multi_recv = MIN_MULTI_RECV;
-	return error;
 }
 
 static void exhaust(struct ol_receive_queue *queue, struct ol_receive *receive)
@@ -57,20 +54,28 @@ static struct ol_err_data *address_err_data(const struct ol_proto_ep *ep, uint64
 	return ol_err_data_make(&address, ol_name_to_sockaddr(&peer->name, &address));
 }
 
+static bool is_closing(const struct ol_rx *rx)
+{
+	return rx->closing || (rx->ep && rx->ep->closing);
+}
+
 void ol_rx_push(struct ol_rx *rx, struct ol_cqe cqe, uint64_t source)
 {
 	const struct ol_proto_ep *ep = rx->ep;
 
-	if (!rx->cq || (ep && ep->closing)) {
+	if (!rx->cq || is_closing(rx)) {
 		if (cqe.error && cqe.error != FI_ETRUNC)
 			free(cqe.err_data);
 		return;
 	}
 	if (!cqe.error) {
-		cqe.source = ep && ep->options.reports_source
-				     ? ol_av_table_find(ep->av_table, source)
-				     : FI_ADDR_NOTAVAIL;
-		if (cqe.source == FI_ADDR_NOTAVAIL && source && ep &&
+		const fi_addr_t address = ep && ep->options.reports_source
+						  ? ol_av_table_find(ep->av_table, source)
+						  : FI_ADDR_NOTAVAIL;
+
+		cqe.source = address == FI_ADDR_NOTAVAIL ? address
+							 : ol_av_table_id(ep->av_table, address);
+		if (address == FI_ADDR_NOTAVAIL && source && ep &&
 		    ep->options.reports_unknown_source) {
 			cqe.error = FI_EADDRNOTAVAIL;
 			cqe.err_data = address_err_data(ep, source);
@@ -104,7 +109,7 @@ void ol_receive_take(struct ol_receive_queue *queue, struct ol_receive *receive,
 
 static void count(struct ol_rx *rx, const struct ol_receive *receive, bool failed)
 {
-	if (rx->ep && rx->ep->closing)
+	if (is_closing(rx))
 		return;
 	if ((receive->flags & (OL_DEFERRED | FI_COMPLETION)) != OL_DEFERRED &&
 	    rx->counter != receive->deferred_counter)
@@ -177,18 +182,30 @@ static void end_unmatched(struct ol_rx *rx, struct ol_receive *receive, int erro
 		ol_pool_put(&rx->queue->domain->receives, receive);
 }
 
-void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer)
+static void fail_unmatched(struct ol_rx *rx, uint64_t source, const struct ol_peer *peer)
 {
+	const int error = peer ? peer->conn.error : FI_ECANCELED;
+
 	for (size_t i = 0; i < ol_count_of(rx->queue->matchers); i++) {
 		ol_list_for_each_safe(node, &rx->queue->matchers[i].posted) {
 			struct ol_receive *receive =
 				ol_container_of(node, struct ol_receive, match.order);
 
-			if (receive->match.pattern.source == peer->entry.key)
-				end_unmatched(rx, receive, peer->conn.error,
-					      ol_error_text(peer, peer->conn.error));
+			if (receive->match.pattern.source == source)
+				end_unmatched(rx, receive, error,
+					      peer ? ol_error_text(peer, error) : NULL);
 		}
 	}
+}
+
+void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer)
+{
+	fail_unmatched(rx, peer->entry.key, peer);
+}
+
+void ol_receive_fail_all(struct ol_rx *rx, const struct ol_peer *peer)
+{
+	fail_unmatched(rx, OL_ANY_SOURCE, peer);
 }
 
 bool ol_receive_cancel(struct ol_rx *rx, void *context)

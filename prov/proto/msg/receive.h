@@ -23,7 +23,9 @@ struct ol_rx {
 	struct ol_counter *counter;
 	struct ol_counter *remote_reads;
 	struct ol_counter *remote_writes;
+	struct ol_connected *connected;
 	bool selective;
+	bool closing; /* it reports nothing more, though its endpoint goes on */
 };
 
 struct ol_receive {
@@ -48,7 +50,7 @@ struct ol_envelope {
 	uint64_t source;
 };
 
-int ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_proto_domain *domain);
+void ol_receive_queue_init(struct ol_receive_queue *queue, struct ol_proto_domain *domain);
 
 /* Drops the posted receives without completions. */
 void ol_receive_queue_clear(struct ol_receive_queue *queue);
@@ -61,6 +63,9 @@ bool ol_receive_cancel(struct ol_rx *rx, void *context);
 
 /* Fails the unmatched receives that are directed at a peer, with its error and cause. */
 void ol_receive_fail_from(struct ol_rx *rx, const struct ol_peer *peer);
+
+/* Likewise for those that name no source, as on a connected endpoint. NULL cancels them. */
+void ol_receive_fail_all(struct ol_rx *rx, const struct ol_peer *peer);
 
 /*
  * Gives a message of `length` bytes its place in a receive, which leaves the queue unless it has
@@ -84,7 +89,9 @@ void ol_rx_push(struct ol_rx *rx, struct ol_cqe cqe, uint64_t source);
 /* NULL, and the connection fails, if the endpoint has no such context. */
 OL_INLINE struct ol_rx *ol_rx_for(struct ol_peer *peer, unsigned context)
 {
-	struct ol_rx *rx = context < OL_ALL_CONTEXTS ? peer->ep->contexts[context] : NULL;
+	struct ol_rx *rx = !context		       ? peer->rx
+			   : context < OL_ALL_CONTEXTS ? peer->ep->contexts[context]
+						       : NULL;
 
 	if (ol_unlikely(!rx))
 		ol_conn_fail(&peer->conn, FI_ENORX,

@@ -38,9 +38,9 @@ bool ol_unexpected_keep(struct ol_peer *peer, struct ol_rx *rx, const struct ol_
 	 * A closing endpoint answers an RTS at once: its sender may be closing too, and waiting for
 	 * that.
 	 */
-	if (ep->closing && rts)
+	if (ol_peer_is_closing(peer) && rts)
 		ol_send_done(peer, rts->id, FI_ENOTCONN);
-	if (ep->closing || (ep->options.datagram && ep->flow.level))
+	if (ol_peer_is_closing(peer) || (ep->options.datagram && ep->flow.level))
 		return true;
 	struct arrival *arrival = stored <= POOLED_BYTES ? ol_pool_get(&ep->domain->arrivals)
 							 : malloc(sizeof(*arrival) + stored);
@@ -123,7 +123,7 @@ static void discard(struct arrival *arrival)
 	struct ol_peer *peer = arrival->session ? rts_sender(arrival, &rts) : NULL;
 
 	if (peer)
-		ol_send_done(peer, rts.id, arrival->rx->ep->closing ? FI_ENOTCONN : 0);
+		ol_send_done(peer, rts.id, ol_peer_is_closing(peer) ? FI_ENOTCONN : 0);
 	release(arrival);
 }
 

@@ -8,6 +8,7 @@
 
 void ol_av_table_destroy(struct ol_av_table *av_table)
 {
+	free(av_table->ids);
 	free(av_table->entries);
 	free(av_table->buckets);
 }
@@ -27,6 +28,36 @@ static void link_entry(struct ol_av_table *av_table, uint32_t index)
 	*bucket = index + 1;
 }
 
+static fi_addr_t default_id(const struct ol_av_table *av_table, fi_addr_t address)
+{
+	return av_table->needs_ids ? FI_ADDR_NOTAVAIL : address;
+}
+
+static bool resize_ids(struct ol_av_table *av_table, uint32_t capacity)
+{
+	fi_addr_t *ids = reallocarray(av_table->ids, capacity, sizeof(*ids));
+
+	if (!ids)
+		return false;
+	for (uint32_t index = 0; !av_table->ids && index < av_table->count; index++)
+		ids[index] = default_id(av_table, index);
+	av_table->ids = ids;
+	return true;
+}
+
+int ol_av_table_set_id(struct ol_av_table *av_table, fi_addr_t address, fi_addr_t id)
+{
+	if (!av_table->ids && !resize_ids(av_table, av_table->capacity))
+		return ol_fail_system(ENOMEM, "keep an address's user id");
+	av_table->ids[address] = id;
+	return 0;
+}
+
+fi_addr_t ol_av_table_id(const struct ol_av_table *av_table, fi_addr_t address)
+{
+	return av_table->ids ? av_table->ids[address] : default_id(av_table, address);
+}
+
 /* Doubles the table, which has no vacant entry. */
 static int grow(struct ol_av_table *av_table)
 {
@@ -34,7 +65,9 @@ static int grow(struct ol_av_table *av_table)
 
 	if (capacity > CAPACITY_MAX)
 		return ol_fail(FI_ENOSPC, "an address vector holds %u addresses", CAPACITY_MAX);
-	uint32_t *buckets = calloc(capacity, sizeof(*buckets));
+	uint32_t *buckets = !av_table->ids || resize_ids(av_table, capacity)
+				    ? calloc(capacity, sizeof(*buckets))
+				    : NULL;
 	void *entries =
 		buckets ? reallocarray(av_table->entries, capacity, sizeof(*av_table->entries))
 			: NULL;
@@ -102,6 +135,8 @@ int ol_av_table_insert(struct ol_av_table *av_table, const struct ol_name *name,
 	}
 	av_table->lowest_vacancy = index + 1;
 	av_table->entries[index] = entry;
+	if (av_table->ids)
+		av_table->ids[index] = default_id(av_table, index);
 	link_entry(av_table, index);
 	*address = index;
 	return 0;

@@ -23,6 +23,9 @@ struct ol_av_table {
 	uint32_t capacity; /* 0 or a power of two */
 	uint32_t vacancies;
 	uint32_t lowest_vacancy; /* none lies below this */
+	/* What completions give for an address, if not itself. As many as `capacity`, or NULL. */
+	fi_addr_t *ids;
+	bool needs_ids; /* an address that has been given none is shown as FI_ADDR_NOTAVAIL */
 	/* Optional: takes in the names that other processes have inserted. */
 	void (*refresh)(struct ol_av_table *av_table);
 };
@@ -44,6 +47,10 @@ fi_addr_t ol_av_table_find(const struct ol_av_table *av_table, uint64_t incarnat
 /* Finds an entry, and refreshes the table before it gives up. NULL if there is none. */
 const struct ol_av_table_entry *ol_av_table_search(struct ol_av_table *av_table,
 						   uint64_t incarnation);
+
+/* Both are for a valid address. */
+int ol_av_table_set_id(struct ol_av_table *av_table, fi_addr_t address, fi_addr_t id);
+fi_addr_t ol_av_table_id(const struct ol_av_table *av_table, fi_addr_t address);
 
 /* NULL if the address is not in use. */
 static inline const struct ol_name *ol_av_table_name(const struct ol_av_table *av_table,

@@ -24,13 +24,16 @@ static bool go_native(struct ol_op *op, unsigned flags)
 	return true;
 }
 
-/* Under strict order nothing may overtake an operation that the target serves over time. */
+/* Where order is promised, nothing may overtake an operation that goes on over time. */
 static void hold_back_others(struct ol_op *op)
 {
-	if (op->peer->ep->options.strict_order) {
-		op->barrier = true;
-		op->peer->sendq.barriers++;
-	}
+	const struct ol_ep_options *options = &op->peer->ep->options;
+
+	if (op->barrier ||
+	    !(op->request.kind & FI_WRITE ? options->write_order : options->strict_order))
+		return;
+	op->barrier = true;
+	op->peer->sendq.barriers++;
 }
 
 static bool send_write_eager(struct ol_op *op)
@@ -71,8 +74,18 @@ bool ol_write_send(struct ol_op *op)
 		return send_write_eager(op);
 	/* An adapter's key serves one rail, so the target fetches what is to be striped. */
 	if (!ol_stripe_suits(op->peer, op->length) &&
-	    go_native(op, OL_RDMA_WRITE | OL_RDMA_VISIBLE))
+	    go_native(op, OL_RDMA_WRITE | OL_RDMA_VISIBLE)) {
+		/* Any other takes several work requests, or may wait for a registration. */
+		if (op->request.local.count > 1 ||
+		    op->length > ol_min(op->peer->conn.link->staged_max, OL_DESCRIPTOR_USE_ABOVE))
+			hold_back_others(op);
+		op->peer->last_write = op->id;
 		return ol_zcopy_send(op);
+	}
+	if (op->peer->ep->options.write_order && !op->restarted &&
+	    !ol_write_keeps_order(op->peer, false))
+		return false;
+	op->peer->last_write = op->id;
 	if (op->length <= op->peer->conn.write_max) {
 		op->send = send_write_eager;
 	} else {

@@ -27,11 +27,27 @@ OL_INLINE void ol_short_begin(struct ol_op *op, struct ol_peer *peer, enum ol_st
 	ol_keepalive_watch(&peer->conn);
 }
 
+/*
+ * Whether a write by the adapter, or else by the target's CPU, would keep its order. Each way keeps
+ * its own, so a change between them waits for the last write. After a break, the writes that start
+ * again are among the replies.
+ */
+static inline bool ol_write_keeps_order(const struct ol_peer *peer, bool by_adapter)
+{
+	const struct ol_op *last =
+		ol_pool_at(&peer->ep->domain->ops, peer->last_write % OL_OPS_MAX);
+
+	return ol_list_empty(&peer->sendq.replies) &&
+	       (!last || last->id != peer->last_write || last->peer != peer ||
+		by_adapter == !(last->awaits & OL_AWAITS_DONE));
+}
+
 /* Whether the adapter can serve a range without its target. */
 OL_INLINE bool ol_range_is_native(const struct ol_peer *peer, struct ol_range remote)
 {
 	return peer->conn.native_keys && ol_key_is_native(remote.key) &&
-	       !peer->ep->options.strict_order;
+	       (ol_likely(!peer->ep->options.write_order) ||
+		(!peer->ep->options.strict_order && ol_write_keeps_order(peer, true)));
 }
 
 static inline void ol_short_rdma_done(struct ol_rdma_req *rdma, int error)
@@ -74,8 +90,10 @@ OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct
 	}
 	/* A restart needs the whole key, and data that the caller may have reused by then. */
 	op->request.ranges[0].key = remote.key;
-	if (flags & OL_RDMA_WRITE)
+	if (flags & OL_RDMA_WRITE) {
 		ol_copy_bytes(op->written, buffer, remote.length);
+		peer->last_write = op->id;
+	}
 	op->busy = true;
 	peer->conn.stats->rdma_operations++;
 	ol_short_begin(op, peer, flags & OL_RDMA_WRITE ? OL_CLASS_WRITE : OL_CLASS_READ,
@@ -114,6 +132,9 @@ OL_INLINE struct ol_op *ol_short_write(struct ol_peer *peer, const void *buffer,
 				       struct ol_range remote, uint64_t flags)
 {
 	struct ol_op *op;
+
+	if (ol_unlikely(peer->ep->options.write_order) && !ol_write_keeps_order(peer, false))
+		return NULL;
 	char *payload = ol_short_reserve(peer, OL_WRITE, 0, remote, remote.length, &op);
 
 	if (ol_unlikely(!payload))
@@ -123,6 +144,7 @@ OL_INLINE struct ol_op *ol_short_write(struct ol_peer *peer, const void *buffer,
 		  OL_FRAME_URGENT | OL_FRAME_REPEATABLE | ol_more(flags));
 	ol_op_set_up(op, peer);
 	op->awaits = OL_AWAITS_DONE;
+	peer->last_write = op->id;
 	ol_short_begin(op, peer, OL_CLASS_WRITE, remote.length);
 	return op;
 }
@@ -176,7 +198,7 @@ OL_INLINE bool ol_short_parse(struct ol_peer *peer, const void *frame, size_t le
 	ol_unpack(reader, &access->range.address, sizeof(uint64_t));
 	ol_unpack(reader, &access->range.length, sizeof(uint64_t));
 	ol_unpack(reader, &access->range.key, sizeof(uint64_t));
-	access->rx = peer->ep->contexts[0];
+	access->rx = peer->rx;
 	return access->header.ranges == 1 && access->header.id && !access->header.context &&
 	       !(access->header.flags & OL_WIRE_DATA) && access->rx && !peer->ep->closing &&
 	       (peer->conn.trust & OL_TRUSTED_ON_SHORT_PATH);

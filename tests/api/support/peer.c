@@ -14,7 +14,10 @@ struct fi_info *make_hints(const struct options *options)
 	const bool caller_keys = options->caller_keys || configuration.caller_keys;
 
 	hints->caps = (options->caps ? options->caps : USUAL_CAPS) | options->more_caps;
+	if (options->type == FI_EP_MSG)
+		hints->caps &= ~FI_DIRECTED_RECV;
 	hints->mode = options->mode;
+	hints->domain_attr->name = options->domain ? strdup(options->domain) : NULL;
 	hints->addr_format = options->addr_format;
 	hints->ep_attr->type = options->type ? options->type : FI_EP_RDM;
 	hints->domain_attr->threading = options->threading ? options->threading : FI_THREAD_DOMAIN;
@@ -81,7 +84,7 @@ struct fid_ep *open_endpoint(struct peer *peer, struct fi_info *info, struct fid
 
 	assert_code(fi_endpoint(peer->domain, info, &ep, NULL), 0);
 	own(peer, &ep->fid);
-	assert_code(fi_ep_bind(ep, &peer->av->fid, 0), 0);
+	assert_code(fi_ep_bind(ep, peer->eq ? &peer->eq->fid : &peer->av->fid, 0), 0);
 	assert_code(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV | selective), 0);
 	return ep;
 }
@@ -107,6 +110,8 @@ struct peer *open_peer(const struct options *options)
 	assert_code(fi_av_open(peer->domain, &peer->options.av, &peer->av, NULL), 0);
 	own(peer, &peer->av->fid);
 	peer->cq = open_cq(peer, options->cq);
+	if (options->type == FI_EP_MSG)
+		peer->eq = open_eq(peer, FI_WAIT_UNSPEC);
 	if (options->state != NO_ENDPOINT)
 		peer->ep = open_endpoint(peer, peer->info, peer->cq);
 	if (options->state == ENABLED)
@@ -138,6 +143,9 @@ fi_addr_t insert_endpoint(struct fid_av *av, struct fid_ep *ep)
 
 fi_addr_t address_of(struct peer *peer, const struct peer *other)
 {
+	/* A connected endpoint must ignore it. */
+	if (peer->eq)
+		return 0x5151515151515151;
 	for (size_t i = 0; i < peer->contact_count; i++)
 		if (peer->contacts[i].peer == other)
 			return peer->contacts[i].address;
@@ -169,6 +177,10 @@ static void poll_peers(const struct peer *except)
 	for (size_t i = 0; i < peer_count; i++) {
 		if (peers[i] == except || peers[i]->away)
 			continue;
+		/* Without an engine, only this polls a listener. */
+		if (peers[i]->eq)
+			fi_eq_read(peers[i]->eq, &(uint32_t){0}, &(struct fi_eq_cm_entry){0},
+				   sizeof(struct fi_eq_cm_entry), FI_PEEK);
 		for (size_t j = 0; j < peers[i]->owned_count; j++)
 			if (peers[i]->owned[j]->fclass == FI_CLASS_CQ)
 				fi_cq_read((struct fid_cq *)peers[i]->owned[j], NULL, 0);
@@ -211,13 +223,35 @@ static void prove_link(const struct peer *peer, struct fid_ep *ep)
 	}
 }
 
+/* Closing waits for acknowledgements, which peers without an engine give only if polled. */
+static int with_help(struct peer *peer, int (*end)(struct fid *fid), struct fid *fid)
+{
+	pthread_t helper;
+
+	if (configuration.engine || peer_count < 2)
+		return end(fid);
+	closing = true;
+	assert_code(pthread_create(&helper, NULL, poll_while_closing, peer), 0);
+	const int result = end(fid);
+
+	closing = false;
+	pthread_join(helper, NULL);
+	return result;
+}
+
+static int shut_down_fid(struct fid *fid)
+{
+	return fi_shutdown((struct fid_ep *)fid, 0);
+}
+
+int shut_down(struct peer *peer, struct fid_ep *ep)
+{
+	return with_help(peer, shut_down_fid, &ep->fid);
+}
+
 int close_owned(struct peer *peer, struct fid *fid)
 {
 	const bool endpoint = fid->fclass == FI_CLASS_EP || fid->fclass == FI_CLASS_SEP;
-	/* Closing waits for acknowledgements, which peers without an engine give only if polled. */
-	const bool helped = !configuration.engine && peer_count > 1 &&
-			    (endpoint || fid->fclass == FI_CLASS_TX_CTX);
-	pthread_t helper;
 	size_t at = 0;
 
 	while (peer->owned[at] != fid)
@@ -226,15 +260,9 @@ int close_owned(struct peer *peer, struct fid *fid)
 		peer->owned[at] = peer->owned[at + 1];
 	if (endpoint)
 		prove_link(peer, (struct fid_ep *)fid);
-	closing = true;
-	if (helped)
-		assert_code(pthread_create(&helper, NULL, poll_while_closing, peer), 0);
-	const int result = fi_close(fid);
-
-	closing = false;
-	if (helped)
-		pthread_join(helper, NULL);
-	return result;
+	return endpoint || fid->fclass == FI_CLASS_TX_CTX || fid->fclass == FI_CLASS_PEP
+		       ? with_help(peer, fi_close, fid)
+		       : fi_close(fid);
 }
 
 void release(struct peer *peer, struct fid *fid)
@@ -247,6 +275,7 @@ static int closing_rank(const struct fid *fid)
 {
 	switch (fid->fclass) {
 	case FI_CLASS_MC:
+	case FI_CLASS_PEP:
 		return -1;
 	case FI_CLASS_EP:
 	case FI_CLASS_SEP:

@@ -76,6 +76,7 @@ struct options {
 	uint32_t addr_format;
 	const char *node; /* of the endpoint itself */
 	const char *service;
+	const char *domain;
 	const char *links; /* instead of the configured one */
 	struct fi_av_attr av;
 	struct fi_cq_attr cq;
@@ -95,6 +96,7 @@ struct peer {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_cq *cq;
+	struct fid_eq *eq; /* only for FI_EP_MSG */
 	struct fid_ep *ep;
 	struct fid *owned[320];
 	size_t owned_count;
@@ -125,6 +127,9 @@ void introduce(struct peer *first, struct peer *second);
 fi_addr_t address_of(struct peer *peer, const struct peer *other);
 fi_addr_t insert_endpoint(struct fid_av *av, struct fid_ep *ep);
 fi_addr_t insert_name(struct fid_av *av, const void *name);
+
+/* fi_shutdown, while the other peers are polled. */
+int shut_down(struct peer *peer, struct fid_ep *ep);
 
 /* Has the object closed with the peer, or earlier by release(). */
 void own(struct peer *peer, struct fid *fid);

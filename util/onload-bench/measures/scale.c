@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "connect.h"
 #include "support.h"
 #include "traffic.h"
 
@@ -137,6 +138,22 @@ static void add_peer(struct rank *rank, struct endpoint *member)
 	}
 }
 
+/* Likewise for connected endpoints, where rank 0 gets a new one too. */
+static struct fid_ep *add_client(struct rank *rank, const struct card *server)
+{
+	struct endpoint *const own = &rank->endpoint;
+	struct fid_ep *const usual = own->ep;
+	struct fid_ep *const added =
+		rank->index ? connect_to(own, server->name) : accept_client(own);
+
+	own->ep = added;
+	send_signal(own);
+	await_signal(own);
+	endpoint_drain(own);
+	own->ep = usual;
+	return added;
+}
+
 static void trade(struct endpoint *one, struct endpoint *other)
 {
 	const struct endpoint kept = *one;
@@ -177,21 +194,28 @@ static void run_peers(struct rank *rank)
 	struct endpoint lonely = *endpoint_pair(rank, &small);
 	struct endpoint *const endpoint = endpoint_pair(rank, &small);
 	const size_t count = rank->trial->value;
+	const bool connected = rank->contestant->type == FI_EP_MSG;
 	struct endpoint *const crowd = allocate(count, sizeof(*crowd));
+	struct fid_ep **const clients = allocate(count, sizeof(void *));
 	const fi_addr_t partner = endpoint->peer;
 	struct card card;
 
 	endpoint_card(endpoint, &card);
-	rank_share(rank, &card, sizeof(card));
-	if (rank->index == CROWD_RANK)
-		endpoint_meet(endpoint, rank->shared[0].text);
+	memcpy(&card, rank_share(rank, &card, sizeof(card)), sizeof(card));
+	if (rank->index == CROWD_RANK && !connected)
+		endpoint_meet(endpoint, &card);
 	rank->asleep = rank->index == CROWD_RANK;
 	time_latency(rank);
 	const struct resident before = resident();
 
 	rank->asleep = true;
-	for (size_t i = 0; i < count; i++)
-		add_peer(rank, &crowd[i]);
+	for (size_t i = 0; i < count; i++) {
+		if (!connected)
+			add_peer(rank, &crowd[i]);
+		else if (rank->index != 1)
+			clients[i] = add_client(rank, &card);
+	}
+	rank_barrier_asleep(rank);
 	const struct resident after = resident();
 
 	endpoint->peer = partner;
@@ -199,8 +223,12 @@ static void run_peers(struct rank *rank)
 	compare_latencies(rank, &lonely);
 	rank->figures[2] = (after.anonymous - before.anonymous) / (double)count;
 	rank->figures[3] = (after.all - before.all) / (double)count;
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		endpoint_close(&crowd[i]);
+		if (clients[i])
+			check(fi_close(&clients[i]->fid), "closing an endpoint");
+	}
+	free(clients);
 	free(crowd);
 	rank_barrier(rank);
 	endpoint_close(&lonely);

@@ -242,6 +242,9 @@ static struct fi_info *make_info(const struct offer *offer, const struct kind *k
 			copy_address(route->format, &route->destination, &info->dest_addrlen);
 	if (has_nic)
 		info->nic = adapter ? ol_nic_of_adapter(adapter) : ol_nic_of_iface(&route->iface);
+	/* That domain chooses its rails itself, so no runtime should place it. */
+	if (info->nic && !strcmp(domain, OL_NAME))
+		*info->nic->bus_attr = (struct fi_bus_attr){.bus_type = FI_BUS_UNKNOWN};
 	if (kind->type == FI_EP_MSG && offer->hints)
 		info->handle = offer->hints->handle;
 	if (info->domain_attr->name && info->fabric_attr->name && info->src_addr &&
@@ -319,6 +322,17 @@ static bool add_domain(const struct offer *offer, const char *domain,
 	return true;
 }
 
+/*
+ * Whether adapters are listed although the hints name no domain. MPICH opens every one that it is
+ * shown, and crashes on one that hwloc lacks. So callers that ask for tags, as all MPIs do, get
+ * only the domain that uses all adapters anyway.
+ */
+static bool lists_adapters(const struct offer *offer)
+{
+	return offer->settings.list_adapters || !(offer->wishes.caps & FI_TAGGED) ||
+	       ol_hints_only_list(offer->hints);
+}
+
 /* A worse adapter is offered only by name, or a runtime that takes the nearest might land on it. */
 static int list_domains(const struct offer *offer, struct fi_info **list)
 {
@@ -332,7 +346,7 @@ static int list_domains(const struct offer *offer, struct fi_info **list)
 		whole = add_domain(offer, OL_NAME, adapters->count ? adapters->ports : NULL, &end);
 	for (const struct ol_hca_port_report *port = adapters->ports;
 	     whole && port < adapters->ports + adapters->count; port++)
-		if (wanted ? !strcmp(wanted, port->device) : port->chosen)
+		if (wanted ? !strcmp(wanted, port->device) : port->chosen && lists_adapters(offer))
 			whole = add_domain(offer, port->device, port, &end);
 	if (whole)
 		return *list ? 0 : ol_domain_refuse_name(FI_ENODATA, wanted);

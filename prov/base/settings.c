@@ -191,6 +191,11 @@ static bool read_relaxed_ordering(struct ol_settings *settings, char *text)
 	return ol_parse_bool(text, &settings->relaxed_ordering);
 }
 
+static bool read_list_adapters(struct ol_settings *settings, char *text)
+{
+	return ol_parse_bool(text, &settings->list_adapters);
+}
+
 static bool read_report(struct ol_settings *settings, char *text)
 {
 	return ol_parse_bool(text, &settings->report);
@@ -242,6 +247,8 @@ static const struct setting {
 	 "yes"},
 	{"relaxed_ordering", read_relaxed_ordering,
 	 "Register transfer buffers with PCIe relaxed ordering", "yes or no", "yes"},
+	{"list_adapters", read_list_adapters,
+	 "Show MPIs a domain for each adapter, as other callers are shown", "yes or no", "no"},
 	{"report", read_report, "Print messages and bytes per link at exit", "yes or no", "no"},
 };
 

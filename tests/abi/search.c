@@ -1,5 +1,5 @@
 /*
- * search [collectives]: asks for tagged messages as an MPI does, without naming a provider. It
+ * search [multicast]: asks for tagged messages as an MPI does, without naming a provider. It
  * opens an endpoint of the first answer, and prints that provider's name.
  */
 #include <rdma/fi_endpoint.h>
@@ -22,7 +22,7 @@ int main(int count, char **arguments)
 	struct fid_ep *endpoint;
 	struct fi_info *info;
 
-	hints->caps = FI_TAGGED | (count > 1 ? FI_COLLECTIVE : 0);
+	hints->caps = FI_TAGGED | (count > 1 ? FI_MULTICAST : 0);
 	hints->ep_attr->type = FI_EP_RDM;
 	check(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info), "fi_getinfo");
 	check(fi_fabric(info->fabric_attr, &fabric, NULL), "fi_fabric");

@@ -334,6 +334,8 @@ TEST(a_member_that_closes_fails_it_at_all_the_others, PLAIN)
 		assert_int_not_equal(outcome(team.peers[i], SENT).entry.err, 0);
 	for (size_t i = 0; i < 3; i++)
 		OK(fi_barrier(EP(team, i), GROUP(team, i), SENT));
-	for (size_t i = 0; i < 3; i++)
+	for (size_t i = 0; i < 3; i++) {
 		assert_int_not_equal(outcome(team.peers[i], SENT).entry.err, 0);
+		HERE(give_up_member(team.peers[i], 3));
+	}
 }

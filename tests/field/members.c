@@ -81,6 +81,6 @@ TEST(a_kill_fails_every_kind_at_all_the_others_who_then_go_on, ALONE)
 		OK(fi_barrier(rest.peers[i]->ep, fi_mc_addr(rest.groups[i]), SENT));
 	for (size_t i = 0; i < SURVIVORS; i++) {
 		DONE(rest.peers[i], SENT);
-		drop_failed_injects(rest.peers[i]);
+		HERE(give_up_member(rest.peers[i], SURVIVORS));
 	}
 }

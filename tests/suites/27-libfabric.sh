@@ -10,8 +10,8 @@ check "a search for capabilities does not find it" refuses 'fi_getinfo: -61' \
 check "unless it is named" prints '^onload$' env FI_PROVIDER=onload "$ONLOAD_BUILD/tests/abi/search"
 check "if it then cannot start, stderr says why" refuses '^onload: .*FI_ONLOAD_PORTS' \
 	env FI_PROVIDER=onload FI_ONLOAD_PORTS=1-2 unprivileged "$ONLOAD_BUILD/tests/abi/search"
-check "or names the hint" refuses '^onload: fi_getinfo failed: .*FI_COLLECTIVE' \
-	env FI_PROVIDER=onload "$ONLOAD_BUILD/tests/abi/search" collectives
+check "or names the hint" refuses '^onload: fi_getinfo failed: .*FI_MULTICAST' \
+	env FI_PROVIDER=onload "$ONLOAD_BUILD/tests/abi/search" multicast
 
 if [[ ! $ONLOAD_LIBFABRIC2 ]]; then
 	skip "libfabric 2" "it needs micromamba"

@@ -5,11 +5,11 @@
 
 #define ON_CONNECTX (RC_ONLY | ALONE | CONNECTX | CALLER)
 
-static struct fi_info *offers_for(const char *domain)
+static struct fi_info *offers_for(uint64_t caps, const char *domain)
 {
-	struct fi_info *hints = make_hints(&(struct options){0}), *info = NULL;
+	struct fi_info *hints = make_hints(&(struct options){.caps = caps, .domain = domain}),
+		       *info = NULL;
 
-	hints->domain_attr->name = domain ? strdup(domain) : NULL;
 	fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
 	fi_freeinfo(hints);
 	return info;
@@ -28,26 +28,37 @@ TEST(equal_adapters_are_listed_and_a_worse_one_needs_its_name, ON_CONNECTX | NO_
 	static const char *const names[] = {"onload", "mlx5_0", "mlx5_1"};
 
 	add_adapters();
-	struct fi_info *all = offers_for(NULL), *each = all;
+	struct fi_info *all = offers_for(FI_MSG, NULL), *each = all;
 
 	for (size_t i = 0; i < COUNT(names); i++, each = each->next) {
 		assert_string_equal(each->domain_attr->name, names[i]);
 		assert_string_equal(each->nic->device_attr->name, names[i ? i : 1]);
 		assert_string_equal(each->nic->device_attr->vendor_id, "0x15b3");
 		assert_string_equal(each->nic->link_attr->network_type, "InfiniBand");
-		assert_int_equal(each->nic->bus_attr->bus_type, FI_BUS_PCI);
+		assert_int_equal(each->nic->bus_attr->bus_type, i ? FI_BUS_PCI : FI_BUS_UNKNOWN);
 		assert_true(each->nic->link_attr->speed >= 10000000000);
 	}
 	assert_null(each);
 	assert_int_equal(all->next->next->nic->bus_attr->attr.pci.bus_id,
-			 all->nic->bus_attr->attr.pci.bus_id + 1);
+			 all->next->nic->bus_attr->attr.pci.bus_id + 1);
 	fi_freeinfo(all);
-	all = offers_for("mlx5_2");
+	all = offers_for(FI_TAGGED, "mlx5_2");
 	assert_string_equal(all->nic->link_attr->network_type, "Ethernet");
 	assert_null(all->next);
 	fi_freeinfo(all);
-	assert_null(offers_for("mlx5_3"));
+	assert_null(offers_for(FI_TAGGED, "mlx5_3"));
 	connectx_reset(NULL);
+}
+
+TEST(an_mpi_is_shown_adapters_only_if_its_user_says_so, ON_CONNECTX | NO_LINK)
+{
+	for (int listed = 0; listed < 2; listed++) {
+		setenv("FI_ONLOAD_LIST_ADAPTERS", listed ? "yes" : "", 1);
+		struct fi_info *all = offers_for(FI_TAGGED, NULL);
+
+		assert_int_equal(all->next != NULL, listed);
+		fi_freeinfo(all);
+	}
 }
 
 TEST(an_adapters_domain_uses_it_first_and_still_fails_over, ON_CONNECTX)

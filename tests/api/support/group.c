@@ -74,3 +74,11 @@ struct team make_team(size_t size)
 			i % size);
 	return join_again(team);
 }
+
+void give_up_member(struct peer *peer, fi_addr_t member)
+{
+	POST(try_send(peer->ep, member, MESSAGE(.flags = FI_DELIVERY_COMPLETE)));
+	assert_int_not_equal(outcome(peer, SENT).entry.err, 0);
+	for (; peer->early_count; peer->early_count--)
+		assert_null(peer->early[peer->early_count - 1].entry.op_context);
+}

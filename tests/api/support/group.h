@@ -30,4 +30,8 @@ struct team make_team(size_t size);
 /* The same peers, in a further group. */
 struct team join_again(struct team team);
 
+/* Waits until the peer has given up a member that has gone, and takes the entry for lost messages.
+ */
+void give_up_member(struct peer *peer, fi_addr_t member);
+
 #endif

@@ -18,6 +18,7 @@ struct ol_domain {
 	uint64_t caps;
 	int mr_mode;
 	enum fi_threading threading;
+	bool connected;		  /* it was opened for FI_EP_MSG */
 	bool unified_control;	  /* the application serializes control calls with all others */
 	bool shared_queues;	  /* several threads may read one completion queue */
 	struct ol_list triggered; /* work that waits for a counter; under the baton */

@@ -95,9 +95,9 @@ static bool refuses_endpoint(const struct fi_info *hints, bool datagram, struct 
 	       LIMIT(ep_attr, auth_key_size, 0);
 }
 
-static bool refuses_domain(const struct fi_info *hints, struct ol_reason *reason)
+static bool refuses_domain(const struct fi_info *hints, uint64_t caps, struct ol_reason *reason)
 {
-	return BITS(domain_attr, caps, OL_DOMAIN_CAPS, FI_TYPE_CAPS) ||
+	return BITS(domain_attr, caps, caps & OL_DOMAIN_CAPS, FI_TYPE_CAPS) ||
 	       LIMIT(domain_attr, threading, FI_THREAD_ENDPOINT) ||
 	       LIMIT(domain_attr, control_progress, OL_PROGRESS_CONTROL_UNIFIED) ||
 	       LIMIT(domain_attr, data_progress, OL_PROGRESS_CONTROL_UNIFIED) ||
@@ -133,7 +133,7 @@ int ol_info_check_hints(const struct fi_info *hints, struct ol_reason *reason)
 	if (check_bits("caps", hints->caps, caps, FI_TYPE_CAPS, reason) ||
 	    (hints->ep_attr && refuses_endpoint(hints, datagram, reason)) ||
 	    refuses_directions(hints, caps, datagram, reason) ||
-	    (hints->domain_attr && refuses_domain(hints, reason)) ||
+	    (hints->domain_attr && refuses_domain(hints, caps, reason)) ||
 	    (hints->fabric_attr &&
 	     check_name("fabric_attr->name", hints->fabric_attr->name, reason)))
 		return -FI_ENODATA;

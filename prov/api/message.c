@@ -42,6 +42,16 @@ static OL_NOINLINE ssize_t submit(struct ol_endpoint *endpoint, const struct fi_
 				  void *descriptor, uint64_t kind, uint64_t flags)
 {
 	struct ol_request request;
+	const struct iovec *part = message->msg_iov;
+	struct fi_msg_tagged empty;
+
+	/* fabtests posts a length with no buffer there, for messages of no bytes. */
+	if ((kind & FI_RECV) && endpoint->domain->connected && message->iov_count == 1 && part &&
+	    !part->iov_base) {
+		empty = *message;
+		empty.iov_count = 0;
+		message = &empty;
+	}
 	const int error = ol_describe_message(&request, message, kind, flags);
 
 	request.descriptor = (uintptr_t)descriptor;

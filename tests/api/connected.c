@@ -91,6 +91,17 @@ TEST(every_transfer_works_from_both_ends_and_outlives_the_listener, KEYS)
 	HERE(use_all_transfers(server, client));
 }
 
+TEST(a_receive_with_no_buffer_holds_no_bytes, PLAIN)
+{
+	CONNECTED(client, server);
+
+	for (size_t size = 0; size < 2; size++) {
+		OK(fi_recv(server->ep, NULL, 1024, NULL, 0, RECEIVED));
+		POST(fi_inject(client->ep, "x", size, 0));
+		FAILED(server, RECEIVED, size ? FI_ETRUNC : 0);
+	}
+}
+
 TEST(long_transfers_move_while_both_ends_are_away, ENGINE)
 {
 	CONNECTED(client, server);

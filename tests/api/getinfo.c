@@ -358,3 +358,15 @@ TEST(counters_have_their_full_range, SILENT)
 		assert_int_equal(((uint64_t *)((char *)info->domain_attr + offset))[i], UINT64_MAX);
 	fi_freeinfo(info);
 }
+
+TEST(a_type_that_lacks_a_domain_capability_is_left_out, SILENT)
+{
+	struct fi_info *hints = fi_allocinfo();
+
+	hints->domain_attr->caps = FI_SHARED_AV;
+	struct fi_info *all = HERE(answer_to(API_VERSION, hints));
+
+	for (const struct fi_info *each = all; each; each = each->next)
+		assert_has(each->domain_attr->caps, FI_SHARED_AV);
+	fi_freeinfo(all);
+}

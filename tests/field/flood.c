@@ -200,6 +200,30 @@ TEST(a_rendezvous_inject_completes_without_a_receive, ALONE)
 	}
 }
 
+/* An MPI's send of this size is an inject, and its receiver may take nothing until all are sent. */
+TEST(long_injects_past_the_cap_are_slowed_and_never_stopped, ALONE)
+{
+	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "64k", 1);
+	PAIR(a, b);
+	const size_t size = 8192, count = 512;
+	void *buffer = blank(size);
+
+	ARRIVE(a, b);
+	const uint64_t start = now_ms();
+
+	for (uint64_t tag = 0; tag < count; tag++) {
+		fill_pattern(buffer, size, tag);
+		POST(fi_tinject(a->ep, buffer, size, address_of(a, b), tag));
+	}
+	/* At most a link's window of 1 MiB went eagerly, and the rest at 32 MiB a second. */
+	assert_true(now_ms() - start >= 80);
+	for (uint64_t tag = 0; tag < count; tag++) {
+		RECEIVE(b, buffer, size, .ignore = ~0ULL);
+		assert_int_equal(DONE(b, RECEIVED).tag, tag);
+		assert_pattern(buffer, size, tag);
+	}
+}
+
 TEST(a_peer_that_came_during_a_flood_sends_freely_after_it, ALONE)
 {
 	setenv("FI_ONLOAD_UNEXPECTED_BYTES", "64k", 1);

@@ -146,11 +146,11 @@ class Publisher(Process):
 class Job(Process):
     """traffic.c under a real MPI, on the provider. The suite says where each MPI is."""
 
-    def __init__(self, cleanup, mpi, ranks, arguments, hosts=None, profile=False, env=None):
+    def __init__(self, cleanup, mpi, ranks, arguments, hosts=None, profile=False, env=None, options=()):
         launcher = os.environ.get(f"MPIEXEC_{mpi}")
         if not launcher:
             raise unittest.SkipTest(f"{mpi} is not installed")
-        command = ["onload-run", *["--profile"] * profile, launcher]
+        command = ["onload-run", *["--profile"] * profile, *options, launcher]
         if mpi != "mpich":
             command += ["--oversubscribe", "--allow-run-as-root"]
         program = [f"./traffic-{mpi}", *arguments]

@@ -3,6 +3,7 @@
  * (r + 1) * BYTES to the next rank. What follows is one of:
  *   exit     nothing
  *   hold     it sleeps until it is killed
+ *   beat     it makes a barrier every 20 ms until it is killed
  *   hang     rank 1 waits for tag 99 from rank 0, which sends tag 98
  *   stuck    rank 2 sleeps, 3 and 4 wait for it in a probe and a receive, the rest in a barrier
  *   profile  known calls of each kind
@@ -87,6 +88,8 @@ int main(int argc, char **argv)
 		MPI_Recv(in, 1, MPI_BYTE, 0, 99, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 	if (!strcmp(ending, "stuck"))
 		get_stuck(rank);
+	while (!strcmp(ending, "beat") && !usleep(20000))
+		MPI_Barrier(MPI_COMM_WORLD);
 	while (!strcmp(ending, "hang") || !strcmp(ending, "hold"))
 		pause();
 	free(out);

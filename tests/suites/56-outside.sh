@@ -1,5 +1,5 @@
 #!/bin/bash
-# mpi4py's tests and MPICH's topo and comm lists, against the plain launcher: a quick part on one
+# mpi4py's tests and MPICH's lists, against the plain launcher: a quick part on one
 # layout for each MPI, or with ONLOAD_LONG=1 the whole on both.
 # shellcheck source=tests/lib/suite.sh
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"

@@ -24,6 +24,20 @@ every_measure_runs() {
 		holds '[.results[].contestants[] | .status == "ok" and .median >= 0] | all' all.json
 }
 
+connected_endpoints_run() {
+	onload-bench -m latency,rate,peers,threads -n 5 "${brief[@]}" --json onload:endpoint=msg >msg.json &&
+		holds '[.results[] | .contestants[0].status == if .measure == "threads" then "unsupported" else "ok" end] | all' msg.json
+}
+
+every_mpi_measure_runs() {
+	local names job='mpiexec.openmpi --oversubscribe -n 2'
+	LD_LIBRARY_PATH='' unprivileged onload-bench --mpi -m all -s 64K --rounds 1 --time 1ms --json "label=onload onload-run --collectives $job" >mpi.json ||
+		return
+	names=$(onload-bench --mpi --list | awk 'NR > 1 { print $2 }' | jq -Rn '[inputs] | sort')
+	holds "[.results[].measure] | unique == $names" mpi.json &&
+		holds '[.results[] | .contestants[0].status == "ok" and (.distance | IN("near", "far"))] | all' mpi.json
+}
+
 statistics_follow_samples() {
 	onload-bench -m latency,rate -r 3 -i 3 --json tcp tcp:label=b tcp:label=c >three.json &&
 		holds 'def near($a; $b): ($a - $b | fabs) <= 1e-3 * $b;
@@ -88,6 +102,8 @@ check "a crash is reported" prints 'failed: rank . died: Killed' signal_rank KIL
 check "a hang is reported, and its processes end" prints 'hung: silent' signal_rank STOP -t 1ms --timeout 4
 check "damaged data is reported" finds_damage
 check "two hosts" two_hosts
+check "connected endpoints run what needs no address" connected_endpoints_run
+check "every measure of an MPI runs, and has its distance" every_mpi_measure_runs
 
 while IFS='|' read -r pattern arguments; do
 	# shellcheck disable=SC2086 # The arguments are words.

@@ -1,4 +1,4 @@
-# Builds programs of MPICH's topo and comm lists for one MPI, into the current folder.
+# Builds programs of MPICH's lists for one MPI, into the current folder.
 #   make -f programs.mk MPICC=... TESTS=CONFIGURED-FOLDER topo/NAME...
 export OMPI_CC = gcc
 export MPICH_CC = gcc

@@ -15,9 +15,9 @@ export function rate(value) {
 	return value === null ? UNKNOWN : `${bytes(value)}/s`;
 }
 
-/** @param {Measure} value */
+/** A job of an earlier release lacks some counts. @param {Measure | undefined} value */
 export function count(value) {
-	return value === null ? UNKNOWN : value.toLocaleString("en", { maximumFractionDigits: 2 });
+	return value === null || value === undefined ? UNKNOWN : value.toLocaleString("en", { maximumFractionDigits: 2 });
 }
 
 /** A rank, a PID or a CPU. @param {Measure} value */

@@ -53,6 +53,8 @@ static struct wishes wishes_of(const struct fi_info *hints)
 		memcpy(&wishes.domain, hints->domain_attr, OL_OLDEST_DOMAIN_ATTR_SIZE);
 	wishes.caps =
 		with_directions(hints->caps) | wishes.tx.caps | wishes.rx.caps | wishes.domain.caps;
+	if (ol_mtl_wants_contexts(hints))
+		wishes.caps |= FI_NAMED_RX_CTX;
 	wishes.mode = hints->mode;
 	return wishes;
 }

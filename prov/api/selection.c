@@ -10,6 +10,7 @@
 
 #include "api/domain.h"
 #include "api/info.h"
+#include "base/parse.h"
 
 /* Open MPI asks for all providers, and applies these lists to the answer. */
 static const char *const open_mpi_lists[] = {
@@ -52,6 +53,15 @@ bool ol_provider_is_named(const struct fi_info *hints)
 		if (ol_list_names_provider(getenv(open_mpi_lists[i])))
 			return true;
 	return false;
+}
+
+bool ol_mtl_wants_contexts(const struct fi_info *hints)
+{
+	const char *text = getenv("OMPI_MCA_mtl_ofi_enable_sep");
+	bool wanted = false;
+
+	/* The btl asks for no tags, and must not change to scalable endpoints too. */
+	return (hints->caps & FI_TAGGED) && text && ol_parse_bool(text, &wanted) && wanted;
 }
 
 /* No real application can work in every mode, the undefined ones included. */

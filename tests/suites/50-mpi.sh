@@ -15,3 +15,5 @@ for mpi in "${host_mpis[@]}"; do
 		mpi_test_over shm "$mpi" 5 --largest 300000
 	mpi_check "$mpi" "a job that cannot use the provider fails" fails_without_provider "$mpi"
 done
+OMPI_MCA_mtl_ofi_enable_sep=1 mpi_check openmpi5 "scalable endpoints, when its user asks" \
+	mpi_test_over shm openmpi5 2 --largest 70000 point request

@@ -87,7 +87,7 @@ copy_source() {
 # build VARIANT [MAKE ARGUMENT...]: builds in $ONLOAD_WORK/VARIANT/build and installs beside it.
 build() {
 	local variant=$1 place=$ONLOAD_WORK/$1 options=(--enable-werror)
-	local checked='-O1 -g -fno-omit-frame-pointer -fno-sanitize-recover=all'
+	local checked='-O1 -gline-tables-only -fno-omit-frame-pointer -fno-sanitize-recover=all'
 	shift
 	case $variant in
 	demo) options=() ;;

@@ -6,7 +6,7 @@
 # api_over LINK [ARGUMENT...]: api-test, unprivileged, under each progress setting, or those in $progress.
 api_over() {
 	local runner
-	for runner in ${progress:-onload caller}; do
+	for runner in ${progress:-${progress_settings[*]}}; do
 		FI_ONLOAD_LINKS=$1 FI_ONLOAD_PROGRESS=$runner \
 			unprivileged "$ONLOAD_BUILD/tests/api/api-test" "${@:2}" ||
 			fail "the API over $1 with progress by $runner"

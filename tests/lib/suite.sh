@@ -11,3 +11,7 @@ set -uo pipefail
 . "$ONLOAD_SOURCE/tests/lib/mpi.sh"
 # shellcheck source=tests/lib/hpcc.sh
 . "$ONLOAD_SOURCE/tests/lib/hpcc.sh"
+
+# The values of FI_ONLOAD_PROGRESS to test. ThreadSanitizer has little to see without the engine.
+progress_settings=(onload caller)
+[[ ${ONLOAD_SANITIZER:-} != thread || ${ONLOAD_LONG:-} ]] || progress_settings=(onload)

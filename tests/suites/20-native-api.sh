@@ -5,7 +5,7 @@
 
 for link in shm udp tcp; do
 	api_over "$link" ${ONLOAD_SANITIZER:+-q}
-	if [[ ${ONLOAD_SANITIZER:-} || $link == tcp ]]; then
+	if [[ ${ONLOAD_SANITIZER:-} || (-z ${ONLOAD_LONG:-} && $link != shm) ]]; then
 		continue
 	elif [[ $ONLOAD_LIBFABRIC2 ]]; then
 		LD_LIBRARY_PATH=$ONLOAD_LIBFABRIC2 api_over "$link" -q

@@ -11,7 +11,7 @@ field_over() {
 }
 
 # Most of the time goes in waiting for timeouts, so the links run side by side.
-for progress in onload caller; do
+for progress in "${progress_settings[@]}"; do
 	field_over shm "$progress" &
 	field_over tcp "$progress" &
 	field_over udp "$progress"

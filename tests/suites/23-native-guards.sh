@@ -21,8 +21,9 @@ else
 	} >exhaustion.tap &
 fi
 for link in shm udp tcp; do
-	guard_over "$link" onload chaos chaos_clients
-	guard_over "$link" caller chaos chaos_clients
+	for progress in "${progress_settings[@]}"; do
+		guard_over "$link" "$progress" chaos chaos_clients
+	done
 done
 guard_over shm onload overtaking
 guard_over udp onload chaos_outages

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Checks the model of the hand-over with spin, and that it fails without each safeguard.
+# Checks the model of the hand-over with spin, and that it fails without a safeguard: with
+# ONLOAD_LONG=1, without each of them.
 # shellcheck source=tests/lib/suite.sh
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"
 
@@ -20,10 +21,12 @@ fails_without() {
 }
 
 check "the hand-over has one holder and loses no wake-up" holds
-for safeguard in MEMBARRIER BIAS_UNDER_MUTEX SEND_FENCE ARM_FENCE RETRY CANCEL_FIRST QUIET_FIRST; do
+check "a control call from another thread is the one holder too" holds -DVISITOR
+check "the model fails without MEMBARRIER" fails_without MEMBARRIER
+[[ ${ONLOAD_LONG:-} ]] || exit 0
+for safeguard in BIAS_UNDER_MUTEX SEND_FENCE ARM_FENCE RETRY CANCEL_FIRST QUIET_FIRST; do
 	check "the model fails without $safeguard" fails_without "$safeguard"
 done
-check "a control call from another thread is the one holder too" holds -DVISITOR
 for safeguard in VISIT_MEMBARRIER VISIT_WAITS VISIT_PINS; do
 	check "the model fails without $safeguard" fails_without "$safeguard" -DVISITOR
 done

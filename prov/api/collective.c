@@ -57,7 +57,8 @@ static void report(const struct ol_coll_request *request, int error, struct ol_e
 	const struct ol_tx *tx = request->owner;
 
 	if (tx->cq && error)
-		ol_cq_push(tx->cq, (struct ol_cqe){.entry = {request->context, FI_COLLECTIVE},
+		ol_cq_push(tx->cq, (struct ol_cqe){.entry = {.op_context = request->context,
+							     .flags = FI_COLLECTIVE},
 						   .err_data = cause,
 						   .error = error});
 	else if (error)

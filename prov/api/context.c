@@ -118,7 +118,9 @@ static int open_rx_contexts(struct ol_endpoint *scalable, size_t count)
 int ol_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
 		     void *context)
 {
-	if (info && info->ep_attr && info->ep_attr->type == FI_EP_MSG)
+	if (!info)
+		return ol_fail(FI_EINVAL, "fi_scalable_ep needs an fi_info");
+	if (info->ep_attr && info->ep_attr->type == FI_EP_MSG)
 		return ol_fail(FI_EINVAL, "a connected endpoint cannot be scalable");
 	int error = ol_endpoint_open(domain, info, opened, context);
 

@@ -22,7 +22,7 @@ int ol_passive_take(const struct fid *handle, struct ol_passive_bequest *bequest
 
 /* Ends a request that was taken, if its listener still has it. One that is not accepted is
  * rejected. */
-void ol_passive_settle(const struct fid *handle, const struct ol_connect_request *request,
+void ol_passive_settle(const struct fid *handle, const struct ol_connect_request *taken,
 		       bool accepted);
 
 int ol_check_connect_data(const void *bytes, size_t length);

@@ -30,7 +30,8 @@ static bool all_let_go(struct ol_proto_domain *domain, unsigned rail)
 	ol_list_for_each(node, &domain->eps) {
 		ol_for_each_peer(peer, ol_container_of(node, struct ol_proto_ep, node)) {
 			all &= let_go(&peer->conn, rail);
-			ol_for_each_lane(lane, peer) all &= let_go(&lane->conn, rail);
+			ol_for_each_lane(lane, peer)
+				all &= let_go(&lane->conn, rail);
 		}
 	}
 	return all;

@@ -57,7 +57,7 @@ static void run_each_kind(const struct team *team, size_t count)
 		all_done(team);
 	assert_false(memcmp(out[1][root], sums, block));
 	FOR_EACH_MEMBER(i, *team) {
-		assert_false(i != root && memcmp(out[0][i], in[root], block));
+		assert_false(i != root && memcmp(out[0][i], in[root], block) != 0);
 		assert_false(memcmp(out[2][i], sums, block));
 		assert_false(memcmp(out[3][i], sums + i * count, block));
 		assert_false(memcmp(out[4][i], in[root] + i * count, block));

@@ -275,8 +275,8 @@ static size_t cma_worthwhile_above(struct ol_channel *channel)
 	return 16 * OL_KIB;
 }
 
-static const struct ol_cma_ops cma_ops = {cma_worthwhile_above, cma_read, split_open, split_claim, split_close,
-					  cma_write};
+static const struct ol_cma_ops cma_ops = {cma_worthwhile_above, cma_read,    split_open,
+					  split_claim,		split_close, cma_write};
 
 static struct ol_link *open_link(struct ol_link_host *host, enum ol_link_kind kind)
 {

@@ -14,4 +14,5 @@ set -uo pipefail
 
 # The values of FI_ONLOAD_PROGRESS to test. ThreadSanitizer has little to see without the engine.
 progress_settings=(onload caller)
+# shellcheck disable=SC2034 # The suites use it.
 [[ ${ONLOAD_SANITIZER:-} != thread || ${ONLOAD_LONG:-} ]] || progress_settings=(onload)

@@ -59,7 +59,7 @@ class ConnectX(unittest.TestCase):
         self.assertRegex(output_of("onload-top", "--once"), "mlx5_0:1 .* on a worse path")
         browser = Browser(self.addCleanup)
         browser.open(monitor, "job", job="root/2")
-        browser.shows("Collectives", "Peers on a worse path", "fail_over", "mlx5_0:1")
+        browser.shows("Collectives", "Peers on a worse path", "fail over", "mlx5_0:1")
         self.assertEqual(browser.errors(), [])
 
         output_of("connectx", "set", "left/mlx5_0", "up")

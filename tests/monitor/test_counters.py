@@ -18,7 +18,7 @@ from support import (AWKWARD, AWKWARD_SHOWN, READ, TAGGED, UDP, WATCHDOG, Monito
                      only, output_of, top)
 
 MAGIC = b"onldstat"
-AREA_BYTES = 3904 + 512 * 2752 + 65536 * 320
+AREA_BYTES = 3968 + 512 * 2816 + 65536 * 320
 
 
 class Base(unittest.TestCase):
@@ -159,7 +159,7 @@ class Counters(Base):
             b"", MAGIC, MAGIC + struct.pack("I", 3) + bytes(4000), header + b"\xff" * 4000,
             b"onldpmpi" + header[8:] + noise.randbytes(8000))]
         for alphabet in (range(256), (0, 1, 2, 255)):
-            files.append(self.publish_by_hand(header + bytes(noise.choices(alphabet, k=512 * 2752 + (1 << 16)))))
+            files.append(self.publish_by_hand(header + bytes(noise.choices(alphabet, k=512 * 2816 + (1 << 16)))))
             os.ftruncate(files[-1], AREA_BYTES)
             os.pwrite(files[-1], bytes(8), 240)  # no move is under way
         reading, writing = os.pipe()

@@ -125,7 +125,7 @@ static void test_datatypes_that_differ(void)
 	enum {
 		COUNT = 3000
 	};
-	const int stride = 1 + rank % 2;
+	const int stride = rank % 2 ? 2 : 1;
 	int *values = allocate((size_t)ranks * COUNT * 2, sizeof(int));
 	MPI_Request request;
 	MPI_Datatype type;

@@ -85,8 +85,7 @@ static void end(void)
  */
 static bool has_orphaned_lane(unsigned node)
 {
-	ol_for_each_lane(lane, job_peer(node))
-	{
+	ol_for_each_lane(lane, job_peer(node)) {
 		if (lane->lane >= OL_RAILS_MAX && lane->conn.state == OL_CONN_READY &&
 		    job_peer(!node)->lanes->all[lane->lane - OL_RAILS_MAX]->conn.state !=
 			    OL_CONN_READY)

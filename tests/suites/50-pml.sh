@@ -32,6 +32,11 @@ spawns() {
 		prints '^2 children answered' mpi_run openmpi4 1 ./spawn
 }
 
+runs_mpi4() {
+	mpi_compile openmpi4 mpi4 "$ONLOAD_SOURCE/tests/mpi/programs/mpi4.c" &&
+		prints '^0 wrong' mpi_run openmpi4 2 ./mpi4
+}
+
 check "onload-run chooses it" chooses onload mpi_run openmpi4 2 "$hello"
 OMPI_MCA_pml_onload_enable=0 check "unless it is turned off" chooses '(ob1|cm)' mpi_run openmpi4 2 "$hello"
 OMPI_MCA_pml_onload_enable=0 check "and then the test program still passes" \
@@ -52,3 +57,6 @@ done
 FI_ONLOAD_UNEXPECTED_COUNT=100 check "sends that the provider holds back keep their order" \
 	mpi_test_over shm openmpi4 2 request-many
 check "spawned processes talk to their parent" spawns
+if [[ $folder != */pml-4* ]]; then
+	check "partitioned transfers and sessions" runs_mpi4
+fi

@@ -152,7 +152,8 @@ static void open_any(struct endpoint *endpoint, struct fi_info *info, const stru
 				     .format = FI_CQ_FORMAT_TAGGED,
 				     .wait_obj = needs->blocking ? FI_WAIT_UNSPEC : FI_WAIT_NONE};
 
-	check(info ? 0 : -FI_ENOMEM, "fi_dupinfo");
+	if (!info)
+		give_up(STATUS_FAILED, "fi_dupinfo: out of memory");
 	*endpoint = (struct endpoint){.info = info, .inject_size = info->tx_attr->inject_size};
 	make_buffers(endpoint, needs->size, depth);
 	if (sibling) {

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "mpi.h"
+#include "mpis.h"
 #include "remote.h"
 #include "report.h"
 #include "support.h"

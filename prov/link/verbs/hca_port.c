@@ -587,7 +587,7 @@ int ol_device_probe(const struct ol_settings *settings, struct ol_adapters *adap
 	const int error = conduct(&survey, reason);
 
 	adapters->count = 0;
-	if (!error)
+	if (survey.rail_count)
 		list_adapters(&survey, adapters);
 	end(&survey);
 	return error;

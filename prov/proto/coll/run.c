@@ -392,7 +392,9 @@ static void retry(struct ol_timer *timer)
 
 int ol_coll_open(struct ol_coll *coll, struct ol_proto_ep *ep)
 {
-	*coll = (struct ol_coll){.ep = ep, .rx = {&coll->queue, ep, &coll->cq}, .tx.cq = &coll->cq};
+	*coll = (struct ol_coll){.ep = ep,
+				 .rx = {.queue = &coll->queue, .ep = ep, .cq = &coll->cq},
+				 .tx.cq = &coll->cq};
 	const int error = ol_cq_init(&coll->cq, progress_of(coll));
 
 	if (error)

@@ -80,7 +80,7 @@ int ol_connected_shut_down(struct ol_connected *connected, bool lingers)
 	ol_unexpected_purge(connected->rx);
 	if (connected->state == OL_REQUESTING)
 		ol_connected_end(connected, FI_ECANCELED, OL_NO_DATA);
-	if (says_goodbye)
+	if (says_goodbye && connected->peer)
 		ol_say_goodbye(ep, connected->peer->entry.key);
 	if (connected->peer)
 		ol_conn_fail(&connected->peer->conn,

@@ -1,6 +1,6 @@
 /* Compares MPIs: each contestant is a launcher's command, which starts mpi/bench. */
-#ifndef BENCH_MPI_H
-#define BENCH_MPI_H
+#ifndef BENCH_MPIS_H
+#define BENCH_MPIS_H
 
 #include "results.h"
 

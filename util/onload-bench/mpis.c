@@ -1,4 +1,4 @@
-#include "mpi.h"
+#include "mpis.h"
 
 #include <fcntl.h>
 #include <libgen.h>

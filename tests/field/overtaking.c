@@ -64,9 +64,12 @@ static bool overtake(struct peer *a, struct peer *b, void *out, void *into)
 
 TEST(a_receive_waits_for_a_read_that_its_stream_overtook, ALONE | ENGINE | NOT_VERBS | NOT_IP)
 {
-	PAIR(a, b);
 	void *out = memset(blank(STREAMED), 1, STREAMED), *into = blank(STREAMED);
 
-	while (!HERE(overtake(a, b, out, into)))
-		continue;
+	/* Each try has a new pair: once its ring is polled, a peer gets this size eagerly. */
+	for (bool overtaken = false; !overtaken;) {
+		PAIR(a, b);
+
+		overtaken = HERE(overtake(a, b, out, into));
+	}
 }

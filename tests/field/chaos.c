@@ -115,6 +115,11 @@ static void start_life(void)
 	ranks[rank].child = spawn(live);
 }
 
+void seed_dice(void)
+{
+	dice[1] = (unsigned short)setting("CHAOS_SEED", 1);
+}
+
 /* CHAOS_CABLES is a command that changes the network as its argument chooses; 0 mends it all. */
 void change_cables(unsigned choice)
 {
@@ -190,7 +195,7 @@ TEST(the_model_holds, ALONE | NO_LINK)
 {
 	const uint64_t duration = (uint64_t)(1000 * setting("CHAOS_SECONDS", 1));
 
-	dice[1] = (unsigned short)setting("CHAOS_SEED", 1);
+	seed_dice();
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	assert_true(board != MAP_FAILED);

@@ -46,6 +46,9 @@ extern unsigned rank;
 extern uint32_t own_life; /* the board may name the next before this one looks */
 extern unsigned short dice[3];
 
+/* From CHAOS_SEED. */
+void seed_dice(void);
+
 static inline uint64_t roll(uint64_t sides)
 {
 	return (uint64_t)nrand48(dice) % sides;

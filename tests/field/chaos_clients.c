@@ -25,6 +25,17 @@ static struct ledger {
 	} connections[IDS];
 } * ledger;
 
+/* Both cables may be cut at once, and stay so until two more connections have ended. */
+static struct peer *open_side(void)
+{
+	const char *links = getenv("CHAOS_CABLES") ? "rc,ud,udp" : NULL;
+	struct peer *peer = MSG_PEER(.state = NO_ENDPOINT, .links = links);
+
+	if (links) /* for a listener, which reads the settings itself */
+		setenv("FI_ONLOAD_LINKS", links, 1);
+	return peer;
+}
+
 static size_t size_of(uint32_t id, unsigned number)
 {
 	return (id + number) % 5 ? (id * 31 + number) % 300 : (id * 7919 + number) % LONGEST;
@@ -43,7 +54,7 @@ static void send_series(struct peer *peer, uint32_t id, unsigned count)
 
 static void be_a_client(int socket)
 {
-	struct peer *peer = MSG_PEER(.state = NO_ENDPOINT);
+	struct peer *peer = open_side();
 
 	dice[0] = (unsigned short)getpid();
 	while (!ledger->ending && ledger->next_id < IDS - CLIENTS) {
@@ -126,7 +137,7 @@ static size_t serve(const struct listener *listener)
 
 static void be_the_server(int socket)
 {
-	const struct listener listener = LISTENER();
+	const struct listener listener = HERE(open_listener(open_side()));
 
 	ledger->address = listener.address;
 	meet(socket);
@@ -151,6 +162,7 @@ TEST(lose_no_message_of_a_connection_that_ends_in_order, ALONE | NO_LINK)
 	ledger = mmap(NULL, sizeof(*ledger), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		      0);
 	assert_true(ledger != MAP_FAILED);
+	seed_dice();
 	load_drivers();
 	const struct child server = spawn(be_the_server);
 

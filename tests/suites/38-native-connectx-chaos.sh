@@ -10,4 +10,4 @@ seconds=${ONLOAD_LONG:+1800}
 # malloc counts its threads' caches as in use, and they fill slowly.
 GLIBC_TUNABLES=glibc.malloc.tcache_count=0 CHAOS_SECONDS=${CHAOS_SECONDS:-${seconds:-12}} \
 	CHAOS_CABLES=$ONLOAD_SOURCE/tests/field/cables FI_ONLOAD_LINKS=rc \
-	unprivileged "$ONLOAD_BUILD/tests/field/guard-test" -w 2200 chaos chaos_clients || fail "chaos with cables"
+	unprivileged "$ONLOAD_BUILD/tests/field/guard-test" ${ONLOAD_LONG:+-w 2200} chaos chaos_clients || fail "chaos with cables"

@@ -21,7 +21,7 @@ enum ol_piece_state {
 /* "Slow" means what it does in struct ol_link_ops. */
 struct ol_cma_ops {
 	/* The length up to which frames now reach this peer sooner than CMA would. */
-	size_t (*worthwhile_above)(struct ol_channel *channel);
+	size_t (*worthwhile_above)(struct ol_channel *channel, bool exchange);
 	/*
 	 * Slow. -FI_EACCES means that CMA will never work with this peer, and -FI_EFAULT that the
 	 * kernel cannot reach all these bytes.

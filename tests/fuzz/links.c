@@ -270,7 +270,7 @@ static const struct ol_rdma_ops rdma_ops = {
 	.invalidate_mw = invalidate,
 	.invalidate_remote_mw = invalidate_remote,
 };
-static size_t cma_worthwhile_above(struct ol_channel *channel)
+static size_t cma_worthwhile_above(struct ol_channel *channel, bool exchange)
 {
 	return 16 * OL_KIB;
 }

@@ -210,14 +210,16 @@ bool ol_shm_cma_write(struct ol_channel *base, uint32_t split_id, uint32_t piece
 
 /*
  * Frames gain only while the peer copies one out as the next goes in. A peer that does not poll the
- * ring directly is idle or has many others, and would make a third copy.
+ * ring directly is idle or has many others, and would make a third copy. In an exchange each core
+ * makes two copies of frames, which between distant cores cost more than one by CMA.
  */
-size_t ol_shm_cma_worthwhile_above(struct ol_channel *base)
+size_t ol_shm_cma_worthwhile_above(struct ol_channel *base, bool exchange)
 {
 	const struct ol_shm_ring *ring = ol_shm_channel(base)->out;
 
 	if (!atomic_load_explicit(&ring->polled, memory_order_relaxed))
 		return 16 * OL_KIB;
-	return (atomic_load_explicit(&ring->wants_streaming, memory_order_relaxed) ? 48 : 64) *
-	       OL_KIB;
+	if (atomic_load_explicit(&ring->wants_streaming, memory_order_relaxed))
+		return (exchange ? 16 : 48) * OL_KIB;
+	return 64 * OL_KIB;
 }

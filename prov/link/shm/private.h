@@ -103,7 +103,7 @@ bool ol_shm_alive(struct ol_channel *channel);
 OL_COLD void ol_shm_ring_doorbell(struct ol_shm_channel *channel);
 
 /* cma.c */
-size_t ol_shm_cma_worthwhile_above(struct ol_channel *base);
+size_t ol_shm_cma_worthwhile_above(struct ol_channel *base, bool exchange);
 int ol_shm_cma_read(struct ol_channel *base, void *local, uint64_t remote, size_t length);
 uint32_t ol_shm_split_open(struct ol_channel *base, void *local, uint32_t pieces);
 enum ol_piece_state ol_shm_split_claim(struct ol_channel *base, uint32_t split_id, uint32_t piece);

@@ -16,6 +16,9 @@
 /* These two bound one turn of a slice, and so the time for which the baton is held. */
 #define TURN_BYTES (256 * OL_KIB)
 #define STEP_BYTES (4 * OL_KIB) /* what a message counts for */
+/* A copy or reduction of this length takes so long that the engine must be told of it. */
+#define BUSY_BYTES (32 * OL_KIB)
+#define BYTES_PER_NS 4 /* at the least */
 #define RETRY_DELAY (10 * OL_MS)
 
 struct collective {
@@ -148,6 +151,12 @@ static void describe(struct ol_request *request, struct slice *slice, uint64_t d
 	ol_vector_set(&request->local, (void *)place, length);
 }
 
+static bool is_beside_a_receive(const struct slice *slice, const struct ol_step *step)
+{
+	return (slice->step && step[-1].kind == OL_STEP_RECEIVE) ||
+	       (slice->step + 1 < slice->schedule.count && step[1].kind == OL_STEP_RECEIVE);
+}
+
 static int start_send(struct ol_coll *coll, struct slice *slice, struct ol_peer *peer,
 		      const struct ol_step *step)
 {
@@ -160,7 +169,8 @@ static int start_send(struct ol_coll *coll, struct slice *slice, struct ol_peer 
 				  (void *)step->from, length, 0))
 		return 0;
 	describe(&request, slice, FI_SEND, step->from, length);
-	request.flags = FI_COMPLETION | FI_REMOTE_CQ_DATA | OL_TRIGGERED;
+	request.flags = FI_COMPLETION | FI_REMOTE_CQ_DATA | OL_TRIGGERED |
+			(is_beside_a_receive(slice, step) ? OL_EXCHANGE : 0);
 	request.data = (uint64_t)collective->error;
 	request.address = peer->address;
 	request.receive_context = OL_COLLECTIVE_CONTEXT;
@@ -220,8 +230,11 @@ static size_t compute(const struct slice *slice, const struct ol_step *step)
 	char *to = (char *)step->to + slice->done;
 	const char *from = (const char *)step->from + slice->done;
 
+	if (length >= BUSY_BYTES)
+		ol_progress_will_be_busy(progress_of(slice->collective->group->coll),
+					 length / BYTES_PER_NS);
 	if (step->kind == OL_STEP_COPY)
-		ol_copy_bytes(to, from, length);
+		memcpy(to, from, length);
 	else
 		ol_datatypes[request->datatype].apply(request->operation, to, from, from,
 						      length >>

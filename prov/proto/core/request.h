@@ -10,6 +10,7 @@
 /* Flags in the range that libfabric leaves to providers. */
 #define OL_DEFERRED (1ULL << 60)  /* deferred work: without FI_COMPLETION, only `counter` hears */
 #define OL_TRIGGERED (1ULL << 61) /* nobody could retry it, so it is never refused for now */
+#define OL_EXCHANGE (1ULL << 63)  /* both sides receive while they send */
 
 /* A transmit context: where its operations are reported. Each pointer may be NULL. */
 struct ol_tx {

@@ -17,12 +17,12 @@ static inline size_t ol_fragments_max(const struct ol_peer *peer)
 }
 
 /* The longest that is now better sent so than by rendezvous. */
-static inline size_t ol_fragments_best(const struct ol_peer *peer)
+static inline size_t ol_fragments_best(const struct ol_peer *peer, bool exchange)
 {
 	const struct ol_cma_ops *cma = peer->conn.link->cma;
 
 	return ol_min(ol_fragments_max(peer),
-		      cma ? cma->worthwhile_above(peer->conn.bottom) : SIZE_MAX);
+		      cma ? cma->worthwhile_above(peer->conn.bottom, exchange) : SIZE_MAX);
 }
 
 /* An operation's `send`. */

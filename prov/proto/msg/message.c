@@ -68,7 +68,8 @@ bool ol_message_send(struct ol_op *op)
 	if (!(op->request.flags & FI_MATCH_COMPLETE)) {
 		if (op->length <= ol_eager_limit(peer, peer->conn.eager_max))
 			return send_eager(op);
-		if (op->length <= ol_eager_limit(peer, ol_fragments_best(peer)))
+		if (op->length <=
+		    ol_eager_limit(peer, ol_fragments_best(peer, op->request.flags & OL_EXCHANGE)))
 			return ol_fragments_send(op);
 	}
 	op->send = send_rts;

@@ -180,6 +180,8 @@ static void decide_new_ops(struct ol_peer *peer, bool caller_polls)
 {
 	const struct ol_op *first = op_of(peer->cma->ops.next);
 	struct ol_list *node = peer->cma->ops.next;
+	/* A sender that is fetching from this side has no core to spare. */
+	const bool takes_help = caller_polls && !peer->sendq.open_requests;
 
 	if (first->fetch.decided && !is_helped(first))
 		return;
@@ -190,16 +192,15 @@ static void decide_new_ops(struct ol_peer *peer, bool caller_polls)
 		struct ol_op *op = op_of(node);
 		const bool is_long = op->length >= OL_LONG_TRANSFER;
 		const bool streams =
-			caller_polls
+			takes_help
 				? ol_cma_select_prefers_stream(&queue_of(peer)->select, op->length)
-				: is_long;
+				: is_long && !caller_polls;
 
 		if (op != first && streams != first->fetch.streaming)
 			return;
 		if (streams && !ol_cts_put(op, is_long ? OL_FRAME_URGENT : 0))
 			return;
-		/* A sender that is fetching from this side has no core to spare. */
-		if (!streams && caller_polls && !peer->sendq.open_requests)
+		if (!streams && takes_help)
 			open_split(op);
 		if (op != first && !is_helped(op))
 			return;

@@ -24,6 +24,9 @@ static struct abi mpich_constants(void)
 		.byte = 0x4c00010d,
 		.real = 0x4c00080b,
 		.no_status = (void *)1,
+		.status_size = 5 * sizeof(int),
+		.status_source = 2,
+		.any_source = -2,
 		.in_place = (void *)-1,
 		.error_other = 15,
 		.combiner_named = 1,
@@ -69,6 +72,8 @@ static struct abi open_mpi_constants(void *library)
 		.no_type = abi_object(library, "ompi_mpi_datatype_null"),
 		.byte = abi_object(library, "ompi_mpi_byte"),
 		.real = abi_object(library, "ompi_mpi_double"),
+		.status_size = 4 * sizeof(int) + sizeof(size_t),
+		.any_source = -1,
 		.in_place = (void *)1,
 		.error_other = 16,
 	};
@@ -137,7 +142,7 @@ struct abi abi_of_process(void)
 	return abi;
 }
 
-void *abi_function(const struct abi *abi, const char *name)
+void *abi_function(const struct abi *abi, const char *name, void *otherwise)
 {
-	return find(abi->library, name);
+	return otherwise && !dlsym(abi->library, name) ? otherwise : find(abi->library, name);
 }

@@ -88,6 +88,9 @@ typedef int abi_delete_function(handle communicator, int key, void *value, void 
 	F(Win_free, handle *)
 /* clang-format on */
 
+#define ABI_ANY_TAG (-1)
+#define ABI_UNDEFINED (-32766)
+
 #define ABI_FIELD(name, ...) int (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
 
 struct abi {
@@ -104,6 +107,9 @@ struct abi {
 	handle real; /* MPI_DOUBLE */
 	handle ops[ABI_OPS];
 	void *no_status; /* for one, or for an array */
+	size_t status_size;
+	unsigned status_source; /* which of a status's ints it is; the tag follows */
+	int any_source;
 	void *in_place;
 	int error_other;
 	int combiner_named; /* those for dup and contiguous follow it */
@@ -118,8 +124,9 @@ struct abi abi_load(const char *prefix);
 /* For a preloaded library: the PMPI functions of the MPI that the process has loaded. */
 struct abi abi_of_process(void);
 
-/* A function of that MPI itself, whatever is preloaded. */
-void *abi_function(const struct abi *abi, const char *name);
+/* A function of that MPI itself, whatever is preloaded. Without it, returns `otherwise`, or exits
+ * if that is NULL. */
+void *abi_function(const struct abi *abi, const char *name, void *otherwise);
 
 /* One of Open MPI's predefined handles; 0 if it has no such object. */
 handle abi_object(void *library, const char *name);

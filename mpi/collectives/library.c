@@ -22,11 +22,11 @@ void library_bind_once(void)
 	pthread_once(&once, bind_functions);
 }
 
-void *own_function(void *_Atomic *cache, const char *name)
+void *own_function(void *_Atomic *cache, const char *name, void *stand_in)
 {
 	if (ol_unlikely(!*cache)) {
 		library_bind();
-		*cache = abi_function(&mpi, name);
+		*cache = abi_function(&mpi, name, stand_in);
 	}
 	return *cache;
 }

@@ -42,8 +42,12 @@ OL_INLINE void library_count(_Atomic uint64_t *count)
 				      memory_order_relaxed);
 }
 
-/* The MPI's function of that name, which `cache` remembers. */
-void *own_function(void *_Atomic *cache, const char *name);
+/*
+ * The MPI's function of that name, which `cache` remembers. A function of MPI 4 needs a `stand_in`
+ * for older MPIs: programs such as mpi4py call whatever they find in the process, so also its
+ * wrapper.
+ */
+void *own_function(void *_Atomic *cache, const char *name, void *stand_in);
 
 /* For a failure after which the ranks could no longer agree. */
 _Noreturn OL_PRINTF(1, 2) void give_up(const char *format, ...);
@@ -61,8 +65,9 @@ void *allocate(size_t count, size_t size);
 	int PMPI_##name parameters
 
 /* In a wrapper that declares `static void *_Atomic own`: calls the MPI's function. */
-#define CALL_OWN(name, arguments)                                                                  \
-	((__typeof__(PMPI_##name) *)own_function(&own, "PMPI_" #name)) arguments
+#define CALL_OWN(name, arguments) CALL_OWN_OR(name, NULL, arguments)
+#define CALL_OWN_OR(name, stand_in, arguments)                                                     \
+	((__typeof__(PMPI_##name) *)own_function(&own, "PMPI_" #name, stand_in)) arguments
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

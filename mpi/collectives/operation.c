@@ -104,6 +104,8 @@ static int query_request(void *state, void *status)
 {
 	const struct operation *operation = state;
 
+	/* Any tag but MPI_ANY_TAG tells it from the empty status of an inactive request. */
+	((int *)status)[mpi.status_source + 1] = 0;
 	mpi.Status_set_elements(status, mpi.byte, 0);
 	mpi.Status_set_cancelled(status, 0);
 	return operation ? operation->error : 0;

@@ -3,6 +3,7 @@
  * so while any is pending a wait becomes a loop of tests.
  */
 #include "mpi/collectives/operation.h"
+#include "mpi/collectives/status.h"
 
 OL_INLINE bool is_any_pending(void)
 {
@@ -63,20 +64,20 @@ WRAPPER(Waitsome, (int count, void *requests, int *done, int *indices, void *sta
 	return mpi.Waitsome(count, requests, done, indices, statuses);
 }
 
-#define TEST(name, count)                                                                          \
+#define TEST(name, count, stand_in)                                                                \
 	WRAPPER(name, (LIST_##count(word, )))                                                      \
 	{                                                                                          \
 		static void *_Atomic own;                                                          \
                                                                                                    \
 		poll_pending();                                                                    \
-		return CALL_OWN(name, (LIST_##count(, )));                                         \
+		return CALL_OWN_OR(name, stand_in, (LIST_##count(, )));                            \
 	}
 
-TEST(Test, 3)
-TEST(Testall, 4)
-TEST(Testany, 5)
-TEST(Testsome, 5)
-TEST(Request_get_status, 3)
-TEST(Request_get_status_all, 4)
-TEST(Request_get_status_any, 5)
-TEST(Request_get_status_some, 5)
+TEST(Test, 3, NULL)
+TEST(Testall, 4, NULL)
+TEST(Testany, 5, NULL)
+TEST(Testsome, 5, NULL)
+TEST(Request_get_status, 3, NULL)
+TEST(Request_get_status_all, 4, status_of_all)
+TEST(Request_get_status_any, 5, status_of_any)
+TEST(Request_get_status_some, 5, status_of_some)

@@ -1,27 +1,44 @@
 /* MPI's collective functions. */
 #include "mpi/collectives/call.h"
 
+#include <limits.h>
+
+static void require_int_counts(const struct call *call)
+{
+	if (call->sent.count > INT_MAX || call->received.count > INT_MAX)
+		give_up("this MPI takes no count above %d; split the collective", INT_MAX);
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are types and lists */
 #define UNWRAP(...) __VA_ARGS__
 
-#define VARIANT(name, parameters, arguments, request, description)                                 \
+#define VARIANT(name, stand_in, parameters, arguments, request, description)                       \
 	WRAPPER(name, parameters)                                                                  \
 	{                                                                                          \
 		static void *_Atomic own;                                                          \
 		const int result = call_run(&(struct call){UNWRAP description}, request);          \
                                                                                                    \
-		return result == CALL_PASSED_ON ? CALL_OWN(name, arguments) : result;              \
+		return result == CALL_PASSED_ON ? CALL_OWN_OR(name, stand_in, arguments) : result; \
 	}
 
-#define BOTH(blocking, nonblocking, parameters, arguments, description)                            \
-	VARIANT(blocking, parameters, arguments, NULL, description)                                \
-	VARIANT(nonblocking, (UNWRAP parameters, void *request), (UNWRAP arguments, request),      \
-		request, description)
-
 /* One rank may call a function while another calls its twin for large counts. */
+#define TWINS(name, narrow, wide, arguments, request, description)                                 \
+	VARIANT(name, NULL, narrow, arguments, request, description)                               \
+	static int narrowed_##name wide                                                            \
+	{                                                                                          \
+		static void *_Atomic own;                                                          \
+                                                                                                   \
+		require_int_counts(&(struct call){UNWRAP description});                            \
+		return CALL_OWN(name, arguments);                                                  \
+	}                                                                                          \
+	VARIANT(name##_c, narrowed_##name, wide, arguments, request, description)
+
+#define NONBLOCKING(parameters) (UNWRAP parameters, void *request)
+
 #define COLLECTIVE(blocking, nonblocking, parameters, arguments, description)                      \
-	BOTH(blocking, nonblocking, parameters(int), arguments, description)                       \
-	BOTH(blocking##_c, nonblocking##_c, parameters(int64_t), arguments, description)
+	TWINS(blocking, parameters(int), parameters(int64_t), arguments, NULL, description)        \
+	TWINS(nonblocking, NONBLOCKING(parameters(int)), NONBLOCKING(parameters(int64_t)),         \
+	      (UNWRAP arguments, request), request, description)
 
 #define BROADCAST(number) (void *buffer, number count, handle type, int root, handle communicator)
 #define TO_ALL(number)                                                                             \
@@ -47,8 +64,11 @@
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* clang-format off */
-BOTH(Barrier, Ibarrier, (handle communicator), (communicator),
-     (.kind = FI_BARRIER, .communicator = communicator))
+VARIANT(Barrier, NULL, (handle communicator), (communicator), NULL,
+	(.kind = FI_BARRIER, .communicator = communicator))
+VARIANT(Ibarrier, NULL, (handle communicator, void *request), (communicator, request), request,
+	(.kind = FI_BARRIER, .communicator = communicator))
+/* NOLINTBEGIN(bugprone-narrowing-conversions): require_int_counts has checked them */
 COLLECTIVE(Bcast, Ibcast, BROADCAST, (buffer, count, type, root, communicator),
 	   (FI_BROADCAST, communicator, {buffer, count, type}, {buffer, count, type}, 0, root))
 COLLECTIVE(Reduce, Ireduce, TO_ROOT, (sent, received, count, type, op, root, communicator),
@@ -65,6 +85,7 @@ COLLECTIVE(Allgather, Iallgather, BLOCKS, (BLOCK_ARGUMENTS, communicator),
 	   (FI_ALLGATHER, OF_BLOCKS, 0, 0))
 COLLECTIVE(Alltoall, Ialltoall, BLOCKS, (BLOCK_ARGUMENTS, communicator),
 	   (FI_ALLTOALL, OF_BLOCKS, 0, 0))
+/* NOLINTEND(bugprone-narrowing-conversions) */
 /* clang-format on */
 
 /* These are always the MPI's, and are wrapped only to be counted. */

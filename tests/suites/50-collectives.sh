@@ -26,6 +26,10 @@ mixes_languages() {
 		carried "$mpi" 2 ./languages && (($(grep -c '^total 3$\|_run=2 passed_on=0$' job.log) == 4))
 }
 
+finds_mpi4() {
+	mpi_compile "$1" probing "$ONLOAD_SOURCE/tests/mpi/programs/probing.c" && carried "$1" 2 ./probing
+}
+
 hpcc_is_carried() {
 	hpcc_input 200 4 && carried openmpi4 4 hpcc && hpcc_passed 4
 }
@@ -33,6 +37,7 @@ hpcc_is_carried() {
 for mpi in "${host_mpis[@]}"; do
 	mpi_check "$mpi" "3 ranks" tests_pass "$mpi" 3
 	mpi_check "$mpi" "Fortran and C ranks meet" mixes_languages "$mpi"
+	mpi_check "$mpi" "a program that looks for MPI 4's functions can use them" finds_mpi4 "$mpi"
 done
 MPI_TEST_COMMUNICATORS=1000 MPI_TEST_THREADS=multiple check "thousands of communicators, with threads allowed" \
 	tests_pass openmpi4 2

@@ -16,6 +16,7 @@ if [[ ${ONLOAD_LONG:-} ]]; then
 		"$here/compare" "$folder" "$mpi" 1 .
 		"$here/compare" "$folder" "$mpi" 2 .
 	done
+	ONLOAD_RUN_OPTIONS=--collectives "$here/compare" "$folder" openmpi4 1 '^coll/|^test_cco'
 else
 	pattern=$(sed 's|^[a-z]*/.*|^&$|' "$here/quick.txt" | paste -sd'|')
 	"$here/compare" "$folder" openmpi4 1 "$pattern"

@@ -14,6 +14,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "mpi/openmpi/pml/context.h"
 #include "mpi/openmpi/pml/envelope.h"
 #include "mpi/openmpi/pml/stream.h"
 
@@ -88,6 +89,15 @@ static int del_procs(ompi_proc_t **processes, size_t count)
 	return OMPI_SUCCESS;
 }
 
+static int add_comm(ompi_communicator_t *communicator)
+{
+	const int error = pml_add_comm(communicator);
+
+	if (!error)
+		pml_contexts_exchange(communicator);
+	return error;
+}
+
 static int enable(bool enabled)
 {
 	return OMPI_SUCCESS;
@@ -112,7 +122,7 @@ static mca_pml_base_module_t module = {
 	.pml_del_procs = del_procs,
 	.pml_enable = enable,
 	.pml_progress = pml_progress,
-	.pml_add_comm = pml_add_comm,
+	.pml_add_comm = add_comm,
 	.pml_del_comm = pml_del_comm,
 	.pml_irecv_init = pml_irecv_init,
 	.pml_irecv = pml_irecv,

@@ -17,7 +17,7 @@
 #define PML_RANK_BITS 24
 #define PML_STREAM_MAX UINT16_MAX
 #define PML_STREAM_BYTES_MAX (UINT64_MAX >> PML_RANK_BITS)
-#define PML_PIECES_CONTEXT UINT16_MAX /* no communicator has it */
+#define PML_PIECES_CONTEXT UINT16_MAX /* no communicator has it; stream 0 is context.c's */
 
 static inline uint64_t pml_tag(uint32_t context, unsigned stream, int tag)
 {

@@ -5,14 +5,9 @@
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
 
+#include "mpi/openmpi/pml/context.h"
 #include "mpi/openmpi/pml/envelope.h"
 #include "mpi/openmpi/pml/stream.h"
-
-#if OMPI_MAJOR_VERSION == 4
-#define own_context ompi_comm_get_cid
-#else
-#define own_context ompi_comm_get_local_cid
-#endif
 
 OL_INLINE struct pml_request *note_envelope(struct pml_operation *operation,
 					    const struct fi_cq_tagged_entry *entry)
@@ -65,7 +60,7 @@ OL_INLINE void post(struct pml_request *request, uint64_t flags)
 	struct pml_operation *operation = &request->operation;
 
 	pml_request_begin(request);
-	operation->tag = pml_tag(own_context(communicator), 0,
+	operation->tag = pml_tag(pml_own_context(communicator), 0,
 				 request->tag == MPI_ANY_TAG ? 0 : request->tag);
 	operation->data = pml_ignored_bits(request->tag);
 	operation->flags = flags;

@@ -3,22 +3,9 @@
 #include <ompi/mca/pml/base/pml_base_bsend.h>
 #include <string.h>
 
+#include "mpi/openmpi/pml/context.h"
 #include "mpi/openmpi/pml/envelope.h"
 #include "mpi/openmpi/pml/stream.h"
-
-/* The number by which that rank knows the communicator. */
-OL_INLINE uint32_t context_at(ompi_communicator_t *communicator, int rank)
-{
-#if OMPI_MAJOR_VERSION == 4
-	return ompi_comm_get_cid(communicator);
-#else
-	uint32_t context;
-
-	if (ol_unlikely(ompi_comm_get_remote_cid(communicator, rank, &context)))
-		pml_abort("the launcher does not know rank %d's number for a communicator", rank);
-	return context;
-#endif
-}
 
 static void sent(struct pml_operation *operation, const struct fi_cq_tagged_entry *entry, int error)
 {
@@ -78,7 +65,7 @@ OL_INLINE void begin(struct pml_request *request)
 	operation->ended = sent;
 	operation->buffer = request->buffer;
 	operation->length = request->length;
-	operation->tag = pml_tag(context_at(communicator, request->rank), 0, request->tag);
+	operation->tag = pml_tag(pml_context_at(communicator, request->rank), 0, request->tag);
 	operation->data = (uint64_t)communicator->c_my_rank;
 	operation->flags = request->mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? FI_MATCH_COMPLETE : 0;
 }
@@ -172,7 +159,7 @@ OL_INLINE bool inject(const void *buffer, size_t count, const ompi_datatype_t *d
 	return ol_likely(!peer->blocked) &&
 	       !fi_tinjectdata(pml_endpoint.ep, (const char *)buffer + datatype->super.true_lb,
 			       length, (uint64_t)communicator->c_my_rank, peer->address,
-			       pml_tag(context_at(communicator, rank), 0, tag));
+			       pml_tag(pml_context_at(communicator, rank), 0, tag));
 }
 
 static OL_NOINLINE int start_new(const void *buffer, size_t count, ompi_datatype_t *datatype,

@@ -42,6 +42,7 @@ static int in_a_session(int rank)
 	MPI_Group group;
 	MPI_Comm spare = MPI_COMM_NULL;
 	MPI_Comm world;
+	MPI_Comm copy;
 	int other = -1;
 
 	if (!rank)
@@ -49,8 +50,10 @@ static int in_a_session(int rank)
 	MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
 	MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
 	MPI_Comm_create_from_group(group, "test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &world);
-	MPI_Sendrecv(&rank, 1, MPI_INT, !rank, 0, &other, 1, MPI_INT, MPI_ANY_SOURCE, 0, world,
+	MPI_Comm_dup(world, &copy);
+	MPI_Sendrecv(&rank, 1, MPI_INT, !rank, 0, &other, 1, MPI_INT, MPI_ANY_SOURCE, 0, copy,
 		     MPI_STATUS_IGNORE);
+	MPI_Comm_free(&copy);
 	MPI_Comm_free(&world);
 	MPI_Group_free(&group);
 	MPI_Session_finalize(&session);

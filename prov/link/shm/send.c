@@ -222,7 +222,7 @@ void *ol_shm_reserve(struct ol_channel *base, size_t length)
 	return next_room(channel, length);
 }
 
-static OL_NOINLINE uint8_t take_cell(struct ol_shm_channel *channel)
+static uint8_t take_cell(struct ol_shm_channel *channel)
 {
 	struct ol_shm_link *link = channel->link;
 	const uint8_t cell = link->free_cell;
@@ -249,16 +249,14 @@ static OL_NOINLINE uint8_t take_cell(struct ol_shm_channel *channel)
 	return cell;
 }
 
-void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
+/* `cell` is one more than the number of the cell that holds the frame, or 0. */
+OL_INLINE void publish(struct ol_shm_channel *channel, size_t length, unsigned flags, uint64_t cell)
 {
-	struct ol_shm_channel *channel = ol_shm_channel(base);
 	struct ol_shm_ring *ring = channel->out;
 	const uint32_t position = channel->tail;
 	const uint32_t next = position + ol_shm_frame_bytes(length);
-	uint64_t word = (uint64_t)(position + 1) << 32 | length;
+	const uint64_t word = (uint64_t)(position + 1) << 32 | cell << 24 | length;
 
-	if (length > OL_SHM_INLINE_MAX)
-		word |= (uint64_t)(take_cell(channel) + 1) << 24;
 	channel->tail = next;
 	if (flags & OL_FRAME_MESSAGE)
 		channel->message_end = next;
@@ -289,6 +287,19 @@ void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
 		atomic_load_explicit(&channel->peer_segment->doorbell, memory_order_relaxed);
 	if (ol_unlikely(doorbell + (flags & OL_FRAME_URGENT) >= OL_SHM_DOORBELL_ALL))
 		ol_shm_ring_doorbell(channel);
+}
+
+static OL_NOINLINE void commit_cell(struct ol_shm_channel *channel, size_t length, unsigned flags)
+{
+	publish(channel, length, flags, take_cell(channel) + 1U);
+}
+
+void ol_shm_commit(struct ol_channel *base, size_t length, unsigned flags)
+{
+	if (ol_unlikely(length > OL_SHM_INLINE_MAX))
+		commit_cell(ol_shm_channel(base), length, flags);
+	else
+		publish(ol_shm_channel(base), length, flags, 0);
 }
 
 _Static_assert(OL_FRAME_URGENT + OL_SHM_DOORBELL_URGENT == OL_SHM_DOORBELL_ALL,

@@ -32,7 +32,10 @@ check "no engine" prints '^  no +engine ' info FI_ONLOAD_PROGRESS=caller onload-
 
 check "hints that can be met" prints 'can meet' info onload-info --hint caps=FI_TAGGED,rma --hint type=ep_rdm
 check "a capability that cannot" refuses 'ERROR .*FI_HMEM' info onload-info --hint caps=FI_MSG,FI_HMEM
-check "an endpoint type that cannot" refuses 'ERROR .*ep_attr->type' info onload-info --hint type=FI_EP_SOCK_STREAM
+# libfabric 2 has no type that the provider lacks.
+if ! pkg-config --atleast-version=2 libfabric; then
+	check "an endpoint type that cannot" refuses 'ERROR .*ep_attr->type' info onload-info --hint type=FI_EP_SOCK_STREAM
+fi
 check "a size that cannot" refuses 'ERROR .*inject_size' info onload-info --hint inject_size=1g
 check "an unknown value" refuses '"FI_MAGIC" is not' info onload-info --hint caps=FI_MAGIC
 check "an unknown hint" refuses '"colour" is not' info onload-info --hint colour=red

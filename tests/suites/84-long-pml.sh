@@ -7,7 +7,9 @@
 job='mpiexec.openmpi -n 2 --bind-to core'
 
 compare() {
-	unprivileged onload-bench --mpi -m latency,bandwidth,rate "label=onload onload-run $job" \
+	unprivileged onload-bench --mpi -r 25 -t 8ms -m latency,bandwidth \
+		-s 1,8,64,512,1000,2K,4K,8K,10000,16K,32K,50000,64K,128K,256K,1M,4M \
+		"label=onload onload-run $job" \
 		"label=own OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader $job" \
 		"label=ucx OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any $job" >figures
 }

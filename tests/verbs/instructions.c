@@ -26,6 +26,20 @@ static uint64_t words[BATCH_MAX];
 static uint64_t exposed[BATCH_MAX];
 static uint64_t key;
 static size_t batch;
+static uint64_t simulated_now = 1000 * OL_SECOND;
+
+/*
+ * The provider's clock stands still while operations are counted. Otherwise a slow run would meet
+ * timers, and their work would be counted as the operations'.
+ */
+int simulated_clock(clockid_t clock, struct timespec *now) __asm__("clock_gettime")
+	__attribute__((visibility("default")));
+
+int simulated_clock(clockid_t clock, struct timespec *now)
+{
+	*now = ol_timespec(simulated_now);
+	return 0;
+}
 
 OL_INLINE void must(ssize_t result)
 {
@@ -120,7 +134,7 @@ static OL_NOINLINE size_t target_poll(size_t most)
 }
 
 /* Now and then the sender has a completion or credits to take. */
-static void pass_messages(bool connecting)
+static void pass_messages(bool connecting, uint64_t time_step)
 {
 	const uint64_t completions = counted("completions");
 
@@ -128,6 +142,7 @@ static void pass_messages(bool connecting)
 	origin_inject();
 	for (size_t left = batch; left; left -= target_poll(left)) {
 		await_adapter();
+		simulated_now += time_step;
 		if (connecting)
 			reap(&origin, 1);
 	}
@@ -155,7 +170,7 @@ static void *measure(void *unused)
 		if (strcmp(operation, "message") != 0)
 			access_memory(gets ? origin_get : origin_put);
 		else
-			pass_messages(false);
+			pass_messages(false, 0);
 		must(exposed[batch - 1] == words[batch - 1] ? 0 : -FI_ECRC);
 	}
 	return NULL;
@@ -177,8 +192,11 @@ int main(int argc, char **argv)
 		       0, 0, &mr, NULL));
 	key = fi_mr_key(mr);
 	/* Until the timers that connecting left behind have run out. */
-	for (const uint64_t until = ol_now() + 2 * OL_SECOND; ol_now() < until;)
-		pass_messages(true);
+	for (int round = 0; round < 200; round++)
+		pass_messages(true, 10 * OL_MS);
+	/* Until what the last timers sent has been answered. */
+	for (int round = 0; round < 400; round++)
+		pass_messages(true, 0);
 	operation = argv[1];
 	count = strtoull(argv[2], NULL, 10);
 	return pthread_create(&thread, NULL, measure, NULL) || pthread_join(thread, NULL);

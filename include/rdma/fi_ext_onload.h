@@ -2,6 +2,7 @@
 #ifndef FI_EXT_ONLOAD_H
 #define FI_EXT_ONLOAD_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -19,6 +20,15 @@ enum {
 	FI_OPT_ONLOAD_TRAFFIC = -0x4f4c0002,
 	/* A size_t, at first 1. With 0, fi_close drops what is undelivered instead of waiting. */
 	FI_OPT_ONLOAD_LINGER = -0x4f4c0003,
+};
+
+/* A flag of fi_trecvmsg: its one iovec has a sink's address, and the most that the sink takes. */
+#define FI_ONLOAD_SINK (UINT64_C(1) << 63)
+
+/* Takes a message piece by piece, in place of a buffer. */
+struct fi_onload_sink {
+	/* It may run on any thread, and must neither block nor call libfabric. */
+	void (*take)(struct fi_onload_sink *sink, size_t offset, const void *data, size_t length);
 };
 
 enum fi_onload_link {

@@ -7,7 +7,8 @@
 /* With any of these a send needs an operation of its own. */
 #define TRACKED_FLAGS                                                                              \
 	(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER)
-#define SPECIAL_RECEIVE_FLAGS (FI_MULTI_RECV | FI_TRIGGER | FI_PEEK | FI_CLAIM | FI_DISCARD)
+#define SPECIAL_RECEIVE_FLAGS                                                                      \
+	(FI_MULTI_RECV | FI_TRIGGER | FI_PEEK | FI_CLAIM | FI_DISCARD | FI_ONLOAD_SINK)
 
 static int check_receive(const struct ol_request *request, size_t count)
 {
@@ -20,7 +21,20 @@ static int check_receive(const struct ol_request *request, size_t count)
 		return ol_fail(FI_EBADFLAGS, "FI_DISCARD goes with one of FI_PEEK and FI_CLAIM");
 	if ((flags & FI_CLAIM) && !request->context)
 		return ol_fail(FI_EINVAL, "FI_CLAIM needs a context");
+	if ((flags & FI_ONLOAD_SINK) && count != 1)
+		return ol_fail(FI_EINVAL, "FI_ONLOAD_SINK needs exactly one iovec");
 	return 0;
+}
+
+/* The flag is cleared, since its bit means something else inside the provider. */
+static int describe_receive(struct ol_request *request, size_t count)
+{
+	const int error = check_receive(request, count);
+
+	if (request->flags & FI_ONLOAD_SINK)
+		ol_vector_make_sink(&request->local);
+	request->flags &= ~FI_ONLOAD_SINK;
+	return error;
 }
 
 int ol_describe_message(struct ol_request *request, const struct fi_msg_tagged *message,
@@ -35,7 +49,7 @@ int ol_describe_message(struct ol_request *request, const struct fi_msg_tagged *
 					 : ol_describe_vector(&request->local, message->msg_iov,
 							      message->iov_count, 1);
 
-	return error || !(kind & FI_RECV) ? error : check_receive(request, message->iov_count);
+	return error || !(kind & FI_RECV) ? error : describe_receive(request, message->iov_count);
 }
 
 static OL_NOINLINE ssize_t submit(struct ol_endpoint *endpoint, const struct fi_msg_tagged *message,

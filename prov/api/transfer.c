@@ -74,11 +74,12 @@ int ol_check_call_flags(uint64_t flags, uint64_t kind)
 		return ol_fail(FI_EOPNOTSUPP, "an atomic cannot target a tagged receive");
 	if (!(kind & FI_RECV))
 		return ol_check_flags(flags, IDLE_FLAGS | OL_TX_OP_FLAGS, "a transmit");
-	return ol_check_flags(
-		flags,
-		IDLE_FLAGS | FI_COMPLETION | FI_TRIGGER | OL_LEVEL_FLAGS |
-			(kind & FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV),
-		"a receive");
+	return ol_check_flags(flags,
+			      IDLE_FLAGS | FI_COMPLETION | FI_TRIGGER | OL_LEVEL_FLAGS |
+				      (kind & FI_TAGGED
+					       ? FI_PEEK | FI_CLAIM | FI_DISCARD | FI_ONLOAD_SINK
+					       : FI_MULTI_RECV),
+			      "a receive");
 }
 
 static int bind_transmit(struct ol_endpoint *endpoint, struct ol_request *request)

@@ -15,6 +15,12 @@ void ol_vector_gather_or_stream(const struct ol_vector *vector, size_t offset, v
 void ol_vector_scatter_parts(const struct ol_vector *vector, size_t offset, const void *from,
 			     size_t length)
 {
+	if (length && ol_vector_is_sink(vector)) {
+		struct fi_onload_sink *sink = vector->part[0].iov_base;
+
+		sink->take(sink, offset, from, length);
+		return;
+	}
 	for (size_t done = 0; done < length;) {
 		const struct iovec part = ol_vector_at(vector, offset + done);
 		const size_t step = ol_min(part.iov_len, length - done);

@@ -2,13 +2,15 @@
 #ifndef OL_BASE_VECTOR_H
 #define OL_BASE_VECTOR_H
 
+#include <rdma/fi_ext_onload.h>
 #include <sys/uio.h>
 
 #include "base/copy.h"
 
 #define OL_VECTOR_MAX 4
 
-/* No part is empty. */
+/* No part is empty. A receive may have a sink instead of parts, and can then only be scattered to.
+ */
 struct ol_vector {
 	size_t length;
 	size_t count;
@@ -32,6 +34,17 @@ static inline void ol_vector_set(struct ol_vector *vector, const void *memory, s
 {
 	ol_vector_clear(vector);
 	ol_vector_add(vector, memory, length);
+}
+
+/* Takes the vector's one part as a sink. */
+static inline void ol_vector_make_sink(struct ol_vector *vector)
+{
+	vector->count = 0;
+}
+
+static inline bool ol_vector_is_sink(const struct ol_vector *vector)
+{
+	return !vector->count && vector->length;
 }
 
 /* What is left of the part that holds `offset`, which lies within the vector. */

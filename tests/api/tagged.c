@@ -283,3 +283,73 @@ TEST(a_receive_from_the_endpoint_itself_ends_when_it_matches, NOT_VERBS | NOT_IP
 		DONE(a, SENT);
 	}
 }
+
+struct collector {
+	struct fi_onload_sink sink;
+	uint8_t *data;
+	size_t taken;
+	size_t longest;
+	bool disordered;
+};
+
+static void collect(struct fi_onload_sink *sink, size_t offset, const void *data, size_t length)
+{
+	struct collector *collector = (struct collector *)sink;
+
+	collector->disordered |= offset != collector->taken;
+	memcpy(collector->data + offset, data, length);
+	collector->taken += length;
+	if (length > collector->longest)
+		collector->longest = length;
+}
+
+static void sink_one(struct peer *a, struct peer *b, size_t size, size_t room, bool expected)
+{
+	struct collector collector = {.sink.take = collect, .data = blank(room)};
+	const size_t wanted = size < room ? size : room;
+
+	if (expected)
+		RECEIVE(b, &collector.sink, room, .tag = 7, .flags = FI_ONLOAD_SINK);
+	SEND(a, b, patterned(size, size), size, .tag = 7);
+	if (!expected) {
+		ARRIVE(a, b);
+		RECEIVE(b, &collector.sink, room, .tag = 7, .flags = FI_ONLOAD_SINK);
+	}
+	assert_int_equal(HERE(outcome_of(b, RECEIVED, size > room ? FI_ETRUNC : 0)).len, wanted);
+	DONE(a, SENT);
+	assert_int_equal(collector.taken, wanted);
+	assert_false(collector.disordered);
+	assert_pattern(collector.data, wanted, size);
+	if (a != b)
+		assert_in_range(collector.longest, 0, 65536);
+}
+
+TEST(a_sink_gets_a_message_in_pieces, PLAIN)
+{
+	PAIR(a, b);
+
+	for (int expected = 0; expected < 2; expected++) {
+		FOR_EACH(size, edge_sizes)
+		sink_one(a, b, *size, *size + 1, expected);
+		FOR_EACH(size, path_sizes)
+		{
+			sink_one(a, b, *size, *size - 3, expected);
+			sink_one(a, a, *size, *size, expected);
+		}
+	}
+	sink_one(a, b, 600001, 600001, true);
+}
+
+TEST(a_sink_is_for_one_tagged_receive, SILENT)
+{
+	struct peer *a = PEER();
+	struct fi_onload_sink sink = {collect};
+	const struct iovec parts[] = {{&sink, 1}, {&sink, 1}};
+
+	REFUSED(try_receive(a->ep, FI_ADDR_UNSPEC,
+			    MESSAGE(.parts = parts, .part_count = 2, .flags = FI_ONLOAD_SINK)),
+		-FI_EINVAL, "one iovec");
+	REFUSED(try_receive(a->ep, FI_ADDR_UNSPEC,
+			    MESSAGE(&sink, 1, .tag = UNTAGGED, .flags = FI_ONLOAD_SINK)),
+		-FI_EBADFLAGS, "receive");
+}

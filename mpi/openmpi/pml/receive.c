@@ -3,11 +3,11 @@
 #include <ompi/message/message.h>
 #include <opal/runtime/opal_progress.h>
 #include <rdma/fi_errno.h>
-#include <stdlib.h>
 
 #include "mpi/openmpi/pml/context.h"
 #include "mpi/openmpi/pml/envelope.h"
 #include "mpi/openmpi/pml/stream.h"
+#include "mpi/openmpi/pml/unpack.h"
 
 OL_INLINE struct pml_request *note_envelope(struct pml_operation *operation,
 					    const struct fi_cq_tagged_entry *entry)
@@ -25,19 +25,8 @@ static OL_NOINLINE void take_stream(struct pml_request *request,
 {
 	const size_t length = pml_stream_bytes_of(entry->data);
 
-	free(request->packed);
-	request->packed = NULL;
 	request->base.req_status._ucount = ol_min(length, request->length);
 	pml_stream_receive(request, pml_stream_of(entry->tag), length);
-}
-
-static OL_NOINLINE void unpack_whole(const struct pml_request *request, size_t length)
-{
-	opal_convertor_t convertor;
-
-	pml_request_convertor(request, false, &convertor);
-	pml_unpack(&convertor, request->packed, length);
-	OBJ_DESTRUCT(&convertor);
 }
 
 static void received(struct pml_operation *operation, const struct fi_cq_tagged_entry *entry,
@@ -45,13 +34,12 @@ static void received(struct pml_operation *operation, const struct fi_cq_tagged_
 {
 	struct pml_request *request = note_envelope(operation, entry);
 
-	if (ol_unlikely(pml_stream_of(entry->tag)) && !error) {
+	if (ol_unlikely(request->datatype))
+		pml_unpacker_close(operation->buffer);
+	if (ol_unlikely(pml_stream_of(entry->tag)) && !error)
 		take_stream(request, entry);
-		return;
-	}
-	if (ol_unlikely(request->datatype) && (!error || error == FI_ETRUNC))
-		unpack_whole(request, entry->len);
-	pml_request_end(request, error);
+	else
+		pml_request_end(request, error);
 }
 
 OL_INLINE void post(struct pml_request *request, uint64_t flags)
@@ -70,14 +58,15 @@ OL_INLINE void post(struct pml_request *request, uint64_t flags)
 			 operation);
 }
 
-/* The sender's data may have no gaps, and then comes whole. A stream leaves `packed` untouched. */
 OL_INLINE void start(struct pml_request *request, uint64_t flags)
 {
 	request->operation.ended = received;
 	request->operation.buffer = request->buffer;
 	request->operation.length = request->length;
-	if (ol_unlikely(request->datatype))
-		request->operation.buffer = request->packed = pml_allocate(request->length);
+	if (ol_unlikely(request->datatype)) {
+		request->operation.buffer = pml_unpacker_open(request);
+		flags |= FI_ONLOAD_SINK;
+	}
 	post(request, flags);
 }
 

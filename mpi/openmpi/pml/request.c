@@ -97,14 +97,6 @@ size_t pml_pack(opal_convertor_t *convertor, void *to, size_t room)
 	return room;
 }
 
-size_t pml_unpack(opal_convertor_t *convertor, void *from, size_t length)
-{
-	if (length)
-		opal_convertor_unpack(convertor, &(struct iovec){from, length}, &(uint32_t){1},
-				      &length);
-	return length;
-}
-
 void *pml_allocate(size_t size)
 {
 	void *block = malloc(size);

@@ -22,7 +22,7 @@ typedef struct pml_request {
 	size_t length;		   /* when packed */
 	ompi_datatype_t *datatype; /* NULL unless the data has gaps */
 	size_t count;
-	void *packed; /* from malloc; may be NULL */
+	void *packed; /* of a send, from malloc; may be NULL */
 } pml_request_t;
 
 extern opal_free_list_t pml_requests;
@@ -154,11 +154,8 @@ OL_INLINE int pml_request_finish(struct pml_request *request, ompi_status_public
 void pml_request_convertor(const struct pml_request *request, bool is_send,
 			   opal_convertor_t *convertor);
 
-/*
- * Both return the bytes that were converted. Packing stops short of an element that does not fit.
- */
+/* Returns the bytes that were packed. It stops short of an element that does not fit. */
 size_t pml_pack(opal_convertor_t *convertor, void *to, size_t room);
-size_t pml_unpack(opal_convertor_t *convertor, void *from, size_t length);
 
 /* As malloc, but ends the job if it fails. */
 void *pml_allocate(size_t size);

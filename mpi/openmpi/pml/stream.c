@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "mpi/openmpi/pml/envelope.h"
+#include "mpi/openmpi/pml/unpack.h"
 
 #define WINDOW 3 /* pieces in flight */
 #define SLACK 64 /* more than any predefined type has */
@@ -28,8 +29,9 @@ struct stream {
 	size_t retired;
 	size_t excess; /* bytes that were packed past the last piece */
 	struct piece pieces[WINDOW];
-	/* These two only if the request has a datatype. */
-	opal_convertor_t convertor;
+	opal_convertor_t convertor; /* of a send */
+	/* Only a request with a datatype has rooms, and only such a receive has an unpacker. */
+	struct fi_onload_sink *unpacker;
 	char rooms[][PML_PIECE_BYTES + SLACK];
 };
 
@@ -120,9 +122,10 @@ static bool advance(struct stream *stream)
 		const struct piece *oldest = &stream->pieces[stream->retired % WINDOW];
 
 		if (stream->retired < stream->posted && oldest->ended) {
-			if (!stream->is_send && stream->request->datatype && !stream->error)
-				pml_unpack(&stream->convertor, oldest->operation.buffer,
-					   oldest->operation.length);
+			if (stream->unpacker && !stream->error)
+				stream->unpacker->take(
+					stream->unpacker, stream->retired * PML_PIECE_BYTES,
+					oldest->operation.buffer, oldest->operation.length);
 			stream->retired++;
 		} else if (!stream->error && stream->posted < stream->retired + WINDOW &&
 			   stream->posted * PML_PIECE_BYTES < stream->length) {
@@ -142,10 +145,12 @@ static void finish(struct stream *stream)
 			  : stream->length > request->length ? FI_ETRUNC
 							     : 0;
 
-	if (request->datatype)
+	if (stream->is_send) {
 		OBJ_DESTRUCT(&stream->convertor);
-	if (stream->is_send)
 		pml_stream_free_number(stream->number);
+	} else if (stream->unpacker) {
+		pml_unpacker_close(stream->unpacker);
+	}
 	free(stream);
 	pml_request_end(request, error);
 }
@@ -184,8 +189,10 @@ static void start(struct pml_request *request, int rank, unsigned number, size_t
 				  .number = number,
 				  .is_send = is_send,
 				  .length = length};
-	if (request->datatype)
-		pml_request_convertor(request, is_send, &stream->convertor);
+	if (is_send)
+		pml_request_convertor(request, true, &stream->convertor);
+	else if (request->datatype)
+		stream->unpacker = pml_unpacker_open(request);
 	go_on(stream, NULL, 0);
 }
 

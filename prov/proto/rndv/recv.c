@@ -12,19 +12,26 @@ static bool copy_from_self(struct ol_op *op)
 	const struct ol_op *sender = ol_peer_is_self(op->peer) && op->length <= OL_CMA_PIECE
 					     ? ol_op_find(op->peer, op->remote_id, OL_AWAITS_CTS)
 					     : NULL;
-	const struct ol_vector *memory = &op->request.local;
 
 	if (!sender || sender->length < op->length)
 		return false;
-	for (size_t i = 0, offset = 0; offset < op->length; offset += memory->part[i++].iov_len)
-		ol_vector_gather(&sender->request.local, offset, memory->part[i].iov_base,
-				 ol_min(memory->part[i].iov_len, op->length - offset));
+	for (size_t offset = 0; offset < op->length;) {
+		const struct iovec part = ol_vector_at(&sender->request.local, offset);
+
+		ol_vector_scatter(&op->request.local, offset, part.iov_base,
+				  ol_min(part.iov_len, op->length - offset));
+		offset += part.iov_len;
+	}
 	return true;
 }
 
 void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts)
 {
 	struct ol_peer *peer = op->peer;
+	/* A sink has no memory for an adapter, the kernel or a lane to fill, so it gets a stream.
+	 */
+	const bool is_sink = ol_vector_is_sink(&op->request.local);
+	const unsigned spans = is_sink ? 0 : rts->remote_count;
 
 	op->answers = true;
 	op->remote_id = rts->id;
@@ -37,13 +44,13 @@ void ol_rndv_recv_start(struct ol_op *op, const struct ol_rts *rts)
 	}
 	ol_op_progress(op)->backlog += op->backlog = op->length;
 	ol_progress_request(ol_op_progress(op), ol_op_urgency(op));
-	ol_zcopy_prepare(op, rts->remote_iov, rts->remote_count, 0);
-	if (ol_stripe_is_ready(peer, op->length)) {
+	ol_zcopy_prepare(op, rts->remote_iov, spans, 0);
+	if (!is_sink && ol_stripe_is_ready(peer, op->length)) {
 		ol_keepalive_watch(&peer->conn);
 		ol_stripe_start(op);
 		return;
 	}
-	if (rts->remote_count && peer->conn.link->rdma) {
+	if (spans && peer->conn.link->rdma) {
 		op->by_rdma = true;
 		ol_keepalive_watch(&peer->conn);
 		ol_sendq_reply(op, ol_zcopy_send);

@@ -51,13 +51,18 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 		return -FI_EINVAL;
 	if (flags != FI_REMOTE_WRITE)
 		return ol_fail(FI_EBADFLAGS, "a region's counter counts FI_REMOTE_WRITE only");
-	if (mr->region.counter || mr->region.reg)
+	ol_control_enter(mr->domain);
+	/* Peers may already be leaving their writes to the adapter, unless it was made to be
+	 * counted. */
+	const bool may_count = !mr->region.counter && (mr->region.counted || !mr->region.reg);
+
+	if (may_count)
+		mr->region.counter = &cntr->counter;
+	ol_control_leave(mr->domain);
+	if (!may_count)
 		return ol_fail(FI_EINVAL,
 			       "a region takes one counter, and needs FI_RMA_EVENT for it");
 	atomic_fetch_add(&cntr->users, 1);
-	ol_control_enter(mr->domain);
-	mr->region.counter = &cntr->counter;
-	ol_control_leave(mr->domain);
 	return 0;
 }
 

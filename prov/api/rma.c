@@ -31,7 +31,10 @@ OL_INLINE bool post_short(struct fid_ep *fid, struct iovec part, fi_addr_t addre
 	struct ol_peer *peer = ol_endpoint_peer(endpoint, address);
 
 	if (ol_likely(peer) && ol_range_is_native(peer, remote))
-		op = ol_short_rdma(peer, part.iov_base, remote, copy_flags);
+		op = ol_short_rdma(peer, part.iov_base, remote, remote.address,
+				   (uint32_t)(remote.key >> 32), copy_flags);
+	else if (ol_likely(peer) && peer->conn.asks_rkeys)
+		op = ol_short_by_rkey(peer, part.iov_base, remote, copy_flags, flags);
 	else if (ol_likely(peer) && kind == FI_WRITE)
 		op = ol_short_write(peer, part.iov_base, remote, flags);
 	if (ol_likely(op))

@@ -31,6 +31,7 @@ static const struct ol_settings defaults = {
 	.revoke_keys = true,
 	.direct = true,
 	.relaxed_ordering = true,
+	.odp = true,
 };
 
 bool ol_settings_allow(const struct ol_settings *settings, enum ol_link_kind link)
@@ -186,6 +187,11 @@ static bool read_direct(struct ol_settings *settings, char *text)
 	return ol_parse_bool(text, &settings->direct);
 }
 
+static bool read_odp(struct ol_settings *settings, char *text)
+{
+	return ol_parse_bool(text, &settings->odp);
+}
+
 static bool read_relaxed_ordering(struct ol_settings *settings, char *text)
 {
 	return ol_parse_bool(text, &settings->relaxed_ordering);
@@ -247,6 +253,9 @@ static const struct setting {
 	 "yes"},
 	{"relaxed_ordering", read_relaxed_ordering,
 	 "Register transfer buffers with PCIe relaxed ordering", "yes or no", "yes"},
+	{"odp", read_odp,
+	 "Let the adapter serve regions with the caller's keys, by on-demand paging", "yes or no",
+	 "yes"},
 	{"list_adapters", read_list_adapters,
 	 "Show MPIs a domain for each adapter, as other callers are shown", "yes or no", "no"},
 	{"report", read_report, "Print messages and bytes per link at exit", "yes or no", "no"},

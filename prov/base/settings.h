@@ -55,6 +55,7 @@ struct ol_settings {
 	bool revoke_keys;      /* a peer's access to a buffer ends with its transfer */
 	bool direct;	       /* mlx5 queues are written without the driver */
 	bool relaxed_ordering;
+	bool odp;
 	bool list_adapters; /* fi_getinfo gives a domain for each, whatever the hints */
 	bool report;
 };

@@ -9,6 +9,7 @@ struct ol_link;
 
 /* A registration: memory that the adapter may use. */
 struct ol_reg {
+	uint64_t iova; /* the adapter's address for its first byte */
 	uint32_t local_key;
 	uint32_t remote_key;
 	bool needs_mw;	/* `remote_key` admits no peer; bind a memory window for each */
@@ -28,10 +29,12 @@ enum {
 	OL_REG_REMOTE_WRITE = 1 << 2, /* implies OL_REG_LOCAL_WRITE */
 	OL_REG_MW_BIND = 1 << 3,      /* only inside a link: peers get in through memory windows */
 	OL_REG_RELAXED = 1 << 4,      /* likewise: PCIe may reorder the adapter's writes to it */
+	OL_REG_ON_DEMAND =
+		1 << 5, /* likewise: nothing is pinned, and its iova is never used again */
 	/* These two are requests to `make_reg`. */
-	OL_REG_IF_KEPT = 1 << 5, /* give none unless the cache would keep it */
+	OL_REG_IF_KEPT = 1 << 6, /* give none unless the cache would keep it */
 	OL_REG_OWNED =
-		1 << 6, /* for `share_reg`: the caller vouches for the memory until it drops it */
+		1 << 7, /* for `share_reg`: the caller vouches for the memory until it drops it */
 };
 
 enum {

@@ -7,6 +7,8 @@
 #include "proto/core/trust.h"
 #include "proto/msg/fragment.h"
 #include "proto/msg/message.h"
+#include "proto/rma/rkey.h"
+#include "proto/rma/rkey_serve.h"
 #include "proto/rma/rma.h"
 #include "proto/rndv/cma.h"
 #include "proto/rndv/stripe.h"
@@ -45,6 +47,8 @@ static void control_arrive(struct ol_peer *peer, const void *frame, size_t lengt
 	} else if (control.header.type == OL_PERMIT) {
 		if (control.header.id == peer->conn.remote_token)
 			ol_trust_take_native_keys(peer, control.value);
+	} else if (control.header.type == OL_RKEY_REVOKE) {
+		ol_rkeys_forget(peer);
 	} else if (control.header.type == OL_BYE) {
 		ol_delivery_acknowledge(peer, control.value);
 		peer->gone = peer->said_goodbye = true;
@@ -81,6 +85,10 @@ static void (*const handlers[OL_FRAME_TYPES])(struct ol_peer *, const void *, si
 	[OL_READ_RTS] = ol_read_rts_arrive,
 	[OL_PIECE] = piece_arrive,
 	[OL_CONNECT] = ol_connect_arrive,
+	[OL_RKEY_QUERY] = ol_rkey_query_arrive,
+	[OL_RKEY] = ol_rkey_arrive,
+	[OL_RKEY_REVOKE] = control_arrive,
+	[OL_WRITTEN] = ol_written_arrive,
 };
 
 OL_INLINE void deliver_other(struct ol_peer *peer, unsigned type, const void *frame, size_t length)

@@ -105,4 +105,7 @@ void ol_proto_domain_forget_counter(struct ol_proto_domain *domain,
 	for (size_t i = 0; (receive = ol_pool_at(&domain->receives, i)); i++)
 		if (receive->deferred_counter == counter)
 			receive->deferred_counter = NULL;
+	for (size_t i = 0; i < OL_CLOSED_REGIONS; i++)
+		if (domain->closed_regions[i].counter == counter)
+			domain->closed_regions[i].counter = NULL;
 }

@@ -10,7 +10,6 @@ static void describe_short_rdma(struct ol_op *op)
 
 	ol_vector_set(&request->local,
 		      request->kind & FI_READ ? op->rdma.request.local : op->written, op->length);
-	request->ranges[0].address = op->rdma.request.remote_address;
 	request->ranges[0].length = op->length;
 	request->range_count = 1;
 	request->receive_context = 0;
@@ -48,15 +47,15 @@ static void restart_rdma(struct ol_op *op)
 
 static void restart(struct ol_op *op)
 {
-	/* The only work item of an operation that reports nothing is to permit RDMA. */
-	const bool is_permit = !op->posted && !op->report && !ol_list_empty(&op->work_item.node);
+	/* Without a report, its work item permits RDMA or makes an rkey, for the old connection. */
+	const bool is_obsolete = !op->posted && !op->report && !ol_list_empty(&op->work_item.node);
 	const bool is_short_rdma = op->short_path && op->busy;
 
 	ol_work_item_cancel(&op->work_item);
 	ol_op_drop_regs(op);
 	op->mw_count = 0;
 	op->busy = op->lends = op->invalidates = op->no_reg = false;
-	if (op->ended || is_permit) {
+	if (op->ended || is_obsolete) {
 		ol_op_finish(op, op->error);
 		return;
 	}

@@ -101,6 +101,10 @@ enum ol_frame_type {
 	OL_READ_RTS,	  /* ol_wire_piece: answers OL_WIRE_STRIPED, and begins a rendezvous */
 	OL_PIECE,   /* ol_wire_piece, spans: as OL_READ, for a part of the rendezvous `sender_id` */
 	OL_CONNECT, /* ol_wire_connect, the application's data */
+	OL_RKEY_QUERY,	/* ol_wire_region: `id` is the sender's token, and `address` is unused */
+	OL_RKEY,	/* ol_wire_rkey: the answer, with that `id` */
+	OL_RKEY_REVOKE, /* ol_wire_control: forget all such answers */
+	OL_WRITTEN,	/* ol_wire_region: the adapter has served the write `id`, so count it */
 	OL_FRAME_TYPES,
 };
 
@@ -122,6 +126,13 @@ enum {
 	OL_WIRE_FETCH = 1 << 2,	  /* of an atomic: return the old values */
 	OL_WIRE_LAST = 1 << 3,	  /* of an atomic: the last piece */
 	OL_WIRE_STRIPED = 1 << 4, /* of a read: its origin will fetch the data itself */
+};
+
+/* The flags of an OL_RKEY. With neither of the first two, the adapter cannot serve the region. */
+enum {
+	OL_RKEY_READ = 1 << 0,
+	OL_RKEY_WRITE = 1 << 1,
+	OL_RKEY_COUNTED = 1 << 2, /* OL_WRITTEN must follow each write */
 };
 
 enum ol_flow_level {
@@ -187,6 +198,21 @@ struct ol_wire_connect {
 	uint64_t nonce; /* the client's, in every step */
 };
 
+struct ol_wire_region {
+	struct ol_wire_header header;
+	uint64_t key;
+	uint64_t
+		address; /* the adapter's, for a byte of the region; in an OL_RKEY, for the first */
+};
+
+struct ol_wire_rkey {
+	struct ol_wire_region region;
+	uint64_t start; /* the application's address for the first byte */
+	uint64_t length;
+	uint32_t rkey;
+	uint32_t reserved;
+};
+
 /* No frame has more than this before its payload. */
 #define OL_WIRE_HEADER_MAX 128
 
@@ -196,6 +222,8 @@ _Static_assert(sizeof(struct ol_wire_message) == 24, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_access) == 16, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_piece) == 24, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_connect) == 16, "part of the wire format");
+_Static_assert(sizeof(struct ol_wire_region) == 24, "part of the wire format");
+_Static_assert(sizeof(struct ol_wire_rkey) == 48, "part of the wire format");
 _Static_assert(sizeof(struct ol_wire_control) == 12, "part of the wire format");
 
 /* A frame being decoded. Each field is copied out once, since a peer may be rewriting it. */

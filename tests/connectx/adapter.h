@@ -48,6 +48,8 @@
 	X(max_reads, 16) \
 	X(max_mw, 1 << 24) \
 	X(mw_refused, 0) \
+	X(odp_refused, 0) \
+	X(odp_fails, 0) \
 	X(bind_fails, 0) \
 	X(send_inv_fails, 0) \
 	X(scatter_fails, 0) \

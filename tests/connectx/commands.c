@@ -180,22 +180,24 @@ static int reg_mr(struct context *context, const void *command, struct cx_reply 
 {
 	const struct ib_uverbs_reg_mr *asked = command;
 	const unsigned access = asked->access_flags;
+	const bool on_demand = access & IBV_ACCESS_ON_DEMAND;
 	struct object *pd = object_owned(context, asked->pd_handle, PD);
 
-	if (access & IBV_ACCESS_ON_DEMAND)
+	if (on_demand && context->device->set.odp_refused)
 		return EOPNOTSUPP;
-	if (!pd || !asked->length ||
+	if (!pd || !asked->length || (asked->start ^ asked->hca_va) % PAGE ||
 	    ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
 	     !(access & IBV_ACCESS_LOCAL_WRITE)))
 		return EINVAL;
-	struct mkey *region = object_new(context, MR, sizeof(*region), asked->start, asked->length);
+	struct mkey *region = object_new(context, MR, sizeof(*region), asked->start,
+					 on_demand ? 0 : asked->length);
 	if (!region)
 		return ENOMEM;
 	object_use(&region->object, pd);
 	region->key = region->object.handle << 8 | (region->object.handle & 0xff);
 	region->valid = true;
 	region->access = access;
-	region->iova = asked->hca_va;
+	region->iova = on_demand && context->device->set.odp_fails ? asked->start : asked->hca_va;
 	region->address = asked->start;
 	region->length = asked->length;
 	context->device->count.registrations++;

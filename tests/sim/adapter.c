@@ -312,6 +312,7 @@ static struct ol_reg *make_reg(struct ol_link *link, const void *memory, size_t 
 	struct key *key = add_key(ol_container_of(link, struct port, rc),
 				  (struct iovec){(void *)memory, length}, !needs_mw);
 
+	key->reg.iova = (uintptr_t)memory;
 	key->reg.needs_mw = needs_mw;
 	key->reg.exclusive = !needs_mw;
 	return &key->reg;

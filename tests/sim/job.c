@@ -15,6 +15,14 @@
 #define POISON 0xee
 #define LATE_RECEIVE (30 * OL_MS)
 
+/* A node's regions all have the same memory. */
+enum {
+	NATIVE,
+	PLAIN,
+	COUNTED,
+	REGIONS
+};
+
 struct post {
 	enum action action;
 	size_t length;
@@ -33,7 +41,9 @@ static struct node {
 	struct ol_rx rx;
 	struct ol_tx tx;
 	struct ol_cq cq;
-	struct ol_region regions[2]; /* the same memory; only the first has an adapter's key */
+	struct ol_region regions[REGIONS];
+	struct ol_counter counter; /* of the COUNTED region */
+	uint64_t counted_writes;   /* that the other node has posted */
 	size_t used;
 	uint64_t fetches; /* that the other node has posted, of the first counter */
 	uint64_t adds[COUNTERS];
@@ -80,14 +90,16 @@ static void open_node(unsigned number, const enum ol_link_kind *links, unsigned 
 	memset(memories[number], 0, node->used);
 	assert_int_equal(ol_proto_domain_open(&node->domain, &settings, true), 0);
 	node->domain.provider_keys = node->domain.virtual_addresses = true;
-	for (unsigned i = 0; i < 2; i++) {
+	for (unsigned i = 0; i < REGIONS; i++) {
 		node->regions[i] = (struct ol_region){.memory = (char *)memories[number],
 						      .length = REGION_BYTES,
 						      .access = FI_REMOTE_READ | FI_REMOTE_WRITE,
-						      .counted = i};
+						      .counted = i != NATIVE};
 		assert_int_equal(ol_region_open(&node->domain, &node->regions[i]), 0);
 	}
 	enter(node);
+	ol_counter_init(&node->counter, &node->domain.progress);
+	node->regions[COUNTED].counter = &node->counter;
 	ol_receive_queue_init(&node->queue, &node->domain);
 	assert_int_equal(
 		ol_cq_init(&node->cq, &node->domain.progress) ||
@@ -134,12 +146,14 @@ void job_close(void)
 		     post++)
 			if (post->target)
 				assert_poisoned(post->target, post->length);
-		for (unsigned i = 0; i < 2; i++)
+		for (unsigned i = 0; i < REGIONS; i++)
 			ol_region_close(&node->domain, &node->regions[i]);
 		enter(node);
 		assert_int_equal(node->ep.stats->peer_failures, 0);
 		ol_ep_close(&node->ep);
 		assert_int_equal(node->domain.op_count, 0);
+		assert_int_equal(node->counter.value, node->counted_writes);
+		ol_waitlist_destroy(&node->counter.waitlist);
 		ol_cq_destroy(&node->cq);
 		ol_receive_queue_destroy(&node->queue);
 		ol_av_table_destroy(&node->av_table);
@@ -227,9 +241,13 @@ static bool post_short(struct node *node, struct post *post, const struct ol_req
 		complete(post, &(struct ol_cqe){0});
 		return true;
 	}
+	const unsigned flags = request->kind & FI_WRITE ? OL_RDMA_WRITE | OL_RDMA_VISIBLE : 0;
+
 	if (ol_range_is_native(peer, range))
-		op = ol_short_rdma(peer, post->buffer, range,
-				   request->kind & FI_WRITE ? OL_RDMA_WRITE | OL_RDMA_VISIBLE : 0);
+		op = ol_short_rdma(peer, post->buffer, range, range.address,
+				   (uint32_t)(range.key >> 32), flags);
+	else if (peer->conn.asks_rkeys)
+		op = ol_short_by_rkey(peer, post->buffer, range, flags, 0);
 	else if (request->kind & FI_WRITE)
 		op = ol_short_write(peer, post->buffer, range, 0);
 	if (!op)
@@ -260,9 +278,13 @@ static struct ol_request describe_rma(struct node *node, struct node *other, str
 
 	request.range_count = 1;
 	request.ranges[0] = (struct ol_range){(uintptr_t)memory + REGION_BYTES + 1, post->length,
-					      other->regions[by_target].key};
+					      other->regions[post->action == WRITE_COUNTED ? COUNTED
+							     : by_target		   ? PLAIN
+											   : NATIVE]
+						      .key};
 	if (post->action == WRITE_REFUSED)
 		return request;
+	other->counted_writes += post->action == WRITE_COUNTED;
 	post->target = memory + other->used;
 	other->used += post->length;
 	assert_in_range(other->used, 0, REGION_BYTES);
@@ -284,7 +306,7 @@ static struct ol_request describe_atomic(struct node *node, struct node *other, 
 	request.range_count = 1;
 	request.ranges[0] =
 		(struct ol_range){(uintptr_t)memories[other - nodes] + (fetches ? 0 : sizeof(one)),
-				  post->length, other->regions[0].key};
+				  post->length, other->regions[NATIVE].key};
 	if (fetches) {
 		post->label = other->fetches++;
 		request.result = request.local;
@@ -335,14 +357,39 @@ static uint64_t post_receives(struct node *node)
 	return OL_NEVER;
 }
 
+/* As if the other node's counted region were in much use. */
+static void ask_for_rkey(struct node *node, const struct node *other)
+{
+	struct ol_peer *peer = ol_peer_cached(&node->ep, 0);
+
+	for (int i = 0; i < 8 && open_posts && peer && peer->conn.state == OL_CONN_READY; i++)
+		ol_range_by_rkey(peer, &(struct ol_range){.key = other->regions[COUNTED].key},
+				 true);
+}
+
+static void assert_counted_after_data(const struct node *origin, const struct node *target)
+{
+	uint64_t arrived = 0;
+
+	for (const struct post *post = origin->posts; post < origin->posts + origin->post_count;
+	     post++)
+		arrived += post->action == WRITE_COUNTED &&
+			   (!post->buffer ||
+			    !memcmp(post->target, pattern(post->label), post->length));
+	assert_true(target->counter.value <= arrived);
+}
+
 void job_step(uint64_t limit)
 {
 	uint64_t next = limit;
 
 	for (struct node *node = nodes; node < nodes + NODES; node++) {
 		struct ol_progress *progress = &node->domain.progress;
+		const struct node *other = &nodes[node == nodes];
+		const uint64_t count = node->counter.value;
 
 		enter(node);
+		ask_for_rkey(node, other);
 		next = ol_min(next, post_receives(node));
 		if (ol_timers_run(&progress->timers, network.now) + ol_progress_pass(progress))
 			next = network.now;
@@ -350,6 +397,8 @@ void job_step(uint64_t limit)
 			complete(cqe->entry.op_context, cqe);
 		next = ol_min(next, progress->timers.next);
 		leave(node);
+		if (node->counter.value != count)
+			assert_counted_after_data(other, node);
 	}
 	for (struct node *node = nodes; node < nodes + NODES; node++)
 		enter(node);
@@ -364,5 +413,6 @@ void job_step(uint64_t limit)
 
 bool job_is_done(void)
 {
-	return !open_posts;
+	return !open_posts && nodes[0].counter.value >= nodes[0].counted_writes &&
+	       nodes[1].counter.value >= nodes[1].counted_writes;
 }

@@ -15,10 +15,11 @@ enum action {
 	SEND_ANSWERED,
 	WRITE,
 	READ,
-	WRITE_BY_TARGET, /* with a key that no adapter serves */
+	WRITE_BY_TARGET, /* with a key that does not carry the adapter's */
 	READ_BY_TARGET,
 	FETCH_ADD,
 	ADD,
+	WRITE_COUNTED, /* by the adapter, if the rkey is known */
 	WRITE_REFUSED,
 	ACTIONS
 };

@@ -344,6 +344,12 @@ struct ol_reg *ol_device_expose(struct ol_device *device, void *memory, size_t l
 	return adapter_rdma_ops.make_reg(&device->port->rc, memory, length, access | OL_REG_OWNED);
 }
 
+struct ol_reg *ol_device_expose_on_demand(struct ol_device *device, void *memory, size_t length,
+					  unsigned access)
+{
+	return NULL;
+}
+
 void ol_device_withdraw(struct ol_device *device, struct ol_reg *reg)
 {
 	adapter_rdma_ops.drop_reg(&device->port->rc, reg);

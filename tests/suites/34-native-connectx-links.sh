@@ -21,6 +21,6 @@ for direct in yes no; do
 	done
 	FI_ONLOAD_LINKS=rc unprivileged "$ONLOAD_BUILD/tests/api/api-test" adapters ||
 		fail "the memlock limit with direct=$direct"
-	FI_ONLOAD_LINKS=rc FI_ONLOAD_PROGRESS=caller "$ONLOAD_BUILD/tests/api/api-test" costs domains ||
+	FI_ONLOAD_LINKS=rc FI_ONLOAD_PROGRESS=caller "$ONLOAD_BUILD/tests/api/api-test" costs domains rkeys ||
 		fail "the costs with direct=$direct"
 done

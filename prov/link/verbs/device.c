@@ -13,6 +13,9 @@
 #include "link/verbs/memlock.h"
 #include "link/verbs/mr_cache.h"
 
+/* The kernel keeps 16 bytes for each page of such a registration, used or not. */
+#define ON_DEMAND_MAX ((size_t)64 << 30)
+
 void ol_device_adopt(int fd)
 {
 	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
@@ -248,6 +251,7 @@ static void try_features(const struct ol_settings *settings, struct ol_device *d
 	const struct ol_hca_opened hca = {device->port, device->context};
 
 	device->relaxed = settings->relaxed_ordering ? OL_REG_RELAXED : 0;
+	device->paging = settings->odp ? OL_PAGING_UNTRIED : OL_PAGING_UNUSED;
 	if (!device->limits.max_srq)
 		return;
 	if (settings->direct && ol_is_mellanox(&device->limits))
@@ -378,6 +382,21 @@ struct ol_reg *ol_device_expose(struct ol_device *device, void *memory, size_t l
 	if (!length || length > device->limits.max_mr_size)
 		return NULL;
 	return ol_reg_exact(device->pd, memory, length, access);
+}
+
+struct ol_reg *ol_device_expose_on_demand(struct ol_device *device, void *memory, size_t length,
+					  unsigned access)
+{
+	if (device->paging == OL_PAGING_UNTRIED) {
+		const bool works =
+			ol_self_test_paging(&(struct ol_hca_opened){device->port, device->context});
+
+		device->paging = works ? OL_PAGING_WORKS : OL_PAGING_UNUSED;
+		ol_info("%s %s on-demand paging", device->port.device, works ? "has" : "lacks");
+	}
+	return device->paging == OL_PAGING_WORKS && length <= ON_DEMAND_MAX
+		       ? ol_device_expose(device, memory, length, access | OL_REG_ON_DEMAND)
+		       : NULL;
 }
 
 void ol_device_withdraw(struct ol_device *device, struct ol_reg *reg)

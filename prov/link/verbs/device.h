@@ -16,6 +16,11 @@ struct ol_device {
 	struct ibv_device_attr limits;
 	struct ol_mlx5 *mlx5; /* NULL: the generic path */
 	enum ol_window_support windows;
+	enum {
+		OL_PAGING_UNTRIED,
+		OL_PAGING_WORKS,
+		OL_PAGING_UNUSED
+	} paging;	     /* on demand */
 	unsigned relaxed;    /* OL_REG_RELAXED, or 0 */
 	bool lacks_last_wqe; /* it does not tell when a failed queue pair has taken its last receive
 			      */

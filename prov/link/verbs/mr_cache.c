@@ -177,13 +177,18 @@ static void apply_changes(void)
 	}
 }
 
+static int64_t pinned_by(const struct entry *entry)
+{
+	return entry->access & OL_REG_ON_DEMAND ? 0 : (int64_t)bytes_of(entry);
+}
+
 static void destroy(struct entry *entry)
 {
 	const int error = ibv_dereg_mr(entry->region);
 
 	if (error)
 		ol_fail_system(error, "deregister memory");
-	ol_stats_add_pinned(-(int64_t)bytes_of(entry));
+	ol_stats_add_pinned(-pinned_by(entry));
 	free(entry);
 }
 
@@ -228,19 +233,33 @@ static unsigned verbs_access(unsigned access)
 {
 	return (access & OL_REG_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0) |
 	       (access & OL_REG_RELAXED ? IBV_ACCESS_RELAXED_ORDERING : 0) |
+	       (access & OL_REG_ON_DEMAND ? IBV_ACCESS_ON_DEMAND : 0) |
 	       (access & OL_REG_MW_BIND ? IBV_ACCESS_MW_BIND : 0) |
 	       (access & OL_REG_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
 	       (access & OL_REG_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE
 					     : 0);
 }
 
+/* The iova keeps the memory's offset in the largest page, so that the adapter can use such pages.
+ */
+uint64_t ol_fresh_iova(uintptr_t memory, size_t length)
+{
+	static _Atomic uint64_t next = UINT64_C(1) << 62;
+	const uint64_t page = 1024 * OL_MIB;
+
+	return atomic_fetch_add(&next, ol_round_up(memory % page + length, page)) + memory % page;
+}
+
 /* Returns 0 or an errno value. */
 static int enrol(struct entry *entry)
 {
+	entry->reg.iova = entry->access & OL_REG_ON_DEMAND
+				  ? ol_fresh_iova(entry->interval.start, bytes_of(entry))
+				  : entry->interval.start;
 	for (;;) {
 		entry->region =
 			ibv_reg_mr_iova2(entry->pd, (void *)entry->interval.start, bytes_of(entry),
-					 entry->interval.start, verbs_access(entry->access));
+					 entry->reg.iova, verbs_access(entry->access));
 		if (entry->region)
 			break;
 		const int error = errno ? errno : EIO;
@@ -250,7 +269,7 @@ static int enrol(struct entry *entry)
 	entry->reg.local_key = entry->region->lkey;
 	entry->reg.remote_key = entry->region->rkey;
 	entry->reg.needs_mw = entry->access & OL_REG_MW_BIND;
-	ol_stats_add_pinned((int64_t)bytes_of(entry));
+	ol_stats_add_pinned(pinned_by(entry));
 	return 0;
 }
 

@@ -15,6 +15,12 @@
 struct ol_reg *ol_reg_exact(struct ibv_pd *pd, const void *memory, size_t length, unsigned access);
 void ol_reg_release(struct ol_reg *reg);
 
+/*
+ * An iova that no other registration has had or will have. Adapters give an rkey out again, and an
+ * old one must not lead a peer into new memory.
+ */
+uint64_t ol_fresh_iova(uintptr_t memory, size_t length);
+
 struct ibv_mr *ol_reg_mr(const struct ol_reg *reg);
 
 /*

@@ -2,6 +2,9 @@
 
 #include <errno.h>
 
+/* A receiver that has no buffer, or meets a page that is not mapped yet, may only be paused. */
+#define RNR_RETRY_FOR_EVER 7
+#define RNR_PAUSE 8 /* the code for 0.16 ms */
 #define LID_MULTICAST 0xc000
 #define HOP_LIMIT 64
 
@@ -63,6 +66,8 @@ int ol_rc_qp_connect(struct ibv_qp *qp, const struct ol_hca_port *port, const st
 	int error;
 
 	attributes.qp_state = IBV_QPS_RTR;
+	attributes.min_rnr_timer = RNR_PAUSE;
+	attributes.rnr_retry = RNR_RETRY_FOR_EVER;
 	attributes.path_mtu = ol_hca_port_path_mtu(port, peer);
 	attributes.ah_attr = ol_hca_port_path(port, peer);
 	do

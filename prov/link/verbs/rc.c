@@ -17,9 +17,7 @@
 #define QPS_MOST 1024
 #define READ_DEPTH_MAX 16
 #define RDMA_MAX (1024 * OL_MIB)
-#define RETRIES 6	  /* Soft-RoCE takes 7, the most, to mean for ever */
-#define RETRY_FOR_EVER 7  /* when the receiver has no buffer: it may only be paused */
-#define NO_BUFFER_PAUSE 8 /* the code for 0.16 ms */
+#define RETRIES 6 /* Soft-RoCE takes 7, the most, to mean for ever */
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 #define REAP_DELAY (10 * OL_MS)
 #define LAST_RECEIVE_PATIENCE (200 * OL_MS)
@@ -238,11 +236,9 @@ static int join(struct ol_channel *base, const struct ol_conn_param *param,
 		.max_rd_atomic =
 			(uint8_t)ol_min(theirs.reads_served, device->limits.max_qp_init_rd_atom),
 		.max_dest_rd_atomic = reads_served(iface),
-		.min_rnr_timer = NO_BUFFER_PAUSE,
 		.timeout = acknowledgement_timeout(iface->host->settings->peer_timeout,
 						   param->flags & OL_CONN_REPLACEABLE),
 		.retry_cnt = RETRIES,
-		.rnr_retry = RETRY_FOR_EVER,
 	};
 	const int error = ol_rc_qp_connect(channel->sq.qp, &device->port, channel->peer, attributes,
 					   OL_ARP_TRIES);

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "link/verbs/mlx5/receive.h"
+#include "link/verbs/mr_cache.h"
 #include "link/verbs/path.h"
 
 #define DEPTH 8
@@ -27,6 +28,7 @@ struct end {
 	struct ol_mlx5_sq direct_sq;
 	struct ol_mlx5_cq direct_cq;
 	struct ol_mlx5_srq direct_srq;
+	uint64_t iova_shift;  /* from an address to the iova that RDMA uses for it */
 	uint32_t invalidated; /* the key, if the latest message invalidated one */
 	uint8_t round;
 	struct areas {
@@ -184,7 +186,7 @@ static bool flush(struct end *end, uint32_t key)
 					     .num_sge = 1,
 					     .opcode = IBV_WR_RDMA_READ,
 					     .send_flags = IBV_SEND_FENCE,
-					     .wr.rdma = {word.addr, key}});
+					     .wr.rdma = {word.addr + end->iova_shift, key}});
 }
 
 /* Moves new bytes from the source to the sink. `key` is for RDMA, or is the one to invalidate. */
@@ -201,7 +203,8 @@ static bool copies(struct end *end, enum ibv_wr_opcode opcode, uint32_t length, 
 		.opcode = opcode,
 		.send_flags = end->mlx5 && !reads && length <= INLINE_DATA ? IBV_SEND_INLINE : 0,
 		.invalidate_rkey = key,
-		.wr.rdma = {(uintptr_t)(reads ? areas->source : areas->sink), key},
+		.wr.rdma = {(uintptr_t)(reads ? areas->source : areas->sink) + end->iova_shift,
+			    key},
 	};
 
 	end->round++;
@@ -261,6 +264,29 @@ enum ol_window_support ol_self_test_windows(const struct ol_hca_opened *hca, str
 				  : OL_WINDOWS_LOCAL;
 	close_end(&end);
 	return support;
+}
+
+bool ol_self_test_paging(const struct ol_hca_opened *hca)
+{
+	struct end end = {.hca = hca};
+	struct ibv_mr *paged = NULL;
+
+	if (open_end(&end, 0)) {
+		const uint64_t iova = ol_fresh_iova((uintptr_t)end.areas, sizeof(*end.areas));
+
+		end.iova_shift = iova - (uintptr_t)end.areas;
+		paged = ibv_reg_mr_iova2(end.pd, end.areas, sizeof(*end.areas), iova,
+					 IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS |
+						 IBV_ACCESS_ON_DEMAND);
+	}
+	const bool works = paged && connect_to(&end, &end) &&
+			   copies(&end, IBV_WR_RDMA_WRITE, AREA, paged->rkey) &&
+			   copies(&end, IBV_WR_RDMA_READ, AREA, paged->rkey);
+
+	if (paged)
+		ibv_dereg_mr(paged);
+	close_end(&end);
+	return works;
 }
 
 bool ol_self_test_ports(const struct ol_hca_opened *one, const struct ol_hca_opened *other)

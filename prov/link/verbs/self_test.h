@@ -20,6 +20,9 @@ enum ol_window_support {
 /* `mlx5` is NULL for the generic path. */
 enum ol_window_support ol_self_test_windows(const struct ol_hca_opened *hca, struct ol_mlx5 *mlx5);
 
+/* Whether reads and writes reach memory that is registered with OL_REG_ON_DEMAND. */
+bool ol_self_test_paging(const struct ol_hca_opened *hca);
+
 /* Whether two ports of this host are on one network. */
 bool ol_self_test_ports(const struct ol_hca_opened *one, const struct ol_hca_opened *other);
 

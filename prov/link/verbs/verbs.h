@@ -77,6 +77,13 @@ struct ol_device_features ol_device_features(const struct ol_device *device);
 struct ol_reg *ol_device_expose(struct ol_device *device, void *memory, size_t length,
 				unsigned access);
 
+/*
+ * The same with on-demand paging, so that it follows the addresses to whatever is mapped there.
+ * Slow, and only for a work item.
+ */
+struct ol_reg *ol_device_expose_on_demand(struct ol_device *device, void *memory, size_t length,
+					  unsigned access);
+
 /* Drops one of those, which ends all access through it; or one that was made with OL_REG_OWNED. */
 void ol_device_withdraw(struct ol_device *device, struct ol_reg *reg);
 

@@ -1,6 +1,7 @@
 #include "proto/cm/session.h"
 
 #include "proto/core/failure.h"
+#include "proto/core/written.h"
 
 #define DATA_MAX (OL_FRAME_MIN - sizeof(struct ol_wire_piece))
 
@@ -33,7 +34,7 @@ static bool cut_data(struct ol_pipeline *pipeline, struct ol_buffer *frame)
  * The peer has taken none of these frames, so they may be changed and their number may grow. Spans
  * are cut off, since their keys ended with the old channel.
  */
-static bool adapt(struct ol_pipeline *pipeline, struct ol_buffer *frame)
+static bool adapt(struct ol_peer *peer, struct ol_buffer *frame)
 {
 	struct ol_wire_header header;
 
@@ -43,7 +44,9 @@ static bool adapt(struct ol_pipeline *pipeline, struct ol_buffer *frame)
 	else if (header.type == OL_WRITE_RTS || header.type == OL_READ)
 		frame->length =
 			sizeof(struct ol_wire_access) + header.ranges * sizeof(struct ol_range);
-	return header.type != OL_DATA || cut_data(pipeline, frame);
+	else if (header.type == OL_WRITTEN)
+		ol_written_adapt(peer, frame);
+	return header.type != OL_DATA || cut_data(peer->ep->pipeline, frame);
 }
 
 bool ol_session_join(struct ol_peer *peer, const struct ol_cm_msg *msg)
@@ -66,7 +69,7 @@ bool ol_session_join(struct ol_peer *peer, const struct ol_cm_msg *msg)
 		return false;
 	}
 	ol_list_for_each(node, &session->replay.frames) {
-		if (!adapt(pipeline, ol_buffer_of(node))) {
+		if (!adapt(peer, ol_buffer_of(node))) {
 			ol_conn_fail(&peer->conn, -ol_fail_system(ENOMEM, "send frames again"),
 				     "there is no memory here for its frames");
 			return false;
@@ -80,7 +83,8 @@ bool ol_session_owes(const struct ol_peer *peer)
 	ol_list_for_each(node, &peer->session.replay.frames) {
 		const uint8_t type = *ol_buffer_of(node)->data;
 
-		if (type != OL_PING && type != OL_PONG && type != OL_FLOW)
+		if (type != OL_PING && type != OL_PONG && type != OL_FLOW &&
+		    type != OL_RKEY_QUERY && type != OL_RKEY && type != OL_RKEY_REVOKE)
 			return true;
 	}
 	return false;

@@ -36,14 +36,15 @@ struct ol_conn {
 	bool heard; /* a frame has come since the last keep-alive tick */
 	uint8_t trust;
 	bool native_keys; /* the peer's adapter serves reads and writes */
-	bool cma_denied;
-	bool discards;	    /* one of the peer's frames was dropped, so no later one is delivered */
+	bool asks_rkeys; /* it may also serve regions whose keys do not show that; see rma/rkey.h */
+	bool discards;	 /* one of the peer's frames was dropped, so no later one is delivered */
 	uint16_t eager_max; /* the longest message in one frame */
 	struct ol_link *link;
 	struct ol_channel *bottom; /* the link's own channel */
 
 	struct ol_peer *peer;
 	struct ol_path path;
+	bool cma_denied;
 	uint16_t write_max; /* the longest write in one frame */
 	uint32_t token;
 	uint32_t remote_token;		/* kept after a teardown: it makes older cookies invalid */

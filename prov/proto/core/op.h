@@ -58,6 +58,8 @@ struct ol_op {
 	bool writes_split; /* `split_write` is in use */
 	bool by_rdma;	   /* this side's adapter moves its data */
 	bool restarted;	   /* after a break, so it keeps off the adapter */
+	bool counted;	   /* a write by RDMA that its target is to count; see written.h */
+	bool written_sent; /* and its OL_WRITTEN has been sent */
 	uint16_t pieces;   /* that use its memory on lanes, and that it must outlast */
 
 	/* What it holds, and gives back when it finishes. */
@@ -139,6 +141,8 @@ struct ol_op {
 	/* A reply that waits for room. */
 	union {
 		struct ol_wire_control control;
+		struct ol_wire_region
+			region;		/* an OL_WRITTEN, or the OL_RKEY_QUERY that it answers */
 		uint32_t result_offset; /* of the fetched values in `buffer`, within their atomic */
 	};
 
@@ -196,11 +200,19 @@ OL_INLINE bool ol_op_may_post(const struct ol_proto_domain *domain)
 struct ol_op *ol_op_new_for_peer(struct ol_peer *peer);
 
 /* NULL if there is no such operation now, which is normal for a late frame. */
-static inline struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsigned awaits)
+static inline struct ol_op *ol_op_with_id(const struct ol_peer *peer, uint32_t id)
 {
 	struct ol_op *op = ol_pool_at(&peer->ep->domain->ops, id % OL_OPS_MAX);
 
-	return op && op->id == id && op->peer == peer && (op->awaits & awaits) ? op : NULL;
+	return op && op->id == id && op->peer == peer ? op : NULL;
+}
+
+/* Likewise, for an operation that awaits one of these frames. */
+static inline struct ol_op *ol_op_find(struct ol_peer *peer, uint32_t id, unsigned awaits)
+{
+	struct ol_op *op = ol_op_with_id(peer, id);
+
+	return op && (op->awaits & awaits) ? op : NULL;
 }
 
 /* Frees an operation that holds nothing and is in no queue. Others need ol_op_finish. */

@@ -180,6 +180,7 @@ void ol_peer_free(struct ol_peer *peer)
 	ol_table_remove(&peer->ep->peers, &peer->entry);
 	free(peer->cma);
 	free(peer->rails);
+	free(peer->rkeys);
 	free(peer);
 }
 

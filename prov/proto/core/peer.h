@@ -21,7 +21,8 @@ struct ol_sendq {
 	struct ol_list node; /* in the endpoint's pending peers */
 	uint32_t queued_requests;
 	uint32_t open_requests; /* begun and not yet finished */
-	uint32_t barriers;	/* open requests that later ones wait for */
+	uint32_t last_write;	/* the id of the latest write */
+	uint16_t barriers;	/* open requests that later ones wait for */
 	bool stalled;		/* the channel has no room */
 };
 
@@ -109,9 +110,10 @@ struct ol_peer {
 	struct ol_rx_flow rx_flow;
 
 	struct ol_session session;
-	struct ol_recovery *recovery; /* these three are from malloc, and NULL until needed */
+	struct ol_recovery *recovery; /* these four are from malloc, and NULL until needed */
 	struct ol_rails *rails;
 	struct ol_lanes *lanes;
+	struct ol_rkeys *rkeys;
 	struct ol_peer *parent; /* of a lane */
 	struct ol_delivery delivery;
 	struct ol_refusals refusals;
@@ -119,7 +121,6 @@ struct ol_peer {
 	fi_addr_t address;     /* FI_ADDR_NOTAVAIL until an address has been resolved to it */
 	struct ol_name name;
 	uint32_t fragmented; /* the id of the operation that its OL_MESSAGE_NEXT frames go to */
-	uint32_t last_write; /* the id of the latest write to it */
 	bool closing;	     /* this side is ending the session on purpose */
 	bool gone;	     /* its process or endpoint has ended */
 	bool said_goodbye;

@@ -16,9 +16,10 @@ struct ol_session {
 	uint32_t earlier_received;
 	bool established; /* a frame has come */
 	bool replays;
-	bool doubtful;	 /* the last channel did not confirm all the messages in `replay` */
-	uint8_t allowed; /* a bit for each link that the peer's settings allow */
-	uint8_t home;	 /* the link that the session belongs on */
+	bool doubtful;	      /* the last channel did not confirm all the messages in `replay` */
+	bool has_asked_rkeys; /* the peer has, since this side last revoked them */
+	uint8_t allowed;      /* a bit for each link that the peer's settings allow */
+	uint8_t home;	      /* the link that the session belongs on */
 };
 
 /* A session has this from its first trouble with a path. cm/failover.c keeps it. */

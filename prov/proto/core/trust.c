@@ -57,5 +57,10 @@ bool ol_trust_review(struct ol_peer *peer)
 
 void ol_trust_take_native_keys(struct ol_peer *peer, bool offered)
 {
-	peer->conn.native_keys = offered && peer->conn.link->rdma && !peer->ep->options.datagram;
+	const bool by_adapter = peer->conn.link->rdma && !peer->ep->options.datagram;
+
+	peer->conn.native_keys = offered && by_adapter;
+	/* A revoked rkey can break the connection, so the session must be able to go on. */
+	peer->conn.asks_rkeys =
+		by_adapter && peer->session.replays && !peer->ep->options.strict_order;
 }

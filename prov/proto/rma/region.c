@@ -5,7 +5,7 @@
 #include "base/checkers.h"
 #include "link/verbs/verbs.h"
 
-static struct ol_region *find(struct ol_proto_domain *domain, uint64_t key)
+struct ol_region *ol_region_find(struct ol_proto_domain *domain, uint64_t key)
 {
 	struct ol_region *region = domain->last_region;
 
@@ -14,17 +14,38 @@ static struct ol_region *find(struct ol_proto_domain *domain, uint64_t key)
 	return domain->last_region = region;
 }
 
-static void expose(struct ol_proto_domain *domain, struct ol_region *region)
+/* Provider keys come with FI_MR_ALLOCATED. Without that promise pinned pages could go stale. */
+static bool may_pin(const struct ol_proto_domain *domain)
+{
+	return domain->provider_keys && domain->virtual_addresses;
+}
+
+static struct ol_reg *expose(const struct ol_proto_domain *domain, const struct ol_region *region)
 {
 	const unsigned access = (region->access & FI_REMOTE_READ ? OL_REG_REMOTE_READ : 0) |
 				(region->access & FI_REMOTE_WRITE ? OL_REG_REMOTE_WRITE : 0);
 
-	if (domain->provider_keys && domain->virtual_addresses && domain->device && access &&
-	    region->memory && region->length && !region->counted)
-		region->reg =
-			ol_device_expose(domain->device, region->memory, region->length, access);
-	if (region->reg && (access & OL_REG_REMOTE_WRITE))
+	if (!domain->device || !access || !region->memory || !region->length)
+		return NULL;
+	struct ol_reg *reg = (may_pin(domain) ? ol_device_expose : ol_device_expose_on_demand)(
+		domain->device, region->memory, region->length, access);
+
+	if (reg && (access & OL_REG_REMOTE_WRITE))
 		ol_mark_initialised(region->memory, region->length);
+	return reg;
+}
+
+void ol_region_expose_late(struct ol_proto_domain *domain, struct ol_region *region)
+{
+	bool was_engine;
+
+	if (region->reg || region->tried)
+		return;
+	region->tried = true;
+	ol_progress_unlock(&domain->progress, &was_engine);
+	struct ol_reg *reg = expose(domain, region);
+	ol_progress_relock(&domain->progress, was_engine);
+	region->reg = reg;
 }
 
 static uint64_t draw_key(const struct ol_region *region)
@@ -43,11 +64,11 @@ static int add(struct ol_proto_domain *domain, struct ol_region *region)
 	if (domain->provider_keys) {
 		do
 			region->key = draw_key(region);
-		while (find(domain, region->key));
+		while (ol_region_find(domain, region->key));
 	} else if (!(region->access & (FI_REMOTE_READ | FI_REMOTE_WRITE))) {
 		/* No peer can name it, so its key need not be unique. */
 		return 0;
-	} else if (find(domain, region->key)) {
+	} else if (ol_region_find(domain, region->key)) {
 		return ol_fail(FI_ENOKEY, "key %#" PRIx64 " is in use", region->key);
 	}
 	HASH_ADD(hh, domain->regions, key, sizeof(region->key), region);
@@ -69,7 +90,8 @@ static void add_descriptor(struct ol_proto_domain *domain, struct ol_region *reg
 
 int ol_region_open(struct ol_proto_domain *domain, struct ol_region *region)
 {
-	expose(domain, region);
+	if (may_pin(domain) && !region->counted)
+		region->reg = expose(domain, region);
 	ol_baton_take(&domain->progress.baton);
 	const int error = add(domain, region);
 	if (!error)
@@ -102,6 +124,42 @@ static unsigned end_users(struct ol_proto_domain *domain, const struct ol_region
 	return found;
 }
 
+/* Peers then ask again, instead of breaking their connection with an rkey that has ended. */
+static void revoke_rkeys(struct ol_proto_domain *domain)
+{
+	ol_list_for_each(node, &domain->eps) {
+		ol_for_each_peer(peer, ol_container_of(node, struct ol_proto_ep, node)) {
+			if (peer->session.has_asked_rkeys)
+				ol_send_control(peer, OL_RKEY_REVOKE, 0, 0);
+			peer->session.has_asked_rkeys = false;
+		}
+	}
+}
+
+static void keep_counter(struct ol_proto_domain *domain, const struct ol_region *region)
+{
+	struct ol_closed_region *closed = domain->closed_regions;
+
+	memmove(closed + 1, closed, (OL_CLOSED_REGIONS - 1) * sizeof(*closed));
+	*closed = (struct ol_closed_region){region->key, region->reg->iova, region->length,
+					    region->counter};
+}
+
+struct ol_counter *ol_region_counter_at(struct ol_proto_domain *domain, uint64_t key, uint64_t iova)
+{
+	const struct ol_region *region = ol_region_find(domain, key);
+
+	if (region && region->reg && iova - region->reg->iova < region->length)
+		return region->counter;
+	for (size_t i = 0; i < OL_CLOSED_REGIONS; i++) {
+		const struct ol_closed_region *closed = &domain->closed_regions[i];
+
+		if (closed->key == key && iova - closed->iova < closed->length)
+			return closed->counter;
+	}
+	return NULL;
+}
+
 void ol_region_close(struct ol_proto_domain *domain, struct ol_region *region)
 {
 	ol_baton_take(&domain->progress.baton);
@@ -109,6 +167,10 @@ void ol_region_close(struct ol_proto_domain *domain, struct ol_region *region)
 		HASH_DEL(domain->regions, region);
 	domain->last_region = NULL;
 	ol_table_remove(&domain->descriptors, &region->descriptor.entry);
+	if (region->reg && region->counter)
+		keep_counter(domain, region);
+	if (region->asked_for)
+		revoke_rkeys(domain);
 	while (end_users(domain, region)) {
 		ol_baton_give(&domain->progress.baton);
 		ol_progress_poll(&domain->progress);
@@ -127,7 +189,7 @@ bool ol_regions_resolve(struct ol_proto_domain *domain, const struct ol_range *r
 	ol_vector_clear(&target->memory);
 	target->region_count = 0;
 	for (const struct ol_range *range = ranges; range < ranges + count; range++) {
-		struct ol_region *region = find(domain, range->key);
+		struct ol_region *region = ol_region_find(domain, range->key);
 
 		/* As on an adapter, an empty range needs no region. */
 		if (!region && !range->length)

@@ -11,7 +11,9 @@ struct ol_region {
 	char *memory;
 	size_t length;
 	uint64_t access;
-	bool counted;		    /* it may get a counter, and an adapter cannot count */
+	bool counted;	/* it may get a counter, so its key does not carry the adapter's */
+	bool asked_for; /* a peer has asked for its rkey */
+	bool tried;	/* to register it for that */
 	struct ol_counter *counter; /* of remote writes; may be NULL */
 	struct ol_reg *reg;	    /* if the adapter serves it too */
 	struct ol_descriptor descriptor;
@@ -28,6 +30,15 @@ struct ol_target {
 /* Both without the baton. `key` is taken as asked for, unless the domain has provider keys. */
 int ol_region_open(struct ol_proto_domain *domain, struct ol_region *region);
 void ol_region_close(struct ol_proto_domain *domain, struct ol_region *region);
+
+struct ol_region *ol_region_find(struct ol_proto_domain *domain, uint64_t key);
+
+/* For a work item whose operation holds the region: gives it `reg`, if the adapter can serve it. */
+void ol_region_expose_late(struct ol_proto_domain *domain, struct ol_region *region);
+
+/* The counter for a write that the adapter has served at this address of its own; may be NULL. */
+struct ol_counter *ol_region_counter_at(struct ol_proto_domain *domain, uint64_t key,
+					uint64_t iova);
 
 static inline uint64_t ol_region_offset(const struct ol_proto_domain *domain,
 					const struct ol_region *region, uint64_t address)

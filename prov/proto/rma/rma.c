@@ -1,6 +1,7 @@
 #include "proto/rma/rma.h"
 
 #include "proto/core/trust.h"
+#include "proto/core/written.h"
 #include "proto/rma/short.h"
 #include "proto/rndv/rndv.h"
 #include "proto/rndv/stripe.h"
@@ -13,15 +14,50 @@ static bool go_native(struct ol_op *op, unsigned flags)
 	struct ol_peer *peer = op->peer;
 	struct ol_range remote = request->ranges[0];
 
-	if (request->range_count != 1 || !ol_range_is_native(peer, remote) || !op->length ||
-	    (request->flags & FI_REMOTE_CQ_DATA) || op->restarted)
+	if (request->range_count != 1 || !op->length || (request->flags & FI_REMOTE_CQ_DATA) ||
+	    op->restarted)
 		return false;
-	remote.key >>= 32;
+	if (ol_range_is_native(peer, remote)) {
+		remote.key >>= 32;
+	} else {
+		/* An rkey comes with what the first receive context counts, and so holds only for
+		 * that. */
+		const unsigned served =
+			request->receive_context
+				? 0
+				: ol_range_by_rkey(peer, &remote, flags & OL_RDMA_WRITE);
+
+		if (!served)
+			return false;
+		op->counted = (flags & OL_RDMA_WRITE) && (served & OL_RKEY_COUNTED);
+	}
 	ol_zcopy_prepare(op, &remote, 1, flags | (request->flags & FI_MORE ? OL_RDMA_MORE : 0));
 	op->by_rdma = true;
 	op->send = ol_zcopy_send;
 	peer->conn.stats->rdma_operations++;
 	return true;
+}
+
+struct ol_op *ol_short_by_rkey(struct ol_peer *peer, void *buffer, struct ol_range remote,
+			       unsigned copy_flags, uint64_t flags)
+{
+	const bool writes = copy_flags & OL_RDMA_WRITE;
+	struct ol_range native = remote;
+
+	if (!peer->short_limit || !peer->rkeys)
+		return NULL;
+	const unsigned served = ol_range_by_rkey(peer, &native, writes);
+
+	if (!served)
+		return writes ? ol_short_write(peer, buffer, remote, flags) : NULL;
+	struct ol_op *op = ol_short_rdma(peer, buffer, remote, native.address, (uint32_t)native.key,
+					 copy_flags);
+
+	if (op && writes && (served & OL_RKEY_COUNTED)) {
+		op->request.flags = flags;
+		ol_written_send(op);
+	}
+	return op;
 }
 
 /* Where order is promised, nothing may overtake an operation that goes on over time. */
@@ -72,6 +108,12 @@ bool ol_write_send(struct ol_op *op)
 {
 	if (op->peer->ep->options.datagram)
 		return send_write_eager(op);
+	/* It starts again after a break, but the target has counted it, and so has its data. */
+	if (op->written_sent) {
+		ol_sendq_remove(op);
+		ol_op_finish(op, 0);
+		return true;
+	}
 	/* An adapter's key serves one rail, so the target fetches what is to be striped. */
 	if (!ol_stripe_suits(op->peer, op->length) &&
 	    go_native(op, OL_RDMA_WRITE | OL_RDMA_VISIBLE)) {
@@ -79,13 +121,13 @@ bool ol_write_send(struct ol_op *op)
 		if (op->request.local.count > 1 ||
 		    op->length > ol_min(op->peer->conn.link->staged_max, OL_DESCRIPTOR_USE_ABOVE))
 			hold_back_others(op);
-		op->peer->last_write = op->id;
+		op->peer->sendq.last_write = op->id;
 		return ol_zcopy_send(op);
 	}
 	if (op->peer->ep->options.write_order && !op->restarted &&
 	    !ol_write_keeps_order(op->peer, false))
 		return false;
-	op->peer->last_write = op->id;
+	op->peer->sendq.last_write = op->id;
 	if (op->length <= op->peer->conn.write_max) {
 		op->send = send_write_eager;
 	} else {

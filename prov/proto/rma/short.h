@@ -4,6 +4,7 @@
 
 #include "proto/msg/receive.h"
 #include "proto/rma/region.h"
+#include "proto/rma/rkey.h"
 #include "proto/rndv/rndv.h"
 #include "stats/stats.h"
 
@@ -34,12 +35,10 @@ OL_INLINE void ol_short_begin(struct ol_op *op, struct ol_peer *peer, enum ol_st
  */
 static inline bool ol_write_keeps_order(const struct ol_peer *peer, bool by_adapter)
 {
-	const struct ol_op *last =
-		ol_pool_at(&peer->ep->domain->ops, peer->last_write % OL_OPS_MAX);
+	const struct ol_op *last = ol_op_with_id(peer, peer->sendq.last_write);
 
 	return ol_list_empty(&peer->sendq.replies) &&
-	       (!last || last->id != peer->last_write || last->peer != peer ||
-		by_adapter == !(last->awaits & OL_AWAITS_DONE));
+	       (!last || by_adapter == !(last->awaits & OL_AWAITS_DONE));
 }
 
 /* Whether the adapter can serve a range without its target. */
@@ -48,6 +47,15 @@ OL_INLINE bool ol_range_is_native(const struct ol_peer *peer, struct ol_range re
 	return peer->conn.native_keys && ol_key_is_native(remote.key) &&
 	       (ol_likely(!peer->ep->options.write_order) ||
 		(!peer->ep->options.strict_order && ol_write_keeps_order(peer, true)));
+}
+
+/* Likewise, by an rkey that the target has given. It returns as ol_rkey_translate does. */
+static inline unsigned ol_range_by_rkey(struct ol_peer *peer, struct ol_range *remote, bool writes)
+{
+	if (!peer->conn.asks_rkeys ||
+	    (peer->ep->options.write_order && !ol_write_keeps_order(peer, true)))
+		return 0;
+	return ol_rkey_translate(peer, remote, writes ? OL_RKEY_WRITE : OL_RKEY_READ);
 }
 
 static inline void ol_short_rdma_done(struct ol_rdma_req *rdma, int error)
@@ -62,11 +70,11 @@ static inline void ol_short_rdma_done(struct ol_rdma_req *rdma, int error)
 }
 
 /*
- * A read or write of at most OL_SHORT_ACCESS_MAX bytes of such a range, with the given OL_RDMA_*
- * flags.
+ * A read or write of at most OL_SHORT_ACCESS_MAX bytes of such a range, with the adapter's address
+ * and key for it, and the given OL_RDMA_* flags.
  */
 OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct ol_range remote,
-				      unsigned flags)
+				      uint64_t iova, uint32_t rkey, unsigned flags)
 {
 	struct ol_op *op = peer->short_limit && remote.length <= peer->conn.link->staged_max
 				   ? ol_op_take(peer->ep->domain)
@@ -77,8 +85,8 @@ OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct
 	op->rdma.request.length = remote.length;
 	op->rdma.request.local = buffer;
 	op->rdma.request.reg = NULL;
-	op->rdma.request.remote_address = remote.address;
-	op->rdma.request.remote_key = (uint32_t)(remote.key >> 32);
+	op->rdma.request.remote_address = iova;
+	op->rdma.request.remote_key = rkey;
 	op->rdma.request.flags = flags;
 	op->rdma.request.done = ol_short_rdma_done;
 	const int error = peer->conn.link->rdma->post(peer->conn.bottom, &op->rdma.request);
@@ -88,11 +96,12 @@ OL_INLINE struct ol_op *ol_short_rdma(struct ol_peer *peer, void *buffer, struct
 		ol_op_finish(op, 0);
 		return NULL;
 	}
-	/* A restart needs the whole key, and data that the caller may have reused by then. */
+	/* A restart needs the caller's range, and data that the caller may have reused by then. */
+	op->request.ranges[0].address = remote.address;
 	op->request.ranges[0].key = remote.key;
 	if (flags & OL_RDMA_WRITE) {
 		ol_copy_bytes(op->written, buffer, remote.length);
-		peer->last_write = op->id;
+		peer->sendq.last_write = op->id;
 	}
 	op->busy = true;
 	peer->conn.stats->rdma_operations++;
@@ -144,10 +153,17 @@ OL_INLINE struct ol_op *ol_short_write(struct ol_peer *peer, const void *buffer,
 		  OL_FRAME_URGENT | OL_FRAME_REPEATABLE | ol_more(flags));
 	ol_op_set_up(op, peer);
 	op->awaits = OL_AWAITS_DONE;
-	peer->last_write = op->id;
+	peer->sendq.last_write = op->id;
 	ol_short_begin(op, peer, OL_CLASS_WRITE, remote.length);
 	return op;
 }
+
+/*
+ * ol_short_rdma or ol_short_write, on a connection that `asks_rkeys`. A peer's first access takes
+ * the general path, which allocates the cache.
+ */
+struct ol_op *ol_short_by_rkey(struct ol_peer *peer, void *buffer, struct ol_range remote,
+			       unsigned copy_flags, uint64_t flags);
 
 /* An atomic that has an operand. `compare` and `result` are NULL where it has none. */
 OL_INLINE struct ol_op *ol_short_atomic(struct ol_peer *peer, struct ol_wire_atomic piece,

@@ -1,4 +1,5 @@
 /* Copies between an operation's memory and a peer's with the link's RDMA, one piece at a time. */
+#include "proto/core/written.h"
 #include "proto/rndv/reg.h"
 #include "proto/rndv/rndv.h"
 
@@ -80,6 +81,8 @@ bool ol_zcopy_send(struct ol_op *op)
 		return false;
 	op->busy = true;
 	ol_sendq_remove(op);
+	if (op->counted && op->moved + rdma->length == op->length)
+		ol_written_send(op);
 	return true;
 }
 

@@ -187,9 +187,12 @@ void ol_endpoint_unbind_eq(struct ol_endpoint *endpoint)
 int ol_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ol_endpoint *endpoint = ol_endpoint(fid);
+	/* Sandia OpenSHMEM binds these to an enabled endpoint. Later transmits are then counted. */
+	const bool counts_transmits = other && other->fclass == FI_CLASS_CNTR &&
+				      !(flags & ~(FI_SEND | FI_READ | FI_WRITE));
 
 	/* A shared receive context takes receives from the start. */
-	if (endpoint->enabled && endpoint->proto)
+	if (endpoint->enabled && endpoint->proto && !counts_transmits)
 		return ol_fail(FI_EOPBADSTATE, "fi_ep_bind must come before fi_enable");
 	if (other && other->fclass == FI_CLASS_EQ)
 		return ol_endpoint_bind_eq(endpoint, ol_eq(other));

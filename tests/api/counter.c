@@ -195,3 +195,18 @@ TEST(remote_accesses_are_counted_in_every_mr_mode, PLAIN)
 		UNTIL(fi_cntr_read(written) == 1 && fi_cntr_read(read) == 1);
 	}
 }
+
+TEST(an_enabled_endpoint_takes_counters_for_its_transmits, PLAIN)
+{
+	PAIR(a, b);
+	const struct region region = expose(b, SMALL);
+	struct fid_cntr *writes = open_counter(a, FI_WAIT_NONE);
+
+	for (int bound = 0; bound < 2; bound++) {
+		if (bound)
+			OK(fi_ep_bind(a->ep, &writes->fid, FI_WRITE));
+		WRITE(a, b, &region, 0, blank(SMALL), SMALL);
+		DONE(a, SENT);
+	}
+	assert_int_equal(fi_cntr_read(writes), 1);
+}

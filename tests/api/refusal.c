@@ -181,7 +181,7 @@ TEST(wrong_state, SILENT)
 	struct fid_ep *bare;
 
 	REFUSED(try_send(a->ep, address_of(a, b), MESSAGE(.tag = 1)), -FI_EOPBADSTATE, "enable");
-	REFUSED(fi_ep_bind(b->ep, &counter->fid, FI_SEND), -FI_EOPBADSTATE, "enable");
+	REFUSED(fi_ep_bind(b->ep, &counter->fid, FI_RECV), -FI_EOPBADSTATE, "enable");
 	REFUSED(fi_ep_bind(a->ep, &counter->fid, FI_SEND), -FI_EDOMAIN, "domain");
 	REFUSED(fi_ep_bind(a->ep, &a->av->fid, 0), -FI_EINVAL, "address vector");
 	REFUSED(fi_ep_bind(a->ep, &a->cq->fid, FI_RECV), -FI_EINVAL, "queue");

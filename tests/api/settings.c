@@ -45,6 +45,7 @@ TEST(malformed_ones_are_named, SILENT | ALONE)
 		{"FI_ONLOAD_QUEUE_PAIRS", "1.5"},
 		{"FI_ONLOAD_PIN_CACHE", "-1"},
 		{"FI_ONLOAD_REVOKE_KEYS", "sometimes"},
+		{"FI_ONLOAD_ODP", "2x"},
 		{"FI_ONLOAD_REPORT", "maybe"},
 	};
 

@@ -41,8 +41,10 @@ static struct wishes wishes_of(const struct fi_info *hints)
 {
 	struct wishes wishes = {.given = hints && hints->domain_attr};
 
-	if (!hints)
+	if (!hints) {
+		wishes.caps = ol_mpich_wants_triggers() ? FI_TRIGGER | FI_RMA_EVENT : 0;
 		return wishes;
+	}
 	if (hints->tx_attr)
 		wishes.tx = *hints->tx_attr;
 	if (hints->rx_attr)

@@ -64,6 +64,13 @@ bool ol_mtl_wants_contexts(const struct fi_info *hints)
 	return (hints->caps & FI_TAGGED) && text && ol_parse_bool(text, &wanted) && wanted;
 }
 
+bool ol_mpich_wants_triggers(void)
+{
+	const char *text = getenv("MPIR_CVAR_CH4_OFI_ENABLE_TRIGGERED");
+
+	return text && !strcmp(text, "1");
+}
+
 /* No real application can work in every mode, the undefined ones included. */
 bool ol_hints_only_list(const struct fi_info *hints)
 {

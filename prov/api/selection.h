@@ -17,6 +17,12 @@ bool ol_provider_is_named(const struct fi_info *hints);
  */
 bool ol_mtl_wants_contexts(const struct fi_info *hints);
 
+/*
+ * Whether MPICH's user has asked for its triggered broadcast. MPICH asks only for the capabilities
+ * that it is shown without hints.
+ */
+bool ol_mpich_wants_triggers(void);
+
 /* Whether the caller only lists what is installed, as fi_info does. */
 bool ol_hints_only_list(const struct fi_info *hints);
 

@@ -370,3 +370,19 @@ TEST(a_type_that_lacks_a_domain_capability_is_left_out, SILENT)
 		assert_has(each->domain_attr->caps, FI_SHARED_AV);
 	fi_freeinfo(all);
 }
+
+TEST(triggers_are_shown_without_hints_when_mpichs_user_asks, SILENT | ALONE)
+{
+	setenv("FI_PROVIDER", "onload", 1);
+	for (int asked = 0; asked < 2; asked++) {
+		struct fi_info *all, *own;
+
+		setenv("MPIR_CVAR_CH4_OFI_ENABLE_TRIGGERED", asked ? "1" : "0", 1);
+		OK(fi_getinfo(API_VERSION, NULL, NULL, 0, NULL, &all));
+		for (own = all; strcmp(own->fabric_attr->prov_name, "onload") != 0;)
+			own = own->next;
+		assert_int_equal(own->caps & (FI_TRIGGER | FI_RMA_EVENT),
+				 asked ? FI_TRIGGER | FI_RMA_EVENT : 0);
+		fi_freeinfo(all);
+	}
+}

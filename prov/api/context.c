@@ -132,6 +132,7 @@ int ol_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid
 	(*opened)->fid.fclass = FI_CLASS_SEP;
 	scalable->tx_context_count = context_count(attr.tx_ctx_cnt);
 	/* A context may bind a counter of remote accesses after peers have connected. */
+	scalable->proto->options.scalable = true;
 	scalable->proto->options.counts_accesses = info->caps & FI_RMA_EVENT;
 	error = open_rx_contexts(scalable, context_count(attr.rx_ctx_cnt));
 	if (error)

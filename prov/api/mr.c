@@ -51,19 +51,13 @@ static int bind_mr(struct fid *fid, struct fid *other, uint64_t flags)
 		return -FI_EINVAL;
 	if (flags != FI_REMOTE_WRITE)
 		return ol_fail(FI_EBADFLAGS, "a region's counter counts FI_REMOTE_WRITE only");
-	ol_control_enter(mr->domain);
-	/* Peers may already be leaving their writes to the adapter, unless it was made to be
-	 * counted. */
-	const bool may_count = !mr->region.counter && (mr->region.counted || !mr->region.reg);
+	ol_control_begin(mr->domain);
+	const int error = ol_region_bind(&mr->domain->proto, &mr->region, &cntr->counter);
 
-	if (may_count)
-		mr->region.counter = &cntr->counter;
-	ol_control_leave(mr->domain);
-	if (!may_count)
-		return ol_fail(FI_EINVAL,
-			       "a region takes one counter, and needs FI_RMA_EVENT for it");
-	atomic_fetch_add(&cntr->users, 1);
-	return 0;
+	ol_control_end(mr->domain);
+	if (!error)
+		atomic_fetch_add(&cntr->users, 1);
+	return error;
 }
 
 /* A raw key is the key's own bytes. */

@@ -1,4 +1,5 @@
 #include "proto/open.h"
+#include "proto/rma/closed.h"
 
 #include <sodium.h>
 
@@ -65,6 +66,7 @@ int ol_proto_domain_open(struct ol_proto_domain *domain, const struct ol_setting
 	ol_unexpected_pool_init(&domain->arrivals);
 	ol_list_init(&domain->eps);
 	ol_list_init(&domain->region_users);
+	ol_list_init(&domain->closed_regions);
 	ol_table_init(&domain->descriptors);
 	ol_reopen_init(domain);
 	if (settings->report)
@@ -105,7 +107,5 @@ void ol_proto_domain_forget_counter(struct ol_proto_domain *domain,
 	for (size_t i = 0; (receive = ol_pool_at(&domain->receives, i)); i++)
 		if (receive->deferred_counter == counter)
 			receive->deferred_counter = NULL;
-	for (size_t i = 0; i < OL_CLOSED_REGIONS; i++)
-		if (domain->closed_regions[i].counter == counter)
-			domain->closed_regions[i].counter = NULL;
+	ol_closed_regions_forget(domain, counter);
 }

@@ -153,6 +153,7 @@ void job_close(void)
 		ol_ep_close(&node->ep);
 		assert_int_equal(node->domain.op_count, 0);
 		assert_int_equal(node->counter.value, node->counted_writes);
+		ol_proto_domain_forget_counter(&node->domain, &node->counter);
 		ol_waitlist_destroy(&node->counter.waitlist);
 		ol_cq_destroy(&node->cq);
 		ol_receive_queue_destroy(&node->queue);

@@ -181,19 +181,97 @@ TEST(a_key_that_is_used_again_leads_to_its_new_region, ON_CONNECTX)
 	}
 }
 
-TEST(a_write_is_counted_though_its_region_has_closed_since, ON_CONNECTX)
+TEST(writes_are_counted_though_their_regions_have_closed_since, ON_CONNECTX)
+{
+	PAIR(a, b, SHMEM);
+	struct fid_cntr *counter = open_counter(b, FI_WAIT_NONE);
+	struct peer *origins[] = {a, PEER(SHMEM)};
+	struct region regions[12];
+
+	introduce(origins[1], b);
+	for (size_t i = 0; i < COUNT(regions); i++) {
+		regions[i] = expose(b, SMALL);
+		OK(fi_mr_bind(regions[i].mr, &counter->fid, FI_REMOTE_WRITE));
+		WARM_UP(origins[i % 2], b, &regions[i]);
+	}
+	b->away = true;
+	for (size_t i = 0; i < COUNT(regions); i++) {
+		WRITE(origins[i % 2], b, &regions[i], 0, blank(SMALL), SMALL);
+		DONE(origins[i % 2], SENT);
+	}
+	FOR_EACH(region, regions)
+	release(b, &region->mr->fid);
+	b->away = false;
+	ARRIVE(origins[1], b);
+	assert_count(a, b, counter, COUNT(regions));
+}
+
+TEST(a_counter_that_is_bound_late_misses_no_write, ON_CONNECTX)
+{
+	PAIR(a, b, .caller_keys = true);
+	const struct region region = expose(b, SMALL);
+
+	WARM_UP(a, b, &region);
+	struct fid_cntr *counter = count_writes(b, &region);
+
+	WRITE(a, b, &region, 0, blank(SMALL), SMALL);
+	DONE(a, SENT);
+	assert_count(a, b, counter, 1);
+}
+
+/* The origin makes no call after its last completion, as in a barrier by other means. */
+TEST(a_target_that_is_behind_holds_writes_back_and_can_count_all_that_completed, ON_CONNECTX)
 {
 	PAIR(a, b, SHMEM);
 	const struct region region = expose(b, SMALL);
 	struct fid_cntr *counter = count_writes(b, &region);
+	const fi_addr_t to = address_of(a, b);
+	uint64_t posted = 0, completed = 0;
+	struct completion completion;
 
 	WARM_UP(a, b, &region);
-	b->away = true;
-	WRITE(a, b, &region, 0, blank(SMALL), SMALL);
-	DONE(a, SENT);
-	release(b, &region.mr->fid);
-	b->away = false;
-	assert_count(a, b, counter, 1);
+	for (int refusals = 0; refusals < 100;) {
+		const ssize_t result =
+			fi_write(a->ep, &posted, 1, NULL, to, region.address, region.key, SENT);
+
+		posted += !result;
+		refusals += result == -FI_EAGAIN;
+		assert_true(posted < 5000);
+		/* This waits for the adapter. */
+		counted("writes");
+		while (read_completion(a->cq, &completion))
+			completed++;
+	}
+	a->away = true;
+	assert_true(completed > 0);
+	UNTIL(fi_cntr_read(counter) >= completed);
+	a->away = false;
+	for (; completed < posted; completed++)
+		DONE(a, SENT);
+	assert_count(a, b, counter, posted);
+}
+
+TEST(a_scalable_endpoint_gives_no_rkeys, ON_CONNECTX)
+{
+	struct peer *a = PEER(SHMEM), *b = PEER(SHMEM, .state = NO_ENDPOINT);
+	const struct region region = expose(b, SMALL);
+	struct fid_ep *scalable, *receiver;
+
+	OK(fi_scalable_ep(b->domain, b->info, &scalable, NULL));
+	own(b, &scalable->fid);
+	OK(fi_scalable_ep_bind(scalable, &b->av->fid, 0));
+	OK(fi_rx_context(scalable, 0, NULL, &receiver, NULL));
+	own(b, &receiver->fid);
+	OK(fi_ep_bind(receiver, &b->cq->fid, FI_RECV));
+	OK(fi_enable(receiver));
+	OK(fi_enable(scalable));
+	const fi_addr_t to = insert_endpoint(a->av, scalable);
+
+	for (int i = 0; i < 40; i++) {
+		POST(fi_read(a->ep, blank(8), 8, NULL, to, region.address, region.key, SENT));
+		DONE(a, SENT);
+	}
+	assert_int_equal(by_rdma(a), 0);
 }
 
 /* Each write has a place of its own, and none may be counted before it is there. */

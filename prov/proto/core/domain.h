@@ -16,16 +16,6 @@
 /* Up to this length a transfer is copied even from registered memory. */
 #define OL_DESCRIPTOR_USE_ABOVE (8 * OL_KIB)
 
-#define OL_CLOSED_REGIONS 8
-
-/* What is left of a counted region, for an OL_WRITTEN that is read after it has closed. */
-struct ol_closed_region {
-	uint64_t key;
-	uint64_t iova;
-	uint64_t length;
-	struct ol_counter *counter; /* may be NULL */
-};
-
 struct ol_proto_domain {
 	struct ol_progress progress;
 	struct ol_pool receives;
@@ -44,9 +34,9 @@ struct ol_proto_domain {
 	struct ol_region *last_region;
 	struct ol_table descriptors; /* of all regions, with a device */
 	uint64_t region_serial;
-	atomic_bool has_descriptors; /* or has had; it is read without the baton */
-	struct ol_list region_users; /* operations that are still working on a region */
-	struct ol_closed_region closed_regions[OL_CLOSED_REGIONS]; /* the latest first */
+	atomic_bool has_descriptors;   /* or has had; it is read without the baton */
+	struct ol_list region_users;   /* operations that are still working on a region */
+	struct ol_list closed_regions; /* see rma/closed.h */
 	bool provider_keys;
 	bool virtual_addresses;
 

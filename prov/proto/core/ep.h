@@ -19,6 +19,7 @@ struct ol_ep_options {
 	bool datagram;
 	bool connected; /* it serves FI_EP_MSG: each peer has a receive context of its own, or none
 			 */
+	bool scalable;
 	bool without_local_link;
 	bool strict_order;     /* reads and writes keep their order with everything else */
 	bool write_order;      /* writes keep theirs among themselves; strict_order implies it */

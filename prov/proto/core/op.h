@@ -141,8 +141,7 @@ struct ol_op {
 	/* A reply that waits for room. */
 	union {
 		struct ol_wire_control control;
-		struct ol_wire_region
-			region;		/* an OL_WRITTEN, or the OL_RKEY_QUERY that it answers */
+		struct ol_wire_region query; /* the OL_RKEY_QUERY that it answers */
 		uint32_t result_offset; /* of the fetched values in `buffer`, within their atomic */
 	};
 

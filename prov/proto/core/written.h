@@ -1,6 +1,7 @@
 /*
  * An adapter cannot count writes. So an OL_WRITTEN follows a counted one on the same queue pair,
- * and arrives after its data. The write completes whether or not the target has looked at that.
+ * and arrives after its data. The write completes once that is sent, whether or not the target has
+ * looked at it.
  *
  * A write is counted once, also across a break. If the target has taken its OL_WRITTEN, the data is
  * there, and the write is over. If not, that frame is cancelled, and the target's CPU serves and

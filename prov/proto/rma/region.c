@@ -4,6 +4,7 @@
 
 #include "base/checkers.h"
 #include "link/verbs/verbs.h"
+#include "proto/rma/closed.h"
 
 struct ol_region *ol_region_find(struct ol_proto_domain *domain, uint64_t key)
 {
@@ -136,28 +137,30 @@ static void revoke_rkeys(struct ol_proto_domain *domain)
 	}
 }
 
-static void keep_counter(struct ol_proto_domain *domain, const struct ol_region *region)
+int ol_region_bind(struct ol_proto_domain *domain, struct ol_region *region,
+		   struct ol_counter *counter)
 {
-	struct ol_closed_region *closed = domain->closed_regions;
+	struct ol_reg *uncounted = NULL;
 
-	memmove(closed + 1, closed, (OL_CLOSED_REGIONS - 1) * sizeof(*closed));
-	*closed = (struct ol_closed_region){region->key, region->reg->iova, region->length,
-					    region->counter};
-}
+	ol_baton_take(&domain->progress.baton);
+	const bool binds =
+		!region->counter && !(domain->provider_keys && ol_key_is_native(region->key));
 
-struct ol_counter *ol_region_counter_at(struct ol_proto_domain *domain, uint64_t key, uint64_t iova)
-{
-	const struct ol_region *region = ol_region_find(domain, key);
-
-	if (region && region->reg && iova - region->reg->iova < region->length)
-		return region->counter;
-	for (size_t i = 0; i < OL_CLOSED_REGIONS; i++) {
-		const struct ol_closed_region *closed = &domain->closed_regions[i];
-
-		if (closed->key == key && iova - closed->iova < closed->length)
-			return closed->counter;
+	if (binds)
+		region->counter = counter;
+	/* Peers may have an rkey with which they send no OL_WRITTEN, so it must stop working. */
+	if (binds && region->reg && !region->counted) {
+		uncounted = region->reg;
+		region->reg = NULL;
+		region->tried = false;
+		revoke_rkeys(domain);
 	}
-	return NULL;
+	ol_baton_give(&domain->progress.baton);
+	if (uncounted)
+		ol_device_withdraw(domain->device, uncounted);
+	return binds ? 0
+		     : ol_fail(FI_EINVAL,
+			       "a region takes one counter, and needs FI_RMA_EVENT for it");
 }
 
 void ol_region_close(struct ol_proto_domain *domain, struct ol_region *region)
@@ -168,7 +171,9 @@ void ol_region_close(struct ol_proto_domain *domain, struct ol_region *region)
 	domain->last_region = NULL;
 	ol_table_remove(&domain->descriptors, &region->descriptor.entry);
 	if (region->reg && region->counter)
-		keep_counter(domain, region);
+		ol_closed_region_keep(
+			domain, (struct ol_range){region->reg->iova, region->length, region->key},
+			region->counter);
 	if (region->asked_for)
 		revoke_rkeys(domain);
 	while (end_users(domain, region)) {

@@ -31,14 +31,14 @@ struct ol_target {
 int ol_region_open(struct ol_proto_domain *domain, struct ol_region *region);
 void ol_region_close(struct ol_proto_domain *domain, struct ol_region *region);
 
+/* Without the baton: has the counter count remote writes. */
+int ol_region_bind(struct ol_proto_domain *domain, struct ol_region *region,
+		   struct ol_counter *counter);
+
 struct ol_region *ol_region_find(struct ol_proto_domain *domain, uint64_t key);
 
 /* For a work item whose operation holds the region: gives it `reg`, if the adapter can serve it. */
 void ol_region_expose_late(struct ol_proto_domain *domain, struct ol_region *region);
-
-/* The counter for a write that the adapter has served at this address of its own; may be NULL. */
-struct ol_counter *ol_region_counter_at(struct ol_proto_domain *domain, uint64_t key,
-					uint64_t iova);
 
 static inline uint64_t ol_region_offset(const struct ol_proto_domain *domain,
 					const struct ol_region *region, uint64_t address)

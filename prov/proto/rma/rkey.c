@@ -93,6 +93,11 @@ unsigned ol_rkey_translate(struct ol_peer *peer, struct ol_range *range, unsigne
 	if (!(entry->flags & access) || offset > entry->length ||
 	    range->length > entry->length - offset)
 		return 0;
+	/* While frames wait for room, a counted write waits with them. That bounds what piles up.
+	 */
+	if (access == OL_RKEY_WRITE && (entry->flags & OL_RKEY_COUNTED) &&
+	    !ol_list_empty(&peer->sendq.replies))
+		return 0;
 	range->address = entry->iova + offset;
 	range->key = entry->rkey;
 	return entry->flags;

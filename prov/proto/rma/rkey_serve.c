@@ -2,6 +2,7 @@
 
 #include "proto/core/trust.h"
 #include "proto/msg/receive.h"
+#include "proto/rma/closed.h"
 #include "proto/rma/region.h"
 
 static unsigned flags_for(const struct ol_region *region, const struct ol_rx *rx)
@@ -18,7 +19,7 @@ static bool send_rkey(struct ol_op *op)
 {
 	struct ol_peer *peer = op->peer;
 	const struct ol_region *region = op->target.regions[0];
-	struct ol_wire_rkey answer = {.region = op->region};
+	struct ol_wire_rkey answer = {.region = op->query};
 	char *frame = ol_reserve(peer, sizeof(answer));
 
 	if (!frame)
@@ -59,14 +60,18 @@ static bool unpack(struct ol_peer *peer, const void *frame, size_t length,
 	return false;
 }
 
-/* A query that gets no answer leaves the region to this side's CPU. */
+/*
+ * A query that gets no answer leaves the region to this side's CPU. A scalable endpoint answers
+ * none, since its contexts may get counters at any time.
+ */
 void ol_rkey_query_arrive(struct ol_peer *peer, const void *frame, size_t length)
 {
 	struct ol_proto_domain *domain = peer->ep->domain;
 	struct ol_wire_region query;
 
 	if (!unpack(peer, frame, length, &query) || peer->conn.state != OL_CONN_READY ||
-	    !peer->conn.link->serves_regions || !ol_peer_may_rdma(peer))
+	    peer->ep->options.scalable || !peer->conn.link->serves_regions ||
+	    !ol_peer_may_rdma(peer))
 		return;
 	struct ol_region *region = ol_region_find(domain, query.key);
 	struct ol_op *op = region ? ol_op_new_for_peer(peer) : NULL;
@@ -75,9 +80,20 @@ void ol_rkey_query_arrive(struct ol_peer *peer, const void *frame, size_t length
 		return;
 	region->asked_for = peer->session.has_asked_rkeys = true;
 	ol_regions_hold(op, &(struct ol_target){.region_count = 1, .regions = {region}});
-	op->region = query;
+	op->query = query;
 	op->work_item.run = make_rkey;
 	ol_progress_defer(&domain->progress, &op->work_item);
+}
+
+/* The key may name a newer region by now, but the address cannot. May be NULL. */
+static struct ol_counter *counter_for(struct ol_proto_domain *domain,
+				      const struct ol_wire_region *written)
+{
+	const struct ol_region *region = ol_region_find(domain, written->key);
+
+	return region && region->reg && written->address - region->reg->iova < region->length
+		       ? region->counter
+		       : ol_closed_region_counter(domain, written->key, written->address);
 }
 
 void ol_written_arrive(struct ol_peer *peer, const void *frame, size_t length)
@@ -88,6 +104,5 @@ void ol_written_arrive(struct ol_peer *peer, const void *frame, size_t length)
 	    !ol_peer_is_trusted(peer))
 		return;
 	ol_counter_count(peer->rx->remote_writes, false);
-	ol_counter_count(ol_region_counter_at(peer->ep->domain, written.key, written.address),
-			 false);
+	ol_counter_count(counter_for(peer->ep->domain, &written), false);
 }

@@ -20,12 +20,7 @@ static bool go_native(struct ol_op *op, unsigned flags)
 	if (ol_range_is_native(peer, remote)) {
 		remote.key >>= 32;
 	} else {
-		/* An rkey comes with what the first receive context counts, and so holds only for
-		 * that. */
-		const unsigned served =
-			request->receive_context
-				? 0
-				: ol_range_by_rkey(peer, &remote, flags & OL_RDMA_WRITE);
+		const unsigned served = ol_range_by_rkey(peer, &remote, flags & OL_RDMA_WRITE);
 
 		if (!served)
 			return false;

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "mpi/openmpi/fragments.h"
 #include "mpi/openmpi/mca.h"
 #include "mpi/openmpi/mrecv.h"
 
@@ -132,6 +133,8 @@ static void guard_revocation(void)
 
 static void mend_pml(int argc, char **argv, int requested, int *provided)
 {
+	if (is_set_to("OMPI_MCA_pml", "ob1"))
+		align_fragments();
 	if (open_mpi_major_version() != 5)
 		return;
 	guard_revocation();

@@ -58,6 +58,21 @@ struct pml_component {
 	void *(*init)(int *priority, bool progress_threads, bool thread_multiple);
 };
 
+/* opal_class_t */
+struct object_class {
+	void *earlier[4];
+	int between[2];
+	void *later[2];
+	size_t size; /* of an instance */
+};
+
+/* The start of mca_btl_base_module_t. */
+struct btl_module {
+	const struct mca_component *component;
+	size_t eager_limit;
+	size_t rndv_eager_limit; /* the payload of a long message's first fragment */
+};
+
 /* ompi_osc_base_component_t */
 struct osc_component {
 	struct mca_component base;

@@ -1,6 +1,5 @@
 /* Point-to-point calls. */
 #define _DEFAULT_SOURCE
-#include <string.h>
 #include <sys/mman.h>
 
 #include "test.h"
@@ -257,22 +256,22 @@ static void pass_strided(int blocks, int block)
 	free(in);
 }
 
-/* Contiguous doubles arrive as every other of `in`. Pieces may end inside an element. */
+/* Contiguous numbers of the widest type arrive as every other of `in`. */
 static void spread(int count, bool probed)
 {
-	double *out = allocate(count, sizeof(double));
-	double *in = allocate(2 * count + 2, sizeof(double));
+	long double _Complex *out = allocate(count, sizeof(*out));
+	long double _Complex *in = allocate(2 * count + 2, sizeof(*in));
 	MPI_Datatype received;
 	MPI_Request request;
 	MPI_Message message;
 	MPI_Status status;
 	int elements;
 
-	MPI_Type_vector(count + 1, 1, 2, MPI_DOUBLE, &received);
+	MPI_Type_vector(count + 1, 1, 2, MPI_C_LONG_DOUBLE_COMPLEX, &received);
 	MPI_Type_commit(&received);
 	for (int i = 0; i < count; i++)
 		out[i] = rank + i / 3.0;
-	MPI_Isend(out, count, MPI_DOUBLE, right, 0, WORLD, &request);
+	MPI_Isend(out, count, MPI_C_LONG_DOUBLE_COMPLEX, right, 0, WORLD, &request);
 	if (probed) {
 		MPI_Mprobe(left, 0, WORLD, &message, MPI_STATUS_IGNORE);
 		MPI_Mrecv(in, 1, received, &message, &status);
@@ -289,55 +288,9 @@ static void spread(int count, bool probed)
 	free(in);
 }
 
-/* Pairs of a byte and the widest predefined type, so that most pieces end inside an element. */
-static void pass_wide_elements(int count, bool sent_packed)
-{
-	enum {
-		WIDE = 2 * sizeof(long double),
-		EXTENT = 2 * WIDE
-	};
-	uint8_t *out = allocate(count, EXTENT);
-	uint8_t *in = allocate(count, EXTENT);
-	MPI_Datatype pairs[2];
-
-	for (int packed = 0; packed < 2; packed++) {
-		MPI_Datatype pair;
-
-		MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, packed ? 1 : WIDE},
-				       (MPI_Datatype[]){MPI_BYTE, MPI_C_LONG_DOUBLE_COMPLEX},
-				       &pair);
-		MPI_Type_create_resized(pair, 0, packed ? 1 + WIDE : EXTENT, &pairs[packed]);
-		MPI_Type_commit(&pairs[packed]);
-		MPI_Type_free(&pair);
-	}
-	for (int i = 0; i < count; i++) {
-		const long double value[] = {i, rank};
-
-		memcpy(out + (sent_packed ? i * (1 + WIDE) + 1 : i * EXTENT + WIDE), value, WIDE);
-	}
-	MPI_Sendrecv(out, count, pairs[sent_packed], right, 0, in, count, pairs[0], left, 0, WORLD,
-		     MPI_STATUS_IGNORE);
-	for (int i = 0; i < count; i++) {
-		long double value[2];
-
-		memcpy(value, in + i * EXTENT + WIDE, WIDE);
-		expect(value[0] == i && value[1] == left);
-	}
-	MPI_Type_free(&pairs[0]);
-	MPI_Type_free(&pairs[1]);
-	free(out);
-	free(in);
-}
-
-static void test_wide_elements(void)
-{
-	pass_wide_elements(largest / 64, false);
-	pass_wide_elements(largest / 64, true);
-}
-
 static void test_strided(void)
 {
-	for (int count = 3; count <= largest / 8; count *= 7)
+	for (int count = 3; count <= largest / 32; count *= 7)
 		spread(count, count % 4 == 1);
 	pass_strided(3, 5);
 	pass_strided(3, largest / 8);
@@ -397,7 +350,6 @@ const struct test point_tests[] = {
 	{"point-cancel", test_cancel},
 	{"point-truncation", test_truncation},
 	{"point-strided", test_strided},
-	{"point-wide", test_wide_elements},
 	{"point-communicators", test_communicators},
 	{"point-fresh-pages", test_fresh_pages},
 	{0},

@@ -32,6 +32,11 @@ spawns() {
 		prints '^2 children answered' mpi_run openmpi4 1 ./spawn
 }
 
+passes_wide_elements() {
+	mpi_compile openmpi4 wide "$ONLOAD_SOURCE/tests/mpi/programs/wide.c" &&
+		prints '^0 wrong' mpi_over udp openmpi4 2 ./wide
+}
+
 runs_mpi4() {
 	mpi_compile openmpi4 mpi4 "$ONLOAD_SOURCE/tests/mpi/programs/mpi4.c" &&
 		prints '^0 wrong' mpi_run openmpi4 2 ./mpi4
@@ -56,6 +61,7 @@ for link in shm tcp; do
 done
 FI_ONLOAD_UNEXPECTED_COUNT=100 check "sends that the provider holds back keep their order" \
 	mpi_test_over shm openmpi4 2 request-many
+check "a piece may end inside the widest element" passes_wide_elements
 check "spawned processes talk to their parent" spawns
 if [[ $folder != */pml-4* ]]; then
 	check "partitioned transfers and sessions" runs_mpi4

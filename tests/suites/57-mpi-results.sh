@@ -57,6 +57,10 @@ revokes() {
 		mpi_refuses 'start the job with --with-ft ulfm' openmpi5 2 ./revoke
 }
 
+runs_with_fault_tolerance() {
+	prints 'verified' mpi_run openmpi5 2 --with-ft ulfm "$(mpi_program openmpi5 mpi-test)" --largest 300000 point-strided
+}
+
 without_network() {
 	OMPI_MCA_ess_singleton_isolated=1 unshare --net unprivileged onload-run --report \
 		"$(mpi_program "$1" mpi-test)" --largest 70000 point-expected
@@ -73,6 +77,7 @@ for mpi in openmpi4 openmpi5; do
 		'yes +MPI_Win_create' 'no +MPI_Win_allocate'
 done
 mpi_check openmpi5 "a communicator is revoked, or the job is told what that needs" revokes
+mpi_check openmpi5 "such a job receives the widest type with gaps" runs_with_fault_tolerance
 mpi_check mpich "onload-info --mpi" shows mpich 'MPICH Version' 'no +messages'
 mpi_check intel "onload-info --mpi" shows intel 'Intel' 'yes +messages' 'yes +collectives'
 mpi_check mpich "two jobs connect" two_jobs_talk mpich

@@ -96,6 +96,8 @@ build() {
 	thread) options+=(--enable-debug CC=clang "CFLAGS=$checked -fsanitize=thread") ;;
 	*) die "unknown build \"$variant\": give address or thread" ;;
 	esac
+	# No suite that runs under a sanitizer uses these two.
+	[[ $variant != address && $variant != thread ]] || options+=(--without-bench --without-openmpi)
 	mkdir -p "$place/build"
 	[[ -f $place/build/Makefile ]] || quietly "$place/configure.log" env -C "$place/build" \
 		"$ONLOAD_WORK/source/configure" --prefix="$place/prefix" "${options[@]}"

@@ -2,7 +2,7 @@
 # coverage and sanitizers; the rest of the provider comes from the build in ONLOAD_BUILD.
 source := $(abspath $(dir $(lastword $(MAKEFILE_LIST)))/../..)
 modules := libfabric libibverbs libsodium cmocka
-flags := -g -std=c11 -Werror=implicit-function-declaration -D_GNU_SOURCE -DOL_DEBUG=1 -I$(source) -I$(source)/include -I$(source)/prov \
+flags := -gline-tables-only -std=c11 -Werror=implicit-function-declaration -D_GNU_SOURCE -DOL_DEBUG=1 -I$(source) -I$(source)/include -I$(source)/prov \
 	-fsanitize=address,undefined -fno-sanitize-recover=all $(CFLAGS) \
 	$(shell pkg-config --cflags $(modules))
 objects_of = $(patsubst $(source)/%.c,objects/%.o,$(wildcard $(addprefix $(source)/,$(1))))

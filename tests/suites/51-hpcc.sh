@@ -3,7 +3,7 @@
 # shellcheck source=tests/lib/suite.sh
 . "$ONLOAD_SOURCE/tests/lib/suite.sh"
 
-check "hpcc at 2 ranks over shm" hpcc_over shm 2 400
+[[ -z ${ONLOAD_LONG:-} ]] || check "hpcc at 2 ranks over shm" hpcc_over shm 2 400
 check "hpcc at 4 ranks over shm" hpcc_over shm 4 400
 
 hpcc_with_loss() {

@@ -1,4 +1,5 @@
 /* A stream that fills a buffer while the engine is reading the same bytes from their sender. */
+#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -12,6 +13,7 @@ enum {
 /* Relaxed, so that ThreadSanitizer takes no order from them. */
 static void *_Atomic held_buffer;
 static atomic_bool holding;
+static _Thread_local bool is_caller;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 /* Takes libc's place. The engine's read into the held buffer stalls, and TSan sees it end. */
@@ -21,7 +23,7 @@ process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count
 {
 	void *buffer = local[local_count - 1].iov_base;
 
-	if (gettid() != getpid() && buffer &&
+	if (!is_caller && buffer &&
 	    buffer == atomic_load_explicit(&held_buffer, memory_order_relaxed)) {
 		atomic_store_explicit(&holding, true, memory_order_relaxed);
 		while (atomic_load_explicit(&held_buffer, memory_order_relaxed))
@@ -37,17 +39,38 @@ __attribute__((no_sanitize("thread"))) static bool is_filled(const volatile char
 	return into[STREAMED - 1];
 }
 
+struct receive {
+	struct peer *peer;
+	void *into;
+	ssize_t result;
+};
+
+/* In a new thread, since one that has found its core crowded asks for no stream. */
+static void *receive_and_poll(void *argument)
+{
+	struct receive *receive = argument;
+
+	is_caller = true;
+	receive->result = fi_trecv(receive->peer->ep, receive->into, STREAMED, NULL, FI_ADDR_UNSPEC,
+				   0, 0, RECEIVED);
+	fi_cq_read(receive->peer->cq, NULL, 0);
+	return NULL;
+}
+
 /* False if the engine took the message on before the caller could ask for a stream, or never. */
 static bool overtake(struct peer *a, struct peer *b, void *out, void *into)
 {
+	struct receive receive = {.peer = b, .into = into};
 	bool overtaken = false;
+	pthread_t thread;
 
 	SEND(a, b, out, STREAMED);
 	ARRIVE(a, b);
 	atomic_store_explicit(&holding, false, memory_order_relaxed);
 	atomic_store_explicit(&held_buffer, memset(into, 0, STREAMED), memory_order_relaxed);
-	RECEIVE(b, into, STREAMED);
-	fi_cq_read(b->cq, NULL, 0);
+	OK(pthread_create(&thread, NULL, receive_and_poll, &receive));
+	OK(pthread_join(thread, NULL));
+	OK(receive.result);
 	while (!atomic_load_explicit(&holding, memory_order_relaxed) && !is_filled(into))
 		pause_us(100);
 	for (int i = 0; i < 100 && atomic_load_explicit(&holding, memory_order_relaxed); i++) {
@@ -66,10 +89,13 @@ TEST(a_receive_waits_for_a_read_that_its_stream_overtook, ALONE | ENGINE | NOT_V
 {
 	void *out = memset(blank(STREAMED), 1, STREAMED), *into = blank(STREAMED);
 
+	is_caller = true;
 	/* Each try has a new pair: once its ring is polled, a peer gets this size eagerly. */
 	for (bool overtaken = false; !overtaken;) {
 		PAIR(a, b);
 
 		overtaken = HERE(overtake(a, b, out, into));
+		close_peer(a);
+		close_peer(b);
 	}
 }

@@ -35,7 +35,15 @@ every_mpi_measure_runs() {
 		return
 	names=$(onload-bench --mpi --list | awk 'NR > 1 { print $2 }' | jq -Rn '[inputs] | sort')
 	holds "[.results[].measure] | unique == $names" mpi.json &&
-		holds '[.results[] | .contestants[0].status == "ok" and (.distance | IN("near", "far"))] | all' mpi.json
+		holds '[.results[] | .contestants[0].status == "ok" and (.distance | IN("near", "far", "moved"))] | all' mpi.json
+}
+
+# The launcher only prints what a job would: a figure, and the time of a cache line before and after it.
+moved_figures_are_a_last_resort() {
+	# shellcheck disable=SC2016 # The launcher expands it.
+	printf 'echo "onload-bench-figure 0 5 50 200"; echo "onload-bench-figure 1 7 50 $([ -e seen ] && echo 50 || echo 200)"; touch seen\n' >launcher
+	onload-bench --mpi -m latency -s 8,16 --rounds 2 --json 'sh launcher' >moved.json &&
+		holds '[.results[] | [.distance, .contestants[0].status]] == [["moved", "ok"], ["near", "ok"]]' moved.json
 }
 
 statistics_follow_samples() {
@@ -104,6 +112,7 @@ check "damaged data is reported" finds_damage
 check "two hosts" two_hosts
 check "connected endpoints run what needs no address" connected_endpoints_run
 check "every measure of an MPI runs, and has its distance" every_mpi_measure_runs
+check "a figure during which the cores moved is shown if there is no other" moved_figures_are_a_last_resort
 
 while IFS='|' read -r pattern arguments; do
 	# shellcheck disable=SC2086 # The arguments are words.

@@ -22,6 +22,7 @@ enum distance {
 	UNKNOWN,
 	NEAR,
 	FAR,
+	MOVED, /* it changed while the figure was taken */
 	DISTANCES,
 };
 
@@ -35,7 +36,8 @@ struct contest {
 
 static void plan_point(struct contest *contest, const struct measure *measure, size_t value)
 {
-	static const char *const names[DISTANCES] = {[NEAR] = "near", [FAR] = "far"};
+	static const char *const names[DISTANCES] = {
+		[NEAR] = "near", [FAR] = "far", [MOVED] = "moved"};
 
 	add_word(&contest->arguments, measure->name);
 	add_word(&contest->arguments, text_of("%zu", value));
@@ -125,7 +127,7 @@ static enum distance distance_of(double crossing)
 	return crossing <= 0 ? UNKNOWN : crossing < NEAR_NANOSECONDS ? NEAR : FAR;
 }
 
-/* A figure is left out if the distance changed while it was taken. False if the line has none. */
+/* False if the line has no figure. */
 static bool take_line(struct contest *contest, size_t contestant, char *line)
 {
 	char *at = strstr(line, BENCH_MARK);
@@ -139,10 +141,11 @@ static bool take_line(struct contest *contest, size_t contestant, char *line)
 
 	if (index >= contest->count / DISTANCES)
 		return false;
-	struct entry *entry =
-		&contest->points[index * DISTANCES + distance_of(before)].entries[contestant];
+	const enum distance distance =
+		distance_of(before) == distance_of(after) ? distance_of(before) : MOVED;
+	struct entry *entry = &contest->points[index * DISTANCES + distance].entries[contestant];
 
-	if (distance_of(before) == distance_of(after) && entry->rounds < ROUNDS_MAX) {
+	if (entry->rounds < ROUNDS_MAX) {
 		entry->crossings[entry->rounds] = (before + after) / 2;
 		entry_add(entry, &result);
 	}
@@ -195,18 +198,28 @@ static bool has_figure(const struct point *point)
 	return false;
 }
 
-/* Leaves out the distances that never occurred. A measure with no figure at all keeps one point. */
+/* A measure shows MOVED only if it has nothing better, and UNKNOWN if it has no figure at all. */
+static void choose_points(const struct point *points, bool shown[DISTANCES])
+{
+	for (size_t distance = 0; distance < DISTANCES; distance++)
+		shown[distance] = has_figure(&points[distance]);
+	shown[MOVED] &= !shown[NEAR] && !shown[FAR];
+	shown[UNKNOWN] |= !shown[NEAR] && !shown[FAR] && !shown[MOVED];
+}
+
 static size_t conclude(struct contest *contest)
 {
 	static const struct note absent = {.status = STATUS_UNSUPPORTED,
 					   .text = "no round at this distance"};
+	bool shown[DISTANCES];
 	size_t kept = 0;
 
 	for (size_t at = 0; at < contest->count; at++) {
 		struct point *point = &contest->points[at];
 
-		if (!has_figure(point) && (at % DISTANCES != UNKNOWN || has_figure(point + NEAR) ||
-					   has_figure(point + FAR)))
+		if (at % DISTANCES == 0)
+			choose_points(point, shown);
+		if (!shown[at % DISTANCES])
 			continue;
 		for (size_t i = 0; i < point->entry_count; i++)
 			if (contest->failures[i].status != STATUS_OK)
